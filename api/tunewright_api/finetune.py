@@ -1,0 +1,96 @@
+"""FineTuneJob: train a model on a data set, and export the result."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from tunewright_api.base import Record
+from tunewright_api.kind import Column, Kind
+from tunewright_api.spec.data import Data
+from tunewright_api.spec.job import JobSpec
+from tunewright_api.spec.model import ModelSource
+from tunewright_api.spec.training import Training
+from tunewright_api.status import Results, Status, StoredUri, Tally
+
+Figure = Annotated[float, Field(ge=0)]
+
+
+class FineTuneSpec(JobSpec):
+    model: ModelSource
+    """The model to start from."""
+    data: Data
+    """The rows to learn from."""
+    training: Training = Training()
+    """How to train."""
+
+    def input_uris(self) -> list[str]:
+        sources = (self.model, self.data.train, self.data.eval)
+        return [source.uri for source in sources if source and source.uri]
+
+
+class DataSummary(Record):
+    train_rows: Tally
+    """Rows trained on."""
+    eval_rows: Tally
+    """Rows scored on."""
+    dropped_rows: Tally
+    """Rows left out. data/issues.jsonl in the run directory gives each one's line and reason."""
+    truncated_rows: Tally
+    """Rows whose answer was cut at maxLength."""
+    supervised_tokens: Tally
+    """Tokens that the loss counts in one pass over the training rows."""
+
+
+class Metrics(Record):
+    train_loss: Figure | None = None
+    """The loss of the latest step."""
+    eval_loss: Figure | None = None
+    """The best loss so far on the eval rows: the sum over supervised tokens by their count."""
+    base_eval_loss: Figure | None = None
+    """The same loss before training."""
+    perplexity: Figure | None = None
+    """e to the power of evalLoss."""
+    tokens_per_second: Figure | None = None
+    """Training speed over all workers, without padding."""
+
+
+class FineTuneResults(Results):
+    data: DataSummary | None = None
+    """What became of the rows."""
+    metrics: Metrics | None = None
+    """Losses and speed."""
+    model_uri: StoredUri | None = None
+    """The verified export: a PEFT folder with the weights that scored evalLoss."""
+
+    @property
+    def complete(self) -> bool:
+        return self.model_uri is not None
+
+    def describe(self) -> str:
+        parts = []
+        if self.progress and self.progress.total:
+            parts.append(f"Step {self.progress.completed} of {self.progress.total}.")
+        if (metrics := self.metrics) and metrics.base_eval_loss is not None:
+            best = "" if metrics.eval_loss is None else f"{metrics.eval_loss:.4f}, "
+            parts.append(f"Eval loss {best}{metrics.base_eval_loss:.4f} before training.")
+        if self.checkpoint_uri:
+            parts.append(f"Checkpoint: {self.checkpoint_uri}")
+        if self.model_uri:
+            parts.append(f"Model: {self.model_uri}")
+        return " ".join(parts) or "The driver is running."
+
+
+class FineTuneStatus(FineTuneResults, Status):
+    pass
+
+
+FINE_TUNE_JOB = Kind(
+    name="FineTuneJob",
+    plural="finetunejobs",
+    short_names=("ftj", "finetune"),
+    description="Fine-tunes a Hugging Face language model, and exports a verified LoRA adapter.",
+    spec=FineTuneSpec,
+    results=FineTuneResults,
+    status=FineTuneStatus,
+    columns=(Column("Eval Loss", "number", ".status.metrics.evalLoss"),),
+)

@@ -1,0 +1,75 @@
+"""Reads YAML as kubectl does, so that one file means the same locally and on a cluster.
+
+PyYAML differs in small ways that matter: to it `5e-5` is a string, `2026-01-02` a date, `1:30`
+a number and `n` a string.
+"""
+
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import yaml
+
+_TAG = "tag:yaml.org,2002:"
+_SCALARS = {
+    "null": "~|null|Null|NULL|",
+    "bool": "[yYnN]|yes|Yes|YES|no|No|NO|true|True|TRUE|false|False|FALSE|on|On|ON|off|Off|OFF",
+    "int": "[-+]?(0b[01_]+|0x[0-9a-fA-F_]+|0o?[0-7_]+|0|[1-9][0-9_]*)",
+    "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?",
+    "merge": "<<",
+}
+
+
+class _Loader(yaml.SafeLoader):
+    yaml_implicit_resolvers = {
+        None: [(_TAG + name, re.compile(f"({form})$")) for name, form in _SCALARS.items()]
+    }
+    bool_values = {**yaml.SafeLoader.bool_values, "y": True, "n": False}
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                problem = f"{key.value} is set twice; remove one"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_documents(content: bytes | str) -> list[Any]:
+    """Every document that is not empty, with a `List` unpacked. Raises `yaml.YAMLError`."""
+    documents: list[Any] = []
+    for loaded in yaml.load_all(content, _Loader):
+        document = _as_json(loaded)
+        if isinstance(document, dict) and document.get("kind") == "List":
+            documents.extend(document.get("items", []))
+        elif document is not None:
+            documents.append(document)
+    return documents
+
+
+def dump_documents(documents: list[Any]) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, width=100, allow_unicode=True)
+
+
+class _Dumper(yaml.SafeDumper):
+    """Quotes whatever either kubectl or PyYAML would not read back as a string."""
+
+    yaml_implicit_resolvers = {
+        **yaml.SafeDumper.yaml_implicit_resolvers,
+        **_Loader.yaml_implicit_resolvers,
+    }
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+def _as_json(value: Any) -> Any:
+    """On the way to storage, null fields vanish and `8.0` becomes `8`."""
+    if isinstance(value, dict):
+        return {str(key): _as_json(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_as_json(item) for item in value]
+    if isinstance(value, float) and value.is_integer():
+        return int(value)
+    return value

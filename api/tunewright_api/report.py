@@ -1,0 +1,50 @@
+"""What a running job tells whoever started it."""
+
+from enum import StrEnum
+from typing import Generic, Self, TypeVar
+
+from pydantic import SerializeAsAny, model_validator
+
+from tunewright_api.base import Record
+from tunewright_api.status import Message, Reason, Results, Tally
+
+REPORT_KEY = "report.json"
+"""The report's key in its ConfigMap."""
+
+R = TypeVar("R", bound=Results)
+
+
+class Retry(StrEnum):
+    NEVER = "Never"
+    """The same would happen again: a mistake in the job, or too little memory."""
+    COUNTED = "Counted"
+    """A crash with no known cause. It uses up one of `backoffLimit`."""
+    FREE = "Free"
+    """The cluster took a pod away."""
+
+
+class Failure(Record):
+    reason: Reason
+    message: Message
+    retry: Retry
+
+
+class Report(Record, Generic[R]):
+    """All that is known so far, so that a lost report loses nothing."""
+
+    uid: str
+    attempt: Tally
+    sequence: Tally
+    results: SerializeAsAny[R]
+    succeeded: bool = False
+    failure: Failure | None = None
+
+    @property
+    def final(self) -> bool:
+        return self.succeeded or self.failure is not None
+
+    @model_validator(mode="after")
+    def _success_has_results(self) -> Self:
+        if self.succeeded and not self.results.complete:
+            raise ValueError("a report of success must name the result")
+        return self

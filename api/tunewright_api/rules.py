@@ -1,0 +1,67 @@
+"""Constraints that both the API server and Python enforce, with one message and one field path.
+
+A rule is stated twice, in CEL and as a function, side by side. Use it as `Annotated` metadata on
+a field, or list it in the `rules` of a section.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Final
+
+from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic.alias_generators import to_camel
+from pydantic_core import CoreSchema, PydanticCustomError, core_schema
+
+ON_CLUSTER: Final = "on a cluster"
+"""The validation context that turns on the rules which a local run does not need."""
+
+
+@dataclass(frozen=True)
+class Rule:
+    cel: str
+    holds: Callable[[Any], object]
+    message: str
+    field: str = ""
+    """The child that takes the blame, in the manifest's spelling. Empty: the value itself."""
+    cluster_only: bool = False
+
+    def enforce(self, value: Any, info: ValidationInfo) -> Any:
+        if (info.context == ON_CLUSTER or not self.cluster_only) and not self.holds(value):
+            raise PydanticCustomError("rule", self.message, {"field": self.field})
+        return value
+
+    def to_crd(self) -> dict[str, str]:
+        path = {"fieldPath": f".{self.field}"} if self.field else {}
+        return {"rule": self.cel, "message": self.message, **path}
+
+    def __get_pydantic_core_schema__(self, source: Any, inner: GetCoreSchemaHandler) -> CoreSchema:
+        return core_schema.with_info_after_validator_function(self.enforce, inner(source))
+
+    def __get_pydantic_json_schema__(
+        self, core: CoreSchema, inner: GetJsonSchemaHandler
+    ) -> dict[str, Any]:
+        schema = inner(core)
+        schema.setdefault("x-kubernetes-validations", []).append(self.to_crd())
+        return schema
+
+
+def matches(pattern: str, message: str, *, cluster_only: bool = False) -> Rule:
+    """The whole string fits `pattern`, which must mean the same to RE2 and to Python."""
+    return Rule(
+        f"self.matches(r'^({pattern})$')",
+        re.compile(pattern).fullmatch,
+        message,
+        cluster_only=cluster_only,
+    )
+
+
+def exclusive(first: str, second: str) -> Rule:
+    """At most one of two optional fields is set."""
+    a, b = to_camel(first), to_camel(second)
+    return Rule(
+        f"!(has(self.{a}) && has(self.{b}))",
+        lambda section: getattr(section, first) is None or getattr(section, second) is None,
+        f"{a} and {b} cannot both be set; remove one of them",
+        field=b,
+    )

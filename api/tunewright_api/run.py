@@ -1,0 +1,73 @@
+"""The run document: a resolved spec and an id. It is the driver's only input."""
+
+import hashlib
+import json
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationInfo, field_serializer, field_validator
+
+from tunewright_api import uris
+from tunewright_api.base import Json, Record
+from tunewright_api.kinds import KINDS
+from tunewright_api.resource import Resource
+from tunewright_api.spec.job import JobSpec
+
+RUN_FILE = Path("/etc/tunewright/run.json")
+"""Where the head pod finds the document."""
+POD_MOUNTS = Path("/mnt/tunewright")
+"""Where pods find the claims and ConfigMaps that URIs name."""
+
+
+class Run(Record):
+    kind: str
+    name: str
+    namespace: str
+    uid: str
+    attempt: int
+    identity: str
+    uri: str
+    """The run directory."""
+    spec: JobSpec
+    mounts: Path = POD_MOUNTS
+    base: Path = Path("/")
+    """What plain paths are relative to."""
+    report_to: str | None = None
+    """The ConfigMap for reports, on a cluster."""
+
+    @field_validator("spec", mode="before")
+    @classmethod
+    def _spec_of_its_kind(cls, spec: Any, info: ValidationInfo) -> JobSpec:
+        return KINDS[info.data["kind"]].spec.model_validate(spec)
+
+    @field_serializer("spec")
+    def _readable_by_older_images(self, spec: JobSpec) -> Json:
+        return spec.essentials()
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def identity(resource: Resource) -> str:
+    """A hash of what the job computes. It is stored with runs, so it must never change."""
+    fixed = resource.spec.model_dump(
+        mode="json", by_alias=True, exclude_defaults=True, exclude=set(resource.spec.mutable)
+    )
+    return digest(resource.kind.name, fixed)
+
+
+def resolve(resource: Resource, *, default_output: str, origin: str, attempt: int) -> Run:
+    """`origin` tells apart runs that have no `output.runId`: on a cluster it is the UID."""
+    metadata, output = resource.metadata, resource.spec.output
+    run_id = output.run_id or digest(origin)[:8]
+    return Run(
+        kind=resource.kind.name,
+        name=metadata.name,
+        namespace=metadata.namespace,
+        uid=metadata.uid,
+        attempt=attempt,
+        identity=identity(resource),
+        uri=uris.join(output.uri or default_output, f"{metadata.name}-{run_id}"),
+        spec=resource.spec,
+    )

@@ -1,0 +1,108 @@
+"""The hardware that a job runs on."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import Field, PlainValidator, WithJsonSchema
+from pydantic_core import PydanticCustomError
+
+from tunewright_api.base import Section
+from tunewright_api.rules import Rule, matches
+from tunewright_api.spec.data import Count
+from tunewright_api.spec.labels import Labels, LabelValue
+
+_ABOVE_ZERO = "[1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*"
+_CORES = f"{_ABOVE_ZERO}|[1-9][0-9]*m"
+
+
+def _int_or_string(value: object) -> object:
+    if type(value) not in (int, str):
+        raise PydanticCustomError("type", 'write a whole number or a string, such as 2 or "0.5"')
+    return value
+
+
+Cores = Annotated[
+    int | str,
+    PlainValidator(_int_or_string),
+    WithJsonSchema({"x-kubernetes-int-or-string": True, "maxLength": 16}),
+    Rule(
+        f"type(self) == int ? self > 0 : self.matches(r'^({_CORES})$')",
+        lambda cores: re.fullmatch(_CORES, str(cores)),
+        "write a number of cores above zero, such as 4 or 500m",
+    ),
+]
+Bytes = Annotated[
+    str,
+    Field(max_length=16),
+    matches(f"({_ABOVE_ZERO})[MGT]i?", "write a size with its unit, such as 16Gi or 512Mi"),
+]
+_Word = Annotated[str, Field(max_length=317)]
+
+
+class Toleration(Section):
+    key: _Word | None = None
+    """The taint's key. Unset, with Exists: every taint."""
+    operator: Literal["Equal", "Exists"] | None = None
+    """How the taint's value is compared. Unset: Equal."""
+    value: _Word | None = None
+    """The taint's value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. Unset: every effect."""
+    toleration_seconds: int | None = None
+    """How long a NoExecute taint is tolerated."""
+
+    rules = (
+        Rule(
+            "!has(self.operator) || self.operator != 'Exists'"
+            " || !has(self.value) || self.value == ''",
+            lambda toleration: toleration.operator != "Exists" or not toleration.value,
+            "Exists takes no value; remove value, or use Equal",
+            field="value",
+        ),
+    )
+
+
+class Compute(Section):
+    workers: Annotated[int, Field(ge=1, le=1024)] = 1
+    """Worker pods. Each runs one training process per GPU, or one if it has no GPU."""
+    gpus_per_worker: Annotated[int, Field(ge=0, le=64)] = 0
+    """NVIDIA GPUs in each worker."""
+    gpu_type: Annotated[LabelValue, Field(min_length=1)] | None = None
+    """Run workers only on nodes whose GPU label (the chart's gpuLabel) has this value."""
+    cpu: Cores | None = None
+    """Cores for each worker. Unset: 3 per GPU, or 2 without GPUs."""
+    memory: Bytes | None = None
+    """Memory for each worker. Unset: 12Gi per GPU, or 8Gi without GPUs."""
+    ephemeral_storage: Bytes | None = None
+    """Local disk for each worker, which holds the downloaded model. Unset: not reserved."""
+    strategy: Literal["ddp"] = "ddp"
+    """How the work is shared. With ddp every process holds the whole model."""
+    micro_batch_size: Count | None = None
+    """The most rows in one forward pass. It changes memory and speed, not the result."""
+    activation_checkpointing: bool = False
+    """Save memory by computing activations again in the backward pass."""
+    node_selector: Labels = {}
+    """Labels that a worker's node must have."""
+    tolerations: Annotated[list[Toleration], Field(max_length=64)] = []
+    """Taints that workers tolerate. Workers with GPUs always tolerate nvidia.com/gpu."""
+
+    rules = (
+        Rule(
+            "!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)",
+            lambda compute: compute.gpu_type is None or compute.gpus_per_worker > 0,
+            "gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType",
+            field="gpuType",
+        ),
+    )
+
+    @property
+    def processes(self) -> int:
+        return self.workers * max(1, self.gpus_per_worker)
+
+    @property
+    def worker_cpu(self) -> str:
+        return str(self.cpu or 3 * self.gpus_per_worker or 2)
+
+    @property
+    def worker_memory(self) -> str:
+        return self.memory or f"{12 * self.gpus_per_worker or 8}Gi"

@@ -1,0 +1,62 @@
+"""What the spec of every kind has: hardware, pods, a place for results, and a policy."""
+
+from typing import Annotated, ClassVar
+
+from pydantic import Field
+
+from tunewright_api.base import Section
+from tunewright_api.rules import matches
+from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.data import Count
+from tunewright_api.spec.pod import Pod
+from tunewright_api.uris import FolderUri
+
+RunId = Annotated[
+    str,
+    Field(max_length=63),
+    matches(
+        "[a-zA-Z0-9][-._a-zA-Z0-9]*",
+        "start with a letter or digit, and use only those, '-', '_' and '.'",
+    ),
+]
+
+
+class Output(Section):
+    uri: FolderUri | None = None
+    """The folder that gets the run directory: s3://, gs:// or pvc://claim/path. Unset: the
+    chart's defaults.outputUri, or locally the work directory."""
+    run_id: RunId | None = None
+    """Fixes the run directory's name, so that a re-created resource takes up the same run.
+    Advised under GitOps. Unset: each resource gets a run of its own."""
+
+
+class RunPolicy(Section):
+    backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
+    """Unexplained crashes to retry since the last new checkpoint. Evictions do not count, and a
+    mistake in the job is never retried."""
+    start_deadline_seconds: Count = 1800
+    """How long an attempt's pods may take to start. Time spent queued does not count."""
+    active_deadline_seconds: Count | None = None
+    """How long all attempts together may take. Time spent queued or suspended does not count."""
+    suspend: bool = False
+    """Free the pods. Set it back to go on from the last checkpoint."""
+    retry_token: Annotated[str, Field(max_length=63)] = ""
+    """Change it to make a failed job go on from its last checkpoint."""
+
+
+class JobSpec(Section):
+    compute: Compute = Compute()
+    """The hardware. A change applies from the next attempt."""
+    pod: Pod = Pod()
+    """Settings for the job's pods. A change applies from the next attempt."""
+    output: Output = Output()
+    """Where results are stored. Deleting the resource never deletes them."""
+    run_policy: RunPolicy = RunPolicy()
+    """Retries, deadlines and suspension."""
+
+    mutable: ClassVar[frozenset[str]] = frozenset({"compute", "pod", "run_policy"})
+    """The sections that may be edited, since they do not change what is computed."""
+
+    def input_uris(self) -> list[str]:
+        """Everything that the job reads from storage."""
+        return []

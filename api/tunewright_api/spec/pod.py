@@ -1,0 +1,98 @@
+"""What a job's pods need from their cluster: image, identity, credentials and files.
+
+Kubernetes' own pod schema would make the CRD too large for a client-side apply. So the deep parts
+are kept as written here, and checked strictly when the RayJob is made.
+"""
+
+from typing import Annotated
+
+from pydantic import ConfigDict, Field
+
+from tunewright_api.base import Json, Section
+from tunewright_api.rules import Rule, exclusive, matches
+from tunewright_api.spec.labels import Labels
+from tunewright_api.uris import DNS_NAME
+
+OUR_VOLUME_PREFIX = "tunewright-"
+
+ObjectName = Annotated[
+    str,
+    Field(max_length=253),
+    matches(DNS_NAME, "use lower-case letters and digits, with '-' or '.' between them"),
+]
+_Name = Annotated[str, Field(min_length=1, max_length=253)]
+_VolumeName = Annotated[str, Field(min_length=1, max_length=63)]
+
+
+class SecretName(Section):
+    name: ObjectName
+    """A Secret in the job's namespace."""
+
+
+class EnvVar(Section):
+    name: _Name
+    """The variable's name."""
+    value: str | None = None
+    """Its value. Give a secret through valueFrom."""
+    value_from: Json | None = None
+    """Its source, as in a pod: secretKeyRef, configMapKeyRef or fieldRef."""
+
+    rules = (exclusive("value", "value_from"),)
+
+
+class Volume(Section):
+    model_config = ConfigDict(extra="allow")
+
+    name: Annotated[
+        _VolumeName,
+        Rule(
+            f"!self.startsWith('{OUR_VOLUME_PREFIX}')",
+            lambda name: not name.startswith(OUR_VOLUME_PREFIX),
+            f"names that start with {OUR_VOLUME_PREFIX} are taken; choose another",
+        ),
+    ]
+    """The volume's name. Put its source beside it, as in a pod."""
+
+
+class VolumeMount(Section):
+    name: _VolumeName
+    """One of pod.volumes."""
+    mount_path: Annotated[
+        str, Field(max_length=1024), matches("/.+", "write an absolute path, such as /data")
+    ]
+    """Where the volume appears."""
+    sub_path: str | None = None
+    """Mount only this part of the volume."""
+    read_only: bool | None = None
+    """Forbid writing."""
+
+
+class Pod(Section):
+    image: Annotated[str, Field(min_length=1, max_length=512)] | None = None
+    """The trainer image, for all pods. Unset: the chart's CPU or CUDA image."""
+    image_pull_secrets: Annotated[list[SecretName], Field(max_length=16)] = []
+    """Registry credentials, for all pods."""
+    service_account_name: ObjectName | None = None
+    """The identity of all pods, such as one with access to a bucket. Unset: one for this job."""
+    labels: Labels = {}
+    """Labels for all pods."""
+    annotations: Annotated[dict[str, str], Field(max_length=64)] = {}
+    """Annotations for all pods."""
+    env: Annotated[list[EnvVar], Field(max_length=128)] = []
+    """Environment variables for the head and the workers."""
+    env_from: Annotated[list[Json], Field(max_length=32)] = []
+    """Secrets and ConfigMaps to take variables from, as in a pod, for the head and the workers."""
+    volumes: Annotated[list[Volume], Field(max_length=32)] = []
+    """Volumes for the head and the workers. Those that URIs name are mounted without this."""
+    volume_mounts: Annotated[list[VolumeMount], Field(max_length=32)] = []
+    """Where the head and the workers mount pod.volumes."""
+
+    rules = (
+        Rule(
+            "!has(self.volumeMounts) || self.volumeMounts.all(mount,"
+            " has(self.volumes) && self.volumes.exists(volume, volume.name == mount.name))",
+            lambda pod: {m.name for m in pod.volume_mounts} <= {v.name for v in pod.volumes},
+            "a mount names a volume that pod.volumes lacks; add the volume or correct the name",
+            field="volumeMounts",
+        ),
+    )

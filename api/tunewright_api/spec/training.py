@@ -1,0 +1,93 @@
+"""The settings that decide what is learnt. Hardware is in `compute`, and changes none of it."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from tunewright_api.base import Section
+from tunewright_api.rules import Rule, exclusive
+from tunewright_api.spec.data import Count
+
+Positive = Annotated[float, Field(gt=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+ModuleName = Annotated[str, Field(min_length=1, max_length=256)]
+
+
+class Lora(Section):
+    rank: Annotated[int, Field(ge=1, le=4096)] = 16
+    """The rank of each adapter."""
+    alpha: Positive | None = None
+    """Adapters are scaled by alpha / rank. Unset: alphaRatio times rank."""
+    alpha_ratio: Positive | None = None
+    """Alpha as a multiple of rank. Unset: 2."""
+    dropout: Share = 0.0
+    """Dropout on the adapters' input."""
+    target_modules: Annotated[list[ModuleName], Field(min_length=1, max_length=256)] | None = None
+    """The layers to adapt, such as q_proj. Unset: every linear layer but the output head."""
+
+    rules = (exclusive("alpha", "alpha_ratio"),)
+
+    @property
+    def effective_alpha(self) -> float:
+        return self.alpha or (self.alpha_ratio or 2) * self.rank
+
+
+class Adam(Section):
+    beta1: Share = 0.9
+    """Decay of the gradient's running mean."""
+    beta2: Share = 0.999
+    """Decay of the squared gradient's running mean."""
+    epsilon: Positive = 1e-8
+    """Added to the denominator."""
+
+
+class Training(Section):
+    method: Literal["lora"] = "lora"
+    """Which weights are trained."""
+    lora: Lora = Lora()
+    """The shape of the LoRA adapter."""
+    learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
+    """The peak learning rate. Unset: 0.0002 for LoRA."""
+    scheduler: Literal["linear", "cosine", "constant"] = "linear"
+    """How the learning rate falls after warm-up."""
+    warmup_steps: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
+    """Steps over which the learning rate rises from zero."""
+    adam: Adam = Adam()
+    """Settings of the AdamW optimizer."""
+    weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
+    """AdamW's decoupled weight decay."""
+    max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
+    """Clip the gradient to this norm. 0 turns clipping off."""
+    batch_size: Count = 16
+    """Rows per optimizer step, over all workers."""
+    epochs: Count | None = None
+    """Passes over the training rows. With neither epochs nor maxSteps: 1."""
+    max_steps: Count | None = None
+    """Optimizer steps to take, in place of epochs."""
+    eval_every_steps: Count | None = None
+    """Steps between evaluations. Unset: once an epoch. The last step is always evaluated."""
+    checkpoint_every_steps: Count | None = None
+    """Steps between checkpoints, besides those by time, at each best eval loss and at the end."""
+    checkpoint_every_seconds: Count = 600
+    """Seconds between checkpoints."""
+    log_every_steps: Count = 10
+    """Steps between lines of metrics.jsonl."""
+    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    """The base model's number format; auto is bf16 on GPUs that have it, else fp32. Adapters are
+    always kept in fp32."""
+    seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
+    """Seeds the eval split, the order of rows, the adapter's first weights and dropout."""
+
+    rules = (
+        exclusive("epochs", "max_steps"),
+        Rule(
+            "!has(self.warmupSteps) || !has(self.maxSteps) || self.warmupSteps < self.maxSteps",
+            lambda training: not training.max_steps or training.warmup_steps < training.max_steps,
+            "warm-up would last the whole run; make warmupSteps smaller than maxSteps",
+            field="warmupSteps",
+        ),
+    )
+
+    @property
+    def peak_learning_rate(self) -> float:
+        return self.learning_rate or 2e-4

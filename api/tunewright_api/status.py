@@ -1,0 +1,153 @@
+"""What the status of every kind has."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from tunewright_api.base import Record
+
+MESSAGE_LIMIT = 2000
+
+Reason = Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
+Message = Annotated[str, Field(max_length=MESSAGE_LIMIT)]
+StoredUri = Annotated[str, Field(max_length=2048)]
+Tally = Annotated[int, Field(ge=0, le=2**53)]
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    QUEUED = "Queued"
+    STARTING = "Starting"
+    RUNNING = "Running"
+    SUSPENDED = "Suspended"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+
+    @property
+    def finished(self) -> bool:
+        return self in (Phase.SUCCEEDED, Phase.FAILED)
+
+
+class Progress(Record):
+    stage: Reason
+    """What the job is doing, such as PreparingData or Training."""
+    completed: Tally = 0
+    """Steps done."""
+    total: Tally = 0
+    """Steps in all; 0 until that is known."""
+    percent: Annotated[int, Field(ge=0, le=100)] = 0
+    """Completed as a share of total."""
+    eta_seconds: Tally | None = None
+    """An estimate of the time left."""
+
+    @classmethod
+    def of(cls, stage: str, completed: int, total: int, eta: float | None = None) -> "Progress":
+        return cls(
+            stage=stage,
+            completed=completed,
+            total=total,
+            percent=100 * completed // total,
+            eta_seconds=None if eta is None else round(eta),
+        )
+
+
+class Results(Record):
+    """The part of a status that the job itself reports. Each kind adds its own fields."""
+
+    run_uri: StoredUri | None = None
+    """The run directory."""
+    progress: Progress | None = None
+    """How far the job has come."""
+    checkpoint_uri: StoredUri | None = None
+    """The latest complete checkpoint."""
+
+    @property
+    def complete(self) -> bool:
+        """Whether everything that success promises is there."""
+        return False
+
+    def describe(self) -> str:
+        """These results in one line, for the status message."""
+        return ""
+
+
+class Condition(Record):
+    type: Reason
+    """Ready (true once succeeded), Reconciling or Stalled (true once failed)."""
+    status: Literal["True", "False"]
+    """Whether the condition holds."""
+    reason: Reason
+    """The job's reason."""
+    message: Message
+    """The job's message."""
+    observed_generation: int
+    """The generation that the condition describes."""
+    last_transition_time: datetime
+    """When the condition last turned."""
+
+
+class Pins(Record):
+    output_uri: StoredUri
+    """The folder of the run directory."""
+    cpu_image: str
+    """The chart's image for jobs without GPUs."""
+    cuda_image: str
+    """The chart's image for jobs with GPUs."""
+
+
+class Ledger(Record):
+    pins: Pins | None = None
+    """Defaults as they were when the run began, so that a chart upgrade does not move it."""
+    attempt_state: Literal["Closed", "Recorded", "Launched"] = "Closed"
+    """An attempt is Recorded before its RayJob is made, and Closed before that is deleted."""
+    sequence: Tally = 0
+    """The number of the last report taken from this attempt."""
+    crashes: Tally = 0
+    """Crashes since the last new checkpoint."""
+    not_before: datetime | None = None
+    """When the next attempt may begin."""
+    active_seconds: Tally = 0
+    """Time used up to activeSince."""
+    active_since: datetime | None = None
+    """When the clock of the deadlines last started; unset while it stands."""
+    retry_token: str = ""
+    """The last runPolicy.retryToken seen."""
+
+
+class Status(Results):
+    observed_generation: int | None = None
+    """The generation of the spec that this status describes."""
+    phase: Phase = Phase.PENDING
+    """Where the job is in its life."""
+    reason: Reason = "Created"
+    """Why, in one word."""
+    message: Message = ""
+    """Why, in full; after a failure, the cause and the fix."""
+    attempt: Tally = 0
+    """How many Ray clusters the job has been given."""
+    start_time: datetime | None = None
+    """When the first attempt began."""
+    completion_time: datetime | None = None
+    """When the job succeeded or failed."""
+    conditions: list[Condition] = []
+    """The phase in the form that kubectl wait, Flux and kstatus read."""
+    ledger: Ledger | None = None
+    """The operator's notes on attempts and deadlines. They are removed on success."""
+
+    @property
+    def notes(self) -> Ledger:
+        return self.ledger or Ledger()
+
+    def noting(self, **changes: object) -> Self:
+        """A copy with some fields of the ledger replaced."""
+        return self.but(ledger=self.notes.but(**changes))
+
+
+def shorten(text: str, limit: int = MESSAGE_LIMIT) -> str:
+    """Cut out the middle: causes tend to come first, and fixes last."""
+    if len(text) <= limit:
+        return text
+    half = (limit - 5) // 2
+    return f"{text[:half]} ... {text[-half:]}"

@@ -1,0 +1,57 @@
+"""Pure steps from one status to the next, shared by the operator and the local runner."""
+
+from datetime import datetime
+
+from tunewright_api.report import Report
+from tunewright_api.status import Condition, Phase, Results, Status, shorten
+
+
+def enter(status: Status, phase: Phase, reason: str, message: str) -> Status:
+    return status.but(phase=phase, reason=reason, message=shorten(message))
+
+
+def take_results(status: Status, report: Report[Results]) -> Status:
+    """Copy what the report knows. What it leaves out stays, as an earlier attempt found it."""
+    known = {name: value for name, value in report.results if value is not None}
+    if status.progress and (progress := report.results.progress) and not progress.total:
+        known["progress"] = status.progress.but(stage=progress.stage, eta_seconds=None)
+    return status.but(**known)
+
+
+def follow(status: Status, report: Report[Results]) -> Status:
+    """Show a report. What follows from a failure in it is for the caller to decide."""
+    status = take_results(status, report)
+    if report.succeeded:
+        return enter(status, Phase.SUCCEEDED, "Succeeded", status.describe()).but(ledger=None)
+    return running(status)
+
+
+def running(status: Status) -> Status:
+    stage = status.progress.stage if status.progress else "Running"
+    return enter(status, Phase.RUNNING, stage, status.describe())
+
+
+def seal(status: Status, generation: int, now: datetime) -> Status:
+    """Fill in all that follows from the phase. Sealing an unchanged status changes nothing."""
+    holds = {
+        "Ready": status.phase is Phase.SUCCEEDED,
+        "Reconciling": not status.phase.finished and status.phase is not Phase.SUSPENDED,
+        "Stalled": status.phase is Phase.FAILED,
+    }
+    since = {(c.type, c.status == "True"): c.last_transition_time for c in status.conditions}
+    conditions = [
+        Condition(
+            type=name,
+            status="True" if value else "False",
+            reason=status.reason,
+            message=status.message if value or name == "Ready" else "",
+            observed_generation=generation,
+            last_transition_time=since.get((name, value), now),
+        )
+        for name, value in holds.items()
+    ]
+    return status.but(
+        observed_generation=generation,
+        conditions=conditions,
+        completion_time=(status.completion_time or now) if status.phase.finished else None,
+    )

@@ -1,0 +1,70 @@
+"""Storage URIs: which ones each field takes, and how they come apart."""
+
+import re
+from pathlib import Path
+from typing import Annotated, NamedTuple
+
+from pydantic import Field
+
+from tunewright_api.rules import Rule, matches
+
+DNS_NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
+_BUCKET = "(s3|gs)://[a-z0-9][-a-z0-9._]*"
+_FOLDER = f"({_BUCKET}|pvc://{DNS_NAME})(/.*)?"
+_FILE = f"({_BUCKET}|pvc://{DNS_NAME})/.+|configmap://{DNS_NAME}/[-._a-zA-Z0-9]+"
+
+
+def _or_local_path(pattern: str, forms: str) -> Rule:
+    return Rule(
+        f"!self.contains('://') || self.matches(r'^({pattern})$')",
+        lambda uri: "://" not in uri or re.fullmatch(pattern, uri),
+        f"write it as {forms}",
+    )
+
+
+_NO_LOCAL_PATH = matches(
+    ".*://.*",
+    "a plain path works only with `tunewright run`; on a cluster use pvc://, s3:// or gs://",
+    cluster_only=True,
+)
+_NO_WAY_UP = Rule(
+    "!self.contains('://') || !(self + '/').contains('/../')",
+    lambda uri: "://" not in uri or "/../" not in f"{uri}/",
+    "a URI cannot contain '..'; write the full path",
+)
+
+_Uri = Annotated[str, Field(min_length=1, max_length=1024), _NO_LOCAL_PATH, _NO_WAY_UP]
+FolderUri = Annotated[
+    _Uri, _or_local_path(_FOLDER, "s3://bucket/path, gs://bucket/path or pvc://claim/path")
+]
+FileUri = Annotated[
+    _Uri,
+    _or_local_path(
+        _FILE, "s3://bucket/file, gs://bucket/file, pvc://claim/file or configmap://name/key"
+    ),
+]
+
+
+class Uri(NamedTuple):
+    """`scheme://root/path`. A plain path has neither scheme nor root. Nothing is escaped."""
+
+    scheme: str
+    root: str
+    path: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Uri":
+        scheme, found, rest = text.partition("://")
+        if not found:
+            return cls("", "", text)
+        root, _, path = rest.partition("/")
+        return cls(scheme, root, "/".join(filter(None, path.split("/"))))
+
+    def mount_point(self, mounts: Path) -> Path | None:
+        """Where the claim or ConfigMap appears as a folder: the same in a pod and on a laptop."""
+        folder = {"pvc": "volumes", "configmap": "configmaps"}.get(self.scheme)
+        return mounts / folder / self.root if folder else None
+
+
+def join(uri: str, name: str) -> str:
+    return f"{uri.rstrip('/')}/{name}"
