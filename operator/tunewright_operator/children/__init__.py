@@ -1,0 +1,25 @@
+"""The objects that the operator makes for a resource, as plain documents."""
+
+from tunewright_api.base import Json
+from tunewright_api.resource import Resource
+from tunewright_api.status import Pins
+from tunewright_operator.children.rayjob import ray_job
+from tunewright_operator.children.support import run_document, support
+from tunewright_operator.settings import Settings
+
+
+def pin(owner: Resource, settings: Settings) -> Pins | None:
+    """The chart's defaults as they are now, or None if the job has nowhere to write."""
+    output = owner.spec.output.uri or settings.output_uri
+    if output is None:
+        return None
+    return Pins(output_uri=output, cpu_image=settings.cpu_image, cuda_image=settings.cuda_image)
+
+
+def render(
+    owner: Resource, pins: Pins, settings: Settings, *, attempt: int, token_auth: bool
+) -> list[Json]:
+    """Everything that an attempt needs, in the order of creation. The RayJob is last."""
+    run = run_document(owner, pins, attempt)
+    job = ray_job(owner, run, pins, settings, token_auth=token_auth)
+    return [*support(owner, run, settings), job]

@@ -1,0 +1,129 @@
+"""The pod templates of an attempt. All pass restricted Pod Security."""
+
+from dataclasses import dataclass
+
+from tunewright_api.base import Json
+from tunewright_api.resource import Resource
+from tunewright_api.run import Run
+from tunewright_operator.children import names, volumes
+from tunewright_operator.settings import Settings
+
+GPU = "nvidia.com/gpu"
+DASHBOARD_PORT = 8265
+_AGENT_PORT = 52365
+
+_COORDINATOR = {"requests": {"cpu": "500m", "memory": "4Gi"}, "limits": {"memory": "4Gi"}}
+_SUBMITTER = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}}
+
+
+@dataclass(frozen=True)
+class Pods:
+    owner: Resource
+    run: Run
+    settings: Settings
+    image: str
+    token_auth: bool
+
+    def head(self) -> Json:
+        """Runs the driver. In a job of one worker it is that worker too."""
+        template = self._ray_node(volumes.run_document(names.run_config_map(self.owner)))
+        spec = template["spec"]
+        spec["automountServiceAccountToken"] = True
+        spec["containers"][0]["readinessProbe"] = _probe(DASHBOARD_PORT, "/api/gcs_healthz", 10)
+        if self.run.spec.compute.workers == 1:
+            return self._on_job_hardware(template)
+        spec["containers"][0]["resources"] = _COORDINATOR
+        return template
+
+    def worker(self) -> Json:
+        return self._on_job_hardware(self._ray_node())
+
+    def submitter(self) -> Json:
+        """Only talks to the head, so it gets no credentials and no volumes."""
+        template = self._template("submitter", [], [])
+        template["spec"]["containers"][0]["resources"] = _SUBMITTER
+        return template
+
+    def _on_job_hardware(self, template: Json) -> Json:
+        compute, spec = self.run.spec.compute, template["spec"]
+        amounts = {"cpu": compute.worker_cpu, "memory": compute.worker_memory}
+        selector = dict(compute.node_selector)
+        tolerations = [toleration.to_json() for toleration in compute.tolerations]
+        if compute.ephemeral_storage:
+            amounts["ephemeral-storage"] = compute.ephemeral_storage
+        if compute.gpus_per_worker:
+            amounts[GPU] = str(compute.gpus_per_worker)
+            tolerations.append({"key": GPU, "operator": "Exists", "effect": "NoSchedule"})
+        if compute.gpu_type:
+            selector[self.settings.gpu_label] = compute.gpu_type
+        spec["containers"][0]["resources"] = {"requests": amounts, "limits": amounts}
+        spec.update(nodeSelector=selector, tolerations=tolerations)
+        return template
+
+    def _ray_node(self, *extra: volumes.Mounted) -> Json:
+        pod = self.run.spec.pod
+        mounted = [*extra, *volumes.named_by_uris(self.run)]
+        template = self._template("ray", mounted, [variable.to_json() for variable in pod.env])
+        template["spec"]["volumes"] += [volume.to_json() for volume in pod.volumes]
+        container = template["spec"]["containers"][0]
+        container["volumeMounts"] += [mount.to_json() for mount in pod.volume_mounts]
+        container["envFrom"] = pod.env_from
+        # KubeRay's own probes need wget, and let a hung node live for ten minutes.
+        container["readinessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 10)
+        container["livenessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 60)
+        return template
+
+    def _template(self, name: str, mounted: list[volumes.Mounted], env: list[Json]) -> Json:
+        pod = self.run.spec.pod
+        if all(mount.mount_path != "/tmp" for mount in pod.volume_mounts) or name == "submitter":
+            mounted = [volumes.scratch(), *mounted]
+        container = {
+            "name": name,
+            "image": self.image,
+            "imagePullPolicy": self.settings.image_pull_policy,
+            "env": self._env(env),
+            "volumeMounts": [each.mount for each in mounted],
+            "securityContext": {
+                "allowPrivilegeEscalation": False,
+                "capabilities": {"drop": ["ALL"]},
+                "readOnlyRootFilesystem": True,
+            },
+        }
+        return {
+            "metadata": {
+                "labels": {**pod.labels, **names.labels(self.owner, self.run.attempt)},
+                "annotations": pod.annotations,
+            },
+            "spec": {
+                # A Ray node that restarts in place has forgotten its job. A new attempt has not.
+                "restartPolicy": "Never",
+                "serviceAccountName": names.service_account(self.owner),
+                "automountServiceAccountToken": False,
+                "enableServiceLinks": False,
+                "imagePullSecrets": [secret.to_json() for secret in pod.image_pull_secrets],
+                "securityContext": {
+                    "runAsNonRoot": True,
+                    "fsGroup": 1000,
+                    "fsGroupChangePolicy": "OnRootMismatch",
+                    "seccompProfile": {"type": "RuntimeDefault"},
+                },
+                "containers": [container],
+                "volumes": [each.volume for each in mounted],
+            },
+        }
+
+    def _env(self, given: list[Json]) -> list[Json]:
+        ours = {"HOME": "/tmp", "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
+        if not self.token_auth:
+            ours["RAY_AUTH_MODE"] = "disabled"
+        taken = {variable["name"] for variable in given}
+        return [{"name": k, "value": v} for k, v in ours.items() if k not in taken] + given
+
+
+def _probe(port: int, path: str, failures: int) -> Json:
+    return {
+        "httpGet": {"port": port, "path": path},
+        "periodSeconds": 3,
+        "timeoutSeconds": 3,
+        "failureThreshold": failures,
+    }

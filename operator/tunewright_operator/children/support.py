@@ -1,0 +1,82 @@
+"""What all attempts of a job share: its input, its way to report, and its fence."""
+
+import json
+
+from tunewright_api.base import Json
+from tunewright_api.resource import Resource
+from tunewright_api.run import RUN_FILE, Run, resolve
+from tunewright_api.status import Pins
+from tunewright_operator.children import names
+from tunewright_operator.children.pods import DASHBOARD_PORT
+from tunewright_operator.settings import Settings
+
+_RBAC = "rbac.authorization.k8s.io"
+
+
+def run_document(owner: Resource, pins: Pins, attempt: int) -> Run:
+    run = resolve(owner, default_output=pins.output_uri, origin=owner.metadata.uid, attempt=attempt)
+    return run.but(report_to=names.report_config_map(owner))
+
+
+def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
+    stem, report = names.stem(owner), names.report_config_map(owner)
+
+    def child(api_version: str, kind: str, name: str, **body: object) -> Json:
+        metadata = names.metadata(owner, name)
+        return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+
+    # The driver needs nothing of `pod`, which may hold a secret that was written in place.
+    document = run.but(spec=run.spec.but(pod=type(run.spec.pod)())).to_json()
+    may_report = {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": [report],
+        "verbs": ["get", "patch"],
+    }
+    subject = {
+        "kind": "ServiceAccount",
+        "name": names.service_account(owner),
+        "namespace": owner.metadata.namespace,
+    }
+    own_account = (
+        [] if owner.spec.pod.service_account_name else [child("v1", "ServiceAccount", stem)]
+    )
+    return [
+        child(
+            "v1",
+            "ConfigMap",
+            names.run_config_map(owner),
+            data={RUN_FILE.name: json.dumps(document)},
+        ),
+        child("v1", "ConfigMap", report),
+        *own_account,
+        child(f"{_RBAC}/v1", "Role", stem, rules=[may_report]),
+        child(
+            f"{_RBAC}/v1",
+            "RoleBinding",
+            stem,
+            roleRef={"apiGroup": _RBAC, "kind": "Role", "name": stem},
+            subjects=[subject],
+        ),
+        child("networking.k8s.io/v1", "NetworkPolicy", stem, spec=_fence(owner, settings)),
+    ]
+
+
+def _fence(owner: Resource, settings: Settings) -> Json:
+    """Whoever reaches a Ray pod can run code in it, so only its peers and KubeRay may."""
+    own_pods = {"matchLabels": {names.UID_LABEL: owner.metadata.uid}}
+    namespace = settings.kuberay_namespace
+    kuberay = {
+        "namespaceSelector": (
+            {"matchLabels": {"kubernetes.io/metadata.name": namespace}} if namespace else {}
+        ),
+        "podSelector": {"matchLabels": {"app.kubernetes.io/component": "kuberay-operator"}},
+    }
+    return {
+        "podSelector": own_pods,
+        "policyTypes": ["Ingress"],
+        "ingress": [
+            {"from": [{"podSelector": own_pods}]},
+            {"from": [kuberay], "ports": [{"port": DASHBOARD_PORT}]},
+        ],
+    }

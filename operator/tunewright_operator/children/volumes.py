@@ -1,0 +1,47 @@
+"""The volumes of a job's pods, each paired with its mount."""
+
+from typing import NamedTuple
+
+from tunewright_api.base import Json
+from tunewright_api.run import POD_MOUNTS, RUN_FILE, Run, digest
+from tunewright_api.spec.pod import OUR_VOLUME_PREFIX
+from tunewright_api.uris import Uri
+
+
+class Mounted(NamedTuple):
+    volume: Json
+    mount: Json
+
+
+def _mounted(suffix: str, source: Json, path: object, *, read_only: bool) -> Mounted:
+    name = OUR_VOLUME_PREFIX + suffix
+    return Mounted(
+        {"name": name, **source}, {"name": name, "mountPath": str(path), "readOnly": read_only}
+    )
+
+
+def scratch() -> Mounted:
+    """The root file system is read-only, and `/tmp` is the home directory."""
+    return _mounted("tmp", {"emptyDir": {}}, "/tmp", read_only=False)
+
+
+def run_document(config_map: str) -> Mounted:
+    return _mounted("run", {"configMap": {"name": config_map}}, RUN_FILE.parent, read_only=True)
+
+
+def named_by_uris(run: Run) -> list[Mounted]:
+    """Every claim and ConfigMap that a URI names, once. Only the output's claim is writable."""
+    output = Uri.parse(run.uri)._replace(path="")
+    inputs = (Uri.parse(text)._replace(path="") for text in run.spec.input_uris())
+    return [
+        _mounted(digest(uri.scheme, uri.root)[:8], _source(uri), path, read_only=uri != output)
+        for uri in dict.fromkeys([output, *inputs])
+        if (path := uri.mount_point(POD_MOUNTS))
+    ]
+
+
+def _source(uri: Uri) -> Json:
+    if uri.scheme == "pvc":
+        return {"persistentVolumeClaim": {"claimName": uri.root}}
+    # Without a required ConfigMap a pod hangs and says nothing. This way the driver names it.
+    return {"configMap": {"name": uri.root, "optional": True}}

@@ -1,0 +1,134 @@
+"""The operator's whole logic, as a pure function from what is observed to what should be.
+
+Actions follow only from the status as it is already stored. An attempt is therefore recorded
+before its RayJob is made and closed before that is deleted, and the operator can die between
+any two steps without running a job twice.
+"""
+
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+
+from tunewright_api.report import Failure, Retry
+from tunewright_api.status import Phase, Pins, Status
+from tunewright_api.transitions import enter, follow, running, seal, take_results
+from tunewright_operator import children
+from tunewright_operator.observed import Observed, RayJob
+from tunewright_operator.policies import cleanup, deadlines, failure, retry, startup
+from tunewright_operator.settings import Settings
+
+_LAUNCH_AGAIN = timedelta(seconds=15)
+
+_OUTPUT_MISSING = Failure(
+    reason="OutputMissing",
+    message="The job has nowhere to store its results. Create it with spec.output.uri, or set "
+    "the chart's defaults.outputUri and then change runPolicy.retryToken.",
+    retry=Retry.NEVER,
+)
+
+
+@dataclass(frozen=True)
+class Launch:
+    attempt: int
+    pins: Pins
+
+
+@dataclass(frozen=True)
+class Delete:
+    ray_job: RayJob
+
+
+@dataclass(frozen=True)
+class Decision:
+    status: Status
+    actions: tuple[Launch | Delete, ...]
+    wake_at: datetime | None
+    """When to decide again even if nothing changes."""
+
+
+def decide(observed: Observed, settings: Settings, now: datetime) -> Decision:
+    before, policy = observed.status, observed.resource.spec.run_policy
+    status = _next_status(observed, settings, now)
+    if status.phase is not Phase.SUCCEEDED:
+        status = deadlines.keep_time(before, status, now).noting(retry_token=policy.retry_token)
+    status = seal(status, observed.resource.metadata.generation, now)
+
+    deletions = [(job, cleanup.delete_at(observed, job, now)) for job in observed.ray_jobs]
+    actions: list[Launch | Delete] = [Delete(job) for job, at in deletions if at and at <= now]
+    alarms = [at for _, at in deletions] + [status.notes.not_before]
+    alarms += [due for due, _ in deadlines.upcoming(status, policy)]
+    if before.notes.attempt_state == status.notes.attempt_state == "Recorded" and status.notes.pins:
+        actions.append(Launch(status.attempt, status.notes.pins))
+        alarms.append(now + _LAUNCH_AGAIN)
+    wake_at = min((at for at in alarms if at and at > now), default=None)
+    return Decision(status, tuple(actions), wake_at)
+
+
+def _next_status(observed: Observed, settings: Settings, now: datetime) -> Status:
+    status, report, policy = observed.status, observed.report, observed.resource.spec.run_policy
+    if status.phase is Phase.SUCCEEDED:
+        return status
+    if report and report.succeeded and report.attempt <= status.attempt:
+        return follow(status, report)  # a recorded result outranks all else
+    if status.phase is Phase.FAILED:
+        return status if policy.retry_token == status.notes.retry_token else retry.reopen(status)
+
+    status = _take_report(observed)
+    if status.notes.attempt_state == "Recorded" and (observed.ray_job or observed.current_report):
+        status = status.noting(attempt_state="Launched")
+    if status.notes.attempt_state == "Launched" and (failed := failure.diagnose(observed)):
+        return retry.after(failed, status, policy, now)
+    if policy.suspend:
+        message = "Set runPolicy.suspend to false to go on from the last checkpoint."
+        return enter(status.noting(attempt_state="Closed"), Phase.SUSPENDED, "Suspended", message)
+    if status.notes.attempt_state == "Closed":
+        return _record_attempt(observed, status, settings, now)
+    if observed.ray_job is None:
+        return _await_launch(observed, status, now)
+    status = _watch(observed, status, observed.ray_job)
+    # The ledger's clock belongs to the stored phase, so a new phase is judged on the next pass.
+    if status.phase is observed.status.phase and (late := deadlines.missed(status, policy, now)):
+        return retry.after(late, status, policy, now)
+    return status
+
+
+def _take_report(observed: Observed) -> Status:
+    status, report = observed.status, observed.current_report
+    if report is None or report.sequence <= status.notes.sequence:
+        return status
+    status = take_results(status, report).noting(sequence=report.sequence)
+    if status.checkpoint_uri != observed.status.checkpoint_uri:
+        return status.noting(crashes=0)
+    return status
+
+
+def _record_attempt(
+    observed: Observed, status: Status, settings: Settings, now: datetime
+) -> Status:
+    if status.phase is Phase.SUSPENDED:
+        status = enter(status, Phase.PENDING, "Resuming", "Waiting for the last pods to go.")
+    not_before = status.notes.not_before
+    if (not_before and now < not_before) or not cleanup.cleared(observed):
+        return status
+    pins = status.notes.pins or children.pin(observed.resource, settings)
+    if pins is None:
+        return retry.after(_OUTPUT_MISSING, status, observed.resource.spec.run_policy, now)
+    status = status.but(attempt=status.attempt + 1, start_time=status.start_time or now)
+    status = status.noting(pins=pins, attempt_state="Recorded", sequence=0, not_before=None)
+    return enter(status, Phase.PENDING, "Launching", f"Launching attempt {status.attempt}.")
+
+
+def _await_launch(observed: Observed, status: Status, now: datetime) -> Status:
+    refusal = observed.refusal
+    if refusal is None:
+        return status
+    if refusal.retry is Retry.NEVER:
+        return retry.after(refusal, status, observed.resource.spec.run_policy, now)
+    return enter(status, Phase.PENDING, refusal.reason, refusal.message)
+
+
+def _watch(observed: Observed, status: Status, job: RayJob) -> Status:
+    if job.held:
+        return enter(status, Phase.QUEUED, "Queued", f"RayJob {job.name} waits to be admitted.")
+    if job.state == "Running" and status.notes.sequence:
+        return running(status)
+    return enter(status, Phase.STARTING, *startup.explain(observed, job))

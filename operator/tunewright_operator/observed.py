@@ -1,0 +1,157 @@
+"""What the operator knows of one resource at one moment: the whole input of a decision."""
+
+import logging
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime, timedelta
+from typing import Any
+
+from pydantic import ValidationError
+
+from tunewright_api.base import Json
+from tunewright_api.report import REPORT_KEY, Failure, Report
+from tunewright_api.resource import Resource
+from tunewright_api.status import Results, Status
+from tunewright_operator.children import names
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Child:
+    """A view of an object that carries our labels."""
+
+    body: Json
+
+    @property
+    def name(self) -> str:
+        return str(self.body["metadata"]["name"])
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return dict(self.body["metadata"].get("labels", {}))
+
+    @property
+    def attempt(self) -> int:
+        label = self.labels.get(names.ATTEMPT_LABEL, "")
+        return int(label) if label.isdecimal() else 0
+
+    @property
+    def status(self) -> Json:
+        return dict(self.body.get("status") or {})
+
+    @property
+    def deleted_at(self) -> datetime | None:
+        """When deletion was asked for. The timestamp itself is the end of the grace period."""
+        metadata = self.body["metadata"]
+        if "deletionTimestamp" not in metadata:
+            return None
+        grace = timedelta(seconds=metadata.get("deletionGracePeriodSeconds", 0))
+        return datetime.fromisoformat(metadata["deletionTimestamp"]) - grace
+
+    def condition(self, name: str, value: str) -> Json | None:
+        conditions = self.status.get("conditions", [])
+        return next((c for c in conditions if (c["type"], c["status"]) == (name, value)), None)
+
+
+class RayJob(Child):
+    @property
+    def state(self) -> str:
+        return str(self.status.get("jobDeploymentStatus", ""))
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ("Complete", "Failed", "ValidationFailed")
+
+    @property
+    def ended_at(self) -> datetime | None:
+        return datetime.fromisoformat(self.status["endTime"]) if "endTime" in self.status else None
+
+    @property
+    def held(self) -> bool:
+        """Whether a queue, such as Kueue, keeps it from running."""
+        suspend = self.body["spec"].get("suspend", False)
+        return not self.ended and (suspend or self.state in ("Suspending", "Suspended"))
+
+
+class Pod(Child):
+    @property
+    def live(self) -> bool:
+        return self.status.get("phase") not in ("Succeeded", "Failed")
+
+    @property
+    def cluster(self) -> str | None:
+        """The Ray cluster that it is a node of. The submitter has none."""
+        return self.labels.get("ray.io/cluster")
+
+    def container_states(self, state: str) -> list[Json]:
+        """The details of each container that is `waiting`, or `terminated`."""
+        statuses = (self.status.get(f"{c}Statuses", []) for c in ("initContainer", "container"))
+        return [c["state"][state] for group in statuses for c in group if state in c["state"]]
+
+    def limit(self, resource: str) -> Any:
+        return self.body["spec"]["containers"][0]["resources"].get("limits", {}).get(resource)
+
+
+@dataclass(frozen=True)
+class Observed:
+    resource: Resource
+    status: Status
+    report: Report[Results] | None = None
+    ray_jobs: tuple[RayJob, ...] = ()
+    ray_clusters: tuple[Child, ...] = ()
+    pods: tuple[Pod, ...] = ()
+    gone_pods: tuple[Pod, ...] = ()
+    """Pods as they were last seen. KubeRay deletes a dead pod at once, and with it the cause."""
+    refusal: Failure | None = None
+    """Why the attempt's objects could not be made just now."""
+
+    @classmethod
+    def of(
+        cls, resource: Resource, status: Status, children: Iterable[Json], gone: Iterable[Json] = ()
+    ) -> "Observed":
+        children = list(children)
+
+        def labelled(kind: str, objects: Iterable[Json]) -> list[Json]:
+            return [
+                each
+                for each in objects
+                if each["kind"] == kind
+                and Child(each).labels.get(names.UID_LABEL) == resource.metadata.uid
+            ]
+
+        def owned(kind: str) -> list[Json]:
+            return [c for c in children if c["kind"] == kind and names.is_owned(c, resource)]
+
+        return cls(
+            resource,
+            status,
+            report=_report(resource, owned("ConfigMap")),
+            ray_jobs=tuple(map(RayJob, owned("RayJob"))),
+            ray_clusters=tuple(map(Child, labelled("RayCluster", children))),
+            pods=tuple(map(Pod, labelled("Pod", children))),
+            gone_pods=tuple(map(Pod, labelled("Pod", gone))),
+        )
+
+    @property
+    def ray_job(self) -> RayJob | None:
+        """That of the current attempt."""
+        return next((job for job in self.ray_jobs if job.attempt == self.status.attempt), None)
+
+    @property
+    def current_report(self) -> Report[Results] | None:
+        return self.report if self.report and self.report.attempt == self.status.attempt else None
+
+
+def _report(resource: Resource, config_maps: list[Json]) -> Report[Results] | None:
+    """The job writes it, so it is believed only if it is valid and meant for this resource."""
+    name = names.report_config_map(resource)
+    data = next((each.get("data") for each in config_maps if Child(each).name == name), None)
+    if not data or REPORT_KEY not in data:
+        return None
+    try:
+        report = resource.kind.parse_report(data[REPORT_KEY])
+    except ValidationError as invalid:
+        log.warning("Ignoring the report in %s: %s", name, invalid.errors()[0]["msg"])
+        return None
+    return report if report.uid == resource.metadata.uid else None

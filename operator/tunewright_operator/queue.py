@@ -1,0 +1,48 @@
+"""The one work queue. A key waits in it once, and is never with two workers at a time."""
+
+import asyncio
+import logging
+from collections import Counter
+from collections.abc import Awaitable, Callable
+
+from tunewright_operator.cache import Key
+
+log = logging.getLogger(__name__)
+
+_FIRST_DELAY, _LONGEST_DELAY = 0.25, 60.0
+
+
+class WorkQueue:
+    def __init__(self) -> None:
+        self._ready: asyncio.Queue[Key] = asyncio.Queue()
+        self._wanted: set[Key] = set()
+        self._busy: set[Key] = set()
+        self._alarms: dict[Key, asyncio.TimerHandle] = {}
+        self._failures: Counter[Key] = Counter()
+
+    def add(self, key: Key) -> None:
+        if key not in self._wanted:
+            self._wanted.add(key)
+            if key not in self._busy:
+                self._ready.put_nowait(key)
+
+    async def work(self, handle: Callable[[Key], Awaitable[float | None]]) -> None:
+        """Serve keys for ever. `handle` may return the seconds after which it wants a key again."""
+        while True:
+            key = await self._ready.get()
+            self._wanted.discard(key)
+            self._busy.add(key)
+            if alarm := self._alarms.pop(key, None):
+                alarm.cancel()
+            try:
+                delay = await handle(key)
+                del self._failures[key]
+            except Exception:
+                delay = min(_FIRST_DELAY * 2 ** min(self._failures[key], 10), _LONGEST_DELAY)
+                self._failures[key] += 1
+                log.exception("Could not reconcile %s; trying again in %g s", "/".join(key), delay)
+            self._busy.discard(key)
+            if key in self._wanted:
+                self._ready.put_nowait(key)
+            elif delay is not None:
+                self._alarms[key] = asyncio.get_running_loop().call_later(delay, self.add, key)

@@ -1,0 +1,136 @@
+"""One pass over one resource: observe, decide, act, write the status once, then tell of it."""
+
+import logging
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+
+from tunewright_api.base import Json
+from tunewright_api.kinds import KINDS
+from tunewright_api.resource import InvalidResourceError, Resource
+from tunewright_api.status import Status
+from tunewright_api.transitions import enter, seal
+from tunewright_operator.cache import Cache, Key
+from tunewright_operator.children import names
+from tunewright_operator.decide import Decision, Delete, decide
+from tunewright_operator.events import event_for
+from tunewright_operator.kube import ApiError, Kube
+from tunewright_operator.launch import RefusedError, launch
+from tunewright_operator.observed import Observed, RayJob
+from tunewright_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_STALE = 1.0
+"""Seconds to wait for the cache after a conflict. The watch is usually quicker."""
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    kube: Kube
+    cache: Cache
+    settings: Settings
+
+    async def __call__(self, key: Key) -> float | None:
+        """Returns the seconds after which to look again."""
+        owner = self.cache.owner(key)
+        if owner is None or "deletionTimestamp" in owner["metadata"]:
+            self.cache.forget_gone_pods(key)
+            return None
+        now = datetime.now(UTC).replace(microsecond=0)
+        stored = KINDS[key.kind].status.model_validate(owner.get("status", {}))
+        try:
+            resource = Resource.parse(owner, on_cluster=True)
+        except InvalidResourceError as invalid:
+            await self._write(owner, stored, _unreadable(owner, stored, invalid, now), now)
+            return None
+
+        observed = Observed.of(
+            resource, stored, self.cache.children(key), self.cache.gone_pods(key)
+        )
+        decision = decide(observed, self.settings, now)
+        if decision.actions or _turns_attempt(stored, decision.status):
+            children = await self._read_children(resource)
+            if not await self._is_current(key, owner):
+                return 0
+            observed = Observed.of(resource, stored, children, self.cache.gone_pods(key))
+            observed = await self._act(observed, decide(observed, self.settings, now))
+            decision = decide(observed, self.settings, now)
+
+        if not await self._write(owner, stored, decision.status, now):
+            return _STALE
+        if decision.status.notes.attempt_state == "Closed":
+            self.cache.forget_gone_pods(key)
+        if decision.status != stored:
+            return 0  # actions follow from the stored status
+        return (decision.wake_at - now).total_seconds() if decision.wake_at else None
+
+    async def _read_children(self, resource: Resource) -> list[Json]:
+        """Effects are read before their causes, so that none is seen without its cause.
+
+        The driver reports, then the RayJob ends, then its pods go.
+        """
+        namespace = resource.metadata.namespace
+        selector = f"{names.UID_LABEL}={resource.metadata.uid}"
+        children = []
+        for kind in ("Pod", "RayCluster", "RayJob"):
+            children += (await self.kube.list(kind, namespace, selector)).items
+        # By name, since the job can take the labels off its report.
+        report = await self.kube.get("ConfigMap", namespace, names.report_config_map(resource))
+        return [*children, report] if report else children
+
+    async def _is_current(self, key: Key, owner: Json) -> bool:
+        live = await self.kube.get(*key)
+        if live is None:
+            self.cache.remove(owner)
+            return False
+        self.cache.put(live)
+        return bool(live["metadata"]["resourceVersion"] == owner["metadata"]["resourceVersion"])
+
+    async def _act(self, observed: Observed, decision: Decision) -> Observed:
+        """Returns what is known afterwards."""
+        for action in decision.actions:
+            if isinstance(action, Delete):
+                await self.kube.delete(action.ray_job.body)
+                continue
+            try:
+                job = await launch(self.kube, observed.resource, action, self.settings)
+            except RefusedError as refused:
+                observed = replace(observed, refusal=refused.failure)
+            else:
+                self.cache.put(job)
+                observed = replace(observed, ray_jobs=(*observed.ray_jobs, RayJob(job)))
+        return observed
+
+    async def _write(self, owner: Json, before: Status, after: Status, now: datetime) -> bool:
+        """False if the resource has changed or gone in the meantime."""
+        if after == before:
+            return True
+        try:
+            self.cache.put(await self.kube.replace_status(owner, after.to_json()))
+        except ApiError as error:
+            if error.code in (404, 409):
+                return False
+            raise
+        if event := event_for(owner, before, after, now):
+            subject = "{kind} {namespace}/{name}".format(**event["involvedObject"])
+            log.info("%s is %s (%s): %s", subject, after.phase, after.reason, after.message)
+            try:
+                await self.kube.create(event)
+            except ApiError as error:
+                log.warning("Could not record an Event for %s: %s", subject, error)
+        return True
+
+
+def _turns_attempt(before: Status, after: Status) -> bool:
+    """Whether an attempt ends, or a later one begins."""
+    closes = before.notes.attempt_state != "Closed" and after.notes.attempt_state == "Closed"
+    return closes or after.attempt > before.attempt > 0
+
+
+def _unreadable(owner: Json, status: Status, invalid: Exception, now: datetime) -> Status:
+    """The API server took a spec that this release does not know. Nothing is touched."""
+    if status.phase.finished:
+        return status
+    message = f"The operator cannot read the spec; is it older than the CRD? {invalid}"
+    status = enter(status, status.phase, "InvalidSpec", message)
+    return seal(status, owner["metadata"]["generation"], now)
