@@ -1,0 +1,87 @@
+"""The Ray that a job runs on: KubeRay's, or one embedded in this process."""
+
+import logging
+import os
+import secrets
+import site
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from tunewright_trainer.errors import JobError
+
+T = TypeVar("T")
+
+# Ray reads these when it is imported, which is why this module imports it late.
+_EMBEDDED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on every system
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(16),
+    "RAY_worker_niceness": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+
+
+@contextmanager
+def attached() -> Iterator[None]:
+    import ray
+
+    with ray.init(address="auto"):
+        yield
+
+
+@contextmanager
+def embedded() -> Iterator[None]:
+    os.environ.update(_EMBEDDED)
+    import ray
+
+    # Even with its usage statistics off, Ray asks three clouds' metadata services who hosts it,
+    # unless it finds this file. So its daemons get a home that has one, and its workers ours.
+    with TemporaryDirectory(prefix="tunewright-") as home:
+        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        ours = str(Path.home())
+        os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
+        try:
+            connection = ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=False,
+                logging_level=logging.ERROR,
+                object_store_memory=256 << 20,
+                runtime_env={"env_vars": {"HOME": ours}},
+            )
+        finally:
+            os.environ["HOME"] = ours
+        with connection:
+            yield
+
+
+def worker_nodes() -> list[dict[str, Any]]:
+    """The nodes that take work, which leaves out a head that only coordinates."""
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
+def total(resource: str) -> float:
+    return float(sum(node["Resources"].get(resource, 0) for node in worker_nodes()))
+
+
+def on_each_node(function: Callable[[], T], *, gpus: int = 0) -> list[T]:
+    import ray
+
+    calls = [
+        ray.remote(lambda: function())  # Ray takes no bound method
+        .options(num_cpus=0, num_gpus=gpus, label_selector={"ray.io/node-id": node["NodeID"]})
+        .remote()
+        for node in worker_nodes()
+    ]
+    try:
+        return list(ray.get(calls))
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, JobError):
+            raise error.cause from None
+        raise

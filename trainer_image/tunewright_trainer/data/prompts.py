@@ -1,0 +1,66 @@
+"""Settles how a run's conversations become text, and which token ends an answer.
+
+The outcome is always a chat template, which goes into the export. Whoever calls
+`apply_chat_template` on that therefore builds the prompt that was trained.
+"""
+
+from jinja2 import TemplateError
+
+from tunewright_api.base import Record
+from tunewright_trainer.data.formats import Format, Layout
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.pretrained import Tokenizer
+
+# For models that bring no template. A completion's prompt is given exactly as written.
+_VERBATIM = (
+    "{% for m in messages %}{{ m.content }}"
+    "{% if m.role == 'system' %}{{ '\\n\\n' }}"
+    "{% elif m.role == 'assistant' %}{{ eos_token }}{% endif %}{% endfor %}"
+)
+_HEADED = (
+    "{% for m in messages %}"
+    "{% if m.role == 'system' %}{{ m.content + '\\n\\n' }}"
+    "{% elif m.role == 'user' %}{{ '### Instruction:\\n' + m.content + '\\n\\n' }}"
+    "{% else %}{{ '### Response:\\n' + m.content + eos_token }}{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}{{ '### Response:\\n' }}{% endif %}"
+)
+_FALLBACKS: dict[Format, str] = {"completion": _VERBATIM, "alpaca": _HEADED, "chat": _HEADED}
+
+_PROBE = [{"role": "user", "content": "Question"}, {"role": "assistant", "content": "Answer42"}]
+
+
+class PromptFormat(Record):
+    layout: Layout
+    chat_template: str
+    stop_token_id: int
+
+    @classmethod
+    def choose(cls, layout: Layout, tokenizer: Tokenizer, stop_ids: list[int]) -> "PromptFormat":
+        own = tokenizer.chat_template
+        template = tokenizer.get_chat_template() if own else _FALLBACKS[layout.format]
+        try:
+            text = tokenizer.apply_chat_template(_PROBE, chat_template=template, tokenize=False)
+        except TemplateError as error:
+            message = f"The model's chat template fails on a question and its answer: {error}"
+            raise JobError("ModelUnsupported", message) from error
+        # A rendered template is tokenized without special tokens, so it has to bring the BOS.
+        wants_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
+        if wants_bos and not text.lstrip().startswith(tokenizer.bos_token):
+            template = "{{ bos_token }}" + template
+        after_answer = text.rpartition(_PROBE[-1]["content"])[2].strip()
+        turn_end = tokenizer.encode(after_answer, add_special_tokens=False)[:1]
+        stop = _stop_token(turn_end, tokenizer.eos_token_id, stop_ids)
+        return cls(layout=layout, chat_template=template, stop_token_id=stop)
+
+
+def _stop_token(turn_end: list[int], eos: int | None, stop_ids: list[int]) -> int:
+    """The template's own, if the model stops on it.
+
+    A base model often has a template whose turn-end token it never learnt, and that an adapter
+    cannot teach it. Its real EOS is trained instead.
+    """
+    for candidate in (*turn_end, eos, *stop_ids):
+        if candidate is not None and (candidate in stop_ids if stop_ids else candidate == eos):
+            return candidate
+    message = "The model has no EOS token, so it could not learn to stop. Set eos_token."
+    raise JobError("ModelUnsupported", message)

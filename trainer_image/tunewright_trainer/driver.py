@@ -1,0 +1,79 @@
+"""The life of a run, for every kind: take the directory, do the work, leave a result or a cause."""
+
+import logging
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from io import StringIO
+from pkgutil import resolve_name
+
+from tunewright_api.kinds import KINDS
+from tunewright_api.run import Run
+from tunewright_api.status import Results, shorten
+from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.rundir import RunDirectory, finished_result
+
+log = logging.getLogger(__name__)
+
+Connect = Callable[[], AbstractContextManager[None]]
+"""Gives a connection to Ray. A job calls it late, so that a mistake fails without waiting."""
+Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
+
+# By name, since importing these takes seconds that a finished run need not spend.
+_WORK = {"FineTuneJob": "tunewright_trainer.finetune:fine_tune"}
+
+
+def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
+    """Always ends with a final report."""
+    directory = None
+    try:
+        results = finished_result(run, KINDS[run.kind].results)
+        if results is None:
+            directory = RunDirectory.claim(run)
+            reporter.update(run_uri=directory.root.uri)
+            reporter.stage("Checking")
+            with _keeping_log(directory):
+                work: Work = resolve_name(_WORK[run.kind])
+                results = work(run, directory, reporter, connect)
+            directory.finish(results)
+    except Exception as error:
+        failure = failure_of(error)
+        # A known cause speaks for itself, unless it wraps a worker's traceback.
+        explained = isinstance(error, JobError) and not getattr(error, "__notes__", None)
+        if not explained:
+            log.exception("The job crashed")
+            if directory and (uri := _keep(directory, "traceback.txt", traceback.format_exc())):
+                failure = failure.but(message=shorten(f"{failure.message} Traceback: {uri}"))
+        reporter.fail(failure)
+    else:
+        reporter.succeed(results)
+
+
+@contextmanager
+def _keeping_log(directory: RunDirectory) -> Iterator[None]:
+    text = StringIO()
+    handler = logging.StreamHandler(text)
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    ours = logging.getLogger("tunewright_trainer")
+    ours.setLevel(logging.INFO)
+    ours.addHandler(handler)
+    try:
+        yield
+    except Exception as error:
+        log.error("%s", failure_of(error).message)
+        raise
+    finally:
+        ours.removeHandler(handler)
+        _keep(directory, "driver.log", text.getvalue())
+
+
+def _keep(directory: RunDirectory, name: str, text: str) -> str | None:
+    """Storage may be what has failed, and that must not hide the first error."""
+    file = directory / "logs" / f"start-{directory.start}-{name}"
+    try:
+        file.write(text.encode(errors="backslashreplace"))
+    except OSError as error:
+        log.warning("Could not store %s: %s", file.uri, error)
+        return None
+    return file.uri

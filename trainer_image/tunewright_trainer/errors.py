@@ -1,0 +1,35 @@
+"""Failures, sorted by whether another attempt could end differently."""
+
+import re
+
+from tunewright_api.report import Failure, Retry
+from tunewright_api.status import shorten
+
+_OUTAGE = re.compile(
+    "NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|UNAVAILABLE|HTTP status 5"
+)
+
+
+class JobError(Exception):
+    """A failure whose cause is known. The message gives that, and the fix."""
+
+    def __init__(self, reason: str, message: str, retry: Retry = Retry.NEVER) -> None:
+        super().__init__(reason, message, retry)
+        self.failure = Failure(reason=reason, message=shorten(message), retry=retry)
+
+    def __str__(self) -> str:
+        return self.failure.message
+
+
+def storage_error(reason: str, message: str, error: OSError) -> JobError:
+    """An outage of the store is worth a retry. A missing right or bucket is not."""
+    if _OUTAGE.search(str(error)):
+        return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)
+    return JobError(reason, f"{message} ({error})")
+
+
+def failure_of(error: BaseException) -> Failure:
+    if isinstance(error, JobError):
+        return error.failure
+    message = shorten(f"{type(error).__name__}: {error}")
+    return Failure(reason="Crashed", message=message, retry=Retry.COUNTED)

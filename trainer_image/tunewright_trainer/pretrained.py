@@ -1,0 +1,76 @@
+"""What can be learnt from a model's folder without its weights."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import (
+    MODEL_FOR_CAUSAL_LM_MAPPING,
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    GenerationConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerFast,
+)
+
+from tunewright_trainer.errors import JobError
+
+Tokenizer = Any
+"""transformers types most of a tokenizer's results as unions that depend on the arguments."""
+
+
+def load_config(folder: Path, name: str) -> PreTrainedConfig:
+    if not (folder / "config.json").exists():
+        message = f"{name} has no config.json. Name a full model, as save_pretrained writes it."
+        raise JobError("ModelNotFound", message)
+    try:
+        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    except (ValueError, OSError) as error:
+        message = f"transformers cannot load {name}, and a model's own code is never run: {error}"
+        raise JobError("ModelUnsupported", message) from error
+    # transformers can put a causal head on an encoder, which then sees the tokens it predicts.
+    is_encoder = not getattr(config, "is_decoder", True) and any(
+        "MaskedLM" in architecture for architecture in config.architectures or []
+    )
+    if config.is_encoder_decoder or is_encoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
+        message = f"{name} is a {config.model_type} model. Name a causal (decoder-only) one."
+        raise JobError("ModelUnsupported", message)
+    return config
+
+
+def load_tokenizer(folder: Path, name: str) -> Tokenizer:
+    try:
+        tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+        if (folder / "tokenizer.json").exists():
+            # AutoTokenizer rebuilds some tokenizers from their class, and splits digits other
+            # than in pre-training. The file is the authority.
+            tokenizer = PreTrainedTokenizerFast.from_pretrained(
+                folder, **tokenizer.special_tokens_map
+            )
+        if not tokenizer.encode("a", add_special_tokens=False):
+            raise ValueError("its vocabulary is empty")
+    except (ValueError, OSError) as error:
+        message = f"{name} has no usable tokenizer; save one into its folder. ({error})"
+        raise JobError("ModelUnsupported", message) from error
+    return tokenizer
+
+
+def stop_token_ids(folder: Path, config: PreTrainedConfig) -> list[int]:
+    """The tokens at which a plain `generate` stops."""
+    if (folder / "generation_config.json").exists():
+        ids = GenerationConfig.from_pretrained(folder).eos_token_id
+    else:
+        ids = getattr(config.get_text_config(), "eos_token_id", None)
+    return [ids] if isinstance(ids, int) else list(ids or [])
+
+
+def context_length(config: PreTrainedConfig) -> int | None:
+    return getattr(config.get_text_config(), "max_position_embeddings", None)
+
+
+def skeleton(config: PreTrainedConfig) -> torch.nn.Module:
+    """The model's layers, with no memory behind them."""
+    with torch.device("meta"):
+        model: torch.nn.Module = AutoModelForCausalLM.from_config(config)
+    return model

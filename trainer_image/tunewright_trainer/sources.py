@@ -1,0 +1,83 @@
+"""Brings a model's files to this node, from the Hub or from storage."""
+
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+
+from huggingface_hub import constants, errors, snapshot_download
+
+from tunewright_api.report import Retry
+from tunewright_api.run import Run
+from tunewright_api.spec.model import ModelSource
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.storage import Location, download_folder
+
+_SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
+_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+"""In order of preference. A repository often holds the same weights in several formats."""
+
+
+@dataclass(frozen=True)
+class Source:
+    name: str
+    """On the Hub, or else the folder's URI."""
+    version: str | None
+    """The Hub's revision, or the folder's fingerprint."""
+    folder: Location | None = None
+
+    @classmethod
+    def of(cls, model: ModelSource, run: Run, fingerprints: dict[str, str]) -> "Source":
+        if model.uri:
+            folder = Location.of(model.uri, run)
+            return cls(folder.uri, fingerprints[model.uri], folder)
+        return cls(str(model.name), model.revision)
+
+    def fetch_settings(self) -> Path:
+        """The configuration and the tokenizer. From the Hub, the folder's name is the commit."""
+        return self._fetch(_SETTINGS)
+
+    def fetch_weights(self) -> Path:
+        for pattern in _WEIGHTS:
+            folder = self._fetch([*_SETTINGS, pattern])
+            if any(folder.glob(pattern)):
+                return folder
+        message = f"{self.name} has no weights ({' or '.join(_WEIGHTS)}). Name a full model."
+        raise JobError("ModelNotFound", message)
+
+    def _fetch(self, patterns: list[str]) -> Path:
+        if self.folder is None:
+            return self._from_hub(patterns)
+        if not self.folder.store:
+            return Path(self.folder.path)
+        target = download_folder(self.folder.uri, self.version)
+        for name in self.folder.file_sizes():
+            if any(fnmatch(name, pattern) for pattern in patterns) and not (target / name).exists():
+                (self.folder / name).copy_to(Location.local(target / name))
+        return target
+
+    def _from_hub(self, patterns: list[str]) -> Path:
+        try:
+            folder = snapshot_download(
+                self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=["*/*"]
+            )
+        except errors.GatedRepoError as error:
+            message = f"{self.name} is gated. Accept its terms on the Hub, and set HF_TOKEN."
+            raise JobError("ModelNotFound", message) from error
+        except errors.RevisionNotFoundError as error:
+            message = f"{self.name} has no revision {self.version}. Correct model.revision."
+            raise JobError("ModelNotFound", message) from error
+        except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
+            raise self._hub_error(error) from error
+        return Path(folder)
+
+    def _hub_error(self, error: Exception) -> JobError:
+        if constants.HF_HUB_OFFLINE:
+            message = f"{self.name} is not in the cache, and HF_HUB_OFFLINE is set."
+            return JobError("ModelNotFound", message)
+        answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
+        status = answer.response.status_code if isinstance(answer, errors.HfHubHTTPError) else 0
+        if status in (401, 403, 404):
+            message = f"The Hub has no model {self.name}. Check model.name; if it is private, "
+            return JobError("ModelNotFound", f"{message}set HF_TOKEN.")
+        message = f"Cannot reach the Hub for {self.name}; without a route to it, use model.uri."
+        return JobError("HubUnavailable", f"{message} ({answer or error})", Retry.COUNTED)

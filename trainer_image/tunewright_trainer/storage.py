@@ -1,0 +1,163 @@
+"""Files and folders by URI, the same on a disk, on S3 and on Google Cloud Storage.
+
+A file appears whole or not at all. Nothing else is assumed: no append, no rename and no lock.
+"""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from io import BufferedReader, BytesIO
+from pathlib import Path
+from tempfile import gettempdir
+from typing import BinaryIO
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+from pyarrow import fs
+
+from tunewright_api import uris
+from tunewright_api.run import Run, digest
+
+_CHUNK = 8 << 20
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    """As users know it, and as it goes into a status."""
+    store: str
+    """`s3`, `gs`, or empty for the file system."""
+    path: str
+
+    @classmethod
+    def of(cls, uri: str, run: Run) -> "Location":
+        parts = uris.Uri.parse(uri)
+        if mount := parts.mount_point(run.mounts):
+            return cls(uri, "", str(mount / parts.path))
+        if parts.scheme:
+            return cls(uri, parts.scheme, f"{parts.root}/{parts.path}".rstrip("/"))
+        return cls.local(run.base / Path(uri).expanduser())
+
+    @classmethod
+    def local(cls, path: Path) -> "Location":
+        text = str(path.resolve())
+        return cls(text, "", text)
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(uris.join(self.uri, name), self.store, uris.join(self.path, name))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    def is_file(self) -> bool:
+        return bool(self._files.get_file_info(self.path).is_file)
+
+    def children(self) -> list[str]:
+        return sorted(entry.base_name for entry in self._entries())
+
+    def file_sizes(self) -> dict[str, int]:
+        """Of the files directly in this folder."""
+        return {entry.base_name: entry.size for entry in self._entries() if entry.is_file}
+
+    def open(self) -> BufferedReader:
+        return BufferedReader(self._files.open_input_file(self.path), 1 << 20)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def write(self, content: bytes) -> None:
+        self._store(BytesIO(content))
+
+    def copy_to(self, target: "Location") -> None:
+        with self.open() as source:
+            target._store(source)
+
+    def remove(self) -> None:
+        """A file, or a folder with all in it. It need not exist."""
+        with suppress(FileNotFoundError):
+            if self.is_file():
+                self._files.delete_file(self.path)
+            else:
+                self._files.delete_dir(self.path)
+
+    def on_disk(self, version: object) -> Path:
+        """This file as a local one. A remote file is fetched once for each node and version."""
+        if not self.store:
+            return Path(self.path)
+        copy = download_folder(self.uri, version) / self.name
+        if not copy.exists():
+            self.copy_to(Location.local(copy))
+        return copy
+
+    @property
+    def _files(self) -> fs.FileSystem:
+        return _file_system(self.store, self.path.partition("/")[0])
+
+    def _entries(self) -> list[fs.FileInfo]:
+        return list(self._files.get_file_info(fs.FileSelector(self.path, allow_not_found=True)))
+
+    def _store(self, source: BinaryIO) -> None:
+        with self._writing() as sink:
+            shutil.copyfileobj(source, sink, _CHUNK)
+
+    @contextmanager
+    def _writing(self) -> Iterator[BinaryIO]:
+        if self.store:
+            with self._files.open_output_stream(self.path, compression=None) as stream:
+                yield stream
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def download_folder(*identity: object) -> Path:
+    """Where this node keeps its copy of something remote."""
+    return Path(gettempdir(), f"tunewright-{os.getuid()}", digest(*identity)[:16])
+
+
+@cache
+def _file_system(store: str, bucket: str) -> fs.FileSystem:
+    """Credentials come from where each cloud's own tools look for them."""
+    env = os.environ
+    if store == "s3":
+        endpoint = env.get("AWS_ENDPOINT_URL_S3") or env.get("AWS_ENDPOINT_URL")
+        region = env.get("AWS_REGION") or env.get("AWS_DEFAULT_REGION")
+        return fs.S3FileSystem(
+            endpoint_override=endpoint,
+            region=(region or "us-east-1") if endpoint else _s3_region(bucket, region),
+            allow_delayed_open=True,  # one request for a small file, not three
+        )
+    if store == "gs":
+        limit = timedelta(minutes=1)  # the default is to try for a quarter of an hour
+        if emulator := env.get("STORAGE_EMULATOR_HOST"):
+            url = urlsplit(emulator if "://" in emulator else f"http://{emulator}")
+            return fs.GcsFileSystem(
+                anonymous=True,
+                scheme=url.scheme,
+                endpoint_override=url.netloc,
+                retry_time_limit=limit,
+            )
+        return fs.GcsFileSystem(retry_time_limit=limit)
+    return fs.LocalFileSystem()
+
+
+def _s3_region(bucket: str, fallback: str | None) -> str | None:
+    try:
+        return str(fs.resolve_s3_region(bucket))
+    except OSError:
+        return fallback

@@ -1,0 +1,120 @@
+"""Runs the training processes on Ray Train, and relays what they say.
+
+Ray Train places the processes, forms their group and watches them. Its retries and checkpoints
+are not used: the operator decides what is retried, and a run directory outlives any Ray.
+`ray.train.report` would hold every rank for up to two seconds, so news goes through a queue.
+"""
+
+import threading
+import traceback
+from concurrent.futures import Future
+from contextlib import suppress
+from tempfile import TemporaryDirectory
+from typing import Any, NamedTuple
+
+import ray.exceptions
+import ray.train
+import ray.train.torch
+import torch
+import transformers
+from ray.train.v2.api.config import FailureConfig
+from ray.util.queue import Empty, Queue
+
+from tunewright_api.report import Failure, Retry
+from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.hardware import cpus_per_process
+from tunewright_trainer.training.journal import Emit
+from tunewright_trainer.training.process import train_and_export
+from tunewright_trainer.training.task import Task
+
+
+class _Crash(NamedTuple):
+    failure: Failure
+    traceback: str | None
+
+
+def launch(task: Task, emit: Emit) -> None:
+    news = Queue(actor_options={"num_cpus": 0})
+    cpus, gpus = cpus_per_process(task.compute), min(1, task.compute.gpus_per_worker)
+    with TemporaryDirectory() as scratch:
+        trainer = ray.train.torch.TorchTrainer(
+            _work,
+            train_loop_config={"task": task, "news": news, "threads": max(1, int(cpus))},
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=task.compute.processes,
+                use_gpu=bool(gpus),
+                resources_per_worker={"CPU": cpus, "GPU": gpus},
+            ),
+            run_config=ray.train.RunConfig(
+                name="training",
+                storage_path=scratch,
+                failure_config=FailureConfig(
+                    max_failures=0, max_preemption_failures=0, controller_failure_limit=3
+                ),
+            ),
+        )
+        fitting = _fit_in_background(trainer)
+        while not (fitting.done() and news.empty()):
+            with suppress(Empty):
+                item = news.get(timeout=0.5)
+                if isinstance(item, _Crash):  # the first is the cause; the others lost a peer
+                    raise _error_of(item)
+                emit(item)
+    if error := fitting.exception():
+        raise _explain_death(error) from error
+
+
+def _work(config: dict[str, Any]) -> None:
+    news: Queue = config["news"]
+    torch.set_num_threads(config["threads"])
+    transformers.logging.disable_progress_bar()
+    try:
+        train_and_export(config["task"], ray.train.torch.get_device(), news.put)
+    except JobError as error:
+        news.put(_Crash(error.failure, None))
+        raise
+    except Exception as error:
+        failure, rank = failure_of(error), ray.train.get_context().get_world_rank()
+        news.put(
+            _Crash(failure.but(message=f"Rank {rank}: {failure.message}"), traceback.format_exc())
+        )
+        raise
+
+
+def _fit_in_background(trainer: Any) -> Future[None]:
+    """In the main thread, Ray Train would answer Ctrl-C by exiting with 0."""
+    outcome: Future[None] = Future()
+
+    def fit() -> None:
+        try:
+            trainer.fit()
+        except Exception as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(None)
+
+    threading.Thread(target=fit, daemon=True).start()
+    return outcome
+
+
+def _error_of(crash: _Crash) -> JobError:
+    error = JobError(crash.failure.reason, crash.failure.message, crash.failure.retry)
+    if crash.traceback:
+        error.add_note(crash.traceback)
+    return error
+
+
+def _explain_death(error: BaseException) -> BaseException:
+    """For a process that ended with no chance to say why."""
+    failures = getattr(error, "worker_failures", {}).values()
+    causes = [getattr(failure, "health_check_failure", failure) for failure in failures]
+    if any(isinstance(cause, ray.exceptions.OutOfMemoryError) for cause in causes):
+        message = "A worker ran out of host memory. Raise compute.memory or lower "
+        return JobError("OutOfMemory", f"{message}compute.microBatchSize.")
+    if isinstance(error, ray.train.PreemptionError) or any(
+        getattr(cause, "preempted", False) for cause in causes
+    ):
+        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+    died = JobError("WorkerDied", "A training process died without an error.", Retry.COUNTED)
+    died.add_note(str(error))
+    return died

@@ -1,0 +1,52 @@
+"""Which rows each step takes, and what is due after it. Hardware has no say in either."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from tunewright_api.spec.training import Training
+from tunewright_trainer.data.tokens import Indices
+from tunewright_trainer.errors import JobError
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """Steps count from 1. An epoch's last step takes the rows that are left."""
+
+    training: Training
+    rows: int
+
+    def __post_init__(self) -> None:
+        if self.training.warmup_steps >= self.steps:
+            message = f"The run has {self.steps} step(s); set training.warmupSteps below that."
+            raise JobError("SettingsInvalid", message)
+
+    @property
+    def steps_per_epoch(self) -> int:
+        return math.ceil(self.rows / self.training.batch_size)
+
+    @property
+    def steps(self) -> int:
+        return self.training.max_steps or (self.training.epochs or 1) * self.steps_per_epoch
+
+    def batches(self, after: int) -> Iterator[tuple[int, Indices]]:
+        size, order = self.training.batch_size, None
+        for done in range(after, self.steps):
+            epoch, position = divmod(done, self.steps_per_epoch)
+            if order is None or position == 0:
+                order = np.random.RandomState([self.training.seed, epoch]).permutation(self.rows)
+            yield done + 1, order[position * size : (position + 1) * size]
+
+    def evaluates_at(self, step: int) -> bool:
+        return self._is_due(step, self.training.eval_every_steps or self.steps_per_epoch)
+
+    def checkpoints_at(self, step: int) -> bool:
+        return self._is_due(step, self.training.checkpoint_every_steps or self.steps)
+
+    def logs_at(self, step: int) -> bool:
+        return self._is_due(step, self.training.log_every_steps)
+
+    def _is_due(self, step: int, every: int) -> bool:
+        return step % every == 0 or step == self.steps

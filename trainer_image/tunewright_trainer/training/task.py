@@ -1,0 +1,24 @@
+"""Everything that a training process is told."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.training import Training
+from tunewright_trainer.data.prepare import PreparedData
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
+
+
+@dataclass(frozen=True)
+class Task:
+    training: Training
+    compute: Compute
+    directory: RunDirectory
+    data: PreparedData
+    source: Source
+    model_folder: Path
+    """The base model's files, which every node has at this path."""
+    precision: str
+    resume_from: str | None
+    """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""
