@@ -1,0 +1,1 @@
+"""The `tunewright` command. Heavy parts are imported only by the commands that need them."""

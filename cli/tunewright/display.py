@@ -1,0 +1,95 @@
+"""What a person sees: a progress bar and notes on standard error, and a closing summary."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
+
+from tunewright_api.base import Json
+from tunewright_api.report import Report
+from tunewright_api.resource import Resource
+from tunewright_api.status import Phase, Results, Status
+
+_stderr = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+def note(text: str) -> None:
+    _stderr.print(text, style="dim")
+
+
+def error(text: str) -> None:
+    _stderr.print(Text.assemble(("error: ", "bold red"), text))
+
+
+@contextmanager
+def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
+    """A bar on a terminal. In a log, a line for each stage and each tenth of the work."""
+    bar = Progress(
+        SpinnerColumn(),
+        TextColumn("{task.description}", markup=False),
+        BarColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[detail]}", markup=False),
+        console=_stderr,
+        transient=True,
+        disable=not _stderr.is_terminal,
+    )
+    task = bar.add_task(resource.metadata.name, total=None, detail="")
+    logged = set()
+
+    def show(report: Report[Results]) -> None:
+        if (state := report.results.progress) is None or report.final:
+            return
+        title = f"{resource.metadata.name}: {_words(state.stage)}"
+        detail = _detail(report.results.to_json())
+        bar.update(
+            task,
+            description=title,
+            completed=state.completed,
+            total=state.total or None,
+            detail=detail,
+        )
+        if bar.disable and (mark := (state.stage, state.percent // 10)) not in logged:
+            logged.add(mark)
+            _stderr.print(f"{title} {detail}".strip())
+
+    with bar:
+        yield show
+
+
+def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
+    console = Console(stderr=to_stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+    title = f"{resource.kind.name} {resource.metadata.name}"
+    if status.phase is Phase.SUCCEEDED and status.start_time and status.completion_time:
+        took = status.completion_time - status.start_time
+        console.print(f"{title} succeeded in {took}", style="bold green")
+    else:
+        console.print(f"{title} failed: {status.reason}", style="bold red")
+        console.print(f"  {status.message}")
+    results = {
+        name: value
+        for key, found in resource.kind.results.model_validate(status.to_json()).to_json().items()
+        if key != "progress"
+        for name, value in (found.items() if isinstance(found, dict) else [(key, found)])
+    }
+    for name in sorted(results, key=lambda name: name.endswith("Uri")):
+        console.print(Text.assemble((f"  {_words(name):<19}", "dim"), str(results[name])))
+
+
+def _detail(results: Json) -> str:
+    state, parts = results["progress"], []
+    if state["total"]:
+        parts.append(f"{state['completed']}/{state['total']}")
+    if loss := results.get("metrics", {}).get("trainLoss"):
+        parts.append(f"loss {loss:.3f}")
+    if eta := state.get("etaSeconds"):
+        parts.append(f"{timedelta(seconds=eta)} left")
+    return ", ".join(parts)
+
+
+def _words(camel_case: str) -> str:
+    return re.sub("(?<=.)(?=[A-Z])", " ", camel_case).lower().removesuffix(" uri")

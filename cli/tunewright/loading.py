@@ -1,0 +1,92 @@
+"""Reads the manifests that a command is given, and refuses what the API server would refuse."""
+
+import base64
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from tunewright_api import GROUP
+from tunewright_api.base import Json
+from tunewright_api.kinds import KINDS
+from tunewright_api.manifests import load_documents
+from tunewright_api.resource import InvalidResourceError, Resource
+
+
+class UsageError(Exception):
+    """Each argument is one problem."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    resource: Resource
+    document: Json
+    folder: Path
+    """What the manifest's plain paths are relative to."""
+
+
+@dataclass
+class Manifests:
+    entries: list[Entry] = field(default_factory=list)
+    config_maps: dict[tuple[str, str], bytes] = field(default_factory=dict)
+    """Contents by name and key."""
+    others: list[str] = field(default_factory=list)
+    """Objects that only a cluster can use, such as claims."""
+
+
+def load(paths: list[Path], *, on_cluster: bool) -> Manifests:
+    """Raises `UsageError` with the problems of all files."""
+    manifests, problems = Manifests(), list[str]()
+    for path in _expand(paths):
+        try:
+            content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+            documents = load_documents(content)
+        except OSError as error:
+            problems.append(f"{path}: {error.strerror}")
+        except (yaml.YAMLError, ValueError, RecursionError) as error:
+            problems.append(f"{path}: not valid YAML: {error}")
+        else:
+            for document in documents:
+                found = _add(manifests, document, path.resolve().parent, on_cluster)
+                problems += [f"{path}: {problem}" for problem in found]
+    if problems:
+        raise UsageError(*problems)
+    if not manifests.entries:
+        raise UsageError(f"No {' or '.join(KINDS)} is in {', '.join(map(str, paths))}.")
+    return manifests
+
+
+def _expand(paths: list[Path]) -> Iterator[Path]:
+    for path in paths:
+        if path.is_dir():
+            yield from sorted(p for p in path.iterdir() if p.suffix in (".yaml", ".yml", ".json"))
+        else:
+            yield path
+
+
+def _add(manifests: Manifests, document: Any, folder: Path, on_cluster: bool) -> list[str]:
+    """Returns the document's problems."""
+    if not isinstance(document, dict) or "kind" not in document:
+        return ["a document has no kind; is this a manifest?"]
+    metadata = document.get("metadata")
+    name = str(metadata.get("name", "")) if isinstance(metadata, dict) else ""
+    title = f"{document['kind']} {name}".strip()
+    if document["kind"] == "ConfigMap":
+        try:
+            files = {key: text.encode() for key, text in document.get("data", {}).items()}
+            files |= {k: base64.b64decode(v) for k, v in document.get("binaryData", {}).items()}
+        except (AttributeError, TypeError, ValueError):
+            return [f"{title}: data must hold strings, and binaryData base64"]
+        manifests.config_maps |= {(name, key): content for key, content in files.items()}
+    elif str(document["kind"]) in KINDS or GROUP in str(document.get("apiVersion")):
+        try:
+            resource = Resource.parse(document, on_cluster=on_cluster)
+        except InvalidResourceError as invalid:
+            return [f"{title}: {problem}" for problem in invalid.problems]
+        manifests.entries.append(Entry(resource, document, folder))
+    else:
+        manifests.others.append(title)
+    return []

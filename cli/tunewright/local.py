@@ -1,0 +1,107 @@
+"""`tunewright run`: what the operator and a pod do for the driver, done on this machine."""
+
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from tunewright import display
+from tunewright.loading import Entry, Manifests, UsageError
+from tunewright_api.run import Run, digest, identity, resolve
+from tunewright_api.spec.job import JobSpec
+from tunewright_api.status import Phase, Status
+from tunewright_api.transitions import enter, follow, seal
+from tunewright_api.uris import Uri
+from tunewright_trainer import cluster, inputs
+from tunewright_trainer.driver import drive
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.storage import Location
+
+_CLUSTER_ONLY = {
+    "pod": True,
+    "run_policy": True,
+    "compute": {"gpu_type", "cpu", "memory", "ephemeral_storage", "node_selector", "tolerations"},
+}
+
+
+class LocalRunner:
+    def __init__(self, workdir: Path, manifests: Manifests) -> None:
+        self._workdir = workdir.resolve()
+        try:
+            (self._workdir / "locks").mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"--workdir {workdir}: {error.strerror}") from error
+        for entry in manifests.entries:
+            self._mount_config_maps(entry.resource.spec, manifests)
+        if manifests.others:
+            display.note(f"Not used outside a cluster: {', '.join(manifests.others)}.")
+
+    def run(self, entry: Entry) -> Status:
+        resource, run = entry.resource, self._resolve(entry)
+        if unused := _cluster_only_fields(resource.spec):
+            display.note(f"Not used outside a cluster: {', '.join(unused)}.")
+        status = resource.kind.status(attempt=1, start_time=_now())
+        lock = FileLock(self._workdir / "locks" / digest(Location.of(run.uri, run).path)[:16])
+        with _stdout_to_stderr(), display.progress(resource) as show:
+            reporter = Reporter(run, show)
+            try:
+                with lock.acquire(blocking=False):
+                    drive(run, reporter, cluster.embedded)
+            except Timeout:
+                message = f"Another `tunewright run` is at work on {run.uri}. Wait for it to end."
+                reporter.fail(JobError("RunConflict", message).failure)
+        status = follow(status, reporter.report)
+        if failure := reporter.report.failure:
+            status = enter(status, Phase.FAILED, failure.reason, failure.message)
+        return seal(status, resource.metadata.generation, _now())
+
+    def _resolve(self, entry: Entry) -> Run:
+        """The same spec on the same input is the same run, so that running it again resumes."""
+
+        def run_of(origin: str) -> Run:
+            output = str(self._workdir / "runs")
+            run = resolve(entry.resource, default_output=output, origin=origin, attempt=1)
+            return run.but(mounts=self._workdir, base=entry.folder)
+
+        origin = digest(entry.resource.metadata.namespace, identity(entry.resource))
+        with suppress(JobError):  # the driver meets the same error, and reports it
+            origin = digest(origin, inputs.fingerprints(run_of(origin)))
+        return run_of(origin)
+
+    def _mount_config_maps(self, spec: JobSpec, manifests: Manifests) -> None:
+        for text in spec.input_uris():
+            uri = Uri.parse(text)
+            if uri.scheme == "configmap" and (folder := uri.mount_point(self._workdir)):
+                content = manifests.config_maps.get((uri.root, uri.path))
+                if content is None:
+                    problem = f"no ConfigMap {uri.root} with the key {uri.path} is in the manifests"
+                    raise UsageError(f"{text}: {problem}; add its file with -f")
+                Location.local(folder / uri.path).write(content)
+
+
+def _cluster_only_fields(spec: JobSpec) -> list[str]:
+    found = spec.model_dump(by_alias=True, exclude_defaults=True, include=_CLUSTER_ONLY)  # type: ignore[arg-type]
+    return [f"{section}.{name}" for section, fields in found.items() for name in fields]
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Standard output is for the result, whatever a library or a child process prints."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
+def _now() -> datetime:
+    return datetime.now(UTC).replace(microsecond=0)

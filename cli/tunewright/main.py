@@ -1,0 +1,111 @@
+"""The commands and their options. Exit codes: 0 succeeded, 1 a job failed, 2 bad input."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunewright import display
+from tunewright.loading import UsageError, load
+from tunewright.rendering import render_objects
+from tunewright_api.manifests import dump_documents
+from tunewright_api.status import Phase
+
+app = typer.Typer(
+    help="Fine-tune Hugging Face language models from one YAML file, here or on Kubernetes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+Files = Annotated[
+    list[Path],
+    typer.Option("--filename", "-f", help="Manifests: files, a folder, or - for standard input."),
+]
+MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
+
+
+class Output(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(version("tunewright"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def run(
+    files: Files,
+    more: MoreFiles = None,
+    workdir: Annotated[
+        Path, typer.Option(help="Holds runs without output.uri, and stands in for pvc:// claims.")
+    ] = Path(".tunewright"),
+    output: Annotated[
+        Output, typer.Option("--output", "-o", help="json prints a List with each status.")
+    ] = Output.TEXT,
+) -> None:
+    """Run the resources on this machine. Run them again to resume."""
+    with _usage_errors():
+        manifests = load([*files, *(more or [])], on_cluster=False)
+        if find_spec("ray") is None or find_spec("peft") is None:
+            raise UsageError("`run` needs the trainer's libraries: install tunewright[trainer].")
+        from tunewright.local import LocalRunner
+
+        runner = LocalRunner(workdir, manifests)
+    items = []
+    try:
+        for entry in manifests.entries:
+            status = runner.run(entry)
+            display.summarize(entry.resource, status, to_stderr=output is Output.JSON)
+            items.append({**entry.document, "status": status.to_json()})
+    except KeyboardInterrupt:
+        display.note("Interrupted. The same command goes on from the last checkpoint.")
+        raise typer.Exit(130) from None
+    if output is Output.JSON:
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
+    raise typer.Exit(int(any(item["status"]["phase"] != Phase.SUCCEEDED for item in items)))
+
+
+@app.command()
+def render(
+    files: Files,
+    more: MoreFiles = None,
+    output_uri: Annotated[
+        str | None, typer.Option(help="Stands in for the chart's defaults.outputUri.")
+    ] = None,
+    token_auth: Annotated[
+        bool, typer.Option(help="Turn on Ray's token auth, as for KubeRay 1.5.1 and later.")
+    ] = True,
+) -> None:
+    """Print the objects that the operator would create, given the chart's defaults."""
+    with _usage_errors():
+        manifests = load([*files, *(more or [])], on_cluster=True)
+        print(dump_documents(render_objects(manifests, output_uri, token_auth=token_auth)), end="")
+
+
+@contextmanager
+def _usage_errors() -> Iterator[None]:
+    try:
+        yield
+    except UsageError as error:
+        for problem in error.args:
+            display.error(problem)
+        raise typer.Exit(2) from None

@@ -1,0 +1,28 @@
+"""`tunewright render`: the operator's own rendering, without a cluster."""
+
+from dataclasses import replace
+from uuid import UUID
+
+from pydantic import ValidationError
+
+from tunewright.loading import Manifests, UsageError
+from tunewright_api.base import Json
+from tunewright_operator import children
+from tunewright_operator.settings import Settings
+
+
+def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: bool) -> list[Json]:
+    try:
+        settings = Settings(output_uri=output_uri)
+    except ValidationError as invalid:
+        raise UsageError(f"--output-uri: {invalid.errors()[0]['msg']}") from invalid
+    objects = []
+    for entry in manifests.entries:
+        metadata = entry.resource.metadata
+        # Names derive from the UID, which only the API server gives.
+        owner = replace(entry.resource, metadata=metadata.but(uid=metadata.uid or str(UUID(int=0))))
+        if (pins := children.pin(owner, settings)) is None:
+            problem = "spec.output.uri: set it, or give the chart's default as --output-uri"
+            raise UsageError(f"{owner.kind.name} {metadata.name}: {problem}")
+        objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
+    return objects
