@@ -1,0 +1,78 @@
+# Each target sets up what it needs, under .venv. Only Python 3.11 or later is required.
+PYTHON ?= python3
+# cpu gets torch's small build on Linux. Unset: pip's own, which there brings 5 GB of CUDA.
+TORCH_BACKEND ?=
+# For `make images` and `make push`, with its trailing slash: registry.example.com/ml/
+REGISTRY ?=
+VARIANTS ?= cpu cuda
+
+VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
+OPERATOR_IMAGE = $(REGISTRY)tunewright-operator:$(VERSION)
+TRAINER_IMAGE = $(REGISTRY)tunewright-trainer:$(VERSION)
+BIN := .venv/bin
+ENV := .venv/.installed
+TOOLS := .venv/.tools-installed
+MODEL := .venv/.model-fetched
+export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
+export UV_SYSTEM_CERTS := 1
+
+.PHONY: quickstart test lint e2e generate constraints images push setup
+
+quickstart: $(ENV)
+	$(BIN)/tunewright run -f examples/finetune.yaml
+
+test: setup
+	scripts/offline $(BIN)/pytest $(PYTEST_ARGS)
+
+lint: $(TOOLS)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	.venv/tools/bin/helm lint --strict helm/tunewright
+	.venv/tools/bin/actionlint
+
+e2e: setup
+	REGISTRY='$(REGISTRY)' scripts/e2e $(PYTEST_ARGS)
+
+generate: $(ENV)
+	$(BIN)/python -m tunewright_api.generate
+	$(BIN)/python scripts/example_data.py
+
+constraints: $(ENV)
+	$(BIN)/uv pip install --python .venv --upgrade --editable '.[dev]'
+	head -n 1 constraints.txt >.venv/constraints.txt
+	$(BIN)/uv pip freeze --python .venv --exclude-editable \
+		| grep -vE '^(nvidia|cuda|triton|pip=|setuptools=|uv=)' >>.venv/constraints.txt
+	mv .venv/constraints.txt constraints.txt
+
+images:
+	docker build -f operator/Dockerfile -t $(OPERATOR_IMAGE) $(BUILD_ARGS) .
+	set -e; for variant in $(VARIANTS); do \
+		docker build -f trainer_image/Dockerfile -t $(TRAINER_IMAGE)-$$variant \
+			--build-arg VARIANT=$$variant $(BUILD_ARGS) .; \
+	done
+
+push: images
+	docker push $(OPERATOR_IMAGE)
+	set -e; for variant in $(VARIANTS); do docker push $(TRAINER_IMAGE)-$$variant; done
+
+setup: $(TOOLS) $(MODEL)
+
+$(ENV): pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
+		"Python 3.11 or later is needed; name one with make PYTHON=...")'
+	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv; }
+	$(BIN)/uv pip install --quiet --python .venv --compile-bytecode -c constraints.txt \
+		$(if $(TORCH_BACKEND),--torch-backend $(TORCH_BACKEND)) --editable '.[dev]'
+	touch $@
+
+$(TOOLS): scripts/tools.py | $(ENV)
+	$(BIN)/python scripts/tools.py .venv/tools
+	touch $@
+
+# Tests run with no route to the Hub.
+$(MODEL): | $(ENV)
+	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
+		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()"
+	touch $@

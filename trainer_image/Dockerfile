@@ -1,0 +1,40 @@
+# Build from the repository's root: docker build -f trainer_image/Dockerfile --build-arg VARIANT=cuda .
+# KubeRay needs bash in the image, and python and ray on its PATH.
+ARG BASE_IMAGE=python:3.11-slim-bookworm
+FROM ${BASE_IMAGE}
+ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
+WORKDIR /src
+
+# cpu or cuda. torch's CUDA wheel brings its own CUDA libraries, so the base image needs none.
+ARG VARIANT=cpu
+# Where to get torch. Unset: torch's own index for cpu, and pip's for cuda.
+ARG TORCH_INDEX_URL=
+COPY constraints.txt ./
+RUN if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's torch"; \
+    elif [ -n "$TORCH_INDEX_URL" ]; then \
+        pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch \
+        && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch; \
+    elif [ "$VARIANT" = cpu ]; then \
+        pip install --quiet uv \
+        && uv pip install --system --no-cache --compile-bytecode --torch-backend cpu -c constraints.txt torch \
+        && pip uninstall --quiet --yes uv; \
+    else pip install --quiet -c constraints.txt torch; fi \
+    && found=$(python -c "import torch; print('cuda' if torch.version.cuda else 'cpu')") \
+    && { [ "$found" = "$VARIANT" ] || { echo "VARIANT is $VARIANT, but torch is for $found"; false; }; }
+
+# Ray and torch need a user that has a name.
+COPY pyproject.toml scripts/requirements.py ./
+RUN python requirements.py trainer >requirements.txt \
+    && grep -v '^torch==' constraints.txt >all-but-torch.txt \
+    && pip install --quiet -c all-but-torch.txt -r requirements.txt \
+    && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
+
+COPY . .
+RUN pip install --quiet --no-deps .
+
+ENV RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_PROGRESS_BARS=1 \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+USER 1000
+WORKDIR /tmp
+CMD ["tunewright", "--help"]
