@@ -7,7 +7,7 @@ from typing import cast
 
 from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
-from tunewright_api.status import Progress, Results
+from tunewright_api.status import Results
 from tunewright_trainer import cluster, hardware, inputs, pretrained
 from tunewright_trainer.data.prepare import prepare
 from tunewright_trainer.driver import Connect
@@ -17,12 +17,35 @@ from tunewright_trainer.sources import Source
 from tunewright_trainer.training import adapter
 from tunewright_trainer.training.checkpoints import Checkpoints
 from tunewright_trainer.training.schedule import Schedule
-from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.task import Plan
 
 log = logging.getLogger(__name__)
 
 
 def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
+    planned = plan(run, directory, reporter)
+    training = planned.training
+
+    def relay(news: FineTuneResults) -> None:
+        reporter.update(**{name: value for name, value in news if value is not None})
+        step = news.progress.completed if news.progress else 0
+        if news.checkpoint_uri or step % training.log_every_steps == 0:
+            log.info("%s", news.describe())
+
+    reporter.stage("LoadingModel")
+    with connect():
+        from tunewright_trainer.training.launch import launch  # imports Ray, so after `connect`
+
+        cluster.on_each_node(directory.ensure_shared)
+        wanted = directory.pinned("precision") or training.precision
+        precision = directory.pin("precision", hardware.choose_precision(wanted, planned.compute))
+        launch(planned.on(cluster.on_each_node(planned.source.fetch_weights)[0], precision), relay)
+    reporter.stage("Done")
+    return reporter.results
+
+
+def plan(run: Run, directory: RunDirectory, reporter: Reporter) -> Plan:
+    """All that can be checked and settled without Ray."""
     spec = cast(FineTuneSpec, run.spec)
     fingerprints = inputs.fingerprints(run)
     inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
@@ -40,25 +63,7 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
     if latest := checkpoints.latest():
         log.info("Resuming from %s", latest)
         reporter.update(checkpoint_uri=checkpoints.location(latest).uri)
-
-    reporter.stage("LoadingModel")
-    with connect():
-        from tunewright_trainer.training.launch import launch  # imports Ray, so after `connect`
-
-        cluster.on_each_node(directory.ensure_shared)
-        wanted = directory.pinned("precision") or spec.training.precision
-        precision = directory.pin("precision", hardware.choose_precision(wanted, spec.compute))
-        folder = cluster.on_each_node(source.fetch_weights)[0]
-
-        def relay(news: FineTuneResults) -> None:
-            reporter.update(**{name: value for name, value in news if value is not None})
-            if news.checkpoint_uri or (news.progress and news.progress.completed % every == 0):
-                log.info("%s", news.describe())
-
-        every = spec.training.log_every_steps
-        task = Task(spec.training, spec.compute, directory, data, source, folder, precision, latest)
-        launch(task, relay)
-    return reporter.results.but(progress=Progress.of("Done", steps, steps, eta=0))
+    return Plan(spec.training, spec.compute, directory, data, source, latest)
 
 
 def _pin_model(source: Source, directory: RunDirectory) -> tuple[Source, Path]:

@@ -33,6 +33,8 @@ class Journal:
             return
         taken, elapsed = state.step - self._first_step, time.monotonic() - self._began
         eta = elapsed / taken * (self._steps - state.step) if taken else None
+        if state.step == self._steps:
+            eta = 0
         self._emit(
             FineTuneResults(
                 progress=Progress.of(stage, state.step, self._steps, eta),

@@ -11,14 +11,23 @@ from tunewright_trainer.sources import Source
 
 
 @dataclass(frozen=True)
-class Task:
+class Plan:
+    """The part that is known before there is a cluster."""
+
     training: Training
     compute: Compute
     directory: RunDirectory
     data: PreparedData
     source: Source
+    resume_from: str | None
+    """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""
+
+    def on(self, model_folder: Path, precision: str) -> "Task":
+        return Task(**vars(self), model_folder=model_folder, precision=precision)
+
+
+@dataclass(frozen=True)
+class Task(Plan):
     model_folder: Path
     """The base model's files, which every node has at this path."""
     precision: str
-    resume_from: str | None
-    """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""

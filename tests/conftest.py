@@ -1,0 +1,30 @@
+import os
+
+import pytest
+
+# Before any client is imported: none may look for a cloud, or for the user's own account.
+for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", "KUBERNETES_"))]:
+    del os.environ[name]
+os.environ.update(
+    AWS_EC2_METADATA_DISABLED="true",
+    NO_GCE_CHECK="true",
+    RAY_USAGE_STATS_ENABLED="0",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_PROGRESS_BARS="1",
+    NO_PROXY="127.0.0.1,localhost",
+)
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        import torch
+
+        if not torch.cuda.is_available():
+            pytest.skip("needs a CUDA GPU")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    from support import tiny
+
+    return tiny.save_llama(tmp_path_factory.mktemp("tiny"), tiny.tokenizer(template=tiny.CHATML))

@@ -1,0 +1,26 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+PROGRAM = Path(sys.executable).with_name("tunewright")
+
+
+def write_manifest(folder, *documents):
+    path = folder / "job.yaml"
+    path.write_text("\n---\n".join(map(json.dumps, documents)))
+    return path
+
+
+def run_command(folder):
+    return [PROGRAM, "run", "-f", folder / "job.yaml", "--workdir", folder / "work", "-o", "json"]
+
+
+def run_locally(folder, *documents, exit_code=0):
+    """Runs the real command, and returns the first resource's status."""
+    write_manifest(folder, *documents)
+    done = subprocess.run(run_command(folder), capture_output=True, text=True, timeout=900)
+    assert done.returncode == exit_code, done.stderr
+    listing = json.loads(done.stdout)
+    assert listing["kind"] == "List"
+    return listing["items"][0]["status"]

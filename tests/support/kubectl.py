@@ -1,0 +1,76 @@
+import json
+import subprocess
+import time
+from dataclasses import dataclass, replace
+from uuid import uuid4
+
+import pytest
+
+
+class RefusedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Kubectl:
+    """Always says which cluster it means."""
+
+    target: tuple[str, ...]
+    namespace: str = "default"
+
+    def __call__(self, *arguments, stdin=None):
+        command = ["kubectl", *self.target, "--namespace", self.namespace, *map(str, arguments)]
+        content = stdin.encode() if isinstance(stdin, str) else stdin
+        done = subprocess.run(command, input=content, capture_output=True, timeout=600)
+        if done.returncode:
+            raise RefusedError(done.stderr.decode())
+        return done.stdout.decode()
+
+    def apply(self, document, *flags):
+        return json.loads(self("apply", "-f-", "-ojson", *flags, stdin=json.dumps(document)))
+
+    def get(self, kind, name):
+        return json.loads(self("get", kind, name, "-ojson"))
+
+    def all(self, kind, *flags):
+        return json.loads(self("get", kind, "-ojson", *flags))["items"]
+
+    def patch(self, kind, name, changes, *flags):
+        self("patch", kind, name, "--type=merge", "--patch", json.dumps(changes), *flags)
+
+    def status(self, name):
+        return self.get("finetunejob", name).get("status", {})
+
+    def await_status(self, name, timeout=30, **wanted):
+        def reached():
+            status = self.status(name)
+            if status.get("phase") == "Failed" and wanted.get("phase") == "Succeeded":
+                pytest.fail(f"{name} failed: {status['message']}")
+            assert wanted.items() <= status.items(), status
+            return status
+
+        return eventually(reached, timeout)
+
+    def in_new_namespace(self):
+        """It enforces restricted Pod Security."""
+        name = f"tunewright-test-{uuid4().hex[:8]}"
+        labels = {"pod-security.kubernetes.io/enforce": "restricted"}
+        self.apply(
+            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
+        )
+        return replace(self, namespace=name)
+
+
+def eventually(check, timeout=30):
+    """Calls `check` until it returns something true without an AssertionError or a refusal."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            result = check()
+            assert result, "the condition did not come true in time"
+        except (AssertionError, RefusedError, OSError):
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(max(0.1, timeout / 300))
+        else:
+            return result

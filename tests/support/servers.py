@@ -1,0 +1,128 @@
+"""Real servers on loopback, from the programs that `make test` installs."""
+
+import json
+import socket
+import subprocess
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from support.kubectl import Kubectl, eventually
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [each.getsockname()[1] for each in sockets]
+
+
+@contextmanager
+def running(command, log, **options):
+    with log.open("a") as output:
+        process = subprocess.Popen(list(map(str, command)), stdout=output, stderr=output, **options)
+    try:
+        yield process
+    finally:
+        process.kill()
+        process.wait()
+
+
+@dataclass
+class ControlPlane:
+    folder: Path
+    port: int
+
+    @property
+    def ca_file(self):
+        return self.folder / "apiserver.crt"
+
+    def kubeconfig(self, user, token):
+        cluster = {
+            "server": f"https://127.0.0.1:{self.port}",
+            "certificate-authority": str(self.ca_file),
+        }
+        config = {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "test", "cluster": cluster}],
+            "users": [{"name": user, "user": {"token": token}}],
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": user}}],
+            "current-context": "test",
+        }
+        path = self.folder / f"{user}.kubeconfig"
+        path.write_text(json.dumps(config))
+        return path
+
+    @property
+    def admin(self):
+        config = self.kubeconfig("admin", "admin-token")
+        return Kubectl((f"--kubeconfig={config}", f"--cache-dir={self.folder / 'cache'}"))
+
+
+@contextmanager
+def control_plane(folder):
+    """etcd, the API server, and the controllers that delete things. It has no nodes."""
+    client, peer, port = free_ports(3)
+    key = rsa.generate_private_key(65537, 2048).private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.TraditionalOpenSSL,
+        serialization.NoEncryption(),
+    )
+    (folder / "accounts.key").write_bytes(key)
+    (folder / "tokens.csv").write_text("admin-token,admin,admin,system:masters\n")
+    plane, etcd_url = ControlPlane(folder, port), f"http://127.0.0.1:{client}"
+    etcd = [
+        *("etcd", "--data-dir", folder / "etcd", "--unsafe-no-fsync"),
+        *("--listen-client-urls", etcd_url, "--advertise-client-urls", etcd_url),
+        *("--listen-peer-urls", f"http://127.0.0.1:{peer}"),
+    ]
+    server = [
+        *("kube-apiserver", "--etcd-servers", etcd_url, "--cert-dir", folder),
+        *("--bind-address=127.0.0.1", "--advertise-address=127.0.0.1", "--secure-port", port),
+        *("--endpoint-reconciler-type=none", "--authorization-mode=RBAC"),
+        *("--token-auth-file", folder / "tokens.csv", "--service-account-issuer=test"),
+        *("--service-account-key-file", folder / "accounts.key"),
+        *("--service-account-signing-key-file", folder / "accounts.key"),
+        "--disable-admission-plugins=ServiceAccount",
+        "--feature-gates=WatchList=false,SizeBasedListCostEstimate=false",  # need a later etcd
+    ]
+    controllers = [
+        *("kube-controller-manager", "--kubeconfig", folder / "admin.kubeconfig"),
+        *("--controllers=namespace,garbagecollector", "--leader-elect=false", "--secure-port=0"),
+    ]
+    with running(etcd, folder / "etcd.log"), running(server, folder / "server.log"):
+        eventually(lambda: plane.admin("get", "--raw=/readyz"), 120)
+        with running(controllers, folder / "controllers.log"):
+            yield plane
+
+
+@contextmanager
+def s3_server(folder):
+    """Yields the environment that reaches it."""
+    credentials = [{"accessKey": "tester", "secretKey": "not-a-secret"}]
+    identity = {"name": "tester", "credentials": credentials, "actions": ["Admin"]}
+    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+    services = [
+        f"{s}.port{kind}" for s in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")
+    ]
+    ports = dict(zip(services, free_ports(len(services)), strict=True))
+    command = [
+        *("weed", "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"),
+        *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
+        *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.raftHashicorp"),
+        *(f"-{flag}={port}" for flag, port in ports.items()),
+    ]
+    with running(command, folder / "weed.log", cwd=folder):
+        eventually(
+            lambda: socket.create_connection(("127.0.0.1", ports["s3.port"])).close() or 1, 90
+        )
+        yield {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
+            "AWS_ACCESS_KEY_ID": "tester",
+            "AWS_SECRET_ACCESS_KEY": "not-a-secret",
+        }

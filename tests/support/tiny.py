@@ -1,0 +1,82 @@
+"""Tiny random models and real tokenizers, built on the spot."""
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import (
+    LlamaConfig,
+    LlamaForCausalLM,
+    PreTrainedTokenizerFast,
+    T5Config,
+    T5ForConditionalGeneration,
+)
+
+CHATML = (
+    "{% for m in messages %}{{ '<|start|>' + m.role + '\\n' + m.content + '<|end|>\\n' }}"
+    "{% endfor %}{% if add_generation_prompt %}{{ '<|start|>assistant\\n' }}{% endif %}"
+)
+VOCABULARY = 320
+
+_CORPUS = ["Answer: yes", "Answer: no", "Add one and two. It is so", "user assistant system"] * 9
+
+
+def tokenizer(template=None, adds_bos=False, eos="<|end|>", sentencepiece=False):
+    """Its pad token is its EOS, as in many instruction models."""
+    core = Tokenizer(models.BPE())
+    if sentencepiece:
+        core.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme="first")
+        core.decoder = decoders.Metaspace(prepend_scheme="never")
+        alphabet = [chr(code) for code in (10, *range(33, 127))]
+    else:
+        core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+        core.decoder = decoders.ByteLevel()
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(
+        vocab_size=VOCABULARY,
+        special_tokens=["<|end|>", "<s>", "</s>", "<|start|>"],
+        initial_alphabet=alphabet,
+        show_progress=False,
+    )
+    core.train_from_iterator(_CORPUS, trainer)
+    if adds_bos:
+        core.post_processor = processors.TemplateProcessing("<s> $A", special_tokens=[("<s>", 1)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=core, bos_token="<s>", eos_token=eos, pad_token=eos, chat_template=template
+    )
+
+
+def llama(eos_token_id=0):
+    torch.manual_seed(0)
+    config = LlamaConfig(
+        vocab_size=VOCABULARY,
+        hidden_size=32,
+        intermediate_size=64,
+        num_hidden_layers=2,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        max_position_embeddings=128,
+        initializer_range=0.2,
+        bos_token_id=1,
+        eos_token_id=eos_token_id,
+    )
+    return LlamaForCausalLM(config)
+
+
+def t5():
+    torch.manual_seed(0)
+    config = T5Config(
+        vocab_size=VOCABULARY,
+        d_model=32,
+        d_kv=8,
+        d_ff=64,
+        num_layers=2,
+        num_heads=4,
+        dropout_rate=0.0,
+        decoder_start_token_id=0,
+    )
+    return T5ForConditionalGeneration(config)
+
+
+def save_llama(folder, its_tokenizer):
+    llama(its_tokenizer.eos_token_id).save_pretrained(folder)
+    its_tokenizer.save_pretrained(folder)
+    return folder

@@ -1,0 +1,73 @@
+"""Runs the trainer's parts in the test's own process, without Ray."""
+
+import json
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+
+from support.manifests import jsonl, resource
+from tunewright_api.finetune import FineTuneResults
+from tunewright_api.run import resolve
+from tunewright_trainer.finetune import plan
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.training.process import train_and_export
+
+CPU = torch.device("cpu")
+
+
+def local_run(folder, model, rows, data=None, uid="uid-1", **sections):
+    """`rows` are objects, or the file's bytes."""
+    folder.mkdir(exist_ok=True)
+    content = rows if isinstance(rows, bytes) else jsonl(rows).encode()
+    (folder / "train.jsonl").write_bytes(content)
+    owner = resource(
+        uid=uid,
+        model={"uri": str(model)},
+        data={"train": {"uri": "train.jsonl"}, **(data or {})},
+        **{"output": None, **sections},
+    )
+    run = resolve(owner, default_output="runs", origin=uid, attempt=1)
+    return run.but(base=folder, mounts=folder)
+
+
+def start(run, precision="fp32"):
+    """What a newly started driver hands to its workers."""
+    planned = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None))
+    return planned.on(planned.source.fetch_weights(), precision)
+
+
+class KilledError(Exception):
+    pass
+
+
+def train(task, die_after=None, device=CPU):
+    """Returns all that was emitted, merged, and each emission."""
+    news = []
+
+    def emit(item):
+        news.append(item)
+        if item.progress and item.progress.completed == die_after:
+            raise KilledError
+
+    train_and_export(task, device, emit)
+    merged = {name: value for item in news for name, value in item if value is not None}
+    return FineTuneResults(**merged), news
+
+
+def path_of(task, *parts):
+    return Path(task.directory.root.path, *parts)
+
+
+def weights(folder):
+    return load_file(Path(folder, "adapter_model.safetensors"))
+
+
+def same_weights(first, second):
+    a, b = weights(first), weights(second)
+    return a.keys() == b.keys() and all(torch.equal(a[name], b[name]) for name in a)
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]

@@ -1,0 +1,382 @@
+"""Stories of one job, told to the decision function."""
+
+import json
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from support.manifests import resource
+from tunewright_api.finetune import FineTuneStatus
+from tunewright_api.report import Failure, Retry
+from tunewright_operator.children import names
+from tunewright_operator.decide import Delete, Launch, decide
+from tunewright_operator.observed import Observed
+from tunewright_operator.settings import Settings
+
+TRAINING = {"progress": {"stage": "Training", "completed": 10, "total": 20, "percent": 50}}
+DONE = {"modelUri": "s3://models/runs/job/model", "metrics": {"evalLoss": 1, "baseEvalLoss": 2}}
+
+
+class World:
+    """Holds objects as a cluster would, and carries out the actions."""
+
+    def __init__(self, **sections):
+        self.sections, self.settings = sections, Settings()
+        self.now = datetime(2030, 1, 1, tzinfo=UTC)
+        self.status, self.objects, self.gone, self.launches = FineTuneStatus(), {}, [], []
+        self.sequence = 0
+
+    @property
+    def owner(self):
+        return resource(**self.sections)
+
+    @property
+    def ray_job(self):
+        return self.objects["RayJob", names.ray_job(self.owner, self.status.attempt)]
+
+    @property
+    def ray_jobs(self):
+        return [name for kind, name in self.objects if kind == "RayJob"]
+
+    def observed(self):
+        return Observed.of(self.owner, self.status, self.objects.values(), self.gone)
+
+    def step(self):
+        self.decision = decide(self.observed(), self.settings, self.now)
+        for action in self.decision.actions:
+            if isinstance(action, Launch):
+                self.launches.append(action)
+                self.add("RayJob", names.ray_job(self.owner, action.attempt), spec={})
+            else:
+                del self.objects["RayJob", action.ray_job.name]
+        changed = self.decision.actions or self.decision.status != self.status
+        self.status = self.decision.status
+        return changed
+
+    def settle(self, seconds=0):
+        self.now += timedelta(seconds=seconds)
+        assert not all(self.step() for _ in range(10)), "the decision never comes to rest"
+        return self.status.phase, self.status.reason
+
+    def add(self, kind, name, **body):
+        metadata = names.metadata(self.owner, name, self.status.attempt)
+        self.objects[kind, name] = {"kind": kind, "metadata": metadata, **body}
+        return self.objects[kind, name]
+
+    def kuberay_says(self, state, **more):
+        cluster = f"cluster-{self.status.attempt}"
+        self.ray_job["status"] = {"jobDeploymentStatus": state, "rayClusterName": cluster, **more}
+        if state in ("Complete", "Failed"):
+            self.ray_job["status"]["endTime"] = self.now.isoformat()
+
+    def report(self, results, **more):
+        self.sequence += 1
+        report = {"uid": "uid-1", "attempt": self.status.attempt, "sequence": self.sequence}
+        text = json.dumps(report | {"results": results} | more)
+        self.add("ConfigMap", names.report_config_map(self.owner), data={"report.json": text})
+
+    def crash(self, retry="Counted", **results):
+        self.report(results, failure={"reason": "Crashed", "message": "Boom.", "retry": retry})
+
+    def pod(self, name="worker", **status):
+        main = {"image": "trainer:typo", "resources": {"limits": {"memory": "8Gi"}}}
+        pod = self.add(
+            "Pod", name, spec={"containers": [main]}, status={"phase": "Running"} | status
+        )
+        pod["metadata"]["labels"]["ray.io/cluster"] = f"cluster-{self.status.attempt}"
+        return pod
+
+    def dead_pod(self, reason):
+        end = {"reason": reason, "exitCode": 137, "finishedAt": self.now.isoformat()}
+        return self.pod(phase="Failed", containerStatuses=[{"state": {"terminated": end}}])
+
+    def delete(self, pod, grace=30):
+        due = (self.now + timedelta(seconds=grace)).isoformat()
+        pod["metadata"] |= {"deletionTimestamp": due, "deletionGracePeriodSeconds": grace}
+
+    def remove(self, pod):
+        self.gone.append(self.objects.pop(("Pod", pod["metadata"]["name"])))
+
+    def run(self, **results):
+        self.settle()
+        self.kuberay_says("Running")
+        self.report(TRAINING | results)
+        assert self.settle() == ("Running", "Training")
+        return self
+
+    def policy(self, **changes):
+        self.sections["runPolicy"] = self.sections.get("runPolicy", {}) | changes
+
+
+def test_an_attempt_is_recorded_before_it_is_launched():
+    world = World()
+    world.step()
+    assert (world.status.attempt, world.launches) == (1, [])
+    world.step()
+    assert [launch.attempt for launch in world.launches] == [1]
+
+
+def test_a_launch_whose_status_was_never_written_is_not_repeated():
+    world = World()
+    world.step()
+    recorded = world.status
+    world.step()
+    world.status = recorded
+    assert world.settle() == ("Starting", "WaitingForKubeRay")
+    assert len(world.launches) == 1
+
+
+def test_a_reported_result_is_success_and_stays_so():
+    world = World().run()
+    world.report(DONE, succeeded=True)
+    assert world.settle() == ("Succeeded", "Succeeded")
+    assert world.status.model_uri in world.status.message
+    assert world.status.ledger is None
+    done = world.status
+    world.objects.clear()
+    world.policy(retryToken="again", suspend=True)
+    world.settle(3600)
+    assert (world.status, len(world.launches)) == (done, 1)
+
+
+def test_a_result_outranks_a_failed_ray_job():
+    world = World().run()
+    world.report(DONE, succeeded=True)
+    world.kuberay_says("Failed", reason="JobDeploymentStatusTransitionGracePeriodExceeded")
+    assert world.settle()[0] == "Succeeded"
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        {"results": TRAINING},
+        {"results": {}, "succeeded": True},
+        {"results": DONE, "succeeded": True, "uid": "another resource"},
+        {"results": DONE, "succeeded": True, "attempt": 2},
+    ],
+)
+def test_a_clean_exit_without_a_verified_result_is_no_success(report):
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    world.report(**report)
+    world.kuberay_says("Complete", jobStatus="SUCCEEDED")
+    assert world.settle() == ("Failed", "NoResult")
+
+
+def test_an_older_report_does_not_move_progress_back():
+    world = World().run()
+    world.report({"progress": {"stage": "Training", "completed": 1, "total": 20}}, sequence=0)
+    world.settle()
+    assert world.status.progress.completed == 10
+
+
+def test_a_mistake_fails_once_until_the_retry_token_changes():
+    world = World().run()
+    world.crash("Never")
+    assert world.settle() == world.settle(9999) == ("Failed", "Crashed")
+    assert len(world.launches) == 1
+    world.policy(retryToken="1")
+    assert world.settle()[0] == "Starting"
+    assert (world.status.attempt, world.status.completion_time) == (2, None)
+
+
+def test_crashes_back_off_until_the_limit():
+    world = World(runPolicy={"backoffLimit": 2})
+    for delay in (10, 20):
+        world.run().crash()
+        assert world.settle() == ("Pending", "Crashed")
+        assert world.decision.wake_at == world.now + timedelta(seconds=delay)
+        assert world.settle(delay - 1)[0] == "Pending"
+        assert world.settle(1)[0] == "Starting"
+    world.run().crash()
+    assert world.settle() == ("Failed", "Crashed")
+    assert "Boom." in world.status.message
+
+
+def test_a_new_checkpoint_renews_the_retries():
+    world = World(runPolicy={"backoffLimit": 1})
+    for step in (10, 20, 30):
+        world.run(checkpointUri=f"s3://run/{step}").crash()
+        assert world.settle()[0] == "Pending"
+        world.settle(10)
+    world.run(checkpointUri="s3://run/30").crash()
+    assert world.settle()[0] == "Failed"
+
+
+def test_an_eviction_is_free_and_the_next_attempt_waits_for_the_pods():
+    world = World(runPolicy={"backoffLimit": 0}).run(checkpointUri="s3://run/10")
+    world.delete(pod := world.pod())
+    world.crash()  # all that the driver sees
+    assert world.settle() == ("Pending", "Evicted")
+    assert world.ray_jobs == []
+    world.remove(pod)
+    assert world.settle()[0] == "Starting"
+    assert (world.status.attempt, world.status.checkpoint_uri) == (2, "s3://run/10")
+
+
+def test_progress_holds_while_the_next_attempt_loads():
+    world = World().run()
+    world.crash("Free")
+    world.settle()
+    world.kuberay_says("Running")
+    world.report({"progress": {"stage": "LoadingModel"}})
+    assert world.settle() == ("Running", "LoadingModel")
+    assert world.status.progress.percent == 50
+
+
+def test_an_oom_kill_is_named_with_its_limit_even_after_the_pod_is_gone():
+    world = World().run()
+    world.remove(world.dead_pod("OOMKilled"))
+    world.crash()
+    assert world.settle() == ("Failed", "OutOfMemory")
+    assert "8Gi" in world.status.message
+
+
+def test_a_disk_eviction_is_terminal():
+    world = World().run()
+    cause = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."
+    world.pod(phase="Failed", reason="Evicted", message=cause)
+    assert world.settle() == ("Failed", "OutOfDisk")
+
+
+def test_a_pod_that_kuberay_deletes_after_its_death_was_not_evicted():
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    world.delete(world.dead_pod("Error"), grace=0)
+    assert world.settle() == ("Failed", "PodCrashed")
+
+
+def test_pods_that_go_with_a_failed_ray_job_were_not_evicted():
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    world.kuberay_says("Failed", reason="AppFailed", message="No module named x")
+    world.delete(world.pod())
+    assert world.settle() == ("Failed", "DriverCrashed")
+    assert "No module named x" in world.status.message
+
+
+def test_a_deleted_ray_job_counts_as_a_crash():
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    del world.objects["RayJob", world.ray_jobs[0]]
+    assert world.settle() == ("Failed", "RayJobDeleted")
+
+
+def test_suspension_frees_the_pods_and_stops_the_clock():
+    world = World(runPolicy={"activeDeadlineSeconds": 100, "backoffLimit": 0}).run()
+    world.policy(suspend=True)
+    assert world.settle(60)[0] == "Suspended"
+    assert world.ray_jobs == []
+    world.policy(suspend=False)
+    world.settle(9999)
+    assert world.run().settle(39)[0] == "Running"
+    assert world.settle(1) == ("Failed", "DeadlineExceeded")
+    assert world.ray_jobs == []
+
+
+def test_a_job_created_suspended_launches_nothing():
+    world = World(runPolicy={"suspend": True})
+    assert (world.settle()[0], world.launches) == ("Suspended", [])
+
+
+def test_time_in_a_queue_is_not_time_starting():
+    world = World(runPolicy={"startDeadlineSeconds": 60})
+    world.settle()
+    world.kuberay_says("Suspended")
+    assert world.settle() == world.settle(9999) == ("Queued", "Queued")
+    world.kuberay_says("Initializing")
+    assert world.settle() == world.settle(59) == ("Starting", "StartingPods")
+    assert world.settle(1) == ("Failed", "StartDeadlineExceeded")
+
+
+UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+
+
+def waiting(**state):
+    return {"containerStatuses": [{"state": {"waiting": state}}]}
+
+
+@pytest.mark.parametrize(
+    ("status", "reason", "words"),
+    [
+        ({"conditions": [UNSCHEDULED | {"message": "0/3 nodes"}]}, "Unschedulable", "0/3 nodes"),
+        (waiting(reason="ImagePullBackOff"), "ImagePullFailed", "trainer:typo"),
+        (
+            waiting(reason="CreateContainerConfigError", message="no hf"),
+            "ContainerRefused",
+            "no hf",
+        ),
+    ],
+)
+def test_an_obstacle_is_named_also_after_the_deadline(status, reason, words):
+    world = World()
+    world.settle()
+    world.kuberay_says("Initializing")
+    world.pod(phase="Pending", **status)
+    assert world.settle() == ("Starting", reason)
+    assert world.settle(1800) == ("Failed", "StartDeadlineExceeded")
+    assert words in world.status.message
+    assert world.ray_jobs == []
+
+
+def test_pods_refused_at_admission_are_named():
+    world = World()
+    world.settle()
+    refused = {"type": "ReplicaFailure", "status": "True", "message": "exceeded quota"}
+    world.add("RayCluster", "cluster", status={"conditions": [refused]})
+    assert world.settle() == ("Starting", "PodsRefused")
+    assert "exceeded quota" in world.status.message
+
+
+@pytest.mark.parametrize(("retry", "phase"), [(Retry.FREE, "Pending"), (Retry.NEVER, "Failed")])
+def test_a_refused_launch_is_shown(retry, phase):
+    world = World()
+    world.step()
+    refused = replace(world.observed(), refusal=Failure(reason="No", message="No.", retry=retry))
+    decision = decide(refused, world.settings, world.now)
+    assert (decision.status.phase, decision.status.reason) == (phase, "No")
+    assert (decision.wake_at is not None) is (phase == "Pending")
+
+
+def test_an_ended_ray_job_is_kept_for_its_log_unless_it_holds_pods():
+    world = World().run()
+    world.report(DONE, succeeded=True)
+    world.settle()
+    world.kuberay_says("Complete")
+    world.settle(9999)
+    assert len(world.ray_jobs) == 1
+    world.pod()
+    world.step()
+    assert [type(action) for action in world.decision.actions] == [Delete]
+
+
+def test_a_driver_that_hangs_after_its_last_report_loses_its_cluster():
+    world = World().run()
+    world.report(DONE, succeeded=True)
+    world.settle()
+    assert len(world.ray_jobs) == 1
+    world.settle((world.decision.wake_at - world.now).total_seconds())
+    assert world.ray_jobs == []
+
+
+def test_a_chart_upgrade_does_not_move_a_run():
+    world = World(output=None)
+    world.settings = Settings(output_uri="s3://old", cpu_image="old")
+    world.run().crash("Free")
+    world.settings = Settings(output_uri="s3://new", cpu_image="new")
+    world.settle()
+    assert [(each.pins.output_uri, each.pins.cpu_image) for each in world.launches] == [
+        ("s3://old", "old")
+    ] * 2
+
+
+def test_a_job_with_no_output_says_so_and_can_be_mended():
+    world = World(output=None)
+    assert world.settle() == ("Failed", "OutputMissing")
+    world.settings = Settings(output_uri="s3://models")
+    world.policy(retryToken="1")
+    assert world.settle()[0] == "Starting"
+
+
+def test_a_ray_job_with_our_labels_but_another_owner_is_left_alone():
+    world = World(runPolicy={"suspend": True})
+    world.add("RayJob", "theirs", spec={})["metadata"]["ownerReferences"] = []
+    world.settle()
+    assert world.ray_jobs == ["theirs"]

@@ -1,0 +1,129 @@
+"""What the driver settles before it needs Ray."""
+
+import json
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+from safetensors.torch import save_file
+from transformers import BertConfig, T5Config
+
+from support.manifests import sums
+from support.training import local_run, start, train
+from tunewright_api.finetune import FineTuneResults
+from tunewright_api.spec.model import ModelSource
+from tunewright_trainer.driver import drive
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.storage import Location
+
+FIXED = {"runId": "v1"}
+
+
+def no_ray():
+    raise RuntimeError("Ray was asked for")
+
+
+def drive_without_ray(run):
+    reports = []
+    drive(run, Reporter(run, reports.append), no_ray)
+    assert [report.final for report in reports] == [False] * (len(reports) - 1) + [True]
+    return reports
+
+
+@pytest.fixture
+def run(tmp_path, tiny_model):
+    return local_run(tmp_path, tiny_model, sums(8), output=FIXED)
+
+
+def test_a_crash_is_reported_with_its_traceback(run):
+    failure = drive_without_ray(run)[-1].failure
+    assert (failure.reason, failure.retry) == ("Crashed", "Counted")
+    cause, _, uri = failure.message.partition(" Traceback: ")
+    assert cause == "RuntimeError: Ray was asked for"
+    assert "in no_ray" in Path(uri).read_text()
+    assert "trainRows" in Path(uri).with_name("start-1-driver.log").read_text()
+
+
+def test_a_finished_run_is_reported_and_not_run_again(run):
+    RunDirectory.claim(run).finish(results := FineTuneResults(model_uri="pvc://models/model"))
+    [report] = drive_without_ray(run)
+    assert (report.succeeded, report.results) == (True, results)
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [({"identity": "other"}, "another spec"), ({"namespace": "b"}, "namespace")],
+)
+def test_the_result_of_another_job_is_never_taken(run, change, words):
+    RunDirectory.claim(run).finish(FineTuneResults(model_uri="pvc://models/model"))
+    [report] = drive_without_ray(run.but(**change))
+    assert report.failure.reason == "RunConflict"
+    assert words in report.failure.message
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "words"),
+    [
+        ("thesis.txt", "mine", "not a run"),
+        ("run.json", "[]", "not a run's record"),
+        ("run.json", json.dumps({"formatVersion": 99}), "later release"),
+    ],
+)
+def test_a_folder_with_other_things_in_it_is_left_alone(run, name, content, words):
+    folder = Location.of(run.uri, run)
+    (folder / name).write(content.encode())
+    assert words in drive_without_ray(run)[-1].failure.message
+    assert (folder.children(), (folder / name).read()) == ([name], content.encode())
+
+
+def test_unwritable_storage_fails_before_the_model_is_looked_for(run, tmp_path):
+    (tmp_path / "volumes").mkdir()
+    (tmp_path / "volumes/claim").write_text("a file, where a folder should be")
+    spec = run.spec.but(model=ModelSource(name="nobody/nothing"))
+    [report] = drive_without_ray(run.but(uri="pvc://claim/runs/job", spec=spec))
+    assert (report.failure.reason, report.failure.retry) == ("StorageNotWritable", "Never")
+    assert "pvc://claim/runs/job" in report.failure.message
+
+
+def test_a_node_with_a_disk_of_its_own_is_noticed(run, tmp_path):
+    directory = RunDirectory.claim(run)
+    directory.ensure_shared()
+    elsewhere = replace(directory, root=Location.local(tmp_path / "another node"))
+    with pytest.raises(JobError, match="ReadWriteMany"):
+        elsewhere.ensure_shared()
+
+
+def test_a_model_that_is_not_cached_offline_is_named(run):
+    spec = run.spec.but(model=ModelSource(name="nobody/nothing"))
+    failure = drive_without_ray(run.but(spec=spec))[-1].failure
+    assert (failure.reason, failure.retry) == ("ModelNotFound", "Never")
+
+
+def remove(*patterns):
+    return lambda folder: [path.unlink() for each in patterns for path in folder.glob(each)]
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (T5Config().save_pretrained, "is a t5 model"),
+        (BertConfig(architectures=["BertForMaskedLM"]).save_pretrained, "is a bert model"),
+        (lambda folder: (folder / "config.json").write_text('{"model_type": "x"}'), "cannot load"),
+        (remove("config.json"), "no config.json"),
+        (remove("tokenizer*"), "no usable tokenizer"),
+        (remove("*.safetensors"), "has no weights"),
+        (
+            lambda folder: save_file({"x": torch.ones(1)}, folder / "model.safetensors"),
+            "lacks weights",
+        ),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_an_unusable_model_is_refused(tmp_path, tiny_model, damage, words):
+    damage(model := shutil.copytree(tiny_model, tmp_path / "model"))
+    with pytest.raises(JobError, match=words):
+        train(start(local_run(tmp_path, model, sums(8))))

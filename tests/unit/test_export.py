@@ -1,0 +1,72 @@
+"""Verification refuses whatever would not behave as the trained model does."""
+
+import json
+import re
+
+import pytest
+import torch
+from safetensors.torch import save_file
+
+from support.manifests import sums
+from support.training import CPU, local_run, path_of, start, train, weights
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.training import export
+from tunewright_trainer.training.loop import Loop
+
+
+@pytest.fixture
+def task(tmp_path, tiny_model):
+    training = {"maxSteps": 3, "learningRate": 0.01}
+    return start(
+        local_run(tmp_path, tiny_model, sums(8), {"systemPrompt": "Add."}, training=training)
+    )
+
+
+def draft_of(task, trained=True):
+    loop = Loop(task, CPU, lambda news: None)
+    if trained:
+        loop.run()
+    return export.write(task, loop.model, loop.state, loop.train_rows.examples()[:2])
+
+
+def with_weights(change):
+    return lambda folder: save_file(change(weights(folder)), folder / "adapter_model.safetensors")
+
+
+def other_alpha(folder):
+    config = json.loads((folder / "adapter_config.json").read_text())
+    (folder / "adapter_config.json").write_text(json.dumps(config | {"lora_alpha": 1}))
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (with_weights(lambda found: {}), "differ in 28 key"),
+        (with_weights(lambda found: dict(list(found.items())[1:])), "differ in 1 key"),
+        (with_weights(lambda found: {name: torch.empty(0) for name in found}), "is empty"),
+        (with_weights(lambda found: {k: w * 2 for k, w in found.items()}), "not what was trained"),
+        (other_alpha, "its logits"),
+        (lambda folder: (folder / "chat_template.jinja").write_text("hi"), "another prompt"),
+    ],
+)
+def test_a_damaged_export_is_refused(task, damage, words):
+    draft = draft_of(task)
+    damage(path_of(task, "model"))
+    with pytest.raises(JobError, match=words):
+        export.verify(task, draft, CPU)
+    assert not path_of(task, "model/tunewright.json").exists()
+
+
+def test_an_untrained_adapter_is_refused(task):
+    with pytest.raises(JobError, match="changes nothing"):
+        export.verify(task, draft_of(task, trained=False), CPU)
+
+
+def test_the_export_records_its_prompt_format_and_its_card_runs(task, monkeypatch):
+    train(task)
+    monkeypatch.chdir(folder := path_of(task, "model"))
+    assert export.Export.of_whole(task.directory / "model").prompts.layout.system_prompt == "Add."
+    scope = {}
+    exec(re.search("```python(.*?)```", (folder / "README.md").read_text(), re.S)[1], scope)
+    assert scope["messages"][0] == {"role": "system", "content": "Add."}
+    assert len(scope["answer"])

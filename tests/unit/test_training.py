@@ -1,0 +1,267 @@
+import json
+import math
+import time
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoTokenizer, Trainer, TrainingArguments
+
+from support.manifests import sums
+from support.training import (
+    CPU,
+    KilledError,
+    local_run,
+    path_of,
+    read_jsonl,
+    same_weights,
+    start,
+    train,
+    weights,
+)
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.training import adapter, loop
+from tunewright_trainer.training.checkpoints import Checkpoints
+
+NO_EVAL = {"evalFraction": 0}
+LONG = {
+    "epochs": 3,
+    "batchSize": 4,
+    "learningRate": 0.01,
+    "warmupSteps": 2,
+    "lora": {"dropout": 0.2},
+    "checkpointEverySteps": 10,
+    "logEverySteps": 1,
+}
+
+
+@pytest.fixture
+def job(tmp_path, tiny_model):
+    def make(training, rows=None, data=NO_EVAL, uid="uid-1", **sections):
+        rows = rows or sums(30)
+        return local_run(tmp_path, tiny_model, rows, data, uid, training=training, **sections)
+
+    return make
+
+
+def test_after_overfitting_every_generation_stops_by_itself(job):
+    rows = sums(8)
+    results, _ = train(start(job({"maxSteps": 150, "learningRate": 0.01}, rows)))
+    model = AutoPeftModelForCausalLM.from_pretrained(results.model_uri)
+    tokenizer = AutoTokenizer.from_pretrained(results.model_uri)
+    for row in rows:
+        question = [{"role": "user", "content": row["prompt"]}]
+        prompt = tokenizer.apply_chat_template(
+            question, add_generation_prompt=True, return_tensors="pt"
+        )
+        answer = model.generate(**prompt, max_new_tokens=40)[0, prompt["input_ids"].shape[1] :]
+        assert tokenizer.decode(answer) == f"{row['completion']}<|end|>"
+
+
+@pytest.mark.parametrize("scheduler", ["linear", "cosine", "constant"])
+def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
+    settings = {"maxSteps": 6, "batchSize": 8, "learningRate": 0.01, "scheduler": scheduler}
+    settings |= {"warmupSteps": 2, "weightDecay": 0.1, "maxGradNorm": 0.5}
+    settings |= {"adam": {"beta1": 0.8, "beta2": 0.9, "epsilon": 1e-4}}
+    task = start(job(settings, sums(8)))
+    ours = weights(train(task)[0].model_uri)
+
+    rows = task.data.open(task.directory)[0].examples()
+    width = max(row.length for row in rows)
+    padded = [
+        {
+            "input_ids": row.input_ids + [0] * (width - row.length),
+            "labels": [t if s else -100 for t, s in zip(*row, strict=True)]
+            + [-100] * (width - row.length),
+        }
+        for row in rows
+    ]
+    arguments = TrainingArguments(
+        tmp_path / "stock",
+        use_cpu=True,
+        max_steps=6,
+        learning_rate=0.01,
+        lr_scheduler_type=scheduler.replace("constant", "constant_with_warmup"),
+        warmup_steps=2,
+        weight_decay=0.1,
+        max_grad_norm=0.5,
+        adam_beta1=0.8,
+        adam_beta2=0.9,
+        adam_epsilon=1e-4,
+        save_strategy="no",
+    )
+    model = adapter.build(task, CPU)
+    Trainer(model, arguments, train_dataset=padded).train()
+    adapter.save(model, tmp_path / "stock")
+    torch.testing.assert_close(ours, weights(tmp_path / "stock"), atol=1e-5, rtol=0)
+
+
+def test_the_adapter_has_the_shape_that_was_asked_for(job):
+    lora = {"rank": 3, "alphaRatio": 4, "targetModules": ["q_proj"]}
+    task = start(job({"maxSteps": 1, "lora": lora}))
+    found = weights(train(task)[0].model_uri)
+    assert {(name.split(".")[-3], min(w.shape)) for name, w in found.items()} == {("q_proj", 3)}
+    assert json.loads(path_of(task, "model/adapter_config.json").read_text())["lora_alpha"] == 12
+
+
+def test_each_epoch_takes_every_row_once_in_a_new_order(job):
+    schedule = loop.Loop(start(job(LONG)), CPU, print).schedule
+    batches = [rows.tolist() for _, rows in schedule.batches(after=0)]
+    epochs = [[row for batch in batches[n : n + 8] for row in batch] for n in (0, 8, 16)]
+    assert len(batches) == 24
+    assert all(sorted(epoch) == list(range(30)) for epoch in epochs)
+    assert epochs[0] != epochs[1] != epochs[2]
+
+
+def test_a_resumed_run_is_the_unbroken_run_bit_for_bit(job):
+    unbroken = start(job(LONG, data={"evalRows": 4}, uid="unbroken"))
+    expected, _ = train(unbroken)
+    run = job(LONG, data={"evalRows": 4})
+    with pytest.raises(KilledError):
+        train(start(run), die_after=12)
+    results, news = train(task := start(run))
+    assert news[0].progress.completed == 10
+    assert same_weights(results.model_uri, expected.model_uri)
+    assert same_weights(results.checkpoint_uri, expected.checkpoint_uri)
+    assert results.metrics.base_eval_loss == expected.metrics.base_eval_loss
+    curves = [read_jsonl(path_of(each, "metrics.jsonl")) for each in (task, unbroken)]
+    assert curves[0] == curves[1]
+
+
+@pytest.mark.parametrize(
+    "tear",
+    [
+        lambda folder: (folder / "checkpoint.json").unlink(),
+        lambda folder: (folder / "checkpoint.json").write_text('{"files": {'),
+        lambda folder: (folder / "optimizer.pt").unlink(),
+        lambda folder: (folder / "adapter_model.safetensors").write_bytes(b"half"),
+    ],
+    ids=["no marker", "torn marker", "missing file", "short file"],
+)
+def test_a_torn_checkpoint_is_passed_over(job, tear):
+    with pytest.raises(KilledError):
+        train(first := start(run := job(LONG)), die_after=21)
+    tear(torn := path_of(first, "checkpoints/step-20-start-1"))
+    task = start(run)
+    assert task.resume_from == "step-10-start-1"
+    _, news = train(task)
+    assert news[0].progress.completed == 10
+    assert str(torn) not in [item.checkpoint_uri for item in news]
+    assert not torn.exists()
+
+
+def test_a_checkpoint_is_named_only_once_it_is_whole(job):
+    task, named = start(job(LONG)), []
+
+    def emit(item):
+        if item.checkpoint_uri:
+            named.append(item.checkpoint_uri)
+            assert item.checkpoint_uri.endswith(Checkpoints(task.directory).latest())
+
+    loop.Loop(task, CPU, emit).run()
+    assert len(named) == 3
+
+
+def test_a_recreated_job_starts_at_zero_and_leaves_the_old_output_alone(job):
+    with pytest.raises(KilledError):
+        train(old := start(job(LONG)), die_after=12)
+
+    def contents():
+        return {path: path.read_bytes() for path in path_of(old).rglob("*") if path.is_file()}
+
+    before = contents()
+    _, news = train(start(job(LONG, uid="uid-2")))
+    assert news[0].progress.completed == 0
+    assert contents() == before
+
+
+def test_the_export_holds_the_best_weights_not_the_last(job):
+    settings = {
+        "maxSteps": 60,
+        "learningRate": 0.02,
+        "evalEverySteps": 5,
+        "checkpointEverySteps": 5,
+    }
+    task = start(job(settings, sums(10), {"evalRows": 6}))
+    results, _ = train(task)
+    curve = {
+        m["step"]: m["evalLoss"]
+        for m in read_jsonl(path_of(task, "metrics.jsonl"))
+        if "evalLoss" in m
+    }
+    assert results.metrics.base_eval_loss == pytest.approx(curve.pop(0), abs=1e-5)
+    best = min(curve, key=curve.get)
+    assert best < 50, "the run should overfit"
+    assert results.metrics.eval_loss == pytest.approx(curve[best], abs=1e-5)
+    assert results.metrics.perplexity == pytest.approx(math.exp(curve[best]), rel=1e-4)
+    assert same_weights(results.model_uri, path_of(task, f"checkpoints/step-{best}-start-1"))
+    kept = {path.name for path in path_of(task, "checkpoints").iterdir()}
+    assert kept == {f"step-{step}-start-1" for step in (best, 55, 60)}
+
+
+def test_a_checkpoint_is_also_due_by_time(job):
+    task = start(job({"maxSteps": 4, "checkpointEverySeconds": 1}))
+    saved = []
+
+    def dawdle(item):
+        saved.extend([item.progress.completed] * bool(item.checkpoint_uri))
+        if item.progress.completed == 1:
+            time.sleep(1)
+
+    loop.Loop(task, CPU, dawdle).run()
+    assert 2 in saved
+
+
+def test_activation_checkpointing_changes_nothing_but_memory(job):
+    plain = train(start(job(LONG | {"epochs": 1})))[0]
+    task = start(job(LONG | {"epochs": 1}, uid="2", compute={"activationCheckpointing": True}))
+    model, calls = adapter.build(task, CPU).train(), []
+    model.get_base_model().model.layers[1].self_attn.register_forward_pre_hook(
+        lambda *_: calls.append(1)
+    )
+    model(input_ids=torch.tensor([[5, 6]]), use_cache=False).logits.sum().backward()
+    assert len(calls) == 2
+    torch.testing.assert_close(weights(train(task)[0].model_uri), weights(plain.model_uri))
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_bf16_trains_an_fp32_adapter(job, device):
+    task = start(job({"maxSteps": 10, "learningRate": 0.01}, data={"evalRows": 4}), "bf16")
+    assert adapter.load_base(task, torch.device(device)).dtype == torch.bfloat16
+    results, _ = train(task, device=torch.device(device))
+    assert results.metrics.eval_loss < results.metrics.base_eval_loss
+    assert {weight.dtype for weight in weights(results.model_uri).values()} == {torch.float32}
+
+
+def test_a_loss_that_is_not_finite_ends_the_run_at_its_last_good_checkpoint(job):
+    task = start(job(LONG))
+
+    def poison(item):
+        if item.progress.completed == 12:
+            running.ddp.weights[0].data.fill_(math.nan)
+
+    running = loop.Loop(task, CPU, poison)
+    with pytest.raises(JobError, match="at step 13") as diverged:
+        running.run()
+    assert diverged.value.failure.retry == "Never"
+    assert Checkpoints(task.directory).latest() == "step-10-start-1"
+
+
+def test_a_superseded_driver_writes_no_checkpoint(job):
+    old = start(run := job(LONG))
+    start(run)
+    with pytest.raises(JobError, match="taken over"):
+        train(old)
+    assert Checkpoints(old.directory).latest() is None
+
+
+@pytest.mark.parametrize(
+    ("training", "words"),
+    [
+        ({"lora": {"targetModules": ["q_proj", "v_prj"]}}, "names v_prj; the model has .*v_proj"),
+        ({"warmupSteps": 2}, "has 2 step"),
+    ],
+)
+def test_impossible_settings_fail_before_any_weights(job, training, words):
+    with pytest.raises(JobError, match=words):
+        start(job(training))
