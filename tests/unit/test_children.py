@@ -26,7 +26,9 @@ def templates(**options):
         "head": cluster["headGroupSpec"]["template"],
         "submitter": spec["submitterPodTemplate"],
     }
-    return found | {"worker": group["template"] for group in cluster.get("workerGroupSpecs", [])}
+    if groups := cluster.get("workerGroupSpecs"):
+        found["worker"] = groups[0]["template"]
+    return found
 
 
 def container(template):

@@ -58,7 +58,9 @@ class Location:
         return bool(self._files.get_file_info(self.path).is_file)
 
     def children(self) -> list[str]:
-        return sorted(entry.base_name for entry in self._entries())
+        # Google's store has no folders, only names with slashes, and Arrow lists none there.
+        below = (e.path.removeprefix(self.path) for e in self._entries(deep=self.store == "gs"))
+        return sorted({path.lstrip("/").partition("/")[0] for path in below})
 
     def file_sizes(self) -> dict[str, int]:
         """Of the files directly in this folder."""
@@ -83,6 +85,9 @@ class Location:
         with suppress(FileNotFoundError):
             if self.is_file():
                 self._files.delete_file(self.path)
+            elif self.store == "gs":
+                for name in self.children():
+                    (self / name).remove()
             else:
                 self._files.delete_dir(self.path)
 
@@ -99,8 +104,9 @@ class Location:
     def _files(self) -> fs.FileSystem:
         return _file_system(self.store, self.path.partition("/")[0])
 
-    def _entries(self) -> list[fs.FileInfo]:
-        return list(self._files.get_file_info(fs.FileSelector(self.path, allow_not_found=True)))
+    def _entries(self, *, deep: bool = False) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=deep)
+        return list(self._files.get_file_info(selector))
 
     def _store(self, source: BinaryIO) -> None:
         with self._writing() as sink:

@@ -1,1 +1,1 @@
-"""Training. `loop` is the place to start reading; only `launch` knows of Ray."""
+"""Training. `loop` is the place to start reading; only `launch` and `worker` know Ray."""

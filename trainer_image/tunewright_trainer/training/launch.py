@@ -5,32 +5,25 @@ are not used: the operator decides what is retried, and a run directory outlives
 `ray.train.report` would hold every rank for up to two seconds, so news goes through a queue.
 """
 
+import pickle
 import threading
-import traceback
 from concurrent.futures import Future
 from contextlib import suppress
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import ray.exceptions
 import ray.train
 import ray.train.torch
-import torch
-import transformers
 from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
-from tunewright_api.report import Failure, Retry
-from tunewright_trainer.errors import JobError, failure_of
+from tunewright_api.report import Retry
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.hardware import cpus_per_process
 from tunewright_trainer.training.journal import Emit
-from tunewright_trainer.training.process import train_and_export
 from tunewright_trainer.training.task import Task
-
-
-class _Crash(NamedTuple):
-    failure: Failure
-    traceback: str | None
+from tunewright_trainer.training.worker import Crash, work
 
 
 def launch(task: Task, emit: Emit) -> None:
@@ -38,8 +31,12 @@ def launch(task: Task, emit: Emit) -> None:
     cpus, gpus = cpus_per_process(task.compute), min(1, task.compute.gpus_per_worker)
     with TemporaryDirectory() as scratch:
         trainer = ray.train.torch.TorchTrainer(
-            _work,
-            train_loop_config={"task": task, "news": news, "threads": max(1, int(cpus))},
+            work,
+            train_loop_config={
+                "task": pickle.dumps(task),
+                "news": news,
+                "threads": max(1, int(cpus)),
+            },
             scaling_config=ray.train.ScalingConfig(
                 num_workers=task.compute.processes,
                 use_gpu=bool(gpus),
@@ -57,28 +54,11 @@ def launch(task: Task, emit: Emit) -> None:
         while not (fitting.done() and news.empty()):
             with suppress(Empty):
                 item = news.get(timeout=0.5)
-                if isinstance(item, _Crash):  # the first is the cause; the others lost a peer
+                if isinstance(item, Crash):  # the first is the cause; the others lost a peer
                     raise _error_of(item)
                 emit(item)
     if error := fitting.exception():
         raise _explain_death(error) from error
-
-
-def _work(config: dict[str, Any]) -> None:
-    news: Queue = config["news"]
-    torch.set_num_threads(config["threads"])
-    transformers.logging.disable_progress_bar()
-    try:
-        train_and_export(config["task"], ray.train.torch.get_device(), news.put)
-    except JobError as error:
-        news.put(_Crash(error.failure, None))
-        raise
-    except Exception as error:
-        failure, rank = failure_of(error), ray.train.get_context().get_world_rank()
-        news.put(
-            _Crash(failure.but(message=f"Rank {rank}: {failure.message}"), traceback.format_exc())
-        )
-        raise
 
 
 def _fit_in_background(trainer: Any) -> Future[None]:
@@ -97,7 +77,7 @@ def _fit_in_background(trainer: Any) -> Future[None]:
     return outcome
 
 
-def _error_of(crash: _Crash) -> JobError:
+def _error_of(crash: Crash) -> JobError:
     error = JobError(crash.failure.reason, crash.failure.message, crash.failure.retry)
     if crash.traceback:
         error.add_note(crash.traceback)

@@ -1,0 +1,50 @@
+name: CI
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ${{ github.workflow }}-${{ github.ref }}
+  cancel-in-progress: true
+
+env:
+  TORCH_BACKEND: cpu
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - name: Get KubeRay's CRDs
+        run: |
+          for release in v1.5.0 v1.6.2 v1.7.0; do
+            curl --fail --silent --show-error --location --create-dirs \
+              --output "$RUNNER_TEMP/crds/$release/ray.io_rayjobs.yaml" \
+              "https://github.com/ray-project/kuberay/raw/$release/ray-operator/config/crd/bases/ray.io_rayjobs.yaml"
+          done
+      - run: make lint
+      - run: make test
+        env:
+          KUBERAY_CRDS: ${{ runner.temp }}/crds
+
+  e2e:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 45
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: helm/kind-action@v1
+        with:
+          install_only: true
+      - run: make e2e PYTEST_ARGS="-m smoke"

@@ -1,0 +1,172 @@
+"""Jobs on a cluster with KubeRay, our chart and our images. No pod needs a route to the Hub."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+from support.command import run_locally
+from support.kubectl import eventually
+from support.manifests import ROOT, SMOLLM, jsonl, manifest, sums
+from tunewright_api.manifests import load_documents
+from tunewright_trainer.sources import Source
+
+MINUTES = 60
+
+
+def ray_pods(kubectl, selector="ray.io/cluster"):
+    return [pod["metadata"]["name"] for pod in kubectl.all("pods", "-l", selector)]
+
+
+def await_no_ray_pods(kubectl):
+    eventually(lambda: ray_pods(kubectl) == [], 3 * MINUTES)
+
+
+def shape(value):
+    return {key: shape(item) for key, item in value.items()} if isinstance(value, dict) else None
+
+
+def rows():
+    """E2E_ROWS names a JSON Lines file to use in place of the example's."""
+    if path := os.environ.get("E2E_ROWS"):
+        return Path(path).read_bytes()
+    example = load_documents((ROOT / "examples/finetune.yaml").read_bytes())
+    return example[-1]["data"]["train.jsonl"].encode()
+
+
+@pytest.mark.smoke
+def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_path):
+    inputs = tmp_path / "work/volumes/work/inputs"
+    shutil.copytree(Source(SMOLLM, None).fetch_weights(), inputs / "model")
+    (inputs / "rows.jsonl").write_bytes(rows())
+    volume.put(inputs, "inputs")
+    job = manifest(
+        "smollm2.e2e",
+        model={"uri": "pvc://work/inputs/model"},
+        data={
+            "train": {"uri": "pvc://work/inputs/rows.jsonl", "limit": 64},
+            "evalRows": 12,
+            "maxLength": 256,
+        },
+        training={"batchSize": 8, "learningRate": 5e-4, "precision": "fp32"},
+        compute={"workers": 2, "cpu": 1, "memory": "4Gi"},
+        output={"uri": "pvc://work/runs"},
+    )
+    kubectl.apply(job)
+    status = kubectl.await_status("smollm2.e2e", 15 * MINUTES, phase="Succeeded")
+    assert status["attempt"] == 1
+    assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"]
+    await_no_ray_pods(kubectl)
+
+    load = (
+        "import sys, peft, transformers;"
+        "base = transformers.AutoModelForCausalLM.from_pretrained('inputs/model');"
+        "model = peft.PeftModel.from_pretrained(base, sys.argv[1]);"
+        "print(all(w.any() for name, w in model.named_parameters() if 'lora_B' in name))"
+    )
+    folder = status["modelUri"].removeprefix("pvc://work/")
+    assert volume.run("python", "-c", load, folder) == "True\n"
+
+    local = run_locally(tmp_path, job)
+    print(f"On the cluster: {status['metrics']}\nLocally: {local['metrics']}")
+    assert shape(local) == shape(status)
+    assert local["data"] == status["data"]
+    for loss in ("trainLoss", "evalLoss", "baseEvalLoss"):
+        assert local["metrics"][loss] == pytest.approx(status["metrics"][loss], abs=1e-3)
+
+
+@pytest.fixture
+def tiny_job(kubectl, volume, tiny_model):
+    volume.put(tiny_model, "model")
+    kubectl("create", "configmap", "rows", f"--from-literal=rows.jsonl={jsonl(sums(40))}")
+    defaults = {
+        "model": {"uri": "pvc://work/model"},
+        "data": {"train": {"uri": "configmap://rows/rows.jsonl"}},
+        "output": {"uri": "pvc://work/runs"},
+        "compute": {"cpu": 1, "memory": "4Gi"},
+    }
+    return lambda **sections: manifest(**defaults | sections)
+
+
+@pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker")])
+def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
+    kubectl, volume, tiny_job, workers, victim
+):
+    job = tiny_job(
+        training={"maxSteps": 10**6, "checkpointEverySteps": 10, "evalEverySteps": 10**6},
+        compute={"workers": workers, "cpu": 1, "memory": "4Gi"},
+        runPolicy={"backoffLimit": 0},
+    )
+
+    def await_checkpoint(start):
+        eventually(
+            lambda: kubectl.status("job").get("checkpointUri", "").endswith(f"start-{start}"),
+            8 * MINUTES,
+        )
+        return kubectl.status("job")
+
+    def step(checkpoint):
+        return int(checkpoint.split("-")[-3])
+
+    kubectl.apply(job)
+    first = await_checkpoint(1)
+    kubectl("delete", "pod", ray_pods(kubectl, f"ray.io/node-type={victim}")[0], "--wait=false")
+    second = await_checkpoint(2)
+    assert (second["attempt"], second["runUri"]) == (2, first["runUri"])
+    assert step(second["checkpointUri"]) > step(first["checkpointUri"])
+    assert kubectl.all("events", "--field-selector=reason=Evicted")
+
+    kubectl("delete", "finetunejob", "job")
+    await_no_ray_pods(kubectl)
+    old = first["runUri"].removeprefix("pvc://work/")
+    assert '"step": 0, "evalLoss"' in volume.run("head", "-n1", f"{old}/metrics.jsonl")
+    listing = volume.run("ls", "-lR", "--full-time", old)
+    kubectl.apply(job)
+    assert await_checkpoint(1)["runUri"] != first["runUri"]
+    assert volume.run("ls", "-lR", "--full-time", old) == listing
+
+
+def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):
+    kubectl.apply(tiny_job(data={"train": {"uri": "configmap://typo/rows.jsonl"}}))
+    status = kubectl.await_status("job", 5 * MINUTES, phase="Failed")
+    assert (status["reason"], status["attempt"]) == ("InputNotFound", 1)
+    assert "configmap://typo/rows.jsonl" in status["message"]
+    await_no_ray_pods(kubectl)
+
+
+def test_a_gpu_job_waits_for_a_node_with_its_label(kubectl, tiny_job):
+    [node, *_] = kubectl.all("nodes", "-l", "!nvidia.com/gpu.product")
+    name, image = (
+        node["metadata"]["name"],
+        kubectl.get("pod", "shell")["spec"]["containers"][0]["image"],
+    )
+
+    def advertise(gpus, product):
+        offer = {"nvidia.com/gpu": gpus}
+        kubectl.patch(
+            "node",
+            name,
+            {"status": {"capacity": offer, "allocatable": offer}},
+            "--subresource=status",
+        )
+        kubectl.patch("node", name, {"metadata": {"labels": {"nvidia.com/gpu.product": product}}})
+
+    compute = {"gpusPerWorker": 1, "gpuType": "Imaginary-B", "cpu": 1, "memory": "4Gi"}
+    try:
+        advertise("1", "Imaginary-A")
+        kubectl.apply(tiny_job(compute=compute, pod={"image": image}))
+        status = kubectl.await_status("job", MINUTES, phase="Starting", reason="Unschedulable")
+        assert "nvidia.com/gpu.product=Imaginary-B" in status["message"]
+        assert "didn't match Pod's node affinity/selector" in status["message"]
+
+        advertise("1", "Imaginary-B")
+        eventually(
+            lambda: kubectl.get("pod", ray_pods(kubectl)[0])["spec"].get("nodeName") == name,
+            MINUTES,
+        )
+        # The GPU is only a number, and the job must notice that rather than use the CPU.
+        kubectl.await_status("job", 5 * MINUTES, phase="Failed", reason="GpuMissing")
+        await_no_ray_pods(kubectl)
+    finally:
+        advertise(None, None)

@@ -1,0 +1,51 @@
+import subprocess
+
+import pytest
+
+from support import servers
+from support.manifests import ROOT
+
+
+@pytest.fixture(scope="session")
+def plane(tmp_path_factory):
+    """A control plane with the chart installed. Having no nodes, it runs no pod."""
+    with servers.control_plane(tmp_path_factory.mktemp("plane")) as plane:
+        plane.admin("create", "namespace", "tunewright")
+        plane.admin(
+            "label", "namespace", "tunewright", "pod-security.kubernetes.io/warn=restricted"
+        )
+        install = ["helm", "install", "tunewright", ROOT / "helm/tunewright", "-n", "tunewright"]
+        done = subprocess.run([*install, plane.admin.target[0]], capture_output=True, text=True)
+        assert (done.returncode, done.stderr) == (0, "")
+        plane.admin("wait", "--for=condition=Established", "crd/finetunejobs.tunewright.dev")
+        yield plane
+
+
+@pytest.fixture
+def kubectl(plane):
+    return plane.admin.in_new_namespace()
+
+
+@pytest.fixture(scope="session")
+def s3(tmp_path_factory):
+    """Puts the server into the environment, and gives the URI of an empty bucket."""
+    from pyarrow import fs
+
+    from support.kubectl import eventually
+
+    with (
+        servers.s3_server(tmp_path_factory.mktemp("s3")) as env,
+        pytest.MonkeyPatch.context() as patch,
+    ):
+        for name, value in env.items():
+            patch.setenv(name, value)
+        admin = fs.S3FileSystem(
+            endpoint_override=env["AWS_ENDPOINT_URL"], allow_bucket_creation=True
+        )
+        eventually(
+            lambda: (
+                admin.create_dir("bucket") or admin.open_output_stream("bucket/up").close() or 1
+            ),
+            90,
+        )
+        yield "s3://bucket"

@@ -1,0 +1,65 @@
+import shutil
+import subprocess
+from importlib.metadata import version
+
+import pytest
+
+from support.kubectl import RefusedError, eventually
+from support.manifests import ROOT, manifest
+from tunewright_api.manifests import load_documents
+from tunewright_operator.children.rayjob import RAY_VERSION
+from tunewright_operator.settings import Settings
+
+CHART = ROOT / "helm/tunewright"
+
+
+def helm(*arguments):
+    return subprocess.run(["helm", *arguments], capture_output=True, text=True)
+
+
+def settings(*values):
+    objects = load_documents(helm("template", CHART, *(f"--set={v}" for v in values)).stdout)
+    [pod] = [o["spec"]["template"]["spec"] for o in objects if o["kind"] == "Deployment"]
+    return Settings.model_validate_json(pod["containers"][0]["env"][0]["value"])
+
+
+def test_the_chart_and_render_have_the_same_defaults():
+    assert settings() == Settings()
+
+
+def test_the_version_that_kuberay_is_told_is_the_one_in_the_image():
+    assert version("ray") == RAY_VERSION
+
+
+def test_values_reach_the_operator():
+    values = ("trainer.image.repository=r/t", "trainer.image.tag=v2", "defaults.outputUri=gs://b")
+    assert settings(*values, "gpuLabel=x", "rayAuth=token", "kuberayNamespace=ray") == Settings(
+        cpu_image="r/t:v2-cpu",
+        cuda_image="r/t:v2-cuda",
+        output_uri="gs://b",
+        gpu_label="x",
+        ray_auth="token",
+        kuberay_namespace="ray",
+    )
+
+
+@pytest.mark.parametrize("value", ["gpuLable=x", "rayAuth=on", "defaults.outputUri=/data"])
+def test_the_schema_refuses_a_bad_value(value):
+    assert "specifications of the schema" in helm("template", CHART, f"--set={value}").stderr
+
+
+def test_an_upgrade_brings_new_fields_and_uninstalling_keeps_the_jobs(plane, kubectl, tmp_path):
+    release = ("tunewright", "--namespace=tunewright", plane.admin.target[0])
+    later = shutil.copytree(CHART, tmp_path / "later")
+    crd = later / "templates/crds/finetunejobs.yaml"
+    crd.write_text(crd.read_text().replace("logEverySteps:", "newField:"))
+    job = manifest(training={"newField": 1})
+    with pytest.raises(RefusedError, match="unknown field"):
+        kubectl.apply(job)
+    try:
+        assert helm("upgrade", *release, later).returncode == 0
+        eventually(lambda: kubectl.apply(job))
+        assert helm("uninstall", *release).returncode == 0
+        assert kubectl("delete", "ftj", "job")
+    finally:
+        assert helm("upgrade", "--install", *release, CHART).returncode == 0

@@ -1,0 +1,83 @@
+"""What we make, against KubeRay's own schemas and Kubernetes' own admission."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from support import kuberay
+from support.kubectl import RefusedError
+from support.manifests import GPU_COMPUTE, LOADED_POD, manifest
+from support.operator import operator
+from tunewright.main import app
+from tunewright_api.manifests import load_documents
+
+JOBS = {
+    "plain": manifest("plain"),
+    "loaded": manifest(
+        "7b.loaded",
+        data={"train": {"uri": "configmap://rows/train.jsonl"}},
+        output={"uri": "pvc://models/runs"},
+        compute=GPU_COMPUTE,
+        pod=LOADED_POD,
+    ),
+}
+
+
+def render(job, *flags):
+    result = CliRunner().invoke(app, ["render", "-f", "-", *flags], input=json.dumps(job))
+    objects = load_documents(result.stdout)
+    for each in objects:
+        del each["metadata"]["namespace"]
+    return objects
+
+
+def dry_run(kubectl, document):
+    kubectl("create", "-f-", "--dry-run=server", "--validate=strict", stdin=json.dumps(document))
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_pods_pass_restricted_pod_security(kubectl, name):
+    *support, ray_job = render(JOBS[name])
+    cluster = ray_job["spec"]["rayClusterSpec"]
+    groups = [cluster["headGroupSpec"], *cluster.get("workerGroupSpecs", [])]
+    pods = [
+        {"apiVersion": "v1", "kind": "Pod", **t, "metadata": t["metadata"] | {"name": "pod"}}
+        for t in (ray_job["spec"]["submitterPodTemplate"], *(group["template"] for group in groups))
+    ]
+    for document in (*support, *pods):
+        dry_run(kubectl, document)
+    del pods[0]["spec"]["securityContext"]
+    with pytest.raises(RefusedError, match="violates PodSecurity"):
+        dry_run(kubectl, pods[0])
+
+
+@pytest.mark.skipif(not kuberay.releases(), reason="set KUBERAY_CRDS; see docs/development.md")
+@pytest.mark.parametrize("crd", kuberay.releases() or [None], ids=lambda p: p and p.parent.name)
+def test_each_release_takes_our_ray_jobs_strictly(plane, kubectl, crd):
+    has_token_auth = "authOptions" in crd.read_text()
+    with kuberay.installed(plane.admin, crd.read_text()), operator(plane):
+        for job in JOBS.values():
+            dry_run(
+                kubectl, render(job, "--token-auth" if has_token_auth else "--no-token-auth")[-1]
+            )
+            kubectl.apply(job)
+            kubectl.await_status(job["metadata"]["name"], phase="Starting")
+        made = [job["spec"]["rayClusterSpec"] for job in kubectl.all("rayjobs")]
+        assert ["authOptions" in cluster for cluster in made] == [has_token_auth] * len(JOBS)
+
+        kubectl.apply(manifest("typo", pod={"envFrom": [{"secretReff": {"name": "s3"}}]}))
+        status = kubectl.await_status("typo", phase="Failed", reason="RayJobInvalid")
+        assert "secretReff" in status["message"]
+    kubectl("delete", "ftj", "--all")
+
+
+def test_a_job_waits_for_kuberay_to_be_installed(plane, kubectl):
+    with operator(plane):
+        kubectl.apply(manifest())
+        kubectl.await_status("job", phase="Pending", reason="KubeRayMissing")
+        with kuberay.installed(plane.admin, kuberay.open_crd("RayJob")):
+            kubectl.await_status("job", 60, phase="Starting")
+            name = kubectl.all("rayjobs")[0]["metadata"]["name"]
+            kubectl.patch("rayjob", name, {"status": {"jobDeploymentStatus": "Initializing"}})
+            kubectl.await_status("job", reason="StartingPods")

@@ -1,0 +1,198 @@
+"""The operator against a real API server. The test writes what KubeRay and a driver would."""
+
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from support import kuberay
+from support.kubectl import RefusedError, eventually
+from support.manifests import manifest
+from support.operator import operator
+from tunewright_api.finetune import Metrics
+from tunewright_api.resource import Resource
+from tunewright_api.run import Run
+from tunewright_api.status import Progress
+from tunewright_operator.children import names
+from tunewright_trainer.mailbox import Mailbox
+from tunewright_trainer.reporting import Reporter
+
+CHILDREN = "rayjobs,configmaps,serviceaccounts,roles,rolebindings,networkpolicies"
+
+
+@pytest.fixture(scope="module")
+def crds(plane):
+    with kuberay.installed(plane.admin, *map(kuberay.open_crd, ("RayJob", "RayCluster"))):
+        yield
+
+
+@pytest.fixture
+def kubectl(crds, kubectl):
+    return kubectl
+
+
+@pytest.fixture
+def running(crds, plane):
+    with operator(plane) as process:
+        yield process
+
+
+def run_document(kubectl):
+    [text] = [m["data"]["run.json"] for m in kubectl.all("cm") if "run.json" in m.get("data", {})]
+    return Run.model_validate_json(text)
+
+
+def kuberay_says(kubectl, state):
+    [job] = eventually(lambda: kubectl.all("rayjobs"))
+    status = {"jobDeploymentStatus": state, "rayClusterName": "cluster"}
+    if state != "Running":
+        status["endTime"] = datetime.now(UTC).isoformat()
+    kubectl.patch("rayjob", job["metadata"]["name"], {"status": status})
+
+
+@pytest.fixture
+def start_driver(plane, kubectl, tmp_path, monkeypatch):
+    """Gives the driver's own reporter, with the token that the head pod would have."""
+
+    def start():
+        kuberay_says(kubectl, "Running")
+        head = kubectl.all("rayjobs")[0]["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+        (tmp_path / "token").write_text(
+            kubectl("create", "token", head["spec"]["serviceAccountName"])
+        )
+        (tmp_path / "ca.crt").write_bytes(plane.ca_file.read_bytes())
+        monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+        monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+        mailbox = Mailbox(run := run_document(kubectl), tmp_path)
+        return Reporter(run, mailbox.send, mailbox.last_sequence())
+
+    return start
+
+
+def succeed(reporter):
+    metrics = Metrics(eval_loss=1.25, base_eval_loss=2.5)
+    reporter.succeed(reporter.results.but(metrics=metrics, model_uri="s3://models/model"))
+
+
+def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
+    tracked = manifest()
+    tracked["metadata"]["labels"] = {"app.kubernetes.io/instance": "argo-app"}
+    applied = kubectl.apply(tracked)
+    kubectl.await_status("job", phase="Starting", attempt=1, observedGeneration=1)
+    assert "argo-app" not in json.dumps(kubectl.all(CHILDREN))
+
+    reporter = start_driver()
+    reporter.update(progress=Progress.of("Training", 5, 10), checkpoint_uri="s3://models/step-5")
+    kubectl.await_status("job", phase="Running", checkpointUri="s3://models/step-5")
+    succeed(reporter)
+    kubectl("wait", "--for=condition=Ready", "ftj/job")
+    assert kubectl("get", "ftj", "--no-headers").split()[:4] == ["job", "Succeeded", "50", "1.25"]
+
+    events = eventually(lambda: kubectl.all("events", "--field-selector=reason=Succeeded"))
+    for fact in ("1.2500", "2.5000", "s3://models/step-5", "s3://models/model"):
+        assert fact in events[0]["message"]
+    stored = kubectl.get("ftj", "job")
+    assert stored["spec"] == applied["spec"]
+    assert stored["metadata"]["annotations"] == applied["metadata"]["annotations"]
+
+
+def test_a_driver_that_starts_again_within_an_attempt_is_still_heard(
+    running, kubectl, start_driver
+):
+    kubectl.apply(manifest())
+    first = start_driver()
+    first.stage("Checking")
+    first.stage("Training")
+    kubectl.await_status("job", reason="Training")
+    start_driver().stage("Checking")
+    kubectl.await_status("job", reason="Checking")
+
+
+def test_a_clean_exit_without_a_result_fails(running, kubectl):
+    kubectl.apply(manifest(runPolicy={"backoffLimit": 0}))
+    kuberay_says(kubectl, "Complete")
+    kubectl.await_status("job", phase="Failed", reason="NoResult")
+    [event] = eventually(lambda: kubectl.all("events", "--field-selector=type=Warning"))
+    assert event["reason"] == "NoResult"
+
+
+def test_a_result_is_found_though_the_report_has_left_the_watch(running, kubectl, start_driver):
+    kubectl.apply(manifest(runPolicy={"backoffLimit": 0}))
+    reporter = start_driver()
+    kubectl.patch("cm", run_document(kubectl).report_to, {"metadata": {"labels": None}})
+    succeed(reporter)
+    kuberay_says(kubectl, "Failed")
+    kubectl.await_status("job", phase="Succeeded")
+
+
+def test_a_job_that_ends_while_the_operator_is_away(plane, kubectl, start_driver):
+    with operator(plane):
+        kubectl.apply(manifest())
+        reporter = start_driver()
+    succeed(reporter)
+    kubectl("delete", "rayjobs", "--all")
+    with operator(plane) as process:
+        kubectl.await_status("job", phase="Succeeded", attempt=1)
+        process.terminate()
+        assert process.wait(30) == 0
+    assert kubectl.all("rayjobs") == []
+
+
+def test_resuming_takes_up_new_hardware_and_the_same_run(running, kubectl):
+    kubectl.apply(manifest())
+    kubectl.await_status("job", phase="Starting")
+    first = run_document(kubectl)
+    kubectl.patch("ftj", "job", {"spec": {"runPolicy": {"suspend": True}}})
+    kubectl.await_status("job", phase="Suspended")
+    eventually(lambda: kubectl.all("rayjobs") == [])
+
+    change = {"compute": {"workers": 3}, "pod": {"serviceAccountName": "mine"}, "runPolicy": None}
+    kubectl.patch("ftj", "job", {"spec": change})
+    kubectl.await_status("job", phase="Starting", attempt=2)
+    second = run_document(kubectl)
+    assert (second.uri, second.attempt, second.spec.compute.workers) == (first.uri, 2, 3)
+    assert kubectl.all("rolebindings")[0]["subjects"][0]["name"] == "mine"
+
+
+def test_a_child_that_someone_else_made_is_not_adopted(plane, kubectl):
+    job = kubectl.apply(manifest())
+    taken = names.report_config_map(Resource.parse(job, on_cluster=True))
+    kubectl("create", "configmap", taken)
+    with operator(plane):
+        kubectl.await_status("job", phase="Pending", reason="NameTaken")
+    assert kubectl.all("rayjobs") == []
+
+
+def test_without_the_operator_a_job_and_its_namespace_can_be_deleted(plane, kubectl):
+    with operator(plane):
+        for name in ("first", "second"):
+            kubectl.apply(manifest(name))
+            kubectl.await_status(name, phase="Starting")
+    assert len(kubectl.all(CHILDREN, "-l", "tunewright.dev/name=first")) == 7
+    kubectl("delete", "ftj", "first", "--timeout=30s")
+    eventually(lambda: kubectl.all(CHILDREN, "-l", "tunewright.dev/name=first") == [], 120)
+    kubectl("delete", "namespace", kubectl.namespace, "--timeout=120s")
+    with pytest.raises(RefusedError, match="NotFound"):
+        kubectl.get("ftj", "second")
+
+
+def test_rights_end_where_they_should(running, kubectl):
+    kubectl.apply(manifest())
+    kubectl.await_status("job", phase="Starting")
+    report = run_document(kubectl).report_to
+    job = f"{kubectl.namespace}:{kubectl.all('sa')[0]['metadata']['name']}"
+
+    def can(account, *what):
+        try:
+            return (
+                kubectl("auth", "can-i", *what, f"--as=system:serviceaccount:{account}") == "yes\n"
+            )
+        except RefusedError:
+            return False
+
+    assert can(job, "patch", f"configmaps/{report}")
+    assert not can(job, "patch", f"configmaps/{report.replace('-report', '-run')}")
+    assert not can(job, "list", "configmaps")
+    assert can("tunewright:tunewright-operator", "create", "rayjobs")
+    for what in (("get", "secrets"), ("create", "pods"), ("patch", "finetunejobs")):
+        assert not can("tunewright:tunewright-operator", *what)

@@ -1,0 +1,119 @@
+"""`tunewright run`, on a real Ray."""
+
+import shutil
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from peft import AutoPeftModelForCausalLM
+from transformers import AutoTokenizer
+
+from support.command import run_command, run_locally, write_manifest
+from support.kubectl import eventually
+from support.manifests import ROOT, jsonl, manifest, sums
+from support.training import local_run, start, train
+from tunewright_api.manifests import load_documents
+
+TRAINING = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
+
+
+def job(folder, model, **sections):
+    (folder / "train.jsonl").write_text(jsonl(sums(28)))
+    data = {"train": {"uri": "train.jsonl"}, "evalRows": 7}
+    defaults = {"model": {"uri": str(model)}, "data": data, "training": TRAINING, "output": None}
+    return manifest(**defaults | sections)
+
+
+def in_one_process(folder, model, training):
+    return train(
+        start(local_run(folder / "one", model, sums(28), {"evalRows": 7}, training=training))
+    )[0]
+
+
+def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s3):
+    two = job(tmp_path, tiny_model, compute={"workers": 2}, output={"uri": f"{s3}/runs"})
+    status = run_locally(tmp_path, two)
+    expected = in_one_process(tmp_path, tiny_model, TRAINING).metrics.to_json()
+    for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
+        assert status["metrics"][name] == pytest.approx(expected[name], abs=1e-4)
+    assert status["progress"] == {
+        "stage": "Done",
+        "completed": 10,
+        "total": 10,
+        "percent": 100,
+        "etaSeconds": 0,
+    }
+    for name in ("runUri", "checkpointUri", "modelUri"):
+        assert status[name].startswith(f"{s3}/runs/job-")
+
+    again = run_locally(tmp_path, two)
+    assert (again["metrics"], again["checkpointUri"]) == (
+        status["metrics"],
+        status["checkpointUri"],
+    )
+
+
+def test_an_interrupted_run_holds_its_lock_and_then_resumes(tmp_path, tiny_model):
+    training = TRAINING | {"epochs": 120, "evalEverySteps": 600, "checkpointEverySteps": 50}
+    document = job(tmp_path, tiny_model, training=training, compute={"workers": 2})
+    write_manifest(tmp_path, document)
+    with subprocess.Popen(run_command(tmp_path), stdout=subprocess.DEVNULL) as first:
+        try:
+            eventually(lambda: list(tmp_path.glob("work/runs/*/run.json")), 120)
+            assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
+            eventually(
+                lambda: list(tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")), 180
+            )
+        finally:
+            first.send_signal(signal.SIGINT)
+    assert first.returncode == 130
+
+    status = run_locally(tmp_path, document)
+    assert "Resuming from step-" in Path(status["runUri"], "logs/start-2-driver.log").read_text()
+    assert status["checkpointUri"].endswith("step-600-start-2")
+
+
+def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
+    model = shutil.copytree(tiny_model, tmp_path / "model")
+    (model / "model.safetensors").write_bytes(b"not weights")
+    status = run_locally(tmp_path, job(tmp_path, model, compute={"workers": 2}), exit_code=1)
+    assert (status["phase"], status["reason"]) == ("Failed", "Crashed")
+    cause, _, uri = status["message"].partition(" Traceback: ")
+    assert "SafetensorError" in cause
+    assert "in load_base" in Path(uri).read_text()
+
+
+def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
+    status = run_locally(
+        tmp_path, job(tmp_path, tiny_model, compute={"gpusPerWorker": 64}), exit_code=1
+    )
+    assert status["reason"] == "GpuMissing"
+
+
+@pytest.mark.gpu
+def test_a_gpu_learns_what_the_cpu_learns(tmp_path, tiny_model):
+    training = TRAINING | {"precision": "fp32"}
+    status = run_locally(
+        tmp_path, job(tmp_path, tiny_model, training=training, compute={"gpusPerWorker": 1})
+    )
+    expected = in_one_process(tmp_path, tiny_model, training).metrics
+    assert status["metrics"]["evalLoss"] == pytest.approx(expected.eval_loss, abs=1e-3)
+
+
+def test_the_quickstart_teaches_a_real_model_its_task(tmp_path):
+    status = run_locally(tmp_path, *load_documents((ROOT / "examples/finetune.yaml").read_bytes()))
+    assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"] / 10
+    folder = tmp_path / status["modelUri"].replace("pvc://", "work/volumes/")
+    model = AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    messages = [
+        {"role": "system", "content": "Route the ticket."},
+        {"role": "user", "content": "Hey. I was charged twice. This is urgent."},
+    ]
+    prompt = tokenizer.apply_chat_template(
+        messages, add_generation_prompt=True, return_tensors="pt"
+    )
+    answer = model.generate(**prompt, max_new_tokens=20)[0, prompt["input_ids"].shape[1] :]
+    assert tokenizer.decode(answer) == "team: billing, priority: high<|im_end|>"

@@ -1,0 +1,177 @@
+"""The API server and the command refuse the same manifests, at the same fields."""
+
+import json
+import re
+
+import pytest
+from typer.testing import CliRunner
+
+from support.kubectl import RefusedError
+from support.manifests import GPU_COMPUTE, LOADED_POD, ROOT, manifest
+from tunewright.main import app
+from tunewright_api.manifests import load_documents
+
+TRAIN = {"train": {"uri": "s3://data/train.jsonl"}}
+MOUNT = {"name": "ca", "mountPath": "/ca"}
+
+# The sections that differ from a valid job; the field to blame; words that both messages hold.
+BAD = [
+    ({"model": None}, "spec.model", "required"),
+    ({"model": {}}, "spec.model", "set name"),
+    ({"model": {"name": "a/b", "uri": "s3://m/x"}}, "spec.model.uri", "remove one"),
+    ({"model": {"name": "/models/llama"}}, "spec.model.name", "use uri"),
+    ({"model": {"uri": "s3://m/x", "revision": "v2"}}, "spec.model.revision", "remove it"),
+    ({"data": {}}, "spec.data.train", "required"),
+    ({"data": {"train": {"uri": "ftp://a/b"}}}, "spec.data.train.uri", "write it as s3://"),
+    (
+        {"data": {"train": {"uri": "./rows.jsonl"}}},
+        "spec.data.train.uri",
+        "only with `tunewright run`",
+    ),
+    ({"data": {"train": {"uri": "pvc://a/../b"}}}, "spec.data.train.uri", "cannot contain '..'"),
+    (
+        {"data": TRAIN | {"evalRows": 5, "evalFraction": 0.1}},
+        "spec.data.evalFraction",
+        "remove one",
+    ),
+    ({"data": TRAIN | {"eval": TRAIN["train"], "evalRows": 5}}, "spec.data.evalRows", "remove one"),
+    ({"data": TRAIN | {"evalFraction": 1}}, "spec.data.evalFraction", "less than 1"),
+    ({"data": TRAIN | {"format": "sharegpt"}}, "spec.data.format", "alpaca"),
+    ({"data": TRAIN | {"columns": {"prompt": "q"}}}, "spec.data.columns.completion", "required"),
+    (
+        {"data": TRAIN | {"format": "chat", "columns": {"prompt": "q", "completion": "a"}}},
+        "spec.data.columns",
+        "remove columns or format",
+    ),
+    ({"training": {"epochs": 1, "maxSteps": 5}}, "spec.training.maxSteps", "remove one"),
+    ({"training": {"epochs": 0}}, "spec.training.epochs", "greater than or equal to 1"),
+    ({"training": {"epochs": 1.5}}, "spec.training.epochs", "integer"),
+    ({"training": {"batchSize": "8"}}, "spec.training.batchSize", "integer"),
+    ({"training": {"batchSize": True}}, "spec.training.batchSize", "integer"),
+    ({"training": {"learningRate": 0}}, "spec.training.learningRate", "greater than 0"),
+    ({"training": {"learningRate": 5}}, "spec.training.learningRate", "less than or equal to 1"),
+    ({"training": {"learning_rate": 0.1}}, "spec.training.learning_rate", "unknown field"),
+    ({"training": {"maxSteps": 5, "warmupSteps": 5}}, "spec.training.warmupSteps", "smaller than"),
+    (
+        {"training": {"lora": {"alpha": 8, "alphaRatio": 2}}},
+        "spec.training.lora.alphaRatio",
+        "remove one",
+    ),
+    (
+        {"training": {"lora": {"targetModules": []}}},
+        "spec.training.lora.targetModules",
+        "at least 1",
+    ),
+    ({"compute": {"workers": 0}}, "spec.compute.workers", "greater than or equal to 1"),
+    ({"compute": {"gpuType": "A100"}}, "spec.compute.gpuType", "set gpusPerWorker"),
+    (
+        {"compute": {"gpusPerWorker": 1, "gpuType": "A100 80GB"}},
+        "spec.compute.gpuType",
+        "letters and digits",
+    ),
+    ({"compute": {"memory": "16GB"}}, "spec.compute.memory", "such as 16Gi"),
+    ({"compute": {"memory": 16}}, "spec.compute.memory", "string"),
+    ({"compute": {"cpu": 0}}, "spec.compute.cpu", "above zero"),
+    ({"compute": {"cpu": "two"}}, "spec.compute.cpu", "such as 4"),
+    ({"compute": {"nodeSelector": {"spot": True}}}, "spec.compute.nodeSelector.spot", "string"),
+    (
+        {"compute": {"tolerations": [{"operator": "Exists", "value": "x"}]}},
+        "spec.compute.tolerations[0].value",
+        "remove value",
+    ),
+    ({"pod": {"serviceAccountName": "My_SA"}}, "spec.pod.serviceAccountName", "lower-case"),
+    ({"pod": {"volumeMounts": [MOUNT]}}, "spec.pod.volumeMounts", "add the volume"),
+    ({"pod": {"volumes": [{"name": "tunewright-tmp"}]}}, "spec.pod.volumes[0].name", "are taken"),
+    (
+        {"pod": {"env": [{"name": "A", "value": "", "valueFrom": {}}]}},
+        "spec.pod.env[0].valueFrom",
+        "remove one",
+    ),
+    ({"output": {"uri": "configmap://a/b"}}, "spec.output.uri", "write it as s3://"),
+    ({"output": {"runId": "../x"}}, "spec.output.runId", "start with a letter"),
+    ({"runPolicy": {"retryToken": 2}}, "spec.runPolicy.retryToken", "string"),
+    (
+        {"runPolicy": {"backoffLimit": -1}},
+        "spec.runPolicy.backoffLimit",
+        "greater than or equal to 0",
+    ),
+    ({"name": "x" * 64}, "metadata.name", "shorten it"),
+]
+
+
+@pytest.fixture(scope="module")
+def kubectl(plane):
+    return plane.admin.in_new_namespace()
+
+
+@pytest.mark.parametrize(("sections", "path", "words"), BAD, ids=[case[1] for case in BAD])
+def test_both_refuse(kubectl, sections, path, words):
+    document = manifest(**sections)
+    with pytest.raises(RefusedError) as server:
+        kubectl.apply(document, "--dry-run=server")
+    command = CliRunner().invoke(app, ["render", "-f", "-"], input=json.dumps(document))
+    assert command.exit_code == 2
+    for message in (str(server.value), command.stderr):
+        assert re.search(rf'[ "]{re.escape(path)}[:"]', message), message
+        assert words in message.replace("Required", "required")
+
+
+SCALARS = """
+apiVersion: tunewright.dev/v1alpha1
+kind: FineTuneJob
+metadata: {name: scalars}
+spec:
+  model: {name: gpt2, revision: 2026-01-02}
+  data: {train: {uri: "s3://data/a"}, systemPrompt: 1:30, evalRows: }
+  training: {learningRate: 5e-5, batchSize: 8.0, maxSteps: 1_000, seed: 010, weightDecay: 0}
+  compute: {activationCheckpointing: y, cpu: 500m}
+  output: {uri: "pvc://models"}
+"""
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        SCALARS,
+        json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
+        *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
+    ],
+    ids=lambda text: re.findall(r'name"?: "?([\w.-]+)', text)[0],
+)
+def test_both_accept_and_read_the_same_spec(kubectl, text):
+    stored = load_documents(kubectl("apply", "-f-", "-ojson", "--dry-run=server", stdin=text))
+    specs = [
+        [d["spec"] for d in each if d["kind"] == "FineTuneJob"]
+        for each in (stored, load_documents(text))
+    ]
+    assert specs[0] == specs[1] != []
+    assert CliRunner().invoke(app, ["render", "-f", "-"], input=text).exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("change", "path"),
+    [
+        ({"model": {"name": "other/model"}}, "spec.model"),
+        ({"data": {"evalRows": 3}}, "spec.data"),
+        ({"training": {"epochs": 2}}, "spec.training"),
+        ({"output": None}, "spec.output"),
+    ],
+)
+def test_what_a_job_computes_cannot_be_edited(kubectl, change, path):
+    kubectl.apply(manifest("fixed"))
+    with pytest.raises(RefusedError, match=f"{path}: .*use a new metadata.name"):
+        kubectl.patch("ftj", "fixed", {"spec": change})
+
+
+def test_how_a_job_runs_can_be_edited(kubectl):
+    kubectl.apply(manifest("open"))
+    change = {"compute": GPU_COMPUTE, "pod": LOADED_POD, "runPolicy": {"suspend": True}}
+    kubectl.patch("ftj", "open", {"spec": change})
+    assert kubectl.get("ftj", "open")["spec"] == manifest(**change)["spec"]
+
+
+def test_kubectl_explains_fields_and_knows_the_category(kubectl):
+    kubectl.apply(manifest("listed"))
+    assert "over all workers" in kubectl("explain", "finetunejob.spec.training.batchSize")
+    header, *_ = kubectl("get", "tunewright").splitlines()
+    assert header.split() == ["NAME", "PHASE", "PROGRESS", "EVAL", "LOSS", "REASON", "AGE"]

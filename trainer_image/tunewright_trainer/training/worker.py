@@ -1,0 +1,38 @@
+"""The function that Ray Train runs in each process.
+
+Ray Train's controller and our queue load it too, with its arguments. So that they need not spend
+seconds on importing transformers, the task comes pickled and the imports come late.
+"""
+
+import pickle
+import traceback
+from typing import Any, NamedTuple
+
+from tunewright_api.report import Failure
+from tunewright_trainer.errors import JobError, failure_of
+
+
+class Crash(NamedTuple):
+    failure: Failure
+    traceback: str | None
+
+
+def work(config: dict[str, Any]) -> None:
+    import ray.train.torch
+    import torch
+    import transformers
+
+    from tunewright_trainer.training.process import train_and_export
+
+    tell = config["news"].put
+    torch.set_num_threads(config["threads"])
+    transformers.logging.disable_progress_bar()
+    try:
+        train_and_export(pickle.loads(config["task"]), ray.train.torch.get_device(), tell)
+    except JobError as error:
+        tell(Crash(error.failure, None))
+        raise
+    except Exception as error:
+        failure, rank = failure_of(error), ray.train.get_context().get_world_rank()
+        tell(Crash(failure.but(message=f"Rank {rank}: {failure.message}"), traceback.format_exc()))
+        raise
