@@ -30,7 +30,11 @@ RUN python requirements.py trainer >requirements.txt \
     && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
 
 COPY . .
-RUN pip install --quiet --no-deps .
+# A conda base has a later libstdc++ for its torch. It must win even if a wheel is imported first.
+RUN pip install --quiet --no-deps . \
+    && own=$(python -c "import sys; print(sys.prefix)")/lib/libstdc++.so.6 \
+    && if [ -e "$own" ]; then cp -L "$own" /usr/local/lib/ && ldconfig; fi \
+    && python -c "import pyarrow, ray, tunewright_trainer.finetune"
 
 ENV RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_PROGRESS_BARS=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

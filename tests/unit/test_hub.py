@@ -1,0 +1,52 @@
+"""What the Hub's refusals become. A server on loopback gives them."""
+
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from huggingface_hub import constants
+
+from support.manifests import SMOLLM, sums
+from support.training import local_run, start
+from tunewright_api.spec.model import ModelSource
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "words", "retry"),
+    [
+        (401, "RepoNotFound", "if it is private, set HF_TOKEN", "Never"),
+        (403, "GatedRepo", "Accept its terms", "Never"),
+        (404, "RevisionNotFound", "Correct model.revision", "Never"),
+        (503, "", "Cannot reach the Hub", "Counted"),
+    ],
+)
+def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, code, words, retry):
+    class Hub(BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(status)
+            self.send_header("X-Error-Code", code)
+            self.end_headers()
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        try:
+            with pytest.raises(JobError, match=words) as refused:
+                Source("org/model", "v1").fetch_settings()
+        finally:
+            server.shutdown()
+    assert refused.value.failure.retry == retry
+
+
+def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):
+    run = local_run(tmp_path, "unused", sums(8))
+    run = run.but(spec=run.spec.but(model=ModelSource(name=SMOLLM)))
+    commit = Source(SMOLLM, None).fetch_settings().name
+    assert start(run).source.version == RunDirectory.claim(run).pinned("modelCommit") == commit
+    branch_is_gone = run.spec.but(model=ModelSource(name=SMOLLM, revision="gone"))
+    assert start(run.but(spec=branch_is_gone)).source.version == commit
