@@ -80,6 +80,15 @@ BAD = [
         "remove value",
     ),
     ({"pod": {"serviceAccountName": "My_SA"}}, "spec.pod.serviceAccountName", "lower-case"),
+    (
+        {"compute": {"tolerations": [{"value": "x"}]}},
+        "spec.compute.tolerations[0].key",
+        "name the taint",
+    ),
+    ({"compute": {"nodeSelector": {"my pool": "a"}}}, "spec.compute.nodeSelector", "label's key"),
+    ({"pod": {"labels": {"a/b/c": "d"}}}, "spec.pod.labels", "label's key"),
+    ({"pod": {"volumes": [{"name": "My_CA"}]}}, "spec.pod.volumes[0].name", "lower-case"),
+    ({"pod": {"volumes": [{"name": "ca"}] * 2}}, "spec.pod.volumes", "rename one"),
     ({"pod": {"volumeMounts": [MOUNT]}}, "spec.pod.volumeMounts", "add the volume"),
     ({"pod": {"volumes": [{"name": "tunewright-tmp"}]}}, "spec.pod.volumes[0].name", "are taken"),
     (

@@ -59,6 +59,12 @@ class Toleration(Section):
             "Exists takes no value; remove value, or use Equal",
             field="value",
         ),
+        Rule(
+            "has(self.key) && self.key != '' || (has(self.operator) && self.operator == 'Exists')",
+            lambda toleration: toleration.key or toleration.operator == "Exists",
+            "name the taint's key, or use operator Exists to tolerate every taint",
+            field="key",
+        ),
     )
 
 

@@ -45,6 +45,7 @@ class Volume(Section):
 
     name: Annotated[
         _VolumeName,
+        matches("[a-z0-9]([-a-z0-9]*[a-z0-9])?", "use lower-case letters, digits and '-'"),
         Rule(
             f"!self.startsWith('{OUR_VOLUME_PREFIX}')",
             lambda name: not name.startswith(OUR_VOLUME_PREFIX),
@@ -94,5 +95,12 @@ class Pod(Section):
             lambda pod: {m.name for m in pod.volume_mounts} <= {v.name for v in pod.volumes},
             "a mount names a volume that pod.volumes lacks; add the volume or correct the name",
             field="volumeMounts",
+        ),
+        Rule(
+            "!has(self.volumes)"
+            " || self.volumes.all(a, self.volumes.exists_one(b, a.name == b.name))",
+            lambda pod: len({volume.name for volume in pod.volumes}) == len(pod.volumes),
+            "two volumes have one name; rename one",
+            field="volumes",
         ),
     )

@@ -127,6 +127,9 @@ spec:
                   nodeSelector:
                     type: object
                     maxProperties: 64
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'))
+                      message: a label's key is a name with an optional prefix, such as pool or example.com/team
                     description: Labels that a worker's node must have.
                     additionalProperties:
                       type: string
@@ -169,6 +172,10 @@ spec:
                           || self.value == '''''
                         message: Exists takes no value; remove value, or use Equal
                         fieldPath: .value
+                      - rule: has(self.key) && self.key != '' || (has(self.operator) && self.operator
+                          == 'Exists')
+                        message: name the taint's key, or use operator Exists to tolerate every taint
+                        fieldPath: .key
                     maxItems: 64
                     description: Taints that workers tolerate. Workers with GPUs always tolerate nvidia.com/gpu.
                 x-kubernetes-validations:
@@ -211,6 +218,9 @@ spec:
                   labels:
                     type: object
                     maxProperties: 64
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'))
+                      message: a label's key is a name with an optional prefix, such as pool or example.com/team
                     description: Labels for all pods.
                     additionalProperties:
                       type: string
@@ -268,6 +278,8 @@ spec:
                           minLength: 1
                           maxLength: 63
                           x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
+                            message: use lower-case letters, digits and '-'
                           - rule: '!self.startsWith(''tunewright-'')'
                             message: names that start with tunewright- are taken; choose another
                           description: The volume's name. Put its source beside it, as in a pod.
@@ -311,6 +323,10 @@ spec:
                   message: a mount names a volume that pod.volumes lacks; add the volume or correct the
                     name
                   fieldPath: .volumeMounts
+                - rule: '!has(self.volumes) || self.volumes.all(a, self.volumes.exists_one(b, a.name ==
+                    b.name))'
+                  message: two volumes have one name; rename one
+                  fieldPath: .volumes
                 description: Settings for the job's pods. A change applies from the next attempt.
               output:
                 type: object
