@@ -55,6 +55,17 @@ def test_in_a_chat_only_assistant_turns_are_supervised(template, sentencepiece):
     assert tokenizer.decode(row.input_ids) == tokenizer.decode(history) + "no<|end|>"
 
 
+def test_a_space_before_the_answer_belongs_to_the_answer():
+    template = (
+        "{% for m in messages %}{% if m.role == 'user' %}{{ '[INST] ' + m.content + ' [/INST]' }}"
+        "{% else %}{{ ' ' + m.content + eos_token }}{% endif %}{% endfor %}"
+    )
+    tokenizer, messages = tiny.tokenizer(template, sentencepiece=True), chat("a", "yes", "b", "no")
+    row, _ = encode(tokenizer, messages)
+    assert row.input_ids == tokenizer.apply_chat_template(messages)["input_ids"]
+    assert spans(tokenizer, row) == [" yes<|end|>", " no<|end|>"]
+
+
 @pytest.mark.parametrize("template", ["{{ bos_token }}" + tiny.CHATML, tiny.CHATML, None])
 def test_there_is_one_bos_in_training_and_in_inference(template):
     tokenizer = tiny.tokenizer(template, adds_bos=True)

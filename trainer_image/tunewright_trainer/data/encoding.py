@@ -46,7 +46,8 @@ class Encoder:
         add(self._tokenize(contexts[0]), learn=False)
         prompt_length = len(ids)
         for answer, following in zip(answers, [*contexts[1:], self._stop_text], strict=True):
-            add(self._continuation(answer.removesuffix(self._stop_text)), learn=True)
+            text = self._prompts.answer_prefix + answer.removesuffix(self._stop_text)
+            add(self._continuation(text), learn=True)
             if turn_end := re.match(rf"\s*{re.escape(self._stop_text)}", following):
                 add(stop, learn=True)
                 following = following[turn_end.end() :]
@@ -72,7 +73,7 @@ class Encoder:
             )
         except TemplateError as error:
             raise UnusableRowError(f"the model's chat template refuses it: {error}") from error
-        return text.split(_SLOT)
+        return text.replace(self._prompts.answer_prefix + _SLOT, _SLOT).split(_SLOT)
 
     def _continuation(self, text: str) -> list[int]:
         """Without the space that SentencePiece puts at the start of a text."""

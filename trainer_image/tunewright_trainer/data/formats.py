@@ -9,10 +9,10 @@ from tunewright_trainer.errors import JobError
 
 Format = Literal["alpaca", "completion", "chat"]
 
-# For each format, the sets of column names that it is known by. The optional one is last.
+# For each format, the sets of column names that it is known by. Two are required.
 _KNOWN: dict[Format, list[tuple[str, ...]]] = {
     "chat": [("messages",)],
-    "alpaca": [("instruction", "output", "input"), ("instruction", "response", "context")],
+    "alpaca": [("instruction", answer, "input", "context") for answer in ("output", "response")],
     "completion": [("prompt", "completion")],
 }
 
@@ -54,12 +54,17 @@ class Layout(Record):
             messages = _chat(cells)
         else:
             prompt, answer = (_required(cells, column) for column in self.columns[:2])
-            if self.format == "alpaca" and (extra := _text(cells, self.columns[2])).strip():
-                prompt = f"{prompt}\n\n{extra}"
-            messages = [Message(role="user", content=prompt)]
-            messages.append(Message(role="assistant", content=answer))
-        if self.system_prompt and messages[0]["role"] != "system":
-            messages.insert(0, Message(role="system", content=self.system_prompt))
+            extras = [_text(cells, column) for column in self.columns[2:]]
+            messages = [
+                Message(role="user", content="\n\n".join([prompt, *filter(str.strip, extras)])),
+                Message(role="assistant", content=answer),
+            ]
+        if self.format == "alpaca" and cells.get("history"):
+            raise UnusableRowError("history is not supported; write the turns as messages")
+        own = "" if self.format == "completion" else _text(cells, "system")
+        system = own if own.strip() else self.system_prompt
+        if system and messages[0]["role"] != "system":
+            messages.insert(0, Message(role="system", content=system))
         return messages
 
 
@@ -69,6 +74,8 @@ def _chat(cells: dict[str, Any]) -> list[Message]:
         raise UnusableRowError("messages is not a list of objects with role and content")
     if cells.get("tools") or any(turn.get("tool_calls") for turn in turns):
         raise UnusableRowError("tool calls are not supported")
+    if any(turn.get("weight") not in (None, "1", "1.0") for turn in turns):
+        raise UnusableRowError("a weight other than 1 is not supported")
     messages = []
     for turn in turns:
         if (role := turn.get("role")) not in ("system", "user", "assistant"):

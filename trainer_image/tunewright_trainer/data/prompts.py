@@ -4,6 +4,8 @@ The outcome is always a chat template, which goes into the export. Whoever calls
 `apply_chat_template` on that therefore builds the prompt that was trained.
 """
 
+from functools import partial
+
 from jinja2 import TemplateError
 
 from tunewright_api.base import Record
@@ -33,13 +35,16 @@ class PromptFormat(Record):
     layout: Layout
     chat_template: str
     stop_token_id: int
+    answer_prefix: str = ""
+    """The space that some templates put before an answer, but not at the end of a prompt."""
 
     @classmethod
     def choose(cls, layout: Layout, tokenizer: Tokenizer, stop_ids: list[int]) -> "PromptFormat":
         own = tokenizer.chat_template
         template = tokenizer.get_chat_template() if own else _FALLBACKS[layout.format]
         try:
-            text = tokenizer.apply_chat_template(_PROBE, chat_template=template, tokenize=False)
+            render = partial(tokenizer.apply_chat_template, chat_template=template, tokenize=False)
+            text, prompt = render(_PROBE), render(_PROBE[:1], add_generation_prompt=True)
         except TemplateError as error:
             message = f"The model's chat template fails on a question and its answer: {error}"
             raise JobError("ModelUnsupported", message) from error
@@ -47,10 +52,15 @@ class PromptFormat(Record):
         wants_bos = tokenizer.encode("a")[:1] == [tokenizer.bos_token_id]
         if wants_bos and not text.lstrip().startswith(tokenizer.bos_token):
             template = "{{ bos_token }}" + template
-        after_answer = text.rpartition(_PROBE[-1]["content"])[2].strip()
-        turn_end = tokenizer.encode(after_answer, add_special_tokens=False)[:1]
-        stop = _stop_token(turn_end, tokenizer.eos_token_id, stop_ids)
-        return cls(layout=layout, chat_template=template, stop_token_id=stop)
+        before, _, after = text.rpartition(_PROBE[-1]["content"])
+        turn_end = tokenizer.encode(after.strip(), add_special_tokens=False)[:1]
+        gap = before.removeprefix(prompt)
+        return cls(
+            layout=layout,
+            chat_template=template,
+            stop_token_id=_stop_token(turn_end, tokenizer.eos_token_id, stop_ids),
+            answer_prefix=gap if gap.isspace() else "",
+        )
 
 
 def _stop_token(turn_end: list[int], eos: int | None, stop_ids: list[int]) -> int:
