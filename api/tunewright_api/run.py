@@ -17,6 +17,9 @@ RUN_FILE = Path("/etc/tunewright/run.json")
 """Where the head pod finds the document."""
 POD_MOUNTS = Path("/mnt/tunewright")
 """Where pods find the claims and ConfigMaps that URIs name."""
+NO_CLOUD_PROBE = ("ray_bootstrap_config.yaml", "{}")
+"""The name and content of a file for the home directory of Ray's head. Without it Ray asks three
+clouds' metadata services who hosts it, even with its usage statistics off."""
 
 
 class Run(Record):

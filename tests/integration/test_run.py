@@ -1,10 +1,12 @@
 """`tunewright run`, on a real Ray."""
 
-import shutil
+import json
 import signal
 import subprocess
+from functools import partial
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
@@ -57,9 +59,11 @@ def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s
 
 def test_an_interrupted_run_holds_its_lock_and_then_resumes(tmp_path, tiny_model):
     training = TRAINING | {"epochs": 120, "evalEverySteps": 600, "checkpointEverySteps": 50}
-    document = job(tmp_path, tiny_model, training=training, compute={"workers": 2})
+    document = job(tmp_path, tiny_model, training=training)
     write_manifest(tmp_path, document)
-    with subprocess.Popen(run_command(tmp_path), stdout=subprocess.DEVNULL) as first:
+    # A test run in the background ignores Ctrl-C, and would pass that on.
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(run_command(tmp_path), preexec_fn=heed_ctrl_c) as first:
         try:
             eventually(lambda: list(tmp_path.glob("work/runs/*/run.json")), 120)
             assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
@@ -76,13 +80,35 @@ def test_an_interrupted_run_holds_its_lock_and_then_resumes(tmp_path, tiny_model
 
 
 def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
-    model = shutil.copytree(tiny_model, tmp_path / "model")
-    (model / "model.safetensors").write_bytes(b"not weights")
-    status = run_locally(tmp_path, job(tmp_path, model, compute={"workers": 2}), exit_code=1)
+    output = {"runId": "v1"}
+    start(
+        local_run(tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=TRAINING, output=output)
+    )
+    (tmp_path / "work").mkdir()
+    (tmp_path / "runs").rename(tmp_path / "work/runs")
+    (tmp_path / "work/runs/job-v1/metrics.jsonl").mkdir()  # only rank 0 trips over this
+    document = job(tmp_path, tiny_model, compute={"workers": 2}, output=output)
+    status = run_locally(tmp_path, document, exit_code=1)
     assert (status["phase"], status["reason"]) == ("Failed", "Crashed")
     cause, _, uri = status["message"].partition(" Traceback: ")
-    assert "SafetensorError" in cause
-    assert "in load_base" in Path(uri).read_text()
+    assert cause.startswith("Rank 0: IsADirectoryError")
+    assert "in flush" in Path(uri).read_text()
+
+
+def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
+    write_manifest(
+        tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})
+    )
+    with subprocess.Popen(run_command(tmp_path), stdout=subprocess.PIPE) as command:
+        try:
+            eventually(lambda: list(tmp_path.glob("work/runs/*/checkpoints/*")), 180)
+            family = psutil.Process(command.pid).children(recursive=True)
+            [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
+            worker.kill()
+            listing = json.loads(command.communicate(timeout=180)[0])
+        finally:
+            command.kill()
+    assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
 
 
 def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):

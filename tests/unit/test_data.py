@@ -6,7 +6,7 @@ import pytest
 from transformers import AutoTokenizer
 
 from support.manifests import jsonl, sums
-from support.training import local_run, path_of, read_jsonl, start
+from support.training import local_run, path_of, read_jsonl, start, train
 from tunewright_trainer.errors import JobError
 
 NO_EVAL = {"evalFraction": 0}
@@ -37,6 +37,8 @@ def texts(prepare, tiny_model):
         ({"instruction": "Add", "input": "one", "output": "two"}, {}),
         ({"instruction": "Add\n\none", "output": "two"}, {"format": "alpaca"}),
         ({"instruction": "Add", "context": "one", "response": "two", "category": [{}]}, {}),
+        ({"instruction": "Add", "input": "one", "response": "two"}, {}),
+        ({"instruction": "Add", "context": "one", "input": "", "output": "two", "system": ""}, {}),
         ({"q": "Add\n\none", "a": "two"}, {"columns": {"prompt": "q", "completion": "a"}}),
         (
             {
@@ -56,6 +58,11 @@ def test_every_format_gives_the_same_conversation(texts, row, data):
         "<|start|>assistant\ntwo<|end|>"
     )
     assert texts([row], systemPrompt="Be so", **data) == [(whole, "two<|end|>")]
+
+
+def test_a_row_with_a_system_column_keeps_it(texts):
+    [(whole, _)] = texts([{"system": "Mine", "instruction": "a", "output": "b"}], systemPrompt="No")
+    assert whole.startswith("<|start|>system\nMine<|end|>")
 
 
 def test_cells_are_read_as_written(texts):
@@ -81,20 +88,20 @@ def test_unusable_rows_are_counted_and_listed_by_line(prepare):
 
 
 @pytest.mark.parametrize(
-    ("data", "train", "evaluation"),
+    ("data", "kept", "held_out"),
     [({}, 38, 2), ({"evalRows": 7}, 33, 7), ({"evalFraction": 0.25}, 30, 10), (NO_EVAL, 40, 0)],
 )
-def test_held_out_rows_are_not_trained_on(prepare, data, train, evaluation):
+def test_held_out_rows_are_not_trained_on(prepare, data, kept, held_out):
     task = prepare(sums(40), **data)
     parts = [{str(row) for row in part.examples()} for part in task.data.open(task.directory)]
-    assert [len(part) for part in parts] == [train, evaluation]
+    assert [len(part) for part in parts] == [kept, held_out]
     assert not parts[0] & parts[1]
 
 
 def test_an_eval_file_and_limits(prepare, tmp_path):
     (tmp_path / "eval.jsonl").write_text(jsonl([{"instruction": "a", "output": "b"}] * 9))
-    train, evaluation = {"uri": "train.jsonl", "limit": 5}, {"uri": "eval.jsonl", "limit": 3}
-    summary = prepare(sums(40), train=train, eval=evaluation).data.summary
+    rows, evaluation = {"uri": "train.jsonl", "limit": 5}, {"uri": "eval.jsonl", "limit": 3}
+    summary = prepare(sums(40), train=rows, eval=evaluation).data.summary
     assert (summary.train_rows, summary.eval_rows) == (5, 3)
 
 
@@ -116,6 +123,8 @@ TOOL_CALL = {"role": "assistant", "content": None, "tool_calls": [{}]}
         ([{"question": "a", "answer": "b"}], {}, r'\["question", "answer"\].*data.columns'),
         ([{"messages": [{"role": "gpt", "content": "a"}]}], {}, 'Line 1: the role "gpt"'),
         ([{"messages": [TOOL_CALL]}], {}, "tool calls"),
+        ([{"messages": [{"role": "assistant", "content": "a", "weight": 0}]}], {}, "a weight"),
+        ([{"instruction": "a", "output": "b", "history": [["c", "d"]]}], {}, "history is not"),
         (GOOD, {"maxLength": 4}, "None of the 6 row.*maxLength is 4"),
         (GOOD, {"maxLength": 4096}, "lower it to the model's 128"),
         (GOOD, {"evalRows": 6}, "leaves none to train on"),
@@ -130,10 +139,13 @@ def test_bad_data_is_refused_with_its_cause(prepare, content, data, words):
     assert refused.value.failure.retry == "Never"
 
 
-def test_a_refused_file_can_be_mended_but_a_used_one_cannot_change(prepare):
+def test_input_can_be_mended_until_something_is_learnt_from_it(prepare):
     with pytest.raises(JobError, match="line 7"):
         prepare(GOOD + b"{")
     assert prepare(GOOD).data.summary.train_rows == 5
+    task = prepare(GOOD + GOOD)
+    assert task.data.summary.train_rows == 11
+    train(task)
     with pytest.raises(JobError, match="has changed") as refused:
-        prepare(GOOD + GOOD)
+        prepare(GOOD)
     assert refused.value.failure.reason == "InputChanged"

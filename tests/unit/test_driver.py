@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
-from transformers import BertConfig, T5Config
+from transformers import BertConfig, LlamaConfig, MambaConfig, T5Config
 
 from support.manifests import sums
 from support.training import local_run, start, train
@@ -46,6 +46,14 @@ def test_a_crash_is_reported_with_its_traceback(run):
     assert cause == "RuntimeError: Ray was asked for"
     assert "in no_ray" in Path(uri).read_text()
     assert "trainRows" in Path(uri).with_name("start-1-driver.log").read_text()
+
+
+def test_the_log_is_stored_before_the_end(run, tmp_path):
+    def look():
+        raise JobError("Seen", (tmp_path / "runs/job-v1/logs/start-1-driver.log").read_text())
+
+    drive(run, reporter := Reporter(run, lambda report: None), look)
+    assert "trainRows" in reporter.report.failure.message
 
 
 def test_a_finished_run_is_reported_and_not_run_again(run):
@@ -97,8 +105,9 @@ def test_a_node_with_a_disk_of_its_own_is_noticed(run, tmp_path):
         elsewhere.ensure_shared()
 
 
-def test_a_model_that_is_not_cached_offline_is_named(run):
-    spec = run.spec.but(model=ModelSource(name="nobody/nothing"))
+@pytest.mark.parametrize("name", ["not/cached", "not/a--name"])
+def test_a_model_that_cannot_be_had_is_final(run, name):
+    spec = run.spec.but(model=ModelSource(name=name))
     failure = drive_without_ray(run.but(spec=spec))[-1].failure
     assert (failure.reason, failure.retry) == ("ModelNotFound", "Never")
 
@@ -113,6 +122,9 @@ def remove(*patterns):
         (T5Config().save_pretrained, "is a t5 model"),
         (BertConfig(architectures=["BertForMaskedLM"]).save_pretrained, "is a bert model"),
         (lambda folder: (folder / "config.json").write_text('{"model_type": "x"}'), "cannot load"),
+        (LlamaConfig(quantization_config={"quant_method": "awq"}).save_pretrained, "is quantized"),
+        (MambaConfig().save_pretrained, "training.lora does not fit"),
+        (lambda folder: (folder / "model.safetensors").write_text("version 1"), "LFS pointers"),
         (remove("config.json"), "no config.json"),
         (remove("tokenizer*"), "no usable tokenizer"),
         (remove("*.safetensors"), "has no weights"),

@@ -113,6 +113,25 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(job):
     assert epochs[0] != epochs[1] != epochs[2]
 
 
+def test_the_seed_decides_the_split_the_order_and_the_first_weights(job):
+    def drawn(seed, uid):
+        running = loop.Loop(start(job({"seed": seed}, data={"evalRows": 9}, uid=uid)), CPU, print)
+        order = next(running.schedule.batches(after=0))[1]
+        return running.eval_rows.indices.tolist(), order.tolist(), running.ddp.weights[0].tolist()
+
+    first, again, other = drawn(1, "a"), drawn(1, "b"), drawn(2, "c")
+    assert first == again
+    assert all(ours != theirs for ours, theirs in zip(first, other, strict=True))
+
+
+def test_micro_batch_size_caps_the_rows_of_a_pass(job):
+    running = loop.Loop(start(job({"maxSteps": 1}, compute={"microBatchSize": 3})), CPU, print)
+    sizes, embedding = [], running.model.get_input_embeddings()
+    embedding.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    running.run()
+    assert sizes == [3, 3, 3, 3, 3, 1]
+
+
 def test_a_resumed_run_is_the_unbroken_run_bit_for_bit(job):
     unbroken = start(job(LONG, data={"evalRows": 4}, uid="unbroken"))
     expected, _ = train(unbroken)

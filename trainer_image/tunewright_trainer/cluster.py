@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from tunewright_api.run import NO_CLOUD_PROBE
 from tunewright_trainer.errors import JobError
 
 T = TypeVar("T")
@@ -38,10 +39,10 @@ def embedded() -> Iterator[None]:
     os.environ.update(_EMBEDDED)
     import ray
 
-    # Even with its usage statistics off, Ray asks three clouds' metadata services who hosts it,
-    # unless it finds this file. So its daemons get a home that has one, and its workers ours.
+    # Ray's daemons get a home of their own, and its workers the user's.
     with TemporaryDirectory(prefix="tunewright-") as home:
-        Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+        name, content = NO_CLOUD_PROBE
+        Path(home, name).write_text(content)
         ours = str(Path.home())
         os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
         try:

@@ -2,15 +2,15 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from io import StringIO
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pkgutil import resolve_name
 
 from tunewright_api.kinds import KINDS
 from tunewright_api.run import Run
 from tunewright_api.status import Results, shorten
 from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.logs import keep, keeping_log
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory, finished_result
 
@@ -33,7 +33,7 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
             directory = RunDirectory.claim(run)
             reporter.update(run_uri=directory.root.uri)
             reporter.stage("Checking")
-            with _keeping_log(directory):
+            with keeping_log(directory):
                 work: Work = resolve_name(_WORK[run.kind])
                 results = work(run, directory, reporter, connect)
             directory.finish(results)
@@ -43,37 +43,8 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
         explained = isinstance(error, JobError) and not getattr(error, "__notes__", None)
         if not explained:
             log.exception("The job crashed")
-            if directory and (uri := _keep(directory, "traceback.txt", traceback.format_exc())):
+            if directory and (uri := keep(directory, "traceback.txt", traceback.format_exc())):
                 failure = failure.but(message=shorten(f"{failure.message} Traceback: {uri}"))
         reporter.fail(failure)
     else:
         reporter.succeed(results)
-
-
-@contextmanager
-def _keeping_log(directory: RunDirectory) -> Iterator[None]:
-    text = StringIO()
-    handler = logging.StreamHandler(text)
-    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
-    ours = logging.getLogger("tunewright_trainer")
-    ours.setLevel(logging.INFO)
-    ours.addHandler(handler)
-    try:
-        yield
-    except Exception as error:
-        log.error("%s", failure_of(error).message)
-        raise
-    finally:
-        ours.removeHandler(handler)
-        _keep(directory, "driver.log", text.getvalue())
-
-
-def _keep(directory: RunDirectory, name: str, text: str) -> str | None:
-    """Storage may be what has failed, and that must not hide the first error."""
-    file = directory / "logs" / f"start-{directory.start}-{name}"
-    try:
-        file.write(text.encode(errors="backslashreplace"))
-    except OSError as error:
-        log.warning("Could not store %s: %s", file.uri, error)
-        return None
-    return file.uri

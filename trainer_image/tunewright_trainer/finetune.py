@@ -48,19 +48,23 @@ def plan(run: Run, directory: RunDirectory, reporter: Reporter) -> Plan:
     """All that can be checked and settled without Ray."""
     spec = cast(FineTuneSpec, run.spec)
     fingerprints = inputs.fingerprints(run)
-    inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
+    checkpoints = Checkpoints(directory)
+    if latest := checkpoints.latest():
+        inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
+    elif directory.pinned("inputs") != fingerprints:  # nothing is learnt yet, so it can be mended
+        (directory / "data").remove()
+        directory.pin("inputs", fingerprints)
     source, settings = _pin_model(Source.of(spec.model, run, fingerprints), directory)
     config = pretrained.load_config(settings, source.name)
-    adapter.check_targets(spec.training.lora, pretrained.skeleton(config))
+    adapter.rehearse(spec.training.lora, pretrained.skeleton(config))
 
     reporter.stage("PreparingData")
-    data = prepare(run, spec, directory, settings, config, fingerprints)
+    data = prepare(run, spec, directory, settings, config)
     steps = Schedule(spec.training, data.summary.train_rows).steps
     log.info("Rows: %s. Steps: %d.", data.summary.to_json(), steps)
     reporter.update(data=data.summary)
 
-    checkpoints = Checkpoints(directory)
-    if latest := checkpoints.latest():
+    if latest:
         log.info("Resuming from %s", latest)
         reporter.update(checkpoint_uri=checkpoints.location(latest).uri)
     return Plan(spec.training, spec.compute, directory, data, source, latest)

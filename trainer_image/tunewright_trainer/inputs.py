@@ -14,8 +14,8 @@ def fingerprints(run: Run) -> dict[str, str]:
     return {uri: _fingerprint(Location.of(uri, run)) for uri in run.spec.input_uris()}
 
 
-def ensure_unchanged(pinned: dict[str, str] | None, found: dict[str, str]) -> None:
-    if pinned and (changed := [uri for uri in found if pinned.get(uri) != found[uri]]):
+def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
+    if changed := [uri for uri in found if pinned.get(uri) != found[uri]]:
         raise JobError(
             "InputChanged",
             f"{changed[0]} has changed since this run began. Put the old content back, or "

@@ -36,6 +36,8 @@ def load_config(folder: Path, name: str) -> PreTrainedConfig:
     if config.is_encoder_decoder or is_encoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
         message = f"{name} is a {config.model_type} model. Name a causal (decoder-only) one."
         raise JobError("ModelUnsupported", message)
+    if getattr(config, "quantization_config", None):
+        raise JobError("ModelUnsupported", f"{name} is quantized. Name the model it was made from.")
     return config
 
 

@@ -71,13 +71,11 @@ class RunDirectory:
         return self._record().pins.get(name)
 
     def pin(self, name: str, value: T) -> T:
-        """Settle a value for the whole run. Returns the one that was settled first."""
+        """Settle a value for later starts, and return it."""
         record = self._record()
-        if name not in record.pins:
-            record = record.but(pins={**record.pins, name: value})
-            record.save(self.root)
-        settled: T = record.pins[name]
-        return settled
+        if record.pins.get(name) != value:
+            record.but(pins={**record.pins, name: value}).save(self.root)
+        return value
 
     def ensure_current(self) -> None:
         """Call this before every write that a later driver would believe."""

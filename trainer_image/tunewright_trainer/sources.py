@@ -60,6 +60,8 @@ class Source:
             folder = snapshot_download(
                 self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=["*/*"]
             )
+        except errors.HFValidationError as error:
+            raise JobError("ModelNotFound", f"Correct model.name. {error}") from error
         except errors.GatedRepoError as error:
             message = f"{self.name} is gated. Accept its terms on the Hub, and set HF_TOKEN."
             raise JobError("ModelNotFound", message) from error

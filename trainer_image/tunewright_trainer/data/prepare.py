@@ -45,12 +45,7 @@ class PreparedData(Marker):
 
 
 def prepare(
-    run: Run,
-    spec: FineTuneSpec,
-    directory: RunDirectory,
-    model: Path,
-    config: PreTrainedConfig,
-    fingerprints: dict[str, str],
+    run: Run, spec: FineTuneSpec, directory: RunDirectory, model: Path, config: PreTrainedConfig
 ) -> PreparedData:
     if prepared := PreparedData.of_whole(directory / "data"):
         return prepared
@@ -80,7 +75,6 @@ def prepare(
             summary=summary, prompts=prompts, held_out=held_out, seed=seed, token=directory.token
         )
         directory.ensure_current()
-        directory.pin("inputs", fingerprints)  # only now, so that a refused file can be mended
         return prepared.publish(folder, directory / "data")
 
 

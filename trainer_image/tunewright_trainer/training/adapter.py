@@ -4,6 +4,7 @@ from pathlib import Path
 
 import torch
 from peft import LoraConfig, get_peft_model, set_peft_model_state_dict
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM
 from transformers.pytorch_utils import Conv1D
@@ -17,8 +18,9 @@ WEIGHTS_FILE = "adapter_model.safetensors"
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16}
 
 
-def check_targets(lora: Lora, skeleton: torch.nn.Module) -> None:
-    """peft passes over a misspelt name as long as another one matches."""
+def rehearse(lora: Lora, skeleton: Model) -> None:
+    """Fail now if the adapter does not fit the model."""
+    # peft passes over a misspelt name as long as another one matches.
     kinds = (torch.nn.Linear, torch.nn.Embedding, Conv1D)
     layers = [name for name, module in skeleton.named_modules() if isinstance(module, kinds)]
     for target in lora.target_modules or []:
@@ -26,16 +28,25 @@ def check_targets(lora: Lora, skeleton: torch.nn.Module) -> None:
             known = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
             message = f"training.lora.targetModules names {target}; the model has {known}."
             raise JobError("SettingsInvalid", message)
+    try:
+        get_peft_model(skeleton, _config(lora), low_cpu_mem_usage=True)
+    except ValueError as error:
+        message = f"training.lora does not fit this model; change it, as peft says: {error}"
+        raise JobError("SettingsInvalid", message) from error
 
 
 def load_base(task: Task, device: torch.device) -> Model:
-    loaded: Model = AutoModelForCausalLM.from_pretrained(
-        task.model_folder,
-        dtype=_DTYPES[task.precision],
-        device_map=device,
-        trust_remote_code=False,
-        output_loading_info=True,
-    )
+    try:
+        loaded: Model = AutoModelForCausalLM.from_pretrained(
+            task.model_folder,
+            dtype=_DTYPES[task.precision],
+            device_map=device,
+            trust_remote_code=False,
+            output_loading_info=True,
+        )
+    except SafetensorError as error:
+        message = f"The weights of {task.source.name} are damaged, or are Git LFS pointers."
+        raise JobError("ModelUnsupported", f"{message} Copy them again. ({error})") from error
     model, loading = loaded
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
         message = f"{task.source.name} lacks weights, such as {missing[0]}. Name a full model."
@@ -44,20 +55,13 @@ def load_base(task: Task, device: torch.device) -> Model:
 
 
 def build(task: Task, device: torch.device) -> Model:
-    base, lora = load_base(task, device), task.training.lora
+    base = load_base(task, device)
     if task.compute.activation_checkpointing:
         base.activation_checkpointing_enable(
             activation_checkpointing_kwargs={"use_reentrant": False}
         )
     torch.manual_seed(task.training.seed)
-    config = LoraConfig(
-        task_type="CAUSAL_LM",
-        r=lora.rank,
-        lora_alpha=lora.effective_alpha,  # type: ignore[arg-type]
-        lora_dropout=lora.dropout,
-        target_modules=lora.target_modules or "all-linear",
-    )
-    model = get_peft_model(base, config)
+    model = get_peft_model(base, _config(task.training.lora))
     # As peft finds it, the base model is a path on this node.
     model.active_peft_config.base_model_name_or_path = task.source.name
     model.active_peft_config.revision = None if task.source.folder else task.source.version
@@ -71,3 +75,13 @@ def save(model: Model, folder: Path) -> None:
 
 def load(model: Model, folder: Path) -> None:
     set_peft_model_state_dict(model, load_file(folder / WEIGHTS_FILE))
+
+
+def _config(lora: Lora) -> LoraConfig:
+    return LoraConfig(
+        task_type="CAUSAL_LM",
+        r=lora.rank,
+        lora_alpha=lora.effective_alpha,  # type: ignore[arg-type]
+        lora_dropout=lora.dropout,
+        target_modules=lora.target_modules or "all-linear",
+    )
