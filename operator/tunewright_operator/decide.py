@@ -55,6 +55,7 @@ def decide(observed: Observed, settings: Settings, now: datetime) -> Decision:
     deletions = [(job, cleanup.delete_at(observed, job, now)) for job in observed.ray_jobs]
     actions: list[Launch | Delete] = [Delete(job) for job, at in deletions if at and at <= now]
     alarms = [at for _, at in deletions] + [status.notes.not_before]
+    alarms += map(cleanup.overdue_at, observed.pods)
     alarms += [due for due, _ in deadlines.upcoming(status, policy)]
     if before.notes.attempt_state == status.notes.attempt_state == "Recorded" and status.notes.pins:
         actions.append(Launch(status.attempt, status.notes.pins))
@@ -106,6 +107,12 @@ def _record_attempt(
 ) -> Status:
     if status.phase is Phase.SUSPENDED:
         status = enter(status, Phase.PENDING, "Resuming", "Waiting for the last pods to go.")
+    if stuck := [p.name for p in observed.pods if (at := cleanup.overdue_at(p)) and at <= now]:
+        message = (
+            f"The next attempt waits for pod {min(stuck)}, which does not terminate. If its node "
+            "is gone for good, delete the node, or the pod with --force."
+        )
+        return enter(status, Phase.PENDING, "PodStuck", message)
     not_before = status.notes.not_before
     if (not_before and now < not_before) or not cleanup.cleared(observed):
         return status

@@ -69,6 +69,6 @@ def _refusal(kind: str, error: ApiError) -> Exception:
     if error.code in (400, 422):
         message = f"The API server refused the job's {kind}; correct spec.pod. {error}"
         return RefusedError("RayJobInvalid", message, Retry.NEVER)
-    if error.code == 403:  # a quota or a policy, which may yet give way
+    if error.code == 403 or error.code >= 500:  # a quota, or a webhook that is down
         return RefusedError("LaunchRefused", f"The job's {kind} was refused: {error}", Retry.FREE)
     return error

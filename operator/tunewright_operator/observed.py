@@ -84,6 +84,10 @@ class Pod(Child):
         """The Ray cluster that it is a node of. The submitter has none."""
         return self.labels.get("ray.io/cluster")
 
+    @property
+    def is_head(self) -> bool:
+        return self.labels.get("ray.io/node-type") == "head"
+
     def container_states(self, state: str) -> list[Json]:
         """The details of each container that is `waiting`, or `terminated`."""
         statuses = (self.status.get(f"{c}Statuses", []) for c in ("initContainer", "container"))

@@ -1,6 +1,7 @@
 """Jobs on a cluster with KubeRay, our chart and our images. No pod needs a route to the Hub."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -106,21 +107,20 @@ def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
         )
         return kubectl.status("job")
 
-    def step(checkpoint):
-        return int(checkpoint.split("-")[-3])
-
     kubectl.apply(job)
     first = await_checkpoint(1)
     kubectl("delete", "pod", ray_pods(kubectl, f"ray.io/node-type={victim}")[0], "--wait=false")
     second = await_checkpoint(2)
     assert (second["attempt"], second["runUri"]) == (2, first["runUri"])
-    assert step(second["checkpointUri"]) > step(first["checkpointUri"])
     assert kubectl.all("events", "--field-selector=reason=Evicted")
 
     kubectl("delete", "finetunejob", "job")
     await_no_ray_pods(kubectl)
     old = first["runUri"].removeprefix("pvc://work/")
-    assert '"step": 0, "evalLoss"' in volume.run("head", "-n1", f"{old}/metrics.jsonl")
+    resumed = re.search(
+        r"Resuming from step-(\d+)", volume.run("cat", f"{old}/logs/start-2-driver.log")
+    )
+    assert int(resumed[1]) >= int(first["checkpointUri"].split("-")[-3])
     listing = volume.run("ls", "-lR", "--full-time", old)
     kubectl.apply(job)
     assert await_checkpoint(1)["runUri"] != first["runUri"]
@@ -132,6 +132,22 @@ def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):
     status = kubectl.await_status("job", 5 * MINUTES, phase="Failed")
     assert (status["reason"], status["attempt"]) == ("InputNotFound", 1)
     assert "configmap://typo/rows.jsonl" in status["message"]
+    await_no_ray_pods(kubectl)
+
+
+def test_storage_that_only_the_head_sees_fails_before_training(kubectl, tiny_job):
+    own_disk = {
+        "volumes": [{"name": "own", "emptyDir": {}}],
+        "volumeMounts": [{"name": "own", "mountPath": "/mnt/tunewright/volumes/work/runs"}],
+    }
+    kubectl.apply(tiny_job(pod=own_disk, compute={"workers": 2, "cpu": 1, "memory": "4Gi"}))
+    kubectl.await_status("job", 5 * MINUTES, phase="Failed", reason="StorageNotShared", attempt=1)
+
+
+def test_too_little_memory_is_final(kubectl, tiny_job):
+    kubectl.apply(tiny_job(compute={"cpu": 1, "memory": "1500Mi"}))
+    status = kubectl.await_status("job", 5 * MINUTES, phase="Failed")
+    assert (status["reason"], status["attempt"]) == ("OutOfMemory", 1), status
     await_no_ray_pods(kubectl)
 
 

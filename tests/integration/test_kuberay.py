@@ -72,6 +72,20 @@ def test_each_release_takes_our_ray_jobs_strictly(plane, kubectl, crd):
     kubectl("delete", "ftj", "--all")
 
 
+def test_token_auth_that_is_demanded_is_never_dropped(plane, kubectl):
+    crd = json.loads(kuberay.open_crd("RayJob"))
+    job = render(manifest(), "--no-token-auth")[-1]["spec"]
+    known = {name: {"x-kubernetes-preserve-unknown-fields": True} for name in job["rayClusterSpec"]}
+    spec = kuberay.ANYTHING | {
+        "properties": {"rayClusterSpec": {"type": "object", "properties": known}}
+    }
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = {"spec": spec}
+    with kuberay.installed(plane.admin, json.dumps(crd)), operator(plane, rayAuth="token"):
+        kubectl.apply(manifest())
+        kubectl.await_status("job", phase="Pending", reason="KubeRayTooOld")
+        assert kubectl.all("rayjobs") == []
+
+
 def test_a_job_waits_for_kuberay_to_be_installed(plane, kubectl):
     with operator(plane):
         kubectl.apply(manifest())

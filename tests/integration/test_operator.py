@@ -45,7 +45,17 @@ def run_document(kubectl):
 def kuberay_says(kubectl, state):
     [job] = eventually(lambda: kubectl.all("rayjobs"))
     status = {"jobDeploymentStatus": state, "rayClusterName": "cluster"}
-    if state != "Running":
+    if state == "Running":
+        head = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]
+        labels = head["metadata"]["labels"] | {
+            "ray.io/cluster": "cluster",
+            "ray.io/node-type": "head",
+        }
+        metadata = {"name": "head", "labels": labels}
+        kubectl.apply(
+            {"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": head["spec"]}
+        )
+    else:
         status["endTime"] = datetime.now(UTC).isoformat()
     kubectl.patch("rayjob", job["metadata"]["name"], {"status": status})
 
@@ -106,6 +116,27 @@ def test_a_driver_that_starts_again_within_an_attempt_is_still_heard(
     kubectl.await_status("job", reason="Training")
     start_driver().stage("Checking")
     kubectl.await_status("job", reason="Checking")
+
+
+def test_a_lost_head_costs_no_retry(running, kubectl, start_driver):
+    kubectl.apply(manifest(runPolicy={"backoffLimit": 0}))
+    start_driver().stage("Training")
+    kubectl.await_status("job", phase="Running")
+    kubectl("delete", "pod", "head")
+    kubectl.await_status("job", phase="Starting", attempt=2)
+    assert [job["metadata"]["name"][-3:] for job in kubectl.all("rayjobs")] == ["-a2"]
+
+
+def test_a_quota_is_named_and_waited_out(running, kubectl):
+    kubectl("create", "quota", "none", "--hard=count/rayjobs.ray.io=0")
+    counted = {key: {"count/rayjobs.ray.io": "0"} for key in ("hard", "used")}  # no controller
+    kubectl.patch("quota", "none", {"status": counted}, "--subresource=status")
+    kubectl.apply(manifest())
+    assert (
+        "quota" in kubectl.await_status("job", phase="Pending", reason="LaunchRefused")["message"]
+    )
+    kubectl("delete", "quota", "none")
+    kubectl.await_status("job", 60, phase="Starting", attempt=1)
 
 
 def test_a_clean_exit_without_a_result_fails(running, kubectl):

@@ -1,3 +1,4 @@
+import json
 import sys
 from contextlib import contextmanager
 from urllib.request import urlopen
@@ -7,7 +8,7 @@ from support.kubectl import eventually
 
 
 @contextmanager
-def operator(plane):
+def operator(plane, **settings):
     """The real program, with the settings and only the rights that the chart gives it."""
     admin = plane.admin
     token = admin("create", "token", "tunewright-operator", "-n", "tunewright").strip()
@@ -16,6 +17,7 @@ def operator(plane):
         v["name"]: v["value"]
         for v in deployment["spec"]["template"]["spec"]["containers"][0]["env"]
     }
+    env["TUNEWRIGHT_SETTINGS"] = json.dumps(json.loads(env["TUNEWRIGHT_SETTINGS"]) | settings)
     health = f"http://127.0.0.1:{servers.free_ports(1)[0]}/healthz"
     env |= {
         "KUBECONFIG": str(plane.kubeconfig("operator", token)),

@@ -50,6 +50,7 @@ class World:
                 self.add("RayJob", names.ray_job(self.owner, action.attempt), spec={})
             else:
                 del self.objects["RayJob", action.ray_job.name]
+                self.objects.pop(("Pod", "head"), None)
         changed = self.decision.actions or self.decision.status != self.status
         self.status = self.decision.status
         return changed
@@ -67,7 +68,10 @@ class World:
     def kuberay_says(self, state, **more):
         cluster = f"cluster-{self.status.attempt}"
         self.ray_job["status"] = {"jobDeploymentStatus": state, "rayClusterName": cluster, **more}
+        if state == "Running":
+            self.pod("head")["metadata"]["labels"]["ray.io/node-type"] = "head"
         if state in ("Complete", "Failed"):
+            self.objects.pop(("Pod", "head"))
             self.ray_job["status"]["endTime"] = self.now.isoformat()
 
     def report(self, results, **more):
@@ -212,6 +216,25 @@ def test_an_eviction_is_free_and_the_next_attempt_waits_for_the_pods():
     world.remove(pod)
     assert world.settle()[0] == "Starting"
     assert (world.status.attempt, world.status.checkpoint_uri) == (2, "s3://run/10")
+
+
+def test_a_head_that_went_while_the_operator_was_away_is_missed():
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    world.pod("worker")
+    del world.objects["Pod", "head"]
+    assert world.settle() == ("Pending", "Evicted")
+    assert world.ray_jobs == []
+
+
+def test_a_pod_that_never_terminates_is_named():
+    world = World().run()
+    world.delete(pod := world.pod("on-a-dead-node"))
+    world.settle()
+    waited = (world.decision.wake_at - world.now).total_seconds()
+    assert world.settle(waited) == ("Pending", "PodStuck")
+    assert "on-a-dead-node" in world.status.message
+    world.remove(pod)
+    assert world.settle()[0] == "Starting"
 
 
 def test_progress_holds_while_the_next_attempt_loads():

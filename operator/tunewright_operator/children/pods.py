@@ -26,8 +26,10 @@ class Pods:
 
     def head(self) -> Json:
         """Runs the driver. In a job of one worker it is that worker too."""
-        template = self._ray_node(volumes.run_document(names.run_config_map(self.owner)))
+        document = volumes.run_document(names.run_config_map(self.owner))
+        template = self._ray_node(document)
         spec = template["spec"]
+        spec["containers"][0]["volumeMounts"].append(volumes.no_cloud_probe(document))
         spec["automountServiceAccountToken"] = True
         spec["containers"][0]["readinessProbe"] = _probe(DASHBOARD_PORT, "/api/gcs_healthz", 10)
         if self.run.spec.compute.workers == 1:
@@ -70,7 +72,9 @@ class Pods:
         container["envFrom"] = pod.env_from
         # KubeRay's own probes need wget, and let a hung node live for ten minutes.
         container["readinessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 10)
-        container["livenessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 60)
+        container["livenessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 60) | {
+            "initialDelaySeconds": 60
+        }
         return template
 
     def _template(self, name: str, mounted: list[volumes.Mounted], env: list[Json]) -> Json:

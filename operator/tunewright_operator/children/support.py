@@ -4,7 +4,7 @@ import json
 
 from tunewright_api.base import Json
 from tunewright_api.resource import Resource
-from tunewright_api.run import RUN_FILE, Run, resolve
+from tunewright_api.run import NO_CLOUD_PROBE, RUN_FILE, Run, resolve
 from tunewright_api.status import Pins
 from tunewright_operator.children import names
 from tunewright_operator.children.pods import DASHBOARD_PORT
@@ -46,7 +46,7 @@ def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
             "v1",
             "ConfigMap",
             names.run_config_map(owner),
-            data={RUN_FILE.name: json.dumps(document)},
+            data=dict([(RUN_FILE.name, json.dumps(document)), NO_CLOUD_PROBE]),
         ),
         child("v1", "ConfigMap", report),
         *own_account,

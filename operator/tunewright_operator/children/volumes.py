@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tunewright_api.base import Json
-from tunewright_api.run import POD_MOUNTS, RUN_FILE, Run, digest
+from tunewright_api.run import NO_CLOUD_PROBE, POD_MOUNTS, RUN_FILE, Run, digest
 from tunewright_api.spec.pod import OUR_VOLUME_PREFIX
 from tunewright_api.uris import Uri
 
@@ -27,6 +27,12 @@ def scratch() -> Mounted:
 
 def run_document(config_map: str) -> Mounted:
     return _mounted("run", {"configMap": {"name": config_map}}, RUN_FILE.parent, read_only=True)
+
+
+def no_cloud_probe(run_volume: Mounted) -> Json:
+    """A second mount of the run document's volume."""
+    name = NO_CLOUD_PROBE[0]
+    return {**run_volume.mount, "mountPath": f"/tmp/{name}", "subPath": name}
 
 
 def named_by_uris(run: Run) -> list[Mounted]:

@@ -6,7 +6,7 @@ frees its cluster. Whatever still holds hardware after a short grace is deleted 
 
 from datetime import datetime, timedelta
 
-from tunewright_operator.observed import Child, Observed, RayJob
+from tunewright_operator.observed import Child, Observed, Pod, RayJob
 
 GRACE = timedelta(seconds=90)
 
@@ -30,6 +30,12 @@ def delete_at(observed: Observed, job: RayJob, now: datetime) -> datetime | None
 def cleared(observed: Observed) -> bool:
     """Whether nothing of earlier attempts can still hold hardware or write to the run."""
     return all(job.ended for job in observed.ray_jobs) and not _in_use(observed)
+
+
+def overdue_at(pod: Pod) -> datetime | None:
+    """When a pod that is being deleted counts as stuck, as one on a lost node is."""
+    due = pod.body["metadata"].get("deletionTimestamp")
+    return datetime.fromisoformat(due) + GRACE if due and pod.live else None
 
 
 def _in_use(observed: Observed) -> list[Child]:

@@ -23,21 +23,25 @@ def diagnose(observed: Observed) -> Failure | None:
         pod for pod in observed.pods + observed.gone_pods if cluster and pod.cluster == cluster
     ]
     found = (
-        *map(_exhausted, nodes),
+        *(_exhausted(pod, job) for pod in nodes),
         *(_disrupted(pod, job) for pod in nodes),
         reported,
         *(_crashed(pod, job) for pod in nodes),
+        _headless(observed, job),
         _ended(job),
     )
     return next(filter(None, found), None)
 
 
-def _exhausted(pod: Pod) -> Failure | None:
+def _exhausted(pod: Pod, job: RayJob) -> Failure | None:
     if any(state.get("reason") == "OOMKilled" for state in pod.container_states("terminated")):
+        fix = "Raise compute.memory or lower compute.microBatchSize."
+        if pod.is_head and job.body["spec"].get("rayClusterSpec", {}).get("workerGroupSpecs"):
+            fix = "This head has a fixed size, and only prepares the data: look for a huge row."
         return _failure(
             "OutOfMemory",
             f"Pod {pod.name} passed its memory limit of {pod.limit('memory')} (host memory, not "
-            "the GPU's). Raise compute.memory or lower compute.microBatchSize.",
+            f"the GPU's). {fix}",
             Retry.NEVER,
         )
     cause = pod.status.get("message", "")
@@ -67,6 +71,14 @@ def _crashed(pod: Pod, job: RayJob) -> Failure | None:
     detail = end.get("message") or end.get("reason", "")
     message = f"Pod {pod.name} stopped with exit code {end['exitCode']}. {detail}"
     return _failure("PodCrashed", message, Retry.COUNTED)
+
+
+def _headless(observed: Observed, job: RayJob) -> Failure | None:
+    """A head that went while nobody watched. KubeRay would hold the workers for hours."""
+    heads = [pod for pod in observed.pods if pod.is_head and pod.attempt == job.attempt]
+    if job.state == "Running" and not heads:
+        return _failure("Evicted", "The Ray head's pod is gone.", Retry.FREE)
+    return None
 
 
 def _died(pod: Pod) -> dict[str, str] | None:
