@@ -10,6 +10,9 @@ from tunewright_api.status import Message, Reason, Results, Tally
 
 REPORT_KEY = "report.json"
 """The report's key in its ConfigMap."""
+RAY_OOM_KILL = "node running low on memory"
+"""Ray's words when it kills one of its processes to save a pod from the kernel's OOM killer. They
+are all that survives the errors that wrap the kill, and a RayJob's message."""
 
 R = TypeVar("R", bound=Results)
 

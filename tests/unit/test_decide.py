@@ -255,6 +255,14 @@ def test_an_oom_kill_is_named_with_its_limit_even_after_the_pod_is_gone():
     assert "8Gi" in world.status.message
 
 
+def test_a_driver_that_ray_killed_for_memory_is_not_retried():
+    world = World().run()
+    world.kuberay_says(
+        "Failed", message="1 worker(s) were killed due to the node running low on memory"
+    )
+    assert world.settle() == ("Failed", "OutOfMemory")
+
+
 def test_a_disk_eviction_is_terminal():
     world = World().run()
     cause = "Pod ephemeral local storage usage exceeds the total limit of containers 1Gi."

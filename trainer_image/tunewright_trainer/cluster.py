@@ -2,14 +2,17 @@
 
 import logging
 import os
+import re
 import secrets
 import site
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from tunewright_api.report import RAY_OOM_KILL
 from tunewright_api.run import NO_CLOUD_PROBE
 from tunewright_trainer.errors import JobError
 
@@ -30,7 +33,7 @@ _EMBEDDED = {
 def attached() -> Iterator[None]:
     import ray
 
-    with ray.init(address="auto"):
+    with ray.init(address="auto"), _naming_oom_kills():
         yield
 
 
@@ -56,8 +59,24 @@ def embedded() -> Iterator[None]:
             )
         finally:
             os.environ["HOME"] = ours
-        with connection:
+        with connection, _naming_oom_kills():
             yield
+
+
+@contextmanager
+def _naming_oom_kills() -> Iterator[None]:
+    """Ray may pick any process: a worker, Ray Train's controller, a queue or a task."""
+    try:
+        yield
+    except Exception as error:
+        if RAY_OOM_KILL not in (story := traceback.format_exc()):
+            raise
+        usage = re.search(r"[\d.]+GB used / [\d.]+GB limit", story)
+        raise JobError(
+            "OutOfMemory",
+            f"A node ran out of host memory{f' ({usage[0]})' if usage else ''}. "
+            "Raise compute.memory or lower compute.microBatchSize.",
+        ) from error
 
 
 def worker_nodes() -> list[dict[str, Any]]:
@@ -74,9 +93,10 @@ def total(resource: str) -> float:
 def on_each_node(function: Callable[[], T], *, gpus: int = 0) -> list[T]:
     import ray
 
+    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "max_retries": 0}
     calls = [
         ray.remote(lambda: function())  # Ray takes no bound method
-        .options(num_cpus=0, num_gpus=gpus, label_selector={"ray.io/node-id": node["NodeID"]})
+        .options(**options, label_selector={"ray.io/node-id": node["NodeID"]})
         .remote()
         for node in worker_nodes()
     ]

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from tunewright_api.report import Failure, Retry
+from tunewright_api.report import RAY_OOM_KILL, Failure, Retry
 from tunewright_api.status import shorten
 from tunewright_operator.observed import Observed, Pod, RayJob
 
@@ -104,6 +104,9 @@ def _ended(job: RayJob) -> Failure | None:
         case "Complete":
             message = "The driver ended without reporting a result. Is pod.image a trainer image?"
             return _failure("NoResult", message, Retry.COUNTED)
+        case "Failed" if RAY_OOM_KILL in detail:
+            message = "Ray stopped the driver for lack of host memory. Raise compute.memory."
+            return _failure("OutOfMemory", message, Retry.NEVER)
         case "Failed":
             message = f"The RayJob failed ({job.status.get('reason')}): {detail}"
             return _failure("DriverCrashed", message, Retry.COUNTED)

@@ -12,7 +12,6 @@ from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
 
-import ray.exceptions
 import ray.train
 import ray.train.torch
 from ray.train.v2.api.config import FailureConfig
@@ -88,9 +87,6 @@ def _explain_death(error: BaseException) -> BaseException:
     """For a process that ended with no chance to say why."""
     failures = getattr(error, "worker_failures", {}).values()
     causes = [getattr(failure, "health_check_failure", failure) for failure in failures]
-    if any(isinstance(cause, ray.exceptions.OutOfMemoryError) for cause in causes):
-        message = "A worker ran out of host memory. Raise compute.memory or lower "
-        return JobError("OutOfMemory", f"{message}compute.microBatchSize.")
     if isinstance(error, ray.train.PreemptionError) or any(
         getattr(cause, "preempted", False) for cause in causes
     ):
