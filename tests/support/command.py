@@ -20,7 +20,7 @@ def run_locally(folder, *documents, exit_code=0):
     """Runs the real command, and returns the first resource's status."""
     write_manifest(folder, *documents)
     done = subprocess.run(run_command(folder), capture_output=True, text=True, timeout=900)
-    assert done.returncode == exit_code, done.stderr
+    assert (done.returncode, bool(done.stdout)) == (exit_code, True), done.stderr
     listing = json.loads(done.stdout)
     assert listing["kind"] == "List"
     return listing["items"][0]["status"]

@@ -6,8 +6,9 @@ are not used: the operator decides what is retried, and a run directory outlives
 """
 
 import pickle
+import signal
 import threading
-from concurrent.futures import Future
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -49,31 +50,43 @@ def launch(task: Task, emit: Emit) -> None:
                 ),
             ),
         )
-        fitting = _fit_in_background(trainer)
-        while not (fitting.done() and news.empty()):
+        # No thread may outlive this block. One that calls Ray while that shuts down ends the
+        # process without a word, or starts a second Ray.
+        ended = threading.Event()
+        with ThreadPoolExecutor(1) as pool:
+            relay = pool.submit(_relay, news, emit, ended)
+            try:
+                error = _fit(trainer)
+            finally:
+                ended.set()
+    relay.result()
+    if error:
+        raise _explain_death(error) from error
+
+
+def _fit(trainer: Any) -> Exception | None:
+    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    try:
+        trainer.fit()
+    except SystemExit:  # how Ray Train answers a signal, once it has stopped its workers
+        raise KeyboardInterrupt from None
+    except Exception as error:
+        return error
+    finally:
+        signal.signal(signal.SIGINT, on_ctrl_c)
+    return None
+
+
+def _relay(news: Queue, emit: Emit, ended: threading.Event) -> None:
+    try:
+        while not (ended.is_set() and news.empty()):
             with suppress(Empty):
                 item = news.get(timeout=0.5)
                 if isinstance(item, Crash):  # the first is the cause; the others lost a peer
                     raise _error_of(item)
                 emit(item)
-    if error := fitting.exception():
-        raise _explain_death(error) from error
-
-
-def _fit_in_background(trainer: Any) -> Future[None]:
-    """In the main thread, Ray Train would answer Ctrl-C by exiting with 0."""
-    outcome: Future[None] = Future()
-
-    def fit() -> None:
-        try:
-            trainer.fit()
-        except Exception as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(None)
-
-    threading.Thread(target=fit, daemon=True).start()
-    return outcome
+    finally:
+        news.shutdown(force=True)  # if nobody listens, rank 0's next word ends the training
 
 
 def _error_of(crash: Crash) -> JobError:
