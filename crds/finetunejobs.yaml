@@ -39,7 +39,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: Fine-tunes a Hugging Face language model, and exports a verified LoRA adapter.
+        description: Fine-tunes a Hugging Face language model, and exports the verified result.
         type: object
         required:
         - spec
@@ -391,7 +391,7 @@ spec:
                     - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
                       message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri in place
                         of name
-                    description: A causal language model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
+                    description: A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
                   revision:
                     type: string
                     minLength: 1
@@ -438,17 +438,90 @@ spec:
                             s3:// or gs://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)/.+|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-._a-zA-Z0-9]+)$'')'
-                          message: write it as s3://bucket/file, gs://bucket/file, pvc://claim/file or
-                            configmap://name/key
-                        description: 'A JSON Lines file: s3://, gs://, pvc://claim/path or configmap://name/key.'
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                            ]+/[^ ]*)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
+                            https://host/file or hf://datasets/owner/name
+                        - rule: '!self.matches(r''^https://[^/]*@'')'
+                          message: a password in a URL would show in status and logs; copy the file to
+                            a bucket or a claim
+                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
+                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                      config:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: Which configuration of a Hub data set, if it has several.
+                      split:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                          message: write a split's name; for a part, use limit
+                        description: 'Which split of a Hub data set. Unset: train, validation or test,
+                          after this field''s name.'
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
+                          first finds. Unset: main.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
                         description: Read only this many rows, from the top.
+                      fileType:
+                        enum:
+                        - csv
+                        - json
+                        - parquet
+                        - xlsx
+                        - text
+                        type: string
+                        description: 'Unset: told from each file''s first bytes and its name. json covers
+                          JSON Lines.'
+                      csv:
+                        type: object
+                        properties:
+                          delimiter:
+                            type: string
+                            maxLength: 8
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([^"\r\n])$')
+                              message: write one character, such as ";", or "\t" in double quotes
+                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
+                              bar, whichever the header has.'
+                          encoding:
+                            type: string
+                            minLength: 1
+                            maxLength: 200
+                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
+                              wins over this.'
+                          quoted:
+                            type: boolean
+                            description: 'Whether double quotes enclose cells. If false they are text,
+                              as in many TSV files. Default: true.'
+                        description: How CSV and TSV files are written.
+                      sheet:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
+                          the needed columns.'
                     required:
                     - uri
+                    x-kubernetes-validations:
+                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                      message: config applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .config
+                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                      message: split applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .split
+                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                      message: revision applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .revision
                     description: The rows to train on.
                   eval:
                     type: object
@@ -463,17 +536,90 @@ spec:
                             s3:// or gs://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)/.+|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[-._a-zA-Z0-9]+)$'')'
-                          message: write it as s3://bucket/file, gs://bucket/file, pvc://claim/file or
-                            configmap://name/key
-                        description: 'A JSON Lines file: s3://, gs://, pvc://claim/path or configmap://name/key.'
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                            ]+/[^ ]*)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
+                            https://host/file or hf://datasets/owner/name
+                        - rule: '!self.matches(r''^https://[^/]*@'')'
+                          message: a password in a URL would show in status and logs; copy the file to
+                            a bucket or a claim
+                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
+                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                      config:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: Which configuration of a Hub data set, if it has several.
+                      split:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                          message: write a split's name; for a part, use limit
+                        description: 'Which split of a Hub data set. Unset: train, validation or test,
+                          after this field''s name.'
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
+                          first finds. Unset: main.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
                         description: Read only this many rows, from the top.
+                      fileType:
+                        enum:
+                        - csv
+                        - json
+                        - parquet
+                        - xlsx
+                        - text
+                        type: string
+                        description: 'Unset: told from each file''s first bytes and its name. json covers
+                          JSON Lines.'
+                      csv:
+                        type: object
+                        properties:
+                          delimiter:
+                            type: string
+                            maxLength: 8
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([^"\r\n])$')
+                              message: write one character, such as ";", or "\t" in double quotes
+                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
+                              bar, whichever the header has.'
+                          encoding:
+                            type: string
+                            minLength: 1
+                            maxLength: 200
+                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
+                              wins over this.'
+                          quoted:
+                            type: boolean
+                            description: 'Whether double quotes enclose cells. If false they are text,
+                              as in many TSV files. Default: true.'
+                        description: How CSV and TSV files are written.
+                      sheet:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
+                          the needed columns.'
                     required:
                     - uri
+                    x-kubernetes-validations:
+                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                      message: config applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .config
+                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                      message: split applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .split
+                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                      message: revision applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .revision
                     description: The rows to score on. With none of eval, evalRows and evalFraction, 5%
                       of the training rows are held out, at least 1 and at most 500.
                   evalRows:
@@ -487,14 +633,124 @@ spec:
                     exclusiveMaximum: true
                     description: Hold out this share of the training rows. 0 turns evaluation off.
                     maximum: 1
+                  test:
+                    type: object
+                    properties:
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3:// or gs://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                            ]+/[^ ]*)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
+                            https://host/file or hf://datasets/owner/name
+                        - rule: '!self.matches(r''^https://[^/]*@'')'
+                          message: a password in a URL would show in status and logs; copy the file to
+                            a bucket or a claim
+                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
+                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                      config:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: Which configuration of a Hub data set, if it has several.
+                      split:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                          message: write a split's name; for a part, use limit
+                        description: 'Which split of a Hub data set. Unset: train, validation or test,
+                          after this field''s name.'
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
+                          first finds. Unset: main.'
+                      limit:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 1
+                        description: Read only this many rows, from the top.
+                      fileType:
+                        enum:
+                        - csv
+                        - json
+                        - parquet
+                        - xlsx
+                        - text
+                        type: string
+                        description: 'Unset: told from each file''s first bytes and its name. json covers
+                          JSON Lines.'
+                      csv:
+                        type: object
+                        properties:
+                          delimiter:
+                            type: string
+                            maxLength: 8
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([^"\r\n])$')
+                              message: write one character, such as ";", or "\t" in double quotes
+                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
+                              bar, whichever the header has.'
+                          encoding:
+                            type: string
+                            minLength: 1
+                            maxLength: 200
+                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
+                              wins over this.'
+                          quoted:
+                            type: boolean
+                            description: 'Whether double quotes enclose cells. If false they are text,
+                              as in many TSV files. Default: true.'
+                        description: How CSV and TSV files are written.
+                      sheet:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
+                          the needed columns.'
+                    required:
+                    - uri
+                    x-kubernetes-validations:
+                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                      message: config applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .config
+                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                      message: split applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .split
+                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                      message: revision applies only to an hf://datasets/ URI; remove it
+                      fieldPath: .revision
+                    description: Rows that are scored once, on the exported weights.
+                  testRows:
+                    type: integer
+                    maximum: 2147483647
+                    minimum: 1
+                    description: Hold out this many training rows for the test.
+                  testFraction:
+                    type: number
+                    minimum: 0
+                    exclusiveMaximum: true
+                    description: Hold out this share of the training rows for the test.
+                    maximum: 1
                   format:
                     enum:
                     - auto
                     - alpaca
                     - completion
                     - chat
+                    - text
                     type: string
-                    description: 'How a row is read; auto goes by the first row''s columns. Default: auto.'
+                    description: 'How a row is read; auto goes by the columns. Default: auto.'
                   columns:
                     type: object
                     properties:
@@ -508,22 +764,58 @@ spec:
                         minLength: 1
                         maxLength: 256
                         description: The column that the model learns to write.
-                    required:
-                    - prompt
-                    - completion
-                    description: Your own column names for the completion format.
+                      messages:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The column that holds a conversation.
+                      text:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: The column that holds plain text.
+                    x-kubernetes-validations:
+                    - rule: '[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)].exists_one(set,
+                        set)'
+                      message: 'name the columns of one format: prompt and completion, or messages, or
+                        text'
+                    description: Your own column names, which also settle the format.
+                  promptTemplate:
+                    type: string
+                    maxLength: 16384
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
+                      message: name at least one column, as in {question}, and double any other brace
+                    description: Builds the prompt from columns named in braces. The chat template wraps
+                      the result.
                   systemPrompt:
                     type: string
                     minLength: 1
                     maxLength: 16384
                     description: A system message for every row that has none.
+                  lossOn:
+                    enum:
+                    - completion
+                    - all
+                    type: string
+                    description: 'Whether the loss counts the answers, or prompts too. Plain text always
+                      counts whole. Default: completion.'
+                  concatenate:
+                    type: boolean
+                    description: 'Join plain text into full blocks of maxLength tokens. A block then counts
+                      as a row. Default: false.'
                   maxLength:
                     type: integer
                     maximum: 16777216
                     minimum: 2
-                    description: 'Tokens per row. A longer answer is cut, and a row whose prompt leaves
-                      no room is dropped; both are counted. Unset: 2048, or the model''s context if that
-                      is shorter.'
+                    description: 'Tokens per row, or per prompt for an encoder-decoder model. A longer
+                      answer is cut, and a row whose prompt does not fit is dropped; both are counted.
+                      Unset: 2048, or the model''s context if that is shorter.'
+                  maxTargetLength:
+                    type: integer
+                    maximum: 16777216
+                    minimum: 2
+                    description: 'Tokens per answer, for an encoder-decoder model. Unset: maxLength.'
                 required:
                 - train
                 x-kubernetes-validations:
@@ -536,18 +828,48 @@ spec:
                 - rule: '!(has(self.evalRows) && has(self.evalFraction))'
                   message: evalRows and evalFraction cannot both be set; remove one of them
                   fieldPath: .evalFraction
-                - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', ''completion'']'
-                  message: columns applies to the completion format; remove columns or format
+                - rule: '!(has(self.test) && has(self.testRows))'
+                  message: test and testRows cannot both be set; remove one of them
+                  fieldPath: .testRows
+                - rule: '!(has(self.test) && has(self.testFraction))'
+                  message: test and testFraction cannot both be set; remove one of them
+                  fieldPath: .testFraction
+                - rule: '!(has(self.testRows) && has(self.testFraction))'
+                  message: testRows and testFraction cannot both be set; remove one of them
+                  fieldPath: .testFraction
+                - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
+                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                  message: these columns belong to another format; remove columns or format
                   fieldPath: .columns
+                - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
+                  message: promptTemplate and columns.prompt both give the prompt; remove one of them
+                  fieldPath: .promptTemplate
+                - rule: '!(has(self.promptTemplate)) || (has(self.columns) ? (has(self.columns.messages)
+                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
+                  message: promptTemplate applies only to the format alpaca or completion; remove it
+                  fieldPath: .promptTemplate
+                - rule: '!(has(self.systemPrompt)) || (has(self.columns) ? (has(self.columns.messages)
+                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'', ''chat'']'
+                  message: systemPrompt applies only to the format alpaca or completion or chat; remove
+                    it
+                  fieldPath: .systemPrompt
+                - rule: '!(has(self.concatenate) && self.concatenate) || (has(self.columns) ? (has(self.columns.messages)
+                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                    ? self.format : ''auto'') in [''auto'', ''text'']'
+                  message: concatenate applies only to the format text; remove it
+                  fieldPath: .concatenate
                 description: The rows to learn from.
               training:
                 type: object
                 properties:
                   method:
-                    type: string
-                    description: 'Which weights are trained. Default: lora.'
                     enum:
                     - lora
+                    - full
+                    type: string
+                    description: 'Which weights are trained: those of an adapter, or all. Default: lora.'
                   lora:
                     type: object
                     properties:
@@ -591,7 +913,7 @@ spec:
                     type: number
                     maximum: 1
                     exclusiveMinimum: true
-                    description: 'The peak learning rate. Unset: 0.0002 for LoRA.'
+                    description: 'The peak learning rate. Unset: 0.0002 for lora, and 0.00002 for full.'
                     minimum: 0
                   scheduler:
                     enum:
@@ -630,7 +952,8 @@ spec:
                     type: number
                     maximum: 1
                     minimum: 0
-                    description: 'AdamW''s decoupled weight decay. Default: 0.0.'
+                    description: 'AdamW''s decoupled weight decay. It leaves out biases and norms. Default:
+                      0.0.'
                   maxGradNorm:
                     type: number
                     minimum: 0
@@ -678,8 +1001,8 @@ spec:
                     - fp32
                     - bf16
                     type: string
-                    description: 'The base model''s number format; auto is bf16 on GPUs that have it,
-                      else fp32. Adapters are always kept in fp32. Default: auto.'
+                    description: 'The number format of the passes; auto is bf16 on GPUs that have it,
+                      else fp32. The weights that are trained are always kept in fp32. Default: auto.'
                   seed:
                     type: integer
                     maximum: 2147483647
@@ -690,6 +1013,9 @@ spec:
                 - rule: '!(has(self.epochs) && has(self.maxSteps))'
                   message: epochs and maxSteps cannot both be set; remove one of them
                   fieldPath: .maxSteps
+                - rule: '!(has(self.lora) && has(self.method) && self.method == ''full'')'
+                  message: the method full trains no adapter; remove lora or method
+                  fieldPath: .lora
                 - rule: '!has(self.warmupSteps) || !has(self.maxSteps) || self.warmupSteps < self.maxSteps'
                   message: warm-up would last the whole run; make warmupSteps smaller than maxSteps
                   fieldPath: .warmupSteps
@@ -900,6 +1226,11 @@ spec:
                     maximum: 9007199254740992
                     minimum: 0
                     description: Rows scored on.
+                  testRows:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Rows of the test, if there is one.
                   droppedRows:
                     type: integer
                     maximum: 9007199254740992
@@ -910,7 +1241,19 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows whose answer was cut at maxLength.
+                    description: Rows that were cut at maxLength or maxTargetLength.
+                  unspellableRows:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Rows with characters that the tokenizer turns into its unknown token,
+                      if there are any.
+                  overlappingRows:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Eval and test rows that are also trained on, if there are any. They flatter
+                      the loss.
                   supervisedTokens:
                     type: integer
                     maximum: 9007199254740992
@@ -939,6 +1282,10 @@ spec:
                     type: number
                     minimum: 0
                     description: The same loss before training.
+                  testLoss:
+                    type: number
+                    minimum: 0
+                    description: The loss of the exported weights on the test rows.
                   perplexity:
                     type: number
                     minimum: 0
@@ -951,7 +1298,8 @@ spec:
               modelUri:
                 type: string
                 maxLength: 2048
-                description: 'The verified export: a PEFT folder with the weights that scored evalLoss.'
+                description: 'The verified export: a PEFT or transformers folder with the weights that
+                  scored evalLoss.'
             description: Progress and results.
             default:
               observedGeneration: -1

@@ -24,8 +24,8 @@ class FineTuneSpec(JobSpec):
     """How to train."""
 
     def input_uris(self) -> list[str]:
-        sources = (self.model, self.data.train, self.data.eval)
-        return [source.uri for source in sources if source and source.uri]
+        sources = (self.model.uri, *(source.uri for source in self.data.sources.values()))
+        return [uri for uri in sources if uri]
 
 
 class DataSummary(Record):
@@ -33,10 +33,16 @@ class DataSummary(Record):
     """Rows trained on."""
     eval_rows: Tally
     """Rows scored on."""
+    test_rows: Tally | None = None
+    """Rows of the test, if there is one."""
     dropped_rows: Tally
     """Rows left out. data/issues.jsonl in the run directory gives each one's line and reason."""
     truncated_rows: Tally
-    """Rows whose answer was cut at maxLength."""
+    """Rows that were cut at maxLength or maxTargetLength."""
+    unspellable_rows: Tally | None = None
+    """Rows with characters that the tokenizer turns into its unknown token, if there are any."""
+    overlapping_rows: Tally | None = None
+    """Eval and test rows that are also trained on, if there are any. They flatter the loss."""
     supervised_tokens: Tally
     """Tokens that the loss counts in one pass over the training rows."""
 
@@ -48,6 +54,8 @@ class Metrics(Record):
     """The best loss so far on the eval rows: the sum over supervised tokens by their count."""
     base_eval_loss: Figure | None = None
     """The same loss before training."""
+    test_loss: Figure | None = None
+    """The loss of the exported weights on the test rows."""
     perplexity: Figure | None = None
     """e to the power of evalLoss."""
     tokens_per_second: Figure | None = None
@@ -60,7 +68,7 @@ class FineTuneResults(Results):
     metrics: Metrics | None = None
     """Losses and speed."""
     model_uri: StoredUri | None = None
-    """The verified export: a PEFT folder with the weights that scored evalLoss."""
+    """The verified export: a PEFT or transformers folder with the weights that scored evalLoss."""
 
     @property
     def complete(self) -> bool:
@@ -88,7 +96,7 @@ FINE_TUNE_JOB = Kind(
     name="FineTuneJob",
     plural="finetunejobs",
     short_names=("ftj", "finetune"),
-    description="Fine-tunes a Hugging Face language model, and exports a verified LoRA adapter.",
+    description="Fine-tunes a Hugging Face language model, and exports the verified result.",
     spec=FineTuneSpec,
     results=FineTuneResults,
     status=FineTuneStatus,

@@ -11,7 +11,11 @@ from tunewright_api.rules import Rule, matches
 DNS_NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
 _BUCKET = "(s3|gs)://[a-z0-9][-a-z0-9._]*"
 _FOLDER = f"({_BUCKET}|pvc://{DNS_NAME})(/.*)?"
-_FILE = f"({_BUCKET}|pvc://{DNS_NAME})/.+|configmap://{DNS_NAME}/[-._a-zA-Z0-9]+"
+_HUB_WORD = "[a-zA-Z0-9][-._a-zA-Z0-9]*"
+_DATA = (
+    f"{_FOLDER}|configmap://{DNS_NAME}(/[^/]*)?"
+    f"|hf://datasets/{_HUB_WORD}/{_HUB_WORD}(/.*)?|https://[^/ ]+/[^ ]*"
+)
 
 
 def _or_local_path(pattern: str, forms: str) -> Rule:
@@ -37,10 +41,17 @@ _Uri = Annotated[str, Field(min_length=1, max_length=1024), _NO_LOCAL_PATH, _NO_
 FolderUri = Annotated[
     _Uri, _or_local_path(_FOLDER, "s3://bucket/path, gs://bucket/path or pvc://claim/path")
 ]
-FileUri = Annotated[
+DataUri = Annotated[
     _Uri,
     _or_local_path(
-        _FILE, "s3://bucket/file, gs://bucket/file, pvc://claim/file or configmap://name/key"
+        _DATA,
+        "s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key, "
+        "https://host/file or hf://datasets/owner/name",
+    ),
+    Rule(
+        "!self.matches(r'^https://[^/]*@')",
+        lambda uri: not re.match("https://[^/]*@", uri),
+        "a password in a URL would show in status and logs; copy the file to a bucket or a claim",
     ),
 ]
 

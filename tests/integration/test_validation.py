@@ -37,7 +37,58 @@ BAD = [
     ({"data": TRAIN | {"eval": TRAIN["train"], "evalRows": 5}}, "spec.data.evalRows", "remove one"),
     ({"data": TRAIN | {"evalFraction": 1}}, "spec.data.evalFraction", "less than 1"),
     ({"data": TRAIN | {"format": "sharegpt"}}, "spec.data.format", "alpaca"),
-    ({"data": TRAIN | {"columns": {"prompt": "q"}}}, "spec.data.columns.completion", "required"),
+    ({"data": TRAIN | {"columns": {}}}, "spec.data.columns", "of one format"),
+    (
+        {"data": TRAIN | {"columns": {"prompt": "q", "text": "t"}}},
+        "spec.data.columns",
+        "one format",
+    ),
+    ({"data": {"train": {"uri": "http://a/b.csv"}}}, "spec.data.train.uri", "https://host/file"),
+    ({"data": {"train": {"uri": "hf://org/name"}}}, "spec.data.train.uri", "hf://datasets/owner"),
+    ({"data": {"train": {"uri": "https://me:pw@a/b"}}}, "spec.data.train.uri", "a password"),
+    (
+        {"data": {"train": {"uri": "s3://a/b", "split": "x"}}},
+        "spec.data.train.split",
+        "only to an hf",
+    ),
+    (
+        {"data": {"train": {"uri": "hf://datasets/a/b", "split": "train[:5]"}}},
+        "spec.data.train.split",
+        "use limit",
+    ),
+    (
+        {"data": {"train": {"uri": "s3://a/b", "csv": {"delimiter": "\\t"}}}},
+        "spec.data.train.csv.delimiter",
+        "one character",
+    ),
+    ({"data": TRAIN | {"test": TRAIN["train"], "testRows": 5}}, "spec.data.testRows", "remove one"),
+    (
+        {"data": TRAIN | {"promptTemplate": "no {{column}}"}},
+        "spec.data.promptTemplate",
+        "at least one",
+    ),
+    ({"data": TRAIN | {"promptTemplate": "{a} {"}}, "spec.data.promptTemplate", "double any other"),
+    (
+        {"data": TRAIN | {"promptTemplate": "{a}", "columns": {"prompt": "q"}}},
+        "spec.data.promptTemplate",
+        "remove one",
+    ),
+    (
+        {"data": TRAIN | {"promptTemplate": "{a}", "format": "chat"}},
+        "spec.data.promptTemplate",
+        "applies only to",
+    ),
+    (
+        {"data": TRAIN | {"systemPrompt": "a", "columns": {"text": "t"}}},
+        "spec.data.systemPrompt",
+        "applies only to",
+    ),
+    (
+        {"data": TRAIN | {"concatenate": True, "format": "chat"}},
+        "spec.data.concatenate",
+        "format text",
+    ),
+    ({"training": {"method": "full", "lora": {"rank": 4}}}, "spec.training.lora", "no adapter"),
     (
         {"data": TRAIN | {"format": "chat", "columns": {"prompt": "q", "completion": "a"}}},
         "spec.data.columns",
@@ -137,11 +188,26 @@ spec:
   output: {uri: "pvc://models"}
 """
 
+WIKI = {"uri": "hf://datasets/Salesforce/wikitext", "config": "wikitext-2-raw-v1"}
+GOOD_DATA = [
+    {"train": WIKI, "test": WIKI | {"split": "test"}, "format": "text", "concatenate": True},
+    {
+        "train": {"uri": "s3://data/**/*.csv", "csv": {"delimiter": "\t", "encoding": "cp1252"}},
+        "eval": {"uri": "https://example.com/a.xlsx?raw=1", "sheet": "May"},
+        "test": {"uri": "configmap://rows"},
+        "systemPrompt": "Answer.",
+        "promptTemplate": "{Subject}\n\n{{{Long body}}}",
+        "columns": {"completion": "Answer"},
+        "lossOn": "all",
+    },
+]
+
 
 @pytest.mark.parametrize(
     "text",
     [
         SCALARS,
+        *(json.dumps(manifest(f"data-{n}", data=data)) for n, data in enumerate(GOOD_DATA)),
         json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
         *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
     ],

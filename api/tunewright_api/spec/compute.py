@@ -8,8 +8,8 @@ from pydantic_core import PydanticCustomError
 
 from tunewright_api.base import Section
 from tunewright_api.rules import Rule, matches
-from tunewright_api.spec.data import Count
 from tunewright_api.spec.labels import Labels, LabelValue
+from tunewright_api.spec.source import Count
 
 _ABOVE_ZERO = "[1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*"
 _CORES = f"{_ABOVE_ZERO}|[1-9][0-9]*m"

@@ -1,29 +1,68 @@
-"""Which rows a job learns from and is scored on."""
+"""Which rows a job learns from and is scored on, and how they are put to the model."""
 
+import re
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from tunewright_api.base import Section
-from tunewright_api.rules import Rule, exclusive
-from tunewright_api.uris import FileUri
+from tunewright_api.rules import Rule, exclusive, matches
+from tunewright_api.spec.source import Count, Source
 
-Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
+Fraction = Annotated[float, Field(ge=0, lt=1)]
+Length = Annotated[int, Field(ge=2, le=2**24)]
 
-
-class Source(Section):
-    uri: FileUri
-    """A JSON Lines file: s3://, gs://, pvc://claim/path or configmap://name/key."""
-    limit: Count | None = None
-    """Read only this many rows, from the top."""
+TEMPLATE_PART = re.compile(r"[{][{]|[}][}]|[{]([^{}]+)[}]")
+"""In a promptTemplate: a doubled brace, or a column's name in braces."""
+_PLAIN = "([^{}]|[{][{]|[}][}])*"
+PromptTemplate = Annotated[
+    str,
+    Field(max_length=16384),
+    matches(
+        f"{_PLAIN}([{{][^{{}}]+[}}]{_PLAIN})+",
+        "name at least one column, as in {question}, and double any other brace",
+    ),
+]
 
 
 class Columns(Section):
-    prompt: ColumnName
+    prompt: ColumnName | None = None
     """The column that the model is given."""
-    completion: ColumnName
+    completion: ColumnName | None = None
     """The column that the model learns to write."""
+    messages: ColumnName | None = None
+    """The column that holds a conversation."""
+    text: ColumnName | None = None
+    """The column that holds plain text."""
+
+    rules = (
+        Rule(
+            "[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)]"
+            ".exists_one(set, set)",
+            lambda c: sum(map(bool, (c.prompt or c.completion, c.messages, c.text))) == 1,
+            "name the columns of one format: prompt and completion, or messages, or text",
+        ),
+    )
+
+    @property
+    def format(self) -> Literal["completion", "chat", "text"]:
+        return "chat" if self.messages else "text" if self.text else "completion"
+
+
+_COLUMNS_FORMAT = (
+    "(has(self.columns.messages) ? 'chat' : has(self.columns.text) ? 'text' : 'completion')"
+)
+_FORMAT = f"(has(self.columns) ? {_COLUMNS_FORMAT} : has(self.format) ? self.format : 'auto')"
+
+
+def _only_for(field: str, cel: str, attribute: str, *formats: str) -> Rule:
+    return Rule(
+        f"!({cel}) || {_FORMAT} in {['auto', *formats]}",
+        lambda data: not getattr(data, attribute) or data.named_format in ("auto", *formats),
+        f"{field} applies only to the format {' or '.join(formats)}; remove it",
+        field=field,
+    )
 
 
 class Data(Section):
@@ -34,26 +73,75 @@ class Data(Section):
     are held out, at least 1 and at most 500."""
     eval_rows: Count | None = None
     """Hold out this many training rows, chosen by training.seed."""
-    eval_fraction: Annotated[float, Field(ge=0, lt=1)] | None = None
+    eval_fraction: Fraction | None = None
     """Hold out this share of the training rows. 0 turns evaluation off."""
-    format: Literal["auto", "alpaca", "completion", "chat"] = "auto"
-    """How a row is read; auto goes by the first row's columns."""
+    test: Source | None = None
+    """Rows that are scored once, on the exported weights."""
+    test_rows: Count | None = None
+    """Hold out this many training rows for the test."""
+    test_fraction: Fraction | None = None
+    """Hold out this share of the training rows for the test."""
+    format: Literal["auto", "alpaca", "completion", "chat", "text"] = "auto"
+    """How a row is read; auto goes by the columns."""
     columns: Columns | None = None
-    """Your own column names for the completion format."""
+    """Your own column names, which also settle the format."""
+    prompt_template: PromptTemplate | None = None
+    """Builds the prompt from columns named in braces. The chat template wraps the result."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
     """A system message for every row that has none."""
-    max_length: Annotated[int, Field(ge=2, le=2**24)] | None = None
-    """Tokens per row. A longer answer is cut, and a row whose prompt leaves no room is dropped;
-    both are counted. Unset: 2048, or the model's context if that is shorter."""
+    loss_on: Literal["completion", "all"] = "completion"
+    """Whether the loss counts the answers, or prompts too. Plain text always counts whole."""
+    concatenate: bool = False
+    """Join plain text into full blocks of maxLength tokens. A block then counts as a row."""
+    max_length: Length | None = None
+    """Tokens per row, or per prompt for an encoder-decoder model. A longer answer is cut, and a
+    row whose prompt does not fit is dropped; both are counted. Unset: 2048, or the model's
+    context if that is shorter."""
+    max_target_length: Length | None = None
+    """Tokens per answer, for an encoder-decoder model. Unset: maxLength."""
 
     rules = (
         exclusive("eval", "eval_rows"),
         exclusive("eval", "eval_fraction"),
         exclusive("eval_rows", "eval_fraction"),
+        exclusive("test", "test_rows"),
+        exclusive("test", "test_fraction"),
+        exclusive("test_rows", "test_fraction"),
         Rule(
-            "!has(self.columns) || !has(self.format) || self.format in ['auto', 'completion']",
-            lambda data: data.columns is None or data.format in ("auto", "completion"),
-            "columns applies to the completion format; remove columns or format",
+            "!has(self.columns) || !has(self.format)"
+            f" || self.format in ['auto', {_COLUMNS_FORMAT}]",
+            lambda data: not data.columns or data.format in ("auto", data.columns.format),
+            "these columns belong to another format; remove columns or format",
             field="columns",
         ),
+        Rule(
+            "!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))",
+            lambda data: not (data.prompt_template and data.columns and data.columns.prompt),
+            "promptTemplate and columns.prompt both give the prompt; remove one of them",
+            field="promptTemplate",
+        ),
+        _only_for(
+            "promptTemplate", "has(self.promptTemplate)", "prompt_template", "alpaca", "completion"
+        ),
+        _only_for(
+            "systemPrompt",
+            "has(self.systemPrompt)",
+            "system_prompt",
+            "alpaca",
+            "completion",
+            "chat",
+        ),
+        _only_for(
+            "concatenate", "has(self.concatenate) && self.concatenate", "concatenate", "text"
+        ),
     )
+
+    @property
+    def named_format(self) -> Literal["auto", "alpaca", "completion", "chat", "text"]:
+        return self.columns.format if self.columns else self.format
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """By the name of their field."""
+        named = {"train": self.train, "eval": self.eval, "test": self.test}
+        return {name: source for name, source in named.items() if source}

@@ -7,8 +7,8 @@ from pydantic import Field
 from tunewright_api.base import Section
 from tunewright_api.rules import matches
 from tunewright_api.spec.compute import Compute
-from tunewright_api.spec.data import Count
 from tunewright_api.spec.pod import Pod
+from tunewright_api.spec.source import Count
 from tunewright_api.uris import FolderUri
 
 RunId = Annotated[

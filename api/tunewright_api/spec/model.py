@@ -20,7 +20,7 @@ HubName = Annotated[
 
 class ModelSource(Section):
     name: HubName | None = None
-    """A causal language model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B."""
+    """A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B."""
     revision: Annotated[str, Field(min_length=1, max_length=200)] | None = None
     """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
     uri: FolderUri | None = None

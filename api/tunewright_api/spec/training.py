@@ -6,7 +6,7 @@ from pydantic import Field
 
 from tunewright_api.base import Section
 from tunewright_api.rules import Rule, exclusive
-from tunewright_api.spec.data import Count
+from tunewright_api.spec.source import Count
 
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
@@ -42,12 +42,12 @@ class Adam(Section):
 
 
 class Training(Section):
-    method: Literal["lora"] = "lora"
-    """Which weights are trained."""
+    method: Literal["lora", "full"] = "lora"
+    """Which weights are trained: those of an adapter, or all."""
     lora: Lora = Lora()
     """The shape of the LoRA adapter."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The peak learning rate. Unset: 0.0002 for LoRA."""
+    """The peak learning rate. Unset: 0.0002 for lora, and 0.00002 for full."""
     scheduler: Literal["linear", "cosine", "constant"] = "linear"
     """How the learning rate falls after warm-up."""
     warmup_steps: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
@@ -55,7 +55,7 @@ class Training(Section):
     adam: Adam = Adam()
     """Settings of the AdamW optimizer."""
     weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """AdamW's decoupled weight decay."""
+    """AdamW's decoupled weight decay. It leaves out biases and norms."""
     max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
     """Clip the gradient to this norm. 0 turns clipping off."""
     batch_size: Count = 16
@@ -73,13 +73,19 @@ class Training(Section):
     log_every_steps: Count = 10
     """Steps between lines of metrics.jsonl."""
     precision: Literal["auto", "fp32", "bf16"] = "auto"
-    """The base model's number format; auto is bf16 on GPUs that have it, else fp32. Adapters are
-    always kept in fp32."""
+    """The number format of the passes; auto is bf16 on GPUs that have it, else fp32. The weights
+    that are trained are always kept in fp32."""
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
     """Seeds the eval split, the order of rows, the adapter's first weights and dropout."""
 
     rules = (
         exclusive("epochs", "max_steps"),
+        Rule(
+            "!(has(self.lora) && has(self.method) && self.method == 'full')",
+            lambda training: training.method != "full" or "lora" not in training.model_fields_set,
+            "the method full trains no adapter; remove lora or method",
+            field="lora",
+        ),
         Rule(
             "!has(self.warmupSteps) || !has(self.maxSteps) || self.warmupSteps < self.maxSteps",
             lambda training: not training.max_steps or training.warmup_steps < training.max_steps,
@@ -90,4 +96,4 @@ class Training(Section):
 
     @property
     def peak_learning_rate(self) -> float:
-        return self.learning_rate or 2e-4
+        return self.learning_rate or (2e-4 if self.method == "lora" else 2e-5)
