@@ -72,7 +72,8 @@ $(TOOLS): scripts/tools.py | $(ENV)
 	touch $@
 
 # Tests run with no route to the Hub.
-$(MODEL): | $(ENV)
+$(MODEL): Makefile | $(ENV)
 	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
-		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()"
+		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights(); \
+		Source('google/flan-t5-small', None).fetch_settings()"
 	touch $@

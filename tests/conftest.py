@@ -28,3 +28,10 @@ def tiny_model(tmp_path_factory):
     from support import tiny
 
     return tiny.save_llama(tmp_path_factory.mktemp("tiny"), tiny.tokenizer(template=tiny.CHATML))
+
+
+@pytest.fixture(scope="session")
+def tiny_t5(tmp_path_factory):
+    from support import tiny
+
+    return tiny.save_t5(tmp_path_factory.mktemp("t5"))

@@ -11,7 +11,9 @@ from support.kubectl import eventually
 from support.manifests import jsonl, resource, sums
 from support.training import KilledError, start, train
 from tunewright_api.run import resolve
+from tunewright_api.spec.source import Source
 from tunewright_trainer.bundles import upload
+from tunewright_trainer.data.locating.sources import list_files
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
@@ -59,6 +61,26 @@ def test_files_and_folders(root, tmp_path):
     for _ in range(2):
         (folder / "a").remove()
     assert folder.children() == ["ab"]
+
+
+@pytest.mark.parametrize(
+    ("path", "found"),
+    [
+        ("", ["a.csv", "b.csv.gz", "more/c.csv"]),
+        ("/more/", ["more/c.csv"]),
+        ("/*.csv", ["a.csv"]),
+        ("/**/?.csv*", ["a.csv", "b.csv.gz", "more/c.csv"]),
+        ("/m*/[a-c].csv", ["more/c.csv"]),
+    ],
+)
+def test_a_folder_or_a_glob_of_data(root, tmp_path, path, found):
+    run = run_at(root, tmp_path)
+    for name in ("more/c.csv", "b.csv.gz", "a.csv", "_SUCCESS", ".old/d.csv", "README.txt"):
+        (Location.of(root, run) / name).write(name.encode())
+    files = list_files(Source(uri=root + path), "train", run).files
+    assert [(file.uri, file.open().read().decode()) for file in files] == [
+        (f"{root}/{name}", name) for name in found
+    ]
 
 
 def test_a_whole_run_with_a_break_in_it(root, tmp_path, tiny_model, monkeypatch):

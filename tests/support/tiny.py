@@ -72,8 +72,20 @@ def t5():
         num_heads=4,
         dropout_rate=0.0,
         decoder_start_token_id=0,
+        eos_token_id=2,
     )
     return T5ForConditionalGeneration(config)
+
+
+def save_t5(folder):
+    """Its tokenizer ends every text with the EOS, and has no chat template."""
+    its_tokenizer = tokenizer(eos="</s>")
+    its_tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
+        "$A </s>", special_tokens=[("</s>", 2)]
+    )
+    t5().save_pretrained(folder)
+    its_tokenizer.save_pretrained(folder)
+    return folder
 
 
 def save_llama(folder, its_tokenizer):

@@ -17,15 +17,15 @@ from tunewright_trainer.training.process import train_and_export
 CPU = torch.device("cpu")
 
 
-def local_run(folder, model, rows, data=None, uid="uid-1", **sections):
+def local_run(folder, model, rows, data=None, uid="uid-1", file="train.jsonl", **sections):
     """`rows` are objects, or the file's bytes."""
     folder.mkdir(exist_ok=True)
     content = rows if isinstance(rows, bytes) else jsonl(rows).encode()
-    (folder / "train.jsonl").write_bytes(content)
+    (folder / file).write_bytes(content)
     owner = resource(
         uid=uid,
         model={"uri": str(model)},
-        data={"train": {"uri": "train.jsonl"}, **(data or {})},
+        data={"train": {"uri": file}, **(data or {})},
         **{"output": None, **sections},
     )
     run = resolve(owner, default_output="runs", origin=uid, attempt=1)
@@ -34,8 +34,12 @@ def local_run(folder, model, rows, data=None, uid="uid-1", **sections):
 
 def start(run, precision="fp32"):
     """What a newly started driver hands to its workers."""
-    planned = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None))
+    planned = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
     return planned.on(planned.source.fetch_weights(), precision)
+
+
+def sets_of(task):
+    return task.data.open(task.directory / "data")
 
 
 class KilledError(Exception):

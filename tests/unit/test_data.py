@@ -1,142 +1,230 @@
-import codecs
-import gzip
+"""What a job prepares from its files, before it loads any weights."""
+
+import tracemalloc
 from itertools import compress
 
+import pyarrow as pa
 import pytest
 from transformers import AutoTokenizer
 
-from support.manifests import jsonl, sums
-from support.training import local_run, path_of, read_jsonl, start, train
+from support.manifests import FLAN, jsonl, sums
+from support.tables import WRITERS
+from support.training import local_run, path_of, read_jsonl, sets_of, start, train
+from tunewright_trainer.data import chunks
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.sources import Source
 
 NO_EVAL = {"evalFraction": 0}
+GOOD = jsonl(sums(6)).encode()
 
 
 @pytest.fixture
 def prepare(tmp_path, tiny_model):
-    return lambda rows, **data: start(local_run(tmp_path, tiny_model, rows, data))
+    def run(rows, file="train.jsonl", model=tiny_model, **data):
+        return start(local_run(tmp_path, model, rows, data, uid=f"{file}{data}", file=file))
+
+    return run
 
 
 @pytest.fixture
-def texts(prepare, tiny_model):
-    """The whole text and the supervised text of each training row."""
-    decode = AutoTokenizer.from_pretrained(tiny_model).decode
-
-    def read(rows, **data):
-        task = prepare(rows, **NO_EVAL, **data)
-        examples = task.data.open(task.directory)[0].examples()
-        return [(decode(row.input_ids), decode(list(compress(*row)))) for row in examples]
-
-    return read
+def decode(tiny_model):
+    return AutoTokenizer.from_pretrained(tiny_model).decode
 
 
-@pytest.mark.parametrize(
-    ("row", "data"),
-    [
-        ({"prompt": "Add\n\none", "completion": "two"}, {}),
-        ({"instruction": "Add", "input": "one", "output": "two"}, {}),
-        ({"instruction": "Add\n\none", "output": "two"}, {"format": "alpaca"}),
-        ({"instruction": "Add", "context": "one", "response": "two", "category": [{}]}, {}),
-        ({"instruction": "Add", "input": "one", "response": "two"}, {}),
-        ({"instruction": "Add", "context": "one", "input": "", "output": "two", "system": ""}, {}),
-        ({"q": "Add\n\none", "a": "two"}, {"columns": {"prompt": "q", "completion": "a"}}),
-        (
-            {
-                "messages": [
-                    {"role": "user", "content": "Add\n\none"},
-                    {"role": "assistant", "content": "two"},
-                    {"role": "user", "content": "Thanks"},
-                ]
-            },
-            {},
-        ),
-    ],
-)
-def test_every_format_gives_the_same_conversation(texts, row, data):
-    whole = (
-        "<|start|>system\nBe so<|end|>\n<|start|>user\nAdd\n\none<|end|>\n"
-        "<|start|>assistant\ntwo<|end|>"
+def issues_of(task, outcome):
+    found = read_jsonl(path_of(task, "data/issues.jsonl"))
+    return [each for each in found if each["outcome"] == outcome]
+
+
+def test_every_type_of_file_gives_the_same_token_ids(prepare, decode):
+    rows = [*sums(5), {"prompt": "a\u2028b", "completion": "007"}]
+    first, *others = (
+        sets_of(prepare(write(rows), name, **NO_EVAL)).train.examples()
+        for name, write in WRITERS.items()
     )
-    assert texts([row], systemPrompt="Be so", **data) == [(whole, "two<|end|>")]
+    assert [decode(list(compress(*row))) for row in first] == [
+        f"{r['completion']}<|end|>" for r in rows
+    ]
+    assert others == [first] * 11
 
 
-def test_a_row_with_a_system_column_keeps_it(texts):
-    [(whole, _)] = texts([{"system": "Mine", "instruction": "a", "output": "b"}], systemPrompt="No")
-    assert whole.startswith("<|start|>system\nMine<|end|>")
+def test_json_numbers_and_booleans_are_learnt_as_written(prepare, decode):
+    cells = ["1.10", "4", "true", '"null"', '"2024-01-05"']
+    content = "".join(f'{{"input": "x", "output": {c}, "meta": {{"n": NaN}}}}\n' for c in cells)
+    rows = sets_of(prepare(content.encode(), **NO_EVAL)).train.examples()
+    assert [decode(list(compress(*row))) for row in rows] == [
+        c.strip('"') + "<|end|>" for c in cells
+    ]
 
 
-def test_cells_are_read_as_written(texts):
-    cells = ["1.10", "1e3", "12345678901234567890123", "true", '"007"', '"NA"', '"a\u2028b"']
-    content = "".join(f'{{"prompt": "x", "completion": {cell}}}\r\n\r\n' for cell in cells)
-    found = [answer for _, answer in texts(codecs.BOM_UTF8 + content.encode())]
-    assert found == [cell.strip('"') + "<|end|>" for cell in cells]
+def test_sharegpt_and_messages_give_the_same_labels(prepare, decode):
+    texts = ["a", "yes", "b", "no"]
+    talk = [
+        {"role": r, "content": t} for r, t in zip(["user", "assistant"] * 2, texts, strict=True)
+    ]
+    shared = [{"from": r, "value": t} for r, t in zip(["human", "gpt"] * 2, texts, strict=True)]
+    [ours] = sets_of(prepare([{"messages": talk}], **NO_EVAL)).train.examples()
+    odd = [shared[0], {"from": "bard", "value": "x"}]
+    task = prepare([{"conversations": shared}, {"conversations": odd}], **NO_EVAL)
+    assert sets_of(task).train.examples() == [ours]
+    assert decode(list(compress(*ours))) == "yes<|end|>no<|end|>"
+    assert [(i["line"], '"bard"' in i["reason"]) for i in issues_of(task, "dropped")] == [(2, True)]
 
 
 def test_unusable_rows_are_counted_and_listed_by_line(prepare):
     rows = sums(10)
-    rows[1]["prompt"] = "long " * 100
+    rows[0] = {"prompt": "only"}
+    rows[1]["prompt"] = rows[5]["prompt"] = rows[6]["prompt"] = "long " * 100
     rows[3]["completion"] = " "
     rows[4]["completion"] = "long " * 100
-    rows[6]["prompt"] = "\ud800"
-    del rows[8]["completion"]
-    task = prepare(rows, maxLength=64, **NO_EVAL)
+    task = prepare(b"\n" + jsonl(rows).encode(), maxLength=64, **NO_EVAL)
     summary = task.data.summary
-    assert (summary.train_rows, summary.dropped_rows, summary.truncated_rows) == (6, 4, 1)
-    issues = read_jsonl(path_of(task, "data/issues.jsonl"))
-    assert [each["line"] for each in issues if each["outcome"] == "dropped"] == [2, 4, 7, 9]
-    assert "maxLength is 64" in issues[0]["reason"]
+    assert (summary.train_rows, summary.dropped_rows, summary.truncated_rows) == (5, 5, 1)
+    dropped = issues_of(task, "dropped")
+    assert [(each["row"], each["line"]) for each in dropped] == [
+        (n, n + 1) for n in (1, 2, 4, 6, 7)
+    ]
+    assert "maxLength is 64" in dropped[1]["reason"]
+    assert [each["row"] for each in issues_of(task, "truncated")] == [5]
+
+
+def test_rows_that_a_real_tokenizer_cannot_spell_are_reported(prepare):
+    rows = [*sums(2), {"prompt": "As JSON", "completion": '{"a": 1}'}]
+    task = prepare(rows, model=Source(FLAN, None).fetch_settings(), **NO_EVAL)
+    assert (task.data.summary.train_rows, task.data.summary.unspellable_rows) == (3, 1)
+    [issue] = issues_of(task, "unspellable")
+    assert (issue["line"], issue["reason"]) == (3, 'the tokenizer cannot spell "{}"')
+
+
+@pytest.mark.parametrize("chunk_size", [700, 1 << 20])
+def test_concatenation_parts_documents_and_leaves_one_remainder(
+    prepare, tiny_model, monkeypatch, chunk_size
+):
+    monkeypatch.setattr(chunks, "_CHUNK_SIZE", chunk_size)
+    lines = [f"It is {'so ' * (n % 23)}{n}" for n in range(50)]
+    task = prepare("\n\n".join(lines).encode(), "a.txt", concatenate=True, maxLength=16, **NO_EVAL)
+    stream = AutoTokenizer.from_pretrained(tiny_model).encode("".join(f"{t}<|end|>" for t in lines))
+    blocks, left = sets_of(task).train.examples(), len(stream) % 16
+    assert [token for block in blocks for token in block.input_ids] == stream[:-left]
+    assert {tuple(block.supervised) for block in blocks} == {(False, *[True] * 15)}
+    summary = task.data.summary
+    assert (summary.supervised_tokens, summary.truncated_rows) == (15 * len(blocks), 0)
+    [remainder] = issues_of(task, "dropped")
+    assert (remainder["line"], summary.dropped_rows) == (99, 1)
+    assert f"last {left} token" in remainder["reason"]
+
+
+def test_without_concatenation_each_line_is_a_row(prepare, decode):
+    task = prepare(b"It is\n\nAdd one" + b" so" * 99, "a.txt", maxLength=8, **NO_EVAL)
+    short, long = sets_of(task).train.examples()
+    assert (decode(short.input_ids), long.length) == ("It is<|end|>", 8)
+    assert task.data.summary.truncated_rows == 1
 
 
 @pytest.mark.parametrize(
-    ("data", "kept", "held_out"),
-    [({}, 38, 2), ({"evalRows": 7}, 33, 7), ({"evalFraction": 0.25}, 30, 10), (NO_EVAL, 40, 0)],
+    ("data", "sizes"),
+    [
+        ({}, [38, 2, 0]),
+        ({"evalRows": 7, "testRows": 3}, [30, 7, 3]),
+        ({"evalFraction": 0.25, "testFraction": 0.1}, [26, 10, 4]),
+        (NO_EVAL, [40, 0, 0]),
+    ],
 )
-def test_held_out_rows_are_not_trained_on(prepare, data, kept, held_out):
+def test_held_out_rows_are_not_trained_on(prepare, data, sizes):
     task = prepare(sums(40), **data)
-    parts = [{str(row) for row in part.examples()} for part in task.data.open(task.directory)]
-    assert [len(part) for part in parts] == [kept, held_out]
-    assert not parts[0] & parts[1]
+    parts = [{str(row) for row in part.examples()} for part in sets_of(task)]
+    assert [len(part) for part in parts] == sizes
+    assert len(set.union(*parts)) == 40
+    assert task.data.summary.overlapping_rows is None
 
 
-def test_an_eval_file_and_limits(prepare, tmp_path):
-    (tmp_path / "eval.jsonl").write_text(jsonl([{"instruction": "a", "output": "b"}] * 9))
-    rows, evaluation = {"uri": "train.jsonl", "limit": 5}, {"uri": "eval.jsonl", "limit": 3}
-    summary = prepare(sums(40), train=rows, eval=evaluation).data.summary
-    assert (summary.train_rows, summary.eval_rows) == (5, 3)
+def test_sources_of_their_own_and_limits_across_files(prepare, tmp_path):
+    (tmp_path / "parts").mkdir()
+    for name, rows in {"1.csv": sums(3), "2.csv": sums(9)[3:]}.items():
+        (tmp_path / "parts" / name).write_bytes(WRITERS["rows.csv"](rows))
+    (tmp_path / "parts/0.csv").touch()
+    (tmp_path / "parts/3.csv").write_text("never,read\npast,the,limit")
+    held = [{"instruction": "a", "output": "b"}] * 9
+    sources = {"eval": {"uri": "held.jsonl", "limit": 3}, "test": {"uri": "held.jsonl"}}
+    task = prepare(held, "held.jsonl", train={"uri": "parts", "limit": 5}, **sources)
+    assert [len(part) for part in sets_of(task)] == [5, 3, 9]
 
 
-GOOD = jsonl(sums(6)).encode()
-TOOL_CALL = {"role": "assistant", "content": None, "tool_calls": [{}]}
+def test_rows_in_both_train_and_eval_are_reported(prepare, tmp_path):
+    (tmp_path / "eval.csv").write_bytes(WRITERS["rows.csv"](sums(12)[8:]))
+    task = prepare(sums(10), eval={"uri": "eval.csv"})
+    assert task.data.summary.overlapping_rows == 2
+    found = [
+        (i["uri"][-8:], i["line"], i["reason"].split("/")[-1])
+        for i in issues_of(task, "overlapping")
+    ]
+    assert found == [
+        ("eval.csv", 2, "train.jsonl, line 9"),
+        ("eval.csv", 3, "train.jsonl, line 10"),
+    ]
+
+
+def test_a_duplicate_that_the_split_parts_is_reported(prepare):
+    task = prepare(sums(15) * 2, evalRows=10, testRows=5)
+    trained, *held = (part.examples() for part in sets_of(task))
+    twice = sum(row in trained for part in held for row in part)
+    assert 0 < task.data.summary.overlapping_rows == twice < 15
+
+
+def test_a_worker_holds_only_the_rows_that_it_asks_for(prepare):
+    task = prepare(b"It is so. " * 400_000, "a.txt", concatenate=True, evalRows=1)
+    size, before = path_of(task, "data/train.arrow").stat().st_size, pa.total_allocated_bytes()
+    tracemalloc.start()
+    rows = sets_of(task).train
+    assert [row.length for row in rows.select(slice(16)).examples()] == [128] * 16
+    held = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
+    tracemalloc.stop()
+    assert held < size / 10
 
 
 @pytest.mark.parametrize(
     ("content", "data", "words"),
     [
-        (GOOD + b'{"prompt": "a",\n' + GOOD, {}, "line 7"),
-        (GOOD + b'{"prompt": "caf\xe9"}\n', {}, "line 7: not UTF-8"),
-        (GOOD + b'"text"\n', {}, "line 7: each line must be one JSON object"),
-        (GOOD + b'{"a": ' + b"[" * 200_000, {}, "line 7: nested too deeply"),
-        (GOOD.decode().encode("utf-16"), {}, "UTF-16"),
-        (gzip.compress(GOOD), {}, "compressed"),
-        (b'[\n{"prompt": "a", "completion": "b"}\n]', {}, "JSON array"),
-        (b"\n", {}, "has no rows"),
-        ([{"question": "a", "answer": "b"}], {}, r'\["question", "answer"\].*data.columns'),
-        ([{"messages": [{"role": "gpt", "content": "a"}]}], {}, 'Line 1: the role "gpt"'),
-        ([{"messages": [TOOL_CALL]}], {}, "tool calls"),
-        ([{"messages": [{"role": "assistant", "content": "a", "weight": 0}]}], {}, "a weight"),
-        ([{"instruction": "a", "output": "b", "history": [["c", "d"]]}], {}, "history is not"),
-        (GOOD, {"maxLength": 4}, "None of the 6 row.*maxLength is 4"),
+        (GOOD + b'{"prompt": "a",\n' + GOOD, {}, "train.jsonl, line 7"),
+        (b"\n", {}, "train.jsonl has no rows"),
+        (b"input,output\n", {"file": "a.csv"}, "a.csv has no rows"),
+        (b"input,output,output\na,b,c\n", {"file": "a.csv"}, "output is the name of several"),
+        (b"Title\n\nq;a\nb;c,d\n", {"file": "a.csv"}, r'\["q", "a"\]'),
+        (b"q:a\nb:c\n", {"file": "a.csv"}, "csv.delimiter"),
+        (GOOD, {"maxLength": 4}, "None of the 6 row.*Line 1: .*maxLength is 4"),
         (GOOD, {"maxLength": 4096}, "lower it to the model's 128"),
-        (GOOD, {"evalRows": 6}, "leaves none to train on"),
+        (GOOD, {"maxTargetLength": 64}, "is for encoder-decoder models"),
+        (GOOD, {"evalRows": 3, "testRows": 3}, "leaves none to train on"),
         (GOOD, {"train": {"uri": "typo.jsonl"}}, "no file at .*typo.jsonl"),
-        (GOOD, {"train": {"uri": "."}}, "is a folder"),
+        (GOOD, {"train": {"uri": "*.csv"}}, r"no file at .*\*.csv"),
+        (GOOD, {"eval": {"uri": "notes.txt"}}, "notes.txt has the format text"),
+        (b"It is", {"file": "a.txt", "concatenate": True}, "do not fill a block of 128"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_bad_data_is_refused_with_its_cause(prepare, content, data, words):
+def test_bad_data_is_refused_with_its_cause(prepare, tmp_path, content, data, words):
+    (tmp_path / "notes.txt").write_text("Some words")
     with pytest.raises(JobError, match=words) as refused:
         prepare(content, **data)
     assert refused.value.failure.retry == "Never"
+
+
+@pytest.mark.parametrize(
+    ("rows", "data", "words"),
+    [([{"text": "a"}], {}, "needs a prompt"), (sums(4), {"lossOn": "all"}, "Remove data.lossOn")],
+)
+def test_what_an_encoder_decoder_cannot_learn_is_refused(prepare, tiny_t5, rows, data, words):
+    with pytest.raises(JobError, match=words):
+        prepare(rows, model=tiny_t5, **data)
+
+
+def test_a_folder_of_mixed_types_needs_a_choice(prepare, tmp_path):
+    (tmp_path / "in").mkdir()
+    (tmp_path / "in/ids.csv").write_text("id\n1\n")
+    with pytest.raises(JobError, match=r"several types: .*ids\.csv.*fileType"):
+        prepare(GOOD, "in/a [1].jsonl", train={"uri": "in"})
+    for source in ({"uri": "in", "fileType": "json"}, {"uri": "in/a [1].jsonl"}):
+        assert prepare(GOOD, train=source).data.summary.train_rows == 5
 
 
 def test_input_can_be_mended_until_something_is_learnt_from_it(prepare):
@@ -149,3 +237,12 @@ def test_input_can_be_mended_until_something_is_learnt_from_it(prepare):
     with pytest.raises(JobError, match="has changed") as refused:
         prepare(GOOD)
     assert refused.value.failure.reason == "InputChanged"
+
+
+def test_a_run_is_tokenized_once_and_notices_a_new_file(prepare, tmp_path):
+    glob = {"train": {"uri": "*.jsonl"}}
+    train(task := prepare(GOOD, **glob))
+    assert prepare(GOOD, **glob).data.token == task.data.token
+    (tmp_path / "more.jsonl").write_bytes(GOOD)
+    with pytest.raises(JobError, match="has changed"):
+        prepare(GOOD, **glob)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
-from transformers import BertConfig, LlamaConfig, MambaConfig, T5Config
+from transformers import BertConfig, LlamaConfig, MambaConfig, WhisperConfig
 
 from support.manifests import sums
 from support.training import local_run, start, train
@@ -119,7 +119,7 @@ def remove(*patterns):
 @pytest.mark.parametrize(
     ("damage", "words"),
     [
-        (T5Config().save_pretrained, "is a t5 model"),
+        (WhisperConfig().save_pretrained, "is a whisper model"),
         (BertConfig(architectures=["BertForMaskedLM"]).save_pretrained, "is a bert model"),
         (lambda folder: (folder / "config.json").write_text('{"model_type": "x"}'), "cannot load"),
         (LlamaConfig(quantization_config={"quant_method": "awq"}).save_pretrained, "is quantized"),

@@ -5,14 +5,17 @@ from itertools import groupby
 import pytest
 
 from support import tiny
-from support.manifests import SMOLLM
+from support.manifests import FLAN, SMOLLM
 from tunewright_trainer import pretrained
+from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.encoding import Encoder
-from tunewright_trainer.data.formats import Layout, UnusableRowError
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.sources import Source
 
 LAYOUT = Layout(format="completion", columns=("prompt", "completion"))
+TEXT = Layout(format="text", columns=("text",))
 
 
 def chat(*texts):
@@ -20,9 +23,18 @@ def chat(*texts):
     return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
 
 
-def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT):
-    prompts = PromptFormat.choose(layout, tokenizer, stop_ids or [tokenizer.eos_token_id])
-    return Encoder(tokenizer, prompts, max_length).encode(messages), prompts
+def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **limits):
+    """A target_length makes it an encoder-decoder model."""
+    stops, two_parts = stop_ids or [tokenizer.eos_token_id], "target_length" in limits
+    prompts = PromptFormat.choose(layout, tokenizer, stops, encoder_decoder=two_parts)
+    [row] = Encoder(tokenizer, prompts, Limits(max_length, **limits)).encode([messages])
+    if isinstance(row, UnusableRowError):
+        raise row
+    return row, prompts
+
+
+def real_tokenizer(name):
+    return pretrained.load_tokenizer(Source(name, None).fetch_settings(), name)
 
 
 def spans(tokenizer, row, supervised=True):
@@ -107,10 +119,84 @@ def test_a_row_that_the_template_refuses_is_unusable():
 
 
 def test_a_real_template_that_marks_no_assistant_turns():
-    folder = Source(SMOLLM, None).fetch_settings()
-    tokenizer = pretrained.load_tokenizer(folder, SMOLLM)
+    tokenizer = real_tokenizer(SMOLLM)
     messages = chat("What is 12  + 30?", "42", "Sure?", "Yes, 42.")
     row, prompts = encode(tokenizer, messages)
     assert spans(tokenizer, row) == ["42<|im_end|>", "Yes, 42.<|im_end|>"]
     prompt = prompt_at_inference(tokenizer, prompts, messages[:-1])
     assert row.input_ids[: len(prompt)] == prompt
+
+
+@pytest.mark.parametrize("sentencepiece", [False, True])
+def test_a_row_has_the_same_ids_alone_and_among_others(sentencepiece):
+    picky = "{% if 'bad' in messages[-1].content %}{{ raise_exception('no') }}{% endif %}"
+    tokenizer = tiny.tokenizer(picky + tiny.CHATML, sentencepiece=sentencepiece)
+    system = {"role": "system", "content": "Add one"}
+    rows = [[system, *chat(*texts)] for texts in (["a", "\n b"], ["bad", "c"], ["an", "d"] * 2)]
+    encoder = Encoder(tokenizer, encode(tokenizer, rows[0])[1], Limits(128))
+    first, refused, last = encoder.encode(rows)
+    assert isinstance(refused, UnusableRowError)
+    assert [first, last] == [encode(tokenizer, row)[0] for row in rows[::2]]
+    prompt = tokenizer.apply_chat_template(rows[0][:-1], add_generation_prompt=True)["input_ids"]
+    assert first.input_ids[: first.supervised.index(True)] == prompt
+
+
+def test_an_answer_that_is_only_context_is_not_learnt():
+    tokenizer, messages = tiny.tokenizer(tiny.CHATML), chat("a", "no", "b", "yes")
+    messages[1]["learn"] = False
+    assert spans(tokenizer, encode(tokenizer, messages)[0]) == ["yes<|end|>"]
+
+
+def test_loss_on_all_leaves_out_only_what_cannot_be_predicted():
+    tokenizer = tiny.tokenizer(tiny.CHATML)
+    row, _ = encode(tokenizer, chat("a", "yes"), loss_on_all=True)
+    assert spans(tokenizer, row, supervised=False) == ["<|start|>"]
+    assert row.input_ids == encode(tokenizer, chat("a", "yes"))[0].input_ids
+
+
+@pytest.mark.parametrize("text", ["It is so", "<s>It is so</s>"])
+def test_plain_text_has_one_bos_and_ends_with_the_eos_not_a_turn_end(text):
+    tokenizer = tiny.tokenizer(tiny.CHATML, adds_bos=True, eos="</s>")
+    stops = tokenizer.convert_tokens_to_ids(["<|end|>", "</s>"])
+    row, _ = encode(tokenizer, text, stop_ids=stops, layout=TEXT)
+    assert (spans(tokenizer, row, False), spans(tokenizer, row)) == (["<s>"], ["It is so</s>"])
+
+
+def test_an_encoder_decoder_gets_what_its_tokenizer_would_make():
+    tokenizer, question = real_tokenizer(FLAN), "Translate to German: Good day."
+    row, prompts = encode(tokenizer, chat(question, "Guten Tag."), target_length=64)
+    source, target = tokenizer.encode(question), tokenizer.encode("Guten Tag.")
+    assert row[:2] == (source + target, [False] * len(source) + [True] * len(target))
+    assert prompt_at_inference(tokenizer, prompts, chat(question)) == source
+
+
+@pytest.mark.parametrize(
+    ("template", "source"),
+    [
+        (None, "User: a\n\nAssistant: no\n\nUser: b"),
+        (
+            tiny.CHATML,
+            "<|start|>user\na<|end|>\n<|start|>assistant\nno<|end|>\n"
+            "<|start|>user\nb<|end|>\n<|start|>assistant\n",
+        ),
+    ],
+)
+def test_an_encoder_reads_the_earlier_turns(template, source):
+    tokenizer = tiny.tokenizer(template)
+    row, _ = encode(tokenizer, chat("a", "no", "b", "yes"), target_length=64)
+    assert (spans(tokenizer, row, False), spans(tokenizer, row)) == ([source], ["yes<|end|>"])
+
+
+def test_an_encoder_and_its_decoder_have_a_limit_each():
+    tokenizer = tiny.tokenizer()
+    row, _ = encode(tokenizer, chat(" yes" * 4, " no" * 9), max_length=4, target_length=3)
+    assert (row.supervised, row.truncated) == ([False] * 4 + [True] * 3, True)
+    with pytest.raises(UnusableRowError, match="takes 5 tokens; maxLength is 4"):
+        encode(tokenizer, chat(" yes" * 5, " no"), max_length=4, target_length=3)
+
+
+@pytest.mark.parametrize(
+    ("answer", "lost"), [('{"a": 1 < 2}', "{<}"), ("plain", ""), ("written as <unk>", "")]
+)
+def test_characters_that_the_tokenizer_cannot_spell_are_named(answer, lost):
+    assert encode(real_tokenizer(FLAN), chat("Q", answer), target_length=64)[0].unspellable == lost

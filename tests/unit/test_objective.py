@@ -6,14 +6,15 @@ import sys
 from itertools import compress
 from pathlib import Path
 
+import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import torch.distributed as dist
 from peft import LoraConfig, get_peft_model
 
 from support import tiny
-from tunewright_trainer.data.encoding import Encoded
-from tunewright_trainer.data.tokens import Example, TokenRows, write_tokens
+from tunewright_trainer.data.tokens import Example, TokenRows, as_batch
 from tunewright_trainer.training.batching import micro_batches, share_of
 from tunewright_trainer.training.ddp import Ddp
 from tunewright_trainer.training.passes import Passes
@@ -52,11 +53,10 @@ def reference(family, rows):
     )
 
 
-def ours(family, folder, max_rows, rank=0, device="cpu"):
+def ours(family, max_rows, rank=0, device="cpu"):
     model = build(family, seed=1 + rank).to(device)  # only rank 0's first weights may count
     passes = Passes(model, Ddp(model), max_rows)
-    write_tokens(folder / f"{rank}.arrow", (Encoded(*row, False) for row in ROWS[:7]))
-    found = {"eval": passes.evaluate(TokenRows.open(folder / f"{rank}.arrow"))}
+    found = {"eval": passes.evaluate(TokenRows(pa.table(as_batch(ROWS)), np.arange(7)))}
     for name, rows in (("all", ROWS), ("one", ROWS[:1])):  # with one row, a rank has none
         found[name] = passes.backward(rows, seed=(0,)), passes.ddp.gradient.to("cpu", copy=True)
     return found
@@ -74,8 +74,8 @@ def assert_matches(family, found):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("max_rows", [1, 3, 8])
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_any_micro_batch_size(family, max_rows, device, tmp_path):
-    assert_matches(family, ours(family, tmp_path, max_rows, device=device))
+def test_any_micro_batch_size(family, max_rows, device):
+    assert_matches(family, ours(family, max_rows, device=device))
 
 
 def test_two_workers(tmp_path):
@@ -104,5 +104,5 @@ def test_shares_are_even_and_batches_keep_to_the_budget():
 if __name__ == "__main__":  # one rank of test_two_workers
     folder, rank = Path(sys.argv[1]), int(sys.argv[2])
     dist.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
-    torch.save({name: ours(name, folder, 3, rank) for name in FAMILIES}, folder / f"{rank}.pt")
+    torch.save({name: ours(name, 3, rank) for name in FAMILIES}, folder / f"{rank}.pt")
     dist.destroy_process_group()

@@ -15,12 +15,13 @@ from support.training import (
     path_of,
     read_jsonl,
     same_weights,
+    sets_of,
     start,
     train,
     weights,
 )
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import adapter, loop
+from tunewright_trainer.training import base_model, loop
 from tunewright_trainer.training.checkpoints import Checkpoints
 
 NO_EVAL = {"evalFraction": 0}
@@ -66,7 +67,7 @@ def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
     task = start(job(settings, sums(8)))
     ours = weights(train(task)[0].model_uri)
 
-    rows = task.data.open(task.directory)[0].examples()
+    rows = sets_of(task).train.examples()
     width = max(row.length for row in rows)
     padded = [
         {
@@ -90,9 +91,9 @@ def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
         adam_epsilon=1e-4,
         save_strategy="no",
     )
-    model = adapter.build(task, CPU)
+    model = base_model.build(task, CPU)
     Trainer(model, arguments, train_dataset=padded).train()
-    adapter.save(model, tmp_path / "stock")
+    model.save_pretrained(tmp_path / "stock")
     torch.testing.assert_close(ours, weights(tmp_path / "stock"), atol=1e-5, rtol=0)
 
 
@@ -234,7 +235,7 @@ def test_a_checkpoint_is_also_due_by_time(job):
 def test_activation_checkpointing_changes_nothing_but_memory(job):
     plain = train(start(job(LONG | {"epochs": 1})))[0]
     task = start(job(LONG | {"epochs": 1}, uid="2", compute={"activationCheckpointing": True}))
-    model, calls = adapter.build(task, CPU).train(), []
+    model, calls = base_model.build(task, CPU).train(), []
     model.get_base_model().model.layers[1].self_attn.register_forward_pre_hook(
         lambda *_: calls.append(1)
     )
@@ -246,7 +247,7 @@ def test_activation_checkpointing_changes_nothing_but_memory(job):
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_bf16_trains_an_fp32_adapter(job, device):
     task = start(job({"maxSteps": 10, "learningRate": 0.01}, data={"evalRows": 4}), "bf16")
-    assert adapter.load_base(task, torch.device(device)).dtype == torch.bfloat16
+    assert base_model.load_base(task, torch.device(device)).dtype == torch.bfloat16
     results, _ = train(task, device=torch.device(device))
     assert results.metrics.eval_loss < results.metrics.base_eval_loss
     assert {weight.dtype for weight in weights(results.model_uri).values()} == {torch.float32}

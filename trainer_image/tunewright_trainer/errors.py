@@ -28,6 +28,11 @@ def storage_error(reason: str, message: str, error: OSError) -> JobError:
     return JobError(reason, f"{message} ({error})")
 
 
+def unreadable_input(uri: str, error: OSError) -> JobError:
+    message = f"Cannot read {uri}. Check the URI, and the job's rights to it."
+    return storage_error("InputNotFound", message, error)
+
+
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, JobError):
         return error.failure

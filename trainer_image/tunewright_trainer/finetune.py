@@ -1,21 +1,26 @@
 """The driver's side of a FineTuneJob. Whatever can fail cheaply comes before any weights."""
 
 import logging
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import cast
 
 from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
-from tunewright_api.status import Results
-from tunewright_trainer import cluster, hardware, inputs, pretrained
-from tunewright_trainer.data.prepare import prepare
+from tunewright_api.status import Results, shorten
+from tunewright_trainer import cluster, hardware, inputs
+from tunewright_trainer.data.prepare import Preparation, PreparedData
 from tunewright_trainer.driver import Connect
+from tunewright_trainer.pretrained import Pretrained
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
-from tunewright_trainer.training import adapter
 from tunewright_trainer.training.checkpoints import Checkpoints
+from tunewright_trainer.training.methods import method_of
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import Plan
 
@@ -23,8 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
-    planned = plan(run, directory, reporter)
-    training = planned.training
+    training = cast(FineTuneSpec, run.spec).training
 
     def relay(news: FineTuneResults) -> None:
         reporter.update(**{name: value for name, value in news if value is not None})
@@ -32,9 +36,12 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
         if news.checkpoint_uri or step % training.log_every_steps == 0:
             log.info("%s", news.describe())
 
-    reporter.stage("LoadingModel")
-    with connect():
-        from tunewright_trainer.training.launch import launch  # imports Ray, so after `connect`
+    with ExitStack() as stack:
+        start_ray = cache(lambda: stack.enter_context(connect()))
+        planned = plan(run, directory, reporter, start_ray)
+        reporter.stage("LoadingModel")
+        start_ray()
+        from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
 
         cluster.on_each_node(directory.ensure_shared)
         wanted = directory.pinned("precision") or training.precision
@@ -44,22 +51,27 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
     return reporter.results
 
 
-def plan(run: Run, directory: RunDirectory, reporter: Reporter) -> Plan:
-    """All that can be checked and settled without Ray."""
+def plan(
+    run: Run, directory: RunDirectory, reporter: Reporter, start_ray: Callable[[], object] | None
+) -> Plan:
+    """All that can be checked and settled without weights. Only large data needs Ray for it."""
     spec = cast(FineTuneSpec, run.spec)
-    fingerprints = inputs.fingerprints(run)
     checkpoints = Checkpoints(directory)
-    if latest := checkpoints.latest():
+    latest = checkpoints.latest()
+    fingerprints = inputs.fingerprints(run, directory.pinned("inputs") if latest else None)
+    if latest:
         inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
     elif directory.pinned("inputs") != fingerprints:  # nothing is learnt yet, so it can be mended
         (directory / "data").remove()
         directory.pin("inputs", fingerprints)
     source, settings = _pin_model(Source.of(spec.model, run, fingerprints), directory)
-    config = pretrained.load_config(settings, source.name)
-    adapter.rehearse(spec.training.lora, pretrained.skeleton(config))
+    model = Pretrained.of(settings, source.name)
+    method_of(spec.training).rehearse(model.config)
 
     reporter.stage("PreparingData")
-    data = prepare(run, spec, directory, settings, config)
+    if (data := PreparedData.of_whole(directory / "data")) is None:
+        preparation = Preparation.of(run, spec.data, model, fingerprints)
+        data = _store(preparation, spec.training.seed, directory, start_ray)
     steps = Schedule(spec.training, data.summary.train_rows).steps
     log.info("Rows: %s. Steps: %d.", data.summary.to_json(), steps)
     reporter.update(data=data.summary)
@@ -68,6 +80,21 @@ def plan(run: Run, directory: RunDirectory, reporter: Reporter) -> Plan:
         log.info("Resuming from %s", latest)
         reporter.update(checkpoint_uri=checkpoints.location(latest).uri)
     return Plan(spec.training, spec.compute, directory, data, source, latest)
+
+
+def _store(
+    preparation: Preparation,
+    seed: int,
+    directory: RunDirectory,
+    start_ray: Callable[[], object] | None,
+) -> PreparedData:
+    for role, feed in preparation.feeds.items():
+        if skipped := feed.listing.skipped:
+            log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
+    with TemporaryDirectory() as scratch:
+        data = preparation.write(Path(scratch), seed, start_ray).but(token=directory.token)
+        directory.ensure_current()
+        return data.publish(Path(scratch), directory / "data")
 
 
 def _pin_model(source: Source, directory: RunDirectory) -> tuple[Source, Path]:

@@ -1,17 +1,27 @@
 """Fingerprints of what a job reads, so that a run never mixes two versions of it."""
 
 import hashlib
+from typing import cast
 
+from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
-from tunewright_trainer.errors import JobError, storage_error
+from tunewright_trainer.data.locating import sources
+from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.storage import Location
 
 _SAMPLE = 1 << 20
 
 
-def fingerprints(run: Run) -> dict[str, str]:
-    """By URI as written."""
-    return {uri: _fingerprint(Location.of(uri, run)) for uri in run.spec.input_uris()}
+def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
+    """By URI as written. A data set on the Hub stays at the commit in `pinned`."""
+    spec, found = cast(FineTuneSpec, run.spec), dict[str, str]()
+    if spec.model.uri:
+        found[spec.model.uri] = of_model(Location.of(spec.model.uri, run))
+    for role, source in spec.data.sources.items():
+        key = sources.key_of(source)
+        kept = (pinned or {}).get(key) if source.on_hub else None
+        found[key] = found.get(key) or kept or sources.fingerprint(source, role, run)
+    return found
 
 
 def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
@@ -23,22 +33,18 @@ def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
         )
 
 
-def _fingerprint(location: Location) -> str:
-    """A file is hashed whole. Of each file in a model's folder, the size and both ends are."""
+def of_model(folder: Location) -> str:
+    """Of each file, the size and both ends are hashed."""
     try:
-        if location.is_file():
-            with location.open() as file:
-                return hashlib.file_digest(file, "sha256").hexdigest()
-        if not (sizes := location.file_sizes()):
-            message = f"There is no file at {location.uri}. Correct the URI, or put it there."
+        if folder.is_file() or not (sizes := folder.file_sizes()):
+            message = f"There is no folder at {folder.uri}. Correct the URI, or put it there."
             raise JobError("InputNotFound", message)
         total = hashlib.sha256()
         for name, size in sorted(sizes.items()):
-            with (location / name).open() as file:
+            with (folder / name).open() as file:
                 total.update(f"{name} {size}".encode() + file.read(_SAMPLE))
                 file.seek(max(0, size - _SAMPLE))
                 total.update(file.read())
         return total.hexdigest()
     except OSError as error:
-        message = f"Cannot read {location.uri}. Check the URI, and the job's rights to it."
-        raise storage_error("InputNotFound", message, error) from error
+        raise unreadable_input(folder.uri, error) from error

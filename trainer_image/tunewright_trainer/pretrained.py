@@ -1,13 +1,16 @@
 """What can be learnt from a model's folder without its weights."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForSeq2SeqLM,
     AutoTokenizer,
     GenerationConfig,
     PreTrainedConfig,
@@ -20,7 +23,29 @@ Tokenizer = Any
 """transformers types most of a tokenizer's results as unions that depend on the arguments."""
 
 
-def load_config(folder: Path, name: str) -> PreTrainedConfig:
+@dataclass(frozen=True)
+class Pretrained:
+    folder: Path
+    name: str
+    config: PreTrainedConfig
+
+    @classmethod
+    def of(cls, folder: Path, name: str) -> "Pretrained":
+        return cls(folder, name, _load_config(folder, name))
+
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.folder, self.name)
+
+    def stop_token_ids(self) -> list[int]:
+        """The tokens at which a plain `generate` stops."""
+        if (self.folder / "generation_config.json").exists():
+            ids = GenerationConfig.from_pretrained(self.folder).eos_token_id
+        else:
+            ids = getattr(self.config.get_text_config(), "eos_token_id", None)
+        return [ids] if isinstance(ids, int) else list(ids or [])
+
+
+def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     if not (folder / "config.json").exists():
         message = f"{name} has no config.json. Name a full model, as save_pretrained writes it."
         raise JobError("ModelNotFound", message)
@@ -33,8 +58,12 @@ def load_config(folder: Path, name: str) -> PreTrainedConfig:
     is_encoder = not getattr(config, "is_decoder", True) and any(
         "MaskedLM" in architecture for architecture in config.architectures or []
     )
-    if config.is_encoder_decoder or is_encoder or type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING:
-        message = f"{name} is a {config.model_type} model. Name a causal (decoder-only) one."
+    if config.is_encoder_decoder:
+        writes_text = type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
+    else:
+        writes_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
+    if not writes_text:
+        message = f"{name} is a {config.model_type} model. Name one that turns text into text."
         raise JobError("ModelUnsupported", message)
     if getattr(config, "quantization_config", None):
         raise JobError("ModelUnsupported", f"{name} is quantized. Name the model it was made from.")
@@ -58,21 +87,16 @@ def load_tokenizer(folder: Path, name: str) -> Tokenizer:
     return tokenizer
 
 
-def stop_token_ids(folder: Path, config: PreTrainedConfig) -> list[int]:
-    """The tokens at which a plain `generate` stops."""
-    if (folder / "generation_config.json").exists():
-        ids = GenerationConfig.from_pretrained(folder).eos_token_id
-    else:
-        ids = getattr(config.get_text_config(), "eos_token_id", None)
-    return [ids] if isinstance(ids, int) else list(ids or [])
-
-
 def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
-def skeleton(config: PreTrainedConfig) -> torch.nn.Module:
+def auto_class(config: PreTrainedConfig) -> Any:
+    return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+
+
+def skeleton(config: PreTrainedConfig, dtype: torch.dtype = torch.float32) -> torch.nn.Module:
     """The model's layers, with no memory behind them."""
     with torch.device("meta"):
-        model: torch.nn.Module = AutoModelForCausalLM.from_config(config)
+        model: torch.nn.Module = auto_class(config).from_config(config, dtype=dtype)
     return model

@@ -57,14 +57,22 @@ class Location:
     def is_file(self) -> bool:
         return bool(self._files.get_file_info(self.path).is_file)
 
+    def size(self) -> int | None:
+        """None for anything but a file."""
+        if self.store and "/" not in self.path:  # a bucket
+            return None
+        entry = self._files.get_file_info(self.path)
+        return int(entry.size) if entry.is_file else None
+
     def children(self) -> list[str]:
         # Google's store has no folders, only names with slashes, and Arrow lists none there.
         below = (e.path.removeprefix(self.path) for e in self._entries(deep=self.store == "gs"))
         return sorted({path.lstrip("/").partition("/")[0] for path in below})
 
-    def file_sizes(self) -> dict[str, int]:
-        """Of the files directly in this folder."""
-        return {entry.base_name: entry.size for entry in self._entries() if entry.is_file}
+    def file_sizes(self, *, deep: bool = False) -> dict[str, int]:
+        """By their paths from this folder."""
+        files = (entry for entry in self._entries(deep=deep) if entry.is_file)
+        return {file.path.removeprefix(self.path).lstrip("/"): file.size for file in files}
 
     def open(self) -> BufferedReader:
         return BufferedReader(self._files.open_input_file(self.path), 1 << 20)
@@ -74,11 +82,15 @@ class Location:
             return file.read()
 
     def write(self, content: bytes) -> None:
-        self._store(BytesIO(content))
+        self.store_from(BytesIO(content))
+
+    def store_from(self, source: BinaryIO) -> None:
+        with self._writing() as sink:
+            shutil.copyfileobj(source, sink, _CHUNK)
 
     def copy_to(self, target: "Location") -> None:
         with self.open() as source:
-            target._store(source)
+            target.store_from(source)
 
     def remove(self) -> None:
         """A file, or a folder with all in it. It need not exist."""
@@ -107,10 +119,6 @@ class Location:
     def _entries(self, *, deep: bool = False) -> list[fs.FileInfo]:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=deep)
         return list(self._files.get_file_info(selector))
-
-    def _store(self, source: BinaryIO) -> None:
-        with self._writing() as sink:
-            shutil.copyfileobj(source, sink, _CHUNK)
 
     @contextmanager
     def _writing(self) -> Iterator[BinaryIO]:

@@ -1,31 +1,33 @@
-"""Tokenizes a run's data once, into `data/` of the run directory."""
+"""Tokenizes a run's data once. A job stores the result, and `tunewright check` looks at it."""
 
-import json
-from collections.abc import Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+import logging
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from transformers import PreTrainedConfig
-
-from tunewright_api.base import Json
-from tunewright_api.finetune import DataSummary, FineTuneSpec
+from tunewright_api.finetune import DataSummary
 from tunewright_api.run import Run
-from tunewright_api.spec.data import Data, Source
-from tunewright_trainer import pretrained
+from tunewright_api.spec.data import Data
 from tunewright_trainer.bundles import Marker
-from tunewright_trainer.data.encoding import Encoded, Encoder
-from tunewright_trainer.data.formats import Layout, UnusableRowError
+from tunewright_trainer.data.chunks import Feed, ensure_alike
+from tunewright_trainer.data.encoding import Encoder
+from tunewright_trainer.data.issues import IssueLog
+from tunewright_trainer.data.limits import Limits
+from tunewright_trainer.data.locating import sources
+from tunewright_trainer.data.overlap import Members, overlaps
 from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.reader import read_rows
-from tunewright_trainer.data.split import rows_to_hold_out, split
-from tunewright_trainer.data.tokens import TokenRows, write_tokens
-from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.data.split import Sets, open_sets, rows_to_hold_out
+from tunewright_trainer.data.tokenizing import Tokenized, in_process
+from tunewright_trainer.data.tokens import TokenRows
+from tunewright_trainer.data.writing import write_tokens
+from tunewright_trainer.pretrained import Pretrained
 from tunewright_trainer.storage import Location
 
-_DEFAULT_MAX_LENGTH = 2048
+log = logging.getLogger(__name__)
+
+LARGE = 128 << 20
+"""Bytes of files from which Ray Data repays the start of its workers."""
+_FEW_ROWS = 100_000
 
 
 class PreparedData(Marker):
@@ -34,103 +36,92 @@ class PreparedData(Marker):
     summary: DataSummary
     prompts: PromptFormat
     held_out: int
+    held_for_test: int = 0
     seed: int
-    token: str
+    token: str = ""
     """Tells this preparation from any other at the same URI."""
 
-    def open(self, directory: RunDirectory) -> tuple[TokenRows, TokenRows]:
-        """The training rows and the eval rows."""
-        folder = directory / "data"
-        return _open(folder, self.token, self.held_out, self.seed, "eval.arrow" in self.files)
+    def open(self, folder: Location) -> Sets:
+        def file(name: str) -> Path | None:
+            stored = folder / f"{name}.arrow"
+            return stored.on_disk(self.token) if stored.name in self.files else None
+
+        return open_sets(file, (self.held_out, self.held_for_test), self.seed)
 
 
-def prepare(
-    run: Run, spec: FineTuneSpec, directory: RunDirectory, model: Path, config: PreTrainedConfig
-) -> PreparedData:
-    if prepared := PreparedData.of_whole(directory / "data"):
-        return prepared
-    data, seed = spec.data, spec.training.seed
-    tokenizer = pretrained.load_tokenizer(model, spec.model.name or str(spec.model.uri))
-    layout = _layout(data, Location.of(data.train.uri, run))
-    prompts = PromptFormat.choose(layout, tokenizer, pretrained.stop_token_ids(model, config))
-    tally = _Tally(run, data, Encoder(tokenizer, prompts, _max_length(data, config)))
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        write_tokens(folder / "train.arrow", tally.encode(data.train))
-        if data.eval:
-            write_tokens(folder / "eval.arrow", tally.encode(data.eval))
-        issues = "".join(f"{json.dumps(issue)}\n" for issue in tally.issues)
-        (folder / "issues.jsonl").write_text(issues)
-
-        held_out = rows_to_hold_out(data, len(TokenRows.open(folder / "train.arrow")))
-        train, evaluation = _open(Location.local(folder), "", held_out, seed, bool(data.eval))
-        summary = DataSummary(
-            train_rows=len(train),
-            eval_rows=len(evaluation),
-            dropped_rows=tally.count("dropped"),
-            truncated_rows=tally.count("truncated"),
-            supervised_tokens=train.supervised_tokens(),
-        )
-        prepared = PreparedData(
-            summary=summary, prompts=prompts, held_out=held_out, seed=seed, token=directory.token
-        )
-        directory.ensure_current()
-        return prepared.publish(folder, directory / "data")
-
-
-@dataclass
-class _Tally:
-    """Encodes rows, and notes each that is not used as it stands."""
-
-    run: Run
-    data: Data
+@dataclass(frozen=True)
+class Preparation:
+    feeds: dict[str, Feed]
+    prompts: PromptFormat
+    limits: Limits
     encoder: Encoder
-    issues: list[Json] = field(default_factory=list)
 
-    def encode(self, source: Source) -> Iterator[Encoded]:
-        file = Location.of(source.uri, self.run)
-        layout, used, earlier = _layout(self.data, file), 0, len(self.issues)
-        for line, cells in islice(read_rows(file), source.limit):
-            where = {"uri": source.uri, "line": line}
-            try:
-                encoded = self.encoder.encode(layout.conversation(cells))
-            except UnusableRowError as reason:
-                self.issues.append({**where, "outcome": "dropped", "reason": str(reason)})
-                continue
-            if encoded.truncated:
-                self.issues.append({**where, "outcome": "truncated", "reason": "past maxLength"})
-            used += 1
-            yield encoded
-        if not used:
-            dropped = self.issues[earlier:]
-            reasons = " ".join(f"Line {each['line']}: {each['reason']}." for each in dropped[:3])
-            message = f"None of the {len(dropped)} row(s) of {file.uri} can be used. {reasons}"
-            raise JobError("DataInvalid", message)
+    @classmethod
+    def of(cls, run: Run, data: Data, model: Pretrained, pins: dict[str, str]) -> "Preparation":
+        """Looks at the top of every source, so that a wrong one fails before any is read whole."""
+        feeds = {}
+        for role, source in data.sources.items():
+            listing = sources.list_files(source, role, run, pins.get(sources.key_of(source)))
+            feeds[role] = Feed(data, source, listing)
+        tops = [feed.first() for feed in feeds.values()]
+        layout = tops[0].layout
+        for top in tops:
+            ensure_alike(top, layout)
+        limits = Limits.of(data, layout, model.config)
+        tokenizer = model.tokenizer()
+        prompts = PromptFormat.choose(
+            layout,
+            tokenizer,
+            model.stop_token_ids(),
+            encoder_decoder=model.config.is_encoder_decoder,
+        )
+        return cls(feeds, prompts, limits, Encoder(tokenizer, prompts, limits))
 
-    def count(self, outcome: str) -> int:
-        return sum(issue["outcome"] == outcome for issue in self.issues)
+    def write(
+        self, folder: Path, seed: int, start_ray: Callable[[], object] | None
+    ) -> PreparedData:
+        """Without `start_ray`, a source of any size is tokenized in this process."""
+        issues, paths = IssueLog(folder), {role: folder / f"{role}.arrow" for role in self.feeds}
+        traces = {
+            role: write_tokens(
+                paths[role],
+                feed.source.shown,
+                self._tokenized(feed, start_ray),
+                self.limits,
+                issues,
+            )
+            for role, feed in self.feeds.items()
+        }
+        held_out = rows_to_hold_out(self.feeds["train"].data, len(TokenRows.open(paths["train"])))
+        sets = open_sets(paths.get, held_out, seed)
+        train = Members(sets.train, traces["train"])
+        for role, rows in (("eval", sets.eval), ("test", sets.test)):
+            issues.add(overlaps(train, Members(rows, traces.get(role, train.traces)), role))
+        summary = DataSummary(
+            train_rows=len(sets.train),
+            eval_rows=len(sets.eval),
+            test_rows=len(sets.test) or None,
+            dropped_rows=issues.counts["dropped"],
+            truncated_rows=issues.counts["truncated"],
+            unspellable_rows=issues.counts["unspellable"] or None,
+            overlapping_rows=issues.counts["overlapping"] or None,
+            supervised_tokens=sets.train.supervised_tokens(),
+        )
+        return PreparedData(
+            files=Location.local(folder).file_sizes(),
+            summary=summary,
+            prompts=self.prompts,
+            held_out=held_out[0],
+            held_for_test=held_out[1],
+            seed=seed,
+        )
 
+    def _tokenized(self, feed: Feed, start_ray: Callable[[], object] | None) -> Iterator[Tokenized]:
+        size, limit = sum(file.size for file in feed.listing.files), feed.source.limit
+        if start_ray is None or size < LARGE or (limit and limit <= _FEW_ROWS):
+            return in_process(self.encoder, feed.chunks(self.prompts.layout))
+        log.info("Tokenizing %s on Ray Data", feed.source.shown)
+        start_ray()
+        from tunewright_trainer.data.ray_data import on_ray_data  # imports Ray, so after its start
 
-def _open(
-    folder: Location, token: str, held_out: int, seed: int, has_eval_file: bool
-) -> tuple[TokenRows, TokenRows]:
-    train, evaluation = split(
-        TokenRows.open((folder / "train.arrow").on_disk(token)), held_out, seed
-    )
-    if has_eval_file:
-        evaluation = TokenRows.open((folder / "eval.arrow").on_disk(token))
-    return train, evaluation
-
-
-def _layout(data: Data, file: Location) -> Layout:
-    if (first := next(read_rows(file), None)) is None:
-        raise JobError("DataInvalid", f"{file.uri} has no rows.")
-    return Layout.detect(data, first.cells, file.uri)
-
-
-def _max_length(data: Data, config: PreTrainedConfig) -> int:
-    context = pretrained.context_length(config)
-    if data.max_length and context and data.max_length > context:
-        message = f"data.maxLength is {data.max_length}; lower it to the model's {context}."
-        raise JobError("SettingsInvalid", message)
-    return data.max_length or min(_DEFAULT_MAX_LENGTH, context or _DEFAULT_MAX_LENGTH)
+        return on_ray_data(self.encoder, feed, self.prompts.layout)

@@ -1,4 +1,8 @@
-"""Which training rows are held out for evaluation."""
+"""Which rows are trained on, scored on and tested on."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -7,24 +11,40 @@ from tunewright_trainer.data.tokens import TokenRows
 from tunewright_trainer.errors import JobError
 
 
-def rows_to_hold_out(data: Data, usable: int) -> int:
-    if data.eval or data.eval_fraction == 0:
-        return 0
-    if data.eval_fraction:
-        count = max(1, round(usable * data.eval_fraction))
-    else:
-        count = data.eval_rows or min(max(1, round(usable * 0.05)), 500)
-    if count >= usable:
+class Sets(NamedTuple):
+    """Each in the order of its file. The last two may be empty."""
+
+    train: TokenRows
+    eval: TokenRows
+    test: TokenRows
+
+
+def rows_to_hold_out(data: Data, usable: int) -> tuple[int, int]:
+    """For evaluation, and for the test."""
+    test = _count(data.test_rows, data.test_fraction, usable)
+    evaluation = _count(data.eval_rows, data.eval_fraction, usable)
+    if not data.eval and data.eval_rows is None and data.eval_fraction is None:
+        evaluation = min(_count(None, 0.05, usable), 500)
+    if evaluation + test >= usable:
         raise JobError(
             "DataInvalid",
-            f"Holding out {count} of {usable} usable row(s) leaves none to train on. Add rows, "
-            "lower data.evalRows, or set data.evalFraction to 0.",
+            f"Holding out {evaluation + test} of {usable} usable row(s) leaves none to train on. "
+            "Add rows, hold out fewer, or set data.evalFraction to 0.",
         )
-    return count
+    return evaluation, test
 
 
-def split(rows: TokenRows, held_out: int, seed: int) -> tuple[TokenRows, TokenRows]:
-    """The training rows and the eval rows, each in the order of the file."""
+def open_sets(file: Callable[[str], Path | None], held_out: tuple[int, int], seed: int) -> Sets:
+    """`file` gives the tokens of a set that has a source of its own."""
+    own = {name: TokenRows.open(path) for name in Sets._fields if (path := file(name))}
+    rows = own.pop("train")
     # NumPy promises never to change what RandomState draws, which a stored run relies on.
     order = np.random.RandomState(seed).permutation(len(rows))
-    return rows.select(np.sort(order[held_out:])), rows.select(np.sort(order[:held_out]))
+    evaluation, test, train = (
+        rows.select(np.sort(p)) for p in np.split(order, np.cumsum(held_out))
+    )
+    return Sets(train, evaluation, test)._replace(**own)
+
+
+def _count(rows: int | None, fraction: float | None, usable: int) -> int:
+    return rows or (max(1, round(usable * fraction)) if fraction else 0)

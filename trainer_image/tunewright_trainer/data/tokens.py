@@ -1,27 +1,25 @@
 """Token ids on disk, as an Arrow file that is mapped, so that no process holds them all."""
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
-
-from tunewright_trainer.data.encoding import Encoded
 
 Indices = NDArray[np.int64]
 
-_SCHEMA = pa.schema(
+SCHEMA = pa.schema(
     {
         "input_ids": pa.list_(pa.int32()),
         "supervised": pa.list_(pa.bool_()),
         "supervised_count": pa.int32(),
     }
 )
-_ROWS_PER_BATCH = 1024
 
 
 class Example(NamedTuple):
@@ -33,14 +31,15 @@ class Example(NamedTuple):
         return len(self.input_ids)
 
 
-def write_tokens(path: Path, rows: Iterable[Encoded]) -> None:
-    remaining = iter(rows)
-    with pa.ipc.new_file(str(path), _SCHEMA) as writer:
-        while batch := list(islice(remaining, _ROWS_PER_BATCH)):
-            columns = zip(
-                *((r.input_ids, r.supervised, sum(r.supervised)) for r in batch), strict=True
-            )
-            writer.write_batch(pa.record_batch(list(columns), schema=_SCHEMA))
+def as_batch(rows: Sequence[tuple[list[int], list[bool], *tuple[object, ...]]]) -> pa.RecordBatch:
+    """Of rows that begin with their ids and which of those are supervised."""
+    offsets = np.cumsum([0, *(len(row[0]) for row in rows)], dtype=np.int32)
+    ids, masks = array("i"), [bytes(row[1]) for row in rows]
+    for row in rows:
+        ids.fromlist(row[0])
+    values = np.frombuffer(ids, np.int32), np.frombuffer(b"".join(masks), bool)
+    columns = [pa.ListArray.from_arrays(offsets, each) for each in values]
+    return pa.record_batch([*columns, [mask.count(1) for mask in masks]], schema=SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -65,5 +64,14 @@ class TokenRows:
         ids, supervised = self.table["input_ids"], self.table["supervised"]
         return [Example(ids[i].as_py(), supervised[i].as_py()) for i in self.indices.tolist()]
 
+    def lengths(self) -> Indices:
+        return self._own(pc.list_value_length(self.table["input_ids"]))
+
+    def supervised_counts(self) -> Indices:
+        return self._own(self.table["supervised_count"])
+
     def supervised_tokens(self) -> int:
-        return int(self.table["supervised_count"].to_numpy()[self.indices].sum())
+        return int(self.supervised_counts().sum())
+
+    def _own(self, column: pa.ChunkedArray) -> Indices:
+        return np.asarray(column.to_numpy()[self.indices], np.int64)

@@ -4,6 +4,7 @@ import json
 
 import yaml
 
+from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.training.checkpoints import State
 from tunewright_trainer.training.task import Task
 
@@ -13,18 +14,17 @@ _CARD = """\
 
 # {name}
 
-A LoRA adapter for `{base}`, trained with Tunewright on {rows} rows.{score}
+{what} `{base}`, trained with Tunewright on {rows} rows.{score}
 
 ```python
-from peft import AutoPeftModelForCausalLM
+from {library} import {loader}
 from transformers import AutoTokenizer
 
 folder = "."
-model = AutoPeftModelForCausalLM.from_pretrained(folder)
+model = {loader}.from_pretrained(folder)
 tokenizer = AutoTokenizer.from_pretrained(folder)
-messages = {messages}
-prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
-answer = model.generate(**prompt, max_new_tokens=200)[0, prompt["input_ids"].shape[1] :]
+{prompt}
+answer = model.generate(**prompt, max_new_tokens=200)[0{without_prompt}]
 print(tokenizer.decode(answer, skip_special_tokens=True))
 ```
 
@@ -36,12 +36,15 @@ print(tokenizer.decode(answer, skip_special_tokens=True))
 
 
 def model_card(task: Task, state: State) -> str:
-    header = {"library_name": "peft", "pipeline_tag": "text-generation", "tags": ["lora"]}
+    prompts, is_adapter = task.data.prompts, task.training.method == "lora"
+    library = "peft" if is_adapter else "transformers"
+    header = {
+        "library_name": library,
+        "pipeline_tag": "text-generation",
+        "tags": [task.training.method],
+    }
     if task.source.folder is None:
         header["base_model"] = task.source.name
-    messages = [{"role": "user", "content": "..."}]
-    if system := task.data.prompts.layout.system_prompt:
-        messages.insert(0, {"role": "system", "content": system})
     score = ""
     if state.best:
         score = (
@@ -52,12 +55,32 @@ def model_card(task: Task, state: State) -> str:
         "learningRate": task.training.peak_learning_rate,
         "precision": task.precision,
     }
+    if not is_adapter:
+        del settings["lora"]
+    family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
     return _CARD.format(
+        what="A LoRA adapter for" if is_adapter else "A full fine-tune of",
+        library=library,
+        loader=f"Auto{'Peft' * is_adapter}ModelFor{family}",
+        without_prompt="" if prompts.encoder_decoder else ', prompt["input_ids"].shape[1] :',
         header=yaml.safe_dump(header),
         name=task.directory.root.name,
         base=task.source.name,
         rows=task.data.summary.train_rows,
         score=score,
-        messages=json.dumps(messages, ensure_ascii=False),
+        prompt=_prompt_code(prompts.layout),
         settings=yaml.safe_dump(settings, sort_keys=False),
+    )
+
+
+def _prompt_code(layout: Layout) -> str:
+    if layout.format == "text":
+        return 'prompt = tokenizer("...", return_tensors="pt")'
+    messages = [{"role": "user", "content": layout.prompt_template or "..."}]
+    if layout.system_prompt:
+        messages.insert(0, {"role": "system", "content": layout.system_prompt})
+    return (
+        f"messages = {json.dumps(messages, ensure_ascii=False)}\n"
+        "prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, "
+        'return_tensors="pt")'
     )

@@ -31,6 +31,7 @@ class State(Record):
     train_loss: float | None = None
     base_eval_loss: float | None = None
     best: Best | None = None
+    test_loss: float | None = None
     tokens: int = 0
     seconds: float = 0
     """Spent in optimizer steps."""

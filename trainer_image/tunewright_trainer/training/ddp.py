@@ -22,8 +22,11 @@ class Ddp:
         self.gradient = self.weights[0].new_zeros(sum(sizes))
         for weight, part in zip(self.weights, self.gradient.split(sizes), strict=True):
             weight.grad = part.view_as(weight)
-            if self.ranks > 1:
-                dist.broadcast(weight.data, src=0)
+        self.follow_rank_0()
+
+    def follow_rank_0(self) -> None:
+        for weight in self.weights if self.ranks > 1 else ():
+            dist.broadcast(weight.data, src=0)
 
     def sum(self, tensor: torch.Tensor) -> torch.Tensor:
         """Over all ranks, in place."""

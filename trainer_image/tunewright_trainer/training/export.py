@@ -1,13 +1,13 @@
 """Writes `model/`, then loads it afresh and holds it against the model that was trained."""
 
 import gc
+import hashlib
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import torch
-from peft import PeftModel, get_peft_model_state_dict
-from safetensors.torch import load_file
 from transformers import AutoTokenizer
 
 from tunewright_trainer.bundles import Marker, download, upload
@@ -16,10 +16,11 @@ from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Tokenizer, load_tokenizer
 from tunewright_trainer.rundir import FORMAT_VERSION
-from tunewright_trainer.training import adapter
+from tunewright_trainer.training.base_model import load_base
 from tunewright_trainer.training.card import model_card
 from tunewright_trainer.training.checkpoints import State
-from tunewright_trainer.training.loss import Model, supervised_logits
+from tunewright_trainer.training.loss import Model, computing_in, supervised_logits
+from tunewright_trainer.training.methods import Weights, method_of
 from tunewright_trainer.training.task import Task
 
 _PROBE_CHAT = [{"role": "user", "content": "Is 12345 + 6.78 “naïve”?\n\n  Say so."}]
@@ -42,30 +43,31 @@ class Draft:
     """An export that is stored but not verified, with what the trained model did."""
 
     marker: Export
-    weights: dict[str, torch.Tensor]
+    weights: dict[str, bytes]
+    """Their hashes, since a copy of a whole model may not fit the host."""
     rows: list[Example]
     logits: torch.Tensor
     prompt_ids: list[int]
 
 
 def write(task: Task, model: Model, state: State, rows: list[Example]) -> Draft:
+    method = method_of(task.training)
     tokenizer = load_tokenizer(task.model_folder, task.source.name)
     tokenizer.chat_template = task.data.prompts.chat_template
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        adapter.save(model, folder)
+        method.save(model, folder)
         tokenizer.save_pretrained(folder)
         (folder / "README.md").write_text(model_card(task, state), encoding="utf-8")
         task.directory.ensure_current()
         (task.directory / "model").remove()
         files = upload(folder, task.directory / "model")
     step = state.best.step if state.best else state.step
-    weights = get_peft_model_state_dict(model, save_embedding_layers=False)
     return Draft(
         Export(step=step, prompts=task.data.prompts, files=files),
-        {name: weight.to("cpu", copy=True) for name, weight in weights.items()},
+        {name: _hash(weight) for name, weight in method.weights(model).items()},
         rows,
-        _probe(model, rows),
+        _probe(model, rows, task.precision),
         _prompt_ids(tokenizer),
     )
 
@@ -77,7 +79,7 @@ def verify(task: Task, draft: Draft, device: torch.device) -> None:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         download(stored, list(draft.marker.files), folder)
-        problem = _weights_problem(load_file(folder / adapter.WEIGHTS_FILE), draft.weights)
+        problem = _weights_problem(method_of(task.training).stored_weights(folder), draft.weights)
         if problem is None:
             problem = _behaviour_problem(task, draft, folder, device)
     if problem:
@@ -86,18 +88,17 @@ def verify(task: Task, draft: Draft, device: torch.device) -> None:
     draft.marker.save(stored)
 
 
-def _weights_problem(
-    stored: dict[str, torch.Tensor], trained: dict[str, torch.Tensor]
-) -> str | None:
+def _weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:
     if odd := sorted(stored.keys() ^ trained.keys()):
-        return f"it and the trained adapter differ in {len(odd)} key(s), such as {odd[0]}"
+        return f"it and what was trained differ in {len(odd)} key(s), such as {odd[0]}"
     for name, weight in stored.items():
         if not weight.numel() or not weight.isfinite().all():
             return f"{name} is empty or not finite"
-        if not torch.equal(weight, trained[name]):
+        if _hash(weight) != trained[name]:
             return f"{name} is not what was trained"
-    # Of each pair of matrices, one starts at zero.
-    if not any(w.any() for name, w in stored.items() if "lora_B" in name or "embedding_A" in name):
+    # Of each pair of an adapter's matrices, one starts at zero.
+    from_zero = [w for name, w in stored.items() if "lora_B" in name or "lora_embedding_A" in name]
+    if from_zero and not any(weight.any() for weight in from_zero):
         return "the adapter changes nothing; train for more steps"
     return None
 
@@ -105,8 +106,8 @@ def _weights_problem(
 def _behaviour_problem(task: Task, draft: Draft, folder: Path, device: torch.device) -> str | None:
     if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != draft.prompt_ids:
         return "its tokenizer builds another prompt than the one that was trained"
-    base = adapter.load_base(task, device)
-    logits = _probe(PeftModel.from_pretrained(base, folder, torch_device="cpu"), draft.rows)
+    model = method_of(task.training).reopen(folder, partial(load_base, task, device))
+    logits = _probe(model, draft.rows, task.precision)
     tolerance = _TOLERANCE[task.precision]
     if not torch.allclose(logits, draft.logits, rtol=tolerance, atol=tolerance):
         return (
@@ -116,9 +117,15 @@ def _behaviour_problem(task: Task, draft: Draft, folder: Path, device: torch.dev
 
 
 @torch.no_grad()
-def _probe(model: Model, rows: list[Example]) -> torch.Tensor:
+def _probe(model: Model, rows: list[Example], precision: str) -> torch.Tensor:
     model.eval()
-    return torch.cat([supervised_logits(model, [row])[-_PROBE_TOKENS:].cpu() for row in rows])
+    with computing_in(precision, model.device):
+        return torch.cat([supervised_logits(model, [row])[-_PROBE_TOKENS:].cpu() for row in rows])
+
+
+def _hash(weight: torch.Tensor) -> bytes:
+    content = weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
+    return hashlib.blake2b(content.data).digest()
 
 
 def _prompt_ids(tokenizer: Tokenizer) -> list[int]:

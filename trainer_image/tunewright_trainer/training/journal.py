@@ -61,6 +61,7 @@ def metrics_of(state: State) -> Metrics:
         train_loss=_rounded(state.train_loss),
         eval_loss=_rounded(loss),
         base_eval_loss=_rounded(state.base_eval_loss),
+        test_loss=_rounded(state.test_loss),
         perplexity=None if loss is None or loss > 700 else _rounded(math.exp(loss)),  # no overflow
         tokens_per_second=round(state.tokens / state.seconds, 1) if state.seconds else None,
     )

@@ -2,16 +2,19 @@
 
 import math
 import time
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from transformers import get_scheduler
 
 from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import adapter
+from tunewright_trainer.training.base_model import build
 from tunewright_trainer.training.checkpoints import Best, Checkpoints, State
 from tunewright_trainer.training.ddp import Ddp
 from tunewright_trainer.training.journal import Emit, Journal
+from tunewright_trainer.training.methods import method_of
 from tunewright_trainer.training.passes import Passes
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import Task
@@ -22,15 +25,16 @@ _OPTIMIZER_FILE = "optimizer.pt"
 class Loop:
     def __init__(self, task: Task, device: torch.device, emit: Emit) -> None:
         self.settings = settings = task.training
-        self.train_rows, self.eval_rows = task.data.open(task.directory)
+        self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
         self.schedule = Schedule(settings, len(self.train_rows))
         self.checkpoints = Checkpoints(task.directory)
 
-        self.model = adapter.build(task, device)
+        self.method = method_of(settings)
+        self.model = build(task, device)
         self.ddp = Ddp(self.model)
-        self.passes = Passes(self.model, self.ddp, task.compute.micro_batch_size)
+        self.passes = Passes(self.model, self.ddp, task.compute.micro_batch_size, task.precision)
         self.optimizer = torch.optim.AdamW(
-            self.ddp.weights,
+            _decay_groups(self.ddp.weights),
             lr=settings.peak_learning_rate,
             betas=(settings.adam.beta1, settings.adam.beta2),
             eps=settings.adam.epsilon,
@@ -76,7 +80,12 @@ class Loop:
 
         if self.ddp.rank == 0 and self.state.best and self.state.best.step != self.state.step:
             with self.checkpoints.reading(self.state.best.checkpoint) as (folder, _):
-                adapter.load(self.model, folder)
+                self.method.load(self.model, folder)
+        if self.test_rows:
+            self.ddp.follow_rank_0()
+            loss = self.passes.evaluate(self.test_rows)
+            _ensure_finite(self.state.step, loss)
+            self.state = self.state.but(test_loss=loss)
 
     def _step(self, step: int, rows: list[Example]) -> None:
         began, rate = time.monotonic(), float(self.scheduler.get_last_lr()[0])
@@ -105,7 +114,7 @@ class Loop:
 
     def _save(self) -> None:
         with self.checkpoints.writing(self.state) as folder:
-            adapter.save(self.model, folder)
+            self.method.save(self.model, folder)
             parts = {
                 "optimizer": self.optimizer.state_dict(),
                 "scheduler": self.scheduler.state_dict(),
@@ -117,11 +126,16 @@ class Loop:
 
     def _restore(self, name: str) -> State:
         with self.checkpoints.reading(name) as (folder, state):
-            adapter.load(self.model, folder)
+            self.method.load(self.model, folder)
             parts = torch.load(folder / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
         self.optimizer.load_state_dict(parts["optimizer"])
         self.scheduler.load_state_dict(parts["scheduler"])
         return state
+
+
+def _decay_groups(weights: Sequence[torch.Tensor]) -> list[dict[str, Any]]:
+    matrices, vectors = ([w for w in weights if (w.ndim > 1) is wide] for wide in (True, False))
+    return [{"params": matrices}, *([{"params": vectors, "weight_decay": 0}] if vectors else [])]
 
 
 def _ensure_finite(step: int, *values: float) -> None:

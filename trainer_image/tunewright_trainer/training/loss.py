@@ -17,6 +17,11 @@ Model = Any
 """A transformers model, with or without peft's wrapper, which forwards attributes untyped."""
 
 
+def computing_in(precision: str, device: torch.device) -> torch.autocast:
+    """For forward passes. Weights that are kept in fp32 are cast as they are used."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
+
+
 def loss_sum(model: Model, rows: list[Example]) -> torch.Tensor:
     targets = [token for row in rows for token in compress(row.input_ids, row.supervised)]
     logits = supervised_logits(model, rows)
@@ -26,8 +31,7 @@ def loss_sum(model: Model, rows: list[Example]) -> torch.Tensor:
 def supervised_logits(model: Model, rows: list[Example]) -> torch.Tensor:
     """In fp32, one line for each supervised token, row after row."""
     forward = _encoder_decoder if model.config.is_encoder_decoder else _causal
-    with torch.autocast(model.device.type, torch.bfloat16, enabled=model.dtype == torch.bfloat16):
-        return forward(model, rows).float()
+    return forward(model, rows).float()
 
 
 def _causal(model: Model, rows: list[Example]) -> torch.Tensor:

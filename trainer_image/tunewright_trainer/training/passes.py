@@ -11,7 +11,7 @@ import torch
 from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.training.batching import TOKEN_BUDGET, micro_batches, share_of
 from tunewright_trainer.training.ddp import Ddp
-from tunewright_trainer.training.loss import Model, loss_sum
+from tunewright_trainer.training.loss import Model, computing_in, loss_sum
 
 _EVAL_ROWS_IN_MEMORY = 1024
 
@@ -21,6 +21,7 @@ class Passes:
     model: Model
     ddp: Ddp
     max_rows: int | None
+    precision: str = "fp32"
 
     def backward(self, rows: list[Example], seed: tuple[int, ...]) -> float:
         """Leaves the gradient of all the rows on every rank, and returns their loss."""
@@ -32,7 +33,7 @@ class Passes:
             # Dropout depends on the position in the run alone, so a checkpoint needs no RNG state.
             entropy = np.random.SeedSequence([*seed, self.ddp.rank, number])
             torch.manual_seed(int(entropy.generate_state(1)[0]))
-            loss = loss_sum(self.model, batch)
+            loss = self._loss_sum(batch)
             (loss / tokens).backward()
             total += loss.detach()
         self.ddp.sum(self.ddp.gradient)
@@ -45,8 +46,12 @@ class Passes:
         for start in range(0, len(rows), _EVAL_ROWS_IN_MEMORY):
             chunk = rows.select(slice(start, start + _EVAL_ROWS_IN_MEMORY)).examples()
             for batch in self._own_batches(chunk):
-                total += loss_sum(self.model, batch)
+                total += self._loss_sum(batch)
         return self.ddp.sum(total).item() / rows.supervised_tokens()
+
+    def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
+        with computing_in(self.precision, self.ddp.device):
+            return loss_sum(self.model, batch)
 
     def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
         share = share_of(rows, self.ddp.rank, self.ddp.ranks)

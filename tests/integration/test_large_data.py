@@ -1,0 +1,55 @@
+"""A source past the size at which Ray Data takes over, through the real command."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from support.command import run_locally
+from support.manifests import jsonl, manifest, sums
+from support.training import local_run, path_of, start, train
+from tunewright_trainer.data.prepare import LARGE
+from tunewright_trainer.data.tokens import TokenRows
+
+DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
+TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
+
+
+@pytest.fixture(scope="module")
+def content():
+    """Many chunks, with drops and duplicates. An unused column makes up the size."""
+    rows = sums(10_000) * 2
+    for number in range(5, len(rows), 997):
+        rows[number] = {"prompt": "x", "completion": ""}
+    padding = "x" * (LARGE // len(rows))
+    return jsonl(row | {"padding": padding} for row in rows).encode()
+
+
+def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
+    # Training makes this answer less likely, so the best weights are early ones.
+    (tmp_path / "eval.jsonl").write_text(jsonl([{"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}]))
+    expected = start(local_run(tmp_path, tiny_t5, content, DATA, training=TRAINING))
+    data = {"train": {"uri": "train.jsonl"}, **DATA}
+    sections = {"data": data, "training": TRAINING, "compute": {"workers": 2}, "output": None}
+    status = run_locally(tmp_path, manifest(model={"uri": str(tiny_t5)}, **sections))
+
+    ours, theirs = Path(status["runUri"]), path_of(expected)
+    assert "on Ray Data" in (ours / "logs/start-1-driver.log").read_text()
+    assert status["data"] == expected.data.summary.to_json()
+    assert min(status["data"]["droppedRows"], status["data"]["overlappingRows"]) > 0
+    tables = [TokenRows.open(run / "data/train.arrow").table for run in (ours, theirs)]
+    assert tables[0].equals(tables[1])
+    assert (ours / "data/issues.jsonl").read_text() == (theirs / "data/issues.jsonl").read_text()
+
+    # Both workers test the best weights, which only the first has read back.
+    assert json.loads((ours / "model/tunewright.json").read_text())["step"] < 6
+    test_loss = train(expected)[0].metrics.test_loss
+    assert status["metrics"]["testLoss"] == pytest.approx(test_loss, abs=1e-4)
+
+
+def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
+    (tmp_path / "train.jsonl").write_bytes(content + b'{"prompt": }\n')
+    job = manifest(model={"uri": str(tiny_t5)}, data={"train": {"uri": "train.jsonl"}}, output=None)
+    status = run_locally(tmp_path, job, exit_code=1)
+    assert status["reason"] == "DataInvalid"
+    assert "train.jsonl, line 20001: not valid JSON" in status["message"]

@@ -1,0 +1,175 @@
+"""Which conversation a row becomes, and what is said when it becomes none."""
+
+import json
+import re
+
+import pytest
+import yaml
+
+from tunewright_api.spec.data import Data
+from tunewright_trainer.data.cells import UnusableRowError
+from tunewright_trainer.data.detection import Detector
+from tunewright_trainer.data.reading.rows import Unreadable
+from tunewright_trainer.errors import JobError
+
+
+def sample(row, **data):
+    data = Data.model_validate({"train": {"uri": "rows"}, **data})
+    return Detector(data).detect([row], "rows").sample(row)
+
+
+def turns(*pairs, keys=("role", "content")):
+    return [dict(zip(keys, pair, strict=True)) for pair in pairs]
+
+
+def said(messages):
+    return [(message["role"], message["content"]) for message in messages]
+
+
+EXCHANGE = [("user", "Add\n\none"), ("assistant", "two")]
+SHARE_GPT = ("from", "value")
+
+
+@pytest.mark.parametrize(
+    ("row", "data"),
+    [
+        ({"prompt": "Add\n\none", "completion": "two", "system": "Windows"}, {}),
+        ({"input": "Add\n\none", "output": "two", "id": Unreadable("is broken")}, {}),
+        ({"instruction": "Add", "input": "one", "output": "two", "text": "All of it"}, {}),
+        ({"instruction": "Add\n\none", "output": "two"}, {"format": "alpaca"}),
+        ({"instruction": "Add", "context": "one", "response": "two", "category": [{}]}, {}),
+        ({" Instruction": "Add", "INPUT": "one", "Response ": "two", "history": "[]"}, {}),
+        ({"instruction": "Add", "context": "one", "input": "", "output": "two", "system": ""}, {}),
+        (
+            {"Q": "Add\n\none", "a": "two", "A": "no"},
+            {"columns": {"prompt": "q", "completion": "a"}},
+        ),
+        ({"q": "Add\n\none", "output": "two"}, {"columns": {"prompt": "q"}}),
+        ({"a": "Add", "b.c": "one", "output": "two"}, {"promptTemplate": "{a}\n\n{B.c}"}),
+        ({"messages": turns(*EXCHANGE, ("user", "Thanks")), "tools": "[]"}, {}),
+        ({"talk": json.dumps(turns(*EXCHANGE))}, {"columns": {"messages": "talk"}}),
+        ({"conversations": turns(("human", "Add\n\none"), ("GPT", "two"), keys=SHARE_GPT)}, {}),
+        ({"messages": turns(EXCHANGE[0], ("assistant", [{"type": "text", "text": "two"}]))}, {}),
+        ({"prompt": turns(EXCHANGE[0]), "completion": turns(EXCHANGE[1])}, {}),
+    ],
+)
+def test_every_format_gives_the_same_conversation(row, data):
+    assert said(sample(row, systemPrompt="Be so", **data)) == [("system", "Be so"), *EXCHANGE]
+
+
+def test_every_spelling_of_several_turns_gives_the_same_conversation():
+    talk = [("system", "Mine"), ("user", "a"), ("assistant", "b"), *EXCHANGE]
+    names = {"user": "human", "assistant": "gpt"}
+    spellings = [
+        {"messages": turns(*talk)},
+        {
+            "system": "Mine",
+            "conversations": turns(*((names[r], t) for r, t in talk[1:]), keys=SHARE_GPT),
+        },
+        {"system": "Mine", "history": [["a", "b"]], "instruction": "Add\n\none", "output": "two"},
+    ]
+    assert [sample(row, systemPrompt="No") for row in spellings] == [turns(*talk)] * 3
+
+
+def test_answers_with_no_weight_or_in_the_prompt_are_only_context():
+    weighed = turns(*EXCHANGE, *EXCHANGE)
+    weighed[1]["weight"] = 0
+    for row in (
+        {"messages": weighed},
+        {"prompt": turns(*EXCHANGE, EXCHANGE[0]), "completion": "two"},
+    ):
+        assert [message.get("learn", True) for message in sample(row)[1::2]] == [False, True]
+
+
+def test_a_template_takes_only_names_and_reads_no_cell_as_a_template():
+    row = {"a": "{b} \\1", "b": None, "c:>9": True, "output": "x"}
+    assert (
+        sample(row, promptTemplate='{{"k": "{a}"}}{b}{c:>9}')[0]["content"]
+        == '{"k": "{b} \\1"}true'
+    )
+
+
+@pytest.mark.parametrize(
+    ("row", "data"),
+    [
+        ({"Text": " a\n"}, {}),
+        ({"body": " a\n", "text": "no"}, {"columns": {"text": "body"}}),
+        ({"instruction": "no", "output": "no", "text": " a\n"}, {"concatenate": True}),
+    ],
+)
+def test_plain_text(row, data):
+    assert sample(row, **data) == " a\n"
+
+
+def chat_with(**answer):
+    return {"messages": [*turns(EXCHANGE[0]), {"role": "assistant", "content": "a"} | answer]}
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ({"prompt": "a", "completion": " "}, "completion is empty"),
+        ({"prompt": "a", "completion": float("nan")}, "completion is empty"),
+        ({"prompt": "a", "completion": {"k": 1}}, "a list or an object"),
+        ({"prompt": "\ud800", "completion": "a"}, "surrogate"),
+        ({"Prompt": "a", "PROMPT": "b", "completion": "c"}, "could be any of"),
+        ({"prompt": "a", "completion": Unreadable("holds the error #REF!")}, "#REF!"),
+        ({"instruction": "a", "output": "b", "history": ["c"]}, "pairs"),
+        ({"messages": "hello"}, "not a list of objects"),
+        ({"messages": turns(EXCHANGE[0])}, "no assistant message"),
+        ({"messages": turns(EXCHANGE[1])}, "no message comes before"),
+        (chat_with(role="narrator"), 'the role "narrator"'),
+        (chat_with(content=None, tool_calls=[{}]), "tool calls"),
+        (chat_with(role="function_call"), "tool calls"),
+        (chat_with() | {"tools": [{"type": "function"}]}, "tool calls"),
+        (chat_with(content=[{"type": "image"}]), "such as an image"),
+        (chat_with(reasoning_content="Hm"), "reasoning_content"),
+        (chat_with(weight="0.5"), "a weight"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_row_that_cannot_be_rendered_rightly_is_refused_by_name(row, words):
+    with pytest.raises(UnusableRowError, match=words):
+        sample(row)
+
+
+@pytest.mark.parametrize(
+    ("row", "data", "columns"),
+    [
+        (
+            {"id": "1", "Answer": "b", "Question": "a"},
+            {},
+            {"prompt": "Question", "completion": "Answer"},
+        ),
+        ({"id": "1", "en": "one", "de: x": "eins"}, {}, {"prompt": "en", "completion": "de: x"}),
+        ({"id": "1", "dialog": turns(*EXCHANGE)}, {}, {"messages": "dialog"}),
+        ({"id": "1", "body": "Some words"}, {"format": "text"}, {"text": "body"}),
+        ({"q": "a", "reply": "b"}, {"promptTemplate": "{q}"}, {"completion": "reply"}),
+    ],
+)
+def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, data, columns):
+    with pytest.raises(JobError, match=re.escape(json.dumps(list(row)))) as refused:
+        sample(row, **data)
+    shown = yaml.safe_load(str(refused.value).splitlines()[-1])
+    assert shown == {"columns": columns}
+    assert sample(row, **data, **shown)
+
+
+@pytest.mark.parametrize(
+    ("row", "data", "words"),
+    [
+        ({"prompt": "a", "chosen": "b", "rejected": "c"}, {}, "preference data"),
+        (chat_with() | {"chosen": [], "rejected": []}, {}, "preference data"),
+        ({"prompt": "a", "completion": "b", "label": False}, {}, "preference data"),
+        ({"data": [{"prompt": "a", "completion": "b"}]}, {}, "jq '.data'"),
+        ({"Answer": "a", "prompt": "b"}, {"columns": {"completion": "Anwser"}}, "mean Answer"),
+        ({"a": "a", "output": "b"}, {"promptTemplate": '{a} {"k": 1}'}, "written twice"),
+        ({"text": "q;a"}, {"columns": {"prompt": "q", "completion": "a"}}, "fileType to csv"),
+        ({"text": "a"}, {"systemPrompt": "Hi"}, "Remove data.systemPrompt"),
+        ({"prompt": "a", "completion": "b"}, {"format": "chat"}, "chat needs messages"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_file_that_fits_no_format_is_refused(row, data, words):
+    with pytest.raises(JobError, match=words):
+        sample(row, **data)

@@ -1,0 +1,91 @@
+"""Tokenizes a large source on all the cluster's cores.
+
+One task reads, as only a reader from the top knows lines and can keep to a limit. It runs beside
+the driver, where anything downloaded already is. Chunks travel pickled, so that Ray Data never
+guesses a type, and come back in order.
+"""
+
+import logging
+import os
+import pickle
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import ray
+import ray.data
+
+from tunewright_trainer import cluster
+from tunewright_trainer.data.chunks import Feed
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.errors import JobError
+
+if TYPE_CHECKING:  # the reading task is spared transformers
+    from tunewright_trainer.data.encoding import Encoder
+    from tunewright_trainer.data.tokenizing import Tokenized
+
+_MOST_ACTORS = 16
+"""About as many as one reader can feed."""
+_ACTOR_MEMORY = 1 << 30
+
+
+def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tokenized"]:
+    logging.getLogger("ray.data").setLevel(logging.ERROR)
+    start = ray.data.from_arrow(_block((feed, layout)))
+    context = start.context
+    context.execution_options.preserve_order = True
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.target_max_block_size = context.target_min_block_size = 1  # a block for each chunk
+    here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    cores = cluster.total("CPU")
+    actors = max(1, int(min(cores, cluster.total("memory") / _ACTOR_MEMORY, _MOST_ACTORS)))
+    # Nothing is retried here: the operator decides that.
+    tokenized = start.map_batches(
+        _read, batch_format="pyarrow", num_cpus=0, label_selector=here, max_retries=0
+    ).map_batches(
+        _Tokenize,
+        fn_constructor_args=[pickle.dumps(encoder)],
+        batch_format="pyarrow",
+        compute=ray.data.ActorPoolStrategy(size=actors),
+        num_cpus=min(1, cores),
+        max_restarts=0,
+        max_task_retries=0,
+    )
+    refusal = None
+    # To the end even after an error, so that Ray Data's threads are done before Ray may stop.
+    for block in tokenized.iter_batches(batch_size=None, batch_format="pyarrow"):
+        for item in _items(block):
+            if isinstance(item, JobError):
+                refusal = item
+            else:
+                yield item
+    if refusal:
+        raise refusal
+
+
+def _read(block: pa.Table) -> Iterator[pa.Table]:
+    [(feed, layout)] = _items(block)
+    try:
+        yield from map(_block, feed.chunks(layout))
+    except JobError as error:  # as data, so that it keeps its reason and is not retried
+        yield _block(error)
+
+
+class _Tokenize:
+    def __init__(self, encoder: bytes) -> None:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"  # an actor has one core
+        self._encoder = pickle.loads(encoder)
+
+    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
+        from tunewright_trainer.data.tokenizing import tokenize
+
+        for item in _items(block):
+            yield _block(item if isinstance(item, JobError) else tokenize(self._encoder, item))
+
+
+def _block(item: object) -> pa.Table:
+    return pa.table({"item": pa.array([pickle.dumps(item)], pa.large_binary())})
+
+
+def _items(block: pa.Table) -> list[Any]:
+    return [pickle.loads(cell.as_buffer()) for cell in block["item"]]

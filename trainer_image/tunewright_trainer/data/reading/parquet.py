@@ -1,0 +1,68 @@
+"""Parquet. Numbers and dates become the text that Arrow writes for them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tunewright_trainer.data.reading.rows import (
+    MAX_DEPTH,
+    MAX_ROW_SIZE,
+    BadFileError,
+    Row,
+    Unreadable,
+    too_deep,
+    too_large,
+)
+
+_BATCH = 128
+
+
+def read(stream: BinaryIO) -> Iterator[Row]:
+    number = 0
+    try:
+        # Without these two, Arrow holds a whole row group, which is often the whole file.
+        file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+        if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
+            raise too_deep(None)
+        for batch in file.iter_batches(_BATCH, use_threads=False):
+            columns = [_cells(column) for column in batch.columns]
+            for values in zip(*columns, strict=True):
+                number += 1
+                if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
+                    raise too_large(number, "row")
+                yield Row(None, dict(zip(batch.schema.names, values, strict=True)))
+    except (pa.ArrowException, OSError) as error:
+        if "AWS Error" in str(error) or "google::cloud" in str(error):
+            raise
+        raise BadFileError(f"not a whole Parquet file; copy it again ({error})") from error
+
+
+def _cells(column: pa.Array) -> list[Any]:
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)  # what pandas writes for none
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):  # spares whole seconds their nine zeros
+            column = column.cast(pa.timestamp("s", column.type.tz))
+    try:
+        keep = pa.types.is_nested(column.type) or pa.types.is_boolean(column.type)
+        return list((column if keep else column.cast(pa.large_string())).to_pylist())
+    except (pa.ArrowException, ValueError, OverflowError):
+        if len(column) == 1:
+            return [Unreadable(f"holds {column.type}, which is not text")]
+        return [cell for row in range(len(column)) for cell in _cells(column.slice(row, 1))]
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(n).type) for n in range(kind.num_fields)), default=0)
+
+
+def _size(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    return len(value) if isinstance(value, str) else 1

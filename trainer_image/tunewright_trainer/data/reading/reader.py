@@ -1,0 +1,71 @@
+"""The one reader of users' files, for every kind of job."""
+
+import gzip
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BufferedReader
+from tempfile import TemporaryFile
+from typing import BinaryIO
+
+from tunewright_api.spec.source import Csv, Source
+from tunewright_trainer.data.locating.files import DataFile
+from tunewright_trainer.data.reading import delimited, file_types, json_rows, parquet, xlsx
+from tunewright_trainer.data.reading.decoding import Text
+from tunewright_trainer.data.reading.rows import BadFileError, Row, Wanted
+from tunewright_trainer.errors import JobError, unreadable_input
+
+
+def read_rows(file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
+    """Holds little more than a row at a time. A blank line is not a row."""
+    try:
+        with ExitStack() as stack:
+            yield from _read(stack, file, source, wanted)
+    except BadFileError as error:
+        raise JobError("DataInvalid", f"{file.uri}{error}") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        message = f"{file.uri} is damaged or cut short; copy it again. ({error})"
+        raise JobError("DataInvalid", message) from error
+    except OSError as error:
+        raise unreadable_input(file.uri, error) from error
+
+
+def _read(stack: ExitStack, file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
+    stream = stack.enter_context(file.open())
+    if packed := stream.peek().startswith(b"\x1f\x8b"):
+        stream = BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 20)
+    if not stream.peek():
+        return
+    kind = file_types.of_bytes(stream.peek(), source)
+    if kind not in ("parquet", "xlsx"):
+        is_table = kind == "csv" or source.csv or file_types.by_name(file.name) == "csv"
+        fix = "set csv.encoding (cp1252, if it comes from Excel in the West), or save it as UTF-8"
+        options = source.csv or Csv()
+        text = Text(stream, options.encoding, fix if is_table else "save the file as UTF-8")
+        kind = kind or file_types.of_text(text.head, file.name, source, wanted)
+    match kind:
+        case "csv":
+            yield from delimited.read(text, options, wanted)
+        case "json":
+            yield from json_rows.read(text)
+        case "text":
+            yield from _text_rows(text)
+        case "parquet":
+            yield from parquet.read(_seekable(stack, stream) if packed else stream)
+        case "xlsx":
+            yield from xlsx.read(
+                _seekable(stack, stream) if packed else stream, source.sheet, wanted
+            )
+
+
+def _text_rows(text: Text) -> Iterator[Row]:
+    for number, line in enumerate(text.lines(), start=1):
+        if (content := line.removeprefix("\ufeff").rstrip("\r\n")).strip():
+            yield Row(number, {"text": content})
+
+
+def _seekable(stack: ExitStack, stream: BinaryIO) -> BinaryIO:
+    copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    return copy

@@ -1,0 +1,49 @@
+"""What every file type is read into, and how large that may be."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+MAX_ROW_SIZE = 16 << 20
+"""In characters. Tokenizing takes about a hundred times a text's size in memory."""
+MAX_DEPTH = 64
+
+Cells = dict[str, Any]
+Wanted = Callable[[Collection[str]], int]
+"""Given column names, how many of them the job needs. 0 unless all that it needs are there."""
+
+
+class Row(NamedTuple):
+    line: int | None
+    """Where it begins. None if the file has no lines, or the row shares its line."""
+    cells: Cells
+
+
+@dataclass(frozen=True)
+class Unreadable:
+    """In place of a cell. It harms its row only if the job uses that column."""
+
+    reason: str
+
+
+class BadFileError(Exception):
+    """The reader adds the file's URI."""
+
+    def __init__(self, problem: str, line: int | None = None, unit: str = "line") -> None:
+        super().__init__(f", {unit} {line}: {problem}." if line else f": {problem}.")
+
+
+def too_large(line: int, unit: str = "line") -> BadFileError:
+    problem = f"the row is larger than {MAX_ROW_SIZE >> 20} MiB; split it, or close an open quote"
+    return BadFileError(problem, line, unit)
+
+
+def too_deep(line: int | None) -> BadFileError:
+    return BadFileError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it", line)
+
+
+@lru_cache(1024)
+def fold(name: str) -> str:
+    """The form in which column names are compared."""
+    return " ".join(name.replace("\ufeff", "").split()).casefold()
