@@ -1,8 +1,10 @@
 """What a person sees: a progress bar and notes on standard error, and a closing summary."""
 
+import os
 import re
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 
 from rich.console import Console
@@ -14,7 +16,13 @@ from tunewright_api.report import Report
 from tunewright_api.resource import Resource
 from tunewright_api.status import Phase, Results, Status
 
-_stderr = Console(stderr=True, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+def plain_console(*, stderr: bool) -> Console:
+    """It prints users' text as it is."""
+    return Console(stderr=stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+
+
+_stderr = plain_console(stderr=True)
 
 
 def note(text: str) -> None:
@@ -23,6 +31,11 @@ def note(text: str) -> None:
 
 def error(text: str) -> None:
     _stderr.print(Text.assemble(("error: ", "bold red"), text))
+
+
+def waiting(text: str) -> AbstractContextManager[object]:
+    """A spinner, on a terminal."""
+    return _stderr.status(Text(text))
 
 
 @contextmanager
@@ -44,7 +57,7 @@ def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
     def show(report: Report[Results]) -> None:
         if (state := report.results.progress) is None or report.final:
             return
-        title = f"{resource.metadata.name}: {_words(state.stage)}"
+        title = f"{resource.metadata.name}: {words(state.stage)}"
         detail = _detail(report.results.to_json())
         bar.update(
             task,
@@ -61,8 +74,22 @@ def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
         yield show
 
 
+@contextmanager
+def stdout_to_stderr() -> Iterator[None]:
+    """Standard output is for the result, whatever a library or a child process prints."""
+    sys.stdout.flush()
+    original = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(original, 1)
+        os.close(original)
+
+
 def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
-    console = Console(stderr=to_stderr, soft_wrap=True, highlight=False, markup=False, emoji=False)
+    console = plain_console(stderr=to_stderr)
     title = f"{resource.kind.name} {resource.metadata.name}"
     if status.phase is Phase.SUCCEEDED and status.start_time and status.completion_time:
         took = status.completion_time - status.start_time
@@ -77,7 +104,7 @@ def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
         for name, value in (found.items() if isinstance(found, dict) else [(key, found)])
     }
     for name in sorted(results, key=lambda name: name.endswith("Uri")):
-        console.print(Text.assemble((f"  {_words(name):<19}", "dim"), str(results[name])))
+        console.print(Text.assemble((f"  {words(name):<19}", "dim"), str(results[name])))
 
 
 def _detail(results: Json) -> str:
@@ -91,5 +118,5 @@ def _detail(results: Json) -> str:
     return ", ".join(parts)
 
 
-def _words(camel_case: str) -> str:
+def words(camel_case: str) -> str:
     return re.sub("(?<=.)(?=[A-Z])", " ", camel_case).lower().removesuffix(" uri")

@@ -1,6 +1,7 @@
 """Reads the manifests that a command is given, and refuses what the API server would refuse."""
 
 import base64
+import re
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,8 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
 from tunewright_api.resource import InvalidResourceError, Resource
+
+_KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+")
 
 
 class UsageError(Exception):
@@ -80,6 +83,8 @@ def _add(manifests: Manifests, document: Any, folder: Path, on_cluster: bool) ->
             files |= {k: base64.b64decode(v) for k, v in document.get("binaryData", {}).items()}
         except (AttributeError, TypeError, ValueError):
             return [f"{title}: data must hold strings, and binaryData base64"]
+        if bad := next((key for key in files if not _KEY.fullmatch(str(key))), None):
+            return [f"{title}: the key {bad} may hold only letters, digits, '-', '_' and '.'"]
         manifests.config_maps |= {(name, key): content for key, content in files.items()}
     elif str(document["kind"]) in KINDS or GROUP in str(document.get("apiVersion")):
         try:

@@ -1,9 +1,6 @@
 """`tunewright run`: what the operator and a pod do for the driver, done on this machine."""
 
-import os
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -11,11 +8,11 @@ from filelock import FileLock, Timeout
 
 from tunewright import display
 from tunewright.loading import Entry, Manifests, UsageError
+from tunewright.mounts import mount_config_maps
 from tunewright_api.run import Run, digest, identity, resolve
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.status import Phase, Status
 from tunewright_api.transitions import enter, follow, seal
-from tunewright_api.uris import Uri
 from tunewright_trainer import cluster, inputs
 from tunewright_trainer.driver import drive
 from tunewright_trainer.errors import JobError
@@ -37,7 +34,7 @@ class LocalRunner:
         except OSError as error:
             raise UsageError(f"--workdir {workdir}: {error.strerror}") from error
         for entry in manifests.entries:
-            self._mount_config_maps(entry.resource.spec, manifests)
+            mount_config_maps(entry.resource.spec, manifests, self._workdir)
         if manifests.others:
             display.note(f"Not used outside a cluster: {', '.join(manifests.others)}.")
 
@@ -47,7 +44,7 @@ class LocalRunner:
             display.note(f"Not used outside a cluster: {', '.join(unused)}.")
         status = resource.kind.status(attempt=1, start_time=_now())
         lock = FileLock(self._workdir / "locks" / digest(Location.of(run.uri, run).path)[:16])
-        with _stdout_to_stderr(), display.progress(resource) as show:
+        with display.stdout_to_stderr(), display.progress(resource) as show:
             reporter = Reporter(run, show)
             try:
                 with lock.acquire(blocking=False):
@@ -73,34 +70,10 @@ class LocalRunner:
             origin = digest(origin, inputs.fingerprints(run_of(origin)))
         return run_of(origin)
 
-    def _mount_config_maps(self, spec: JobSpec, manifests: Manifests) -> None:
-        for text in spec.input_uris():
-            uri = Uri.parse(text)
-            if uri.scheme == "configmap" and (folder := uri.mount_point(self._workdir)):
-                content = manifests.config_maps.get((uri.root, uri.path))
-                if content is None:
-                    problem = f"no ConfigMap {uri.root} with the key {uri.path} is in the manifests"
-                    raise UsageError(f"{text}: {problem}; add its file with -f")
-                Location.local(folder / uri.path).write(content)
-
 
 def _cluster_only_fields(spec: JobSpec) -> list[str]:
     found = spec.model_dump(by_alias=True, exclude_defaults=True, include=_CLUSTER_ONLY)  # type: ignore[arg-type]
     return [f"{section}.{name}" for section, fields in found.items() for name in fields]
-
-
-@contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """Standard output is for the result, whatever a library or a child process prints."""
-    sys.stdout.flush()
-    original = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        yield
-    finally:
-        sys.stdout.flush()
-        os.dup2(original, 1)
-        os.close(original)
 
 
 def _now() -> datetime:

@@ -7,13 +7,14 @@ from enum import StrEnum
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from tunewright import display
 from tunewright.loading import UsageError, load
 from tunewright.rendering import render_objects
+from tunewright_api.base import Json
 from tunewright_api.manifests import dump_documents
 from tunewright_api.status import Phase
 
@@ -34,6 +35,11 @@ MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")
 class Output(StrEnum):
     TEXT = "text"
     JSON = "json"
+
+
+OutputOption = Annotated[
+    Output, typer.Option("--output", "-o", help="json prints a List with each status.")
+]
 
 
 def _show_version(wanted: bool) -> None:
@@ -58,15 +64,12 @@ def run(
     workdir: Annotated[
         Path, typer.Option(help="Holds runs without output.uri, and stands in for pvc:// claims.")
     ] = Path(".tunewright"),
-    output: Annotated[
-        Output, typer.Option("--output", "-o", help="json prints a List with each status.")
-    ] = Output.TEXT,
+    output: OutputOption = Output.TEXT,
 ) -> None:
     """Run the resources on this machine. Run them again to resume."""
     with _usage_errors():
         manifests = load([*files, *(more or [])], on_cluster=False)
-        if find_spec("ray") is None or find_spec("peft") is None:
-            raise UsageError("`run` needs the trainer's libraries: install tunewright[trainer].")
+        _require_trainer("run")
         from tunewright.local import LocalRunner
 
         runner = LocalRunner(workdir, manifests)
@@ -79,9 +82,30 @@ def run(
     except KeyboardInterrupt:
         display.note("Interrupted. The same command goes on from the last checkpoint.")
         raise typer.Exit(130) from None
-    if output is Output.JSON:
-        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
-    raise typer.Exit(int(any(item["status"]["phase"] != Phase.SUCCEEDED for item in items)))
+    _finish(items, output)
+
+
+@app.command()
+def check(
+    files: Files,
+    more: MoreFiles = None,
+    workdir: Annotated[Path, typer.Option(help="Stands in for pvc:// claims.")] = Path(
+        ".tunewright"
+    ),
+    rows: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 3,
+    gpu_memory: Annotated[
+        float | None, typer.Option(min=1, help="GiB of one GPU, if compute.gpuType does not tell.")
+    ] = None,
+    output: OutputOption = Output.TEXT,
+) -> None:
+    """Show what each job would learn from, and the memory it needs. No weights are loaded."""
+    with _usage_errors():
+        manifests = load([*files, *(more or [])], on_cluster=False)
+        _require_trainer("check")
+        from tunewright.checking import Checker
+
+        checker = Checker(workdir, manifests, rows, gpu_memory, as_text=output is Output.TEXT)
+    _finish([{**e.document, "status": checker.check(e)} for e in manifests.entries], output)
 
 
 @app.command()
@@ -99,6 +123,17 @@ def render(
     with _usage_errors():
         manifests = load([*files, *(more or [])], on_cluster=True)
         print(dump_documents(render_objects(manifests, output_uri, token_auth=token_auth)), end="")
+
+
+def _require_trainer(command: str) -> None:
+    if not all(map(find_spec, ("ray", "peft", "datasets"))):
+        raise UsageError(f"`{command}` needs the trainer's libraries: install tunewright[trainer].")
+
+
+def _finish(items: list[Json], output: Output) -> NoReturn:
+    if output is Output.JSON:
+        print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
+    raise typer.Exit(int(any(item["status"].get("phase") == Phase.FAILED for item in items)))
 
 
 @contextmanager

@@ -1,0 +1,92 @@
+"""What `tunewright check` prints. Piped, it says the same without colour."""
+
+import re
+
+from rich.console import Console
+from rich.text import Text
+
+from tunewright.display import plain_console, words
+from tunewright_api.status import shorten
+from tunewright_trainer.checking.findings import Findings, Lengths, Memory, Preview, SourceFound
+
+_BAR = 40
+_PART = 700
+# A row's control characters would reach the terminal as commands.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def show(title: str, findings: Findings) -> None:
+    console = plain_console(stderr=False)
+    console.print(title, style="bold")
+    for role, source in findings.sources.items():
+        console.print(_safe(f"  {role}: {_source(source)}"))
+
+    if findings.preview:
+        _heading(console, "First rows, with what is learnt between [[ and ]]")
+    for number, row in enumerate(findings.preview, start=1):
+        console.print(f"  --- {number}", style="dim")
+        console.print(Text("  ") + Text("\n  ").join(_row(row).split(allow_blank=True)))
+
+    _lengths(console, findings.lengths)
+
+    _heading(console, "Rows")
+    for name, count in (findings.data.to_json() | {"steps": findings.steps}).items():
+        console.print(f"  {words(name):<19}{count:>13,}")
+    if findings.issues:
+        _heading(console, "Rows that are not used as they stand")
+    for group in findings.issues:
+        console.print(f"  {group.rows:,} {group.outcome}", style="yellow", end="")
+        console.print(_safe(f", such as {group.first}: {group.reason}"))
+
+    _memory(console, findings.memory)
+
+
+def _heading(console: Console, text: str) -> None:
+    console.print(f"\n{text}", style="bold")
+
+
+def _source(source: SourceFound) -> str:
+    lines = [
+        source.uri + (f" ({source.files} files)" if source.files > 1 else ""),
+        f"format {source.format}, from {', '.join(source.columns)}",
+    ]
+    unread = {"columns": source.unused_columns, "files": source.skipped_files}
+    lines += [f"{what} not used: {shorten(', '.join(n), 200)}" for what, n in unread.items() if n]
+    return "\n    ".join(lines)
+
+
+def _row(row: Preview) -> Text:
+    text = Text()
+    for part in row.in_order():
+        shown = _safe(shorten(part.text, _PART))
+        text.append(
+            f"[[{shown}]]" if part.supervised else shown, "green" if part.supervised else "dim"
+        )
+    return text
+
+
+def _lengths(console: Console, lengths: Lengths) -> None:
+    spread = f"{lengths.shortest:,} to {lengths.longest:,}, median {lengths.median:,}"
+    _heading(console, f"Tokens per training row: {spread}")
+    most = max(each.rows for each in lengths.histogram)
+    for each in lengths.histogram:
+        bar = "#" * -(-_BAR * each.rows // most)
+        console.print(f"  up to {each.up_to:>7,} {each.rows:>10,} {bar}".rstrip())
+
+
+def _memory(console: Console, memory: Memory) -> None:
+    holder = "GPU" if memory.device == "cuda" else "CPU worker"
+    about = "about" if memory.activations is not None else "more than"
+    _heading(console, f"Memory per {holder} in {memory.precision}: {about} {memory.total:.1f} GiB")
+    for name in ("weights", "optimizer", "activations", "runtime"):
+        size = getattr(memory, name)
+        console.print(f"  {name:<19}{'unknown' if size is None else f'{size:.1f} GiB':>13}")
+    if memory.fits is not None:
+        verdict, style = ("It fits", "green") if memory.fits else ("It does not fit", "bold red")
+        console.print(f"  {verdict} in {memory.available:g} GiB.", style=style)
+    if memory.advice:
+        console.print(f"  {memory.advice}")
+
+
+def _safe(text: str) -> str:
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

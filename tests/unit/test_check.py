@@ -1,0 +1,135 @@
+"""`tunewright check`."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from torch.profiler import profile
+from transformers import LlamaConfig
+from typer.testing import CliRunner
+
+from support import tiny
+from support.command import write_manifest
+from support.manifests import jsonl, manifest, sums
+from support.training import local_run, start
+from tunewright.main import app
+from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
+from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.training.loss import loss_sum
+
+
+@pytest.fixture
+def no_weights(tmp_path, tiny_model):
+    return shutil.copytree(tiny_model, tmp_path / "model", ignore=shutil.ignore_patterns("model.*"))
+
+
+@pytest.fixture
+def check(tmp_path, no_weights):
+    def run(rows, *options, data=None, others=(), exit_code=0, **sections):
+        (tmp_path / "train.jsonl").write_text(jsonl(rows))
+        data = {"train": {"uri": "train.jsonl"}, **(data or {})}
+        job = manifest(**{"model": {"uri": str(no_weights)}, "data": data, **sections})
+        path = write_manifest(tmp_path, job, *others)
+        arguments = ["check", "-f", path, "--workdir", tmp_path / "work", *options]
+        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+        assert result.exit_code == exit_code, result.output
+        return (
+            json.loads(result.stdout)["items"][0]["status"] if "json" in options else result.stdout
+        )
+
+    return run
+
+
+def test_it_finds_what_the_job_will_find_and_stores_nothing(check, tmp_path, tiny_model):
+    rows, data = sums(40), {"evalRows": 30, "maxLength": 64}
+    rows[1]["completion"] = rows[2]["completion"] = ""
+    status = check(
+        rows, "-o", "json", "--rows", 2, data=data, training={"batchSize": 3, "epochs": 2}
+    )
+    assert not (tmp_path / "work").exists()
+    job = start(local_run(tmp_path / "job", tiny_model, rows, data))
+    assert status["data"] == job.data.summary.to_json()
+    assert status["preview"] == [
+        {
+            "context": f"<|start|>user\n{row['prompt']}<|end|>\n<|start|>assistant\n",
+            "supervised": f"{row['completion']}<|end|>",
+        }
+        for row in (rows[0], rows[3])
+    ]
+    assert status["steps"] == 6
+    assert sum(each["rows"] for each in status["lengths"]["histogram"]) == 8
+    assert [(each["rows"], each["first"][-6:]) for each in status["issues"]] == [(2, "line 2")]
+
+
+def test_what_it_prints(check):
+    texts = ["[bold]a\x1b[2J", "yes", "b", "no"]
+    talk = [{"from": r, "value": t} for r, t in zip(["human", "gpt"] * 2, texts, strict=True)]
+    shown = check([{"conversations": talk, "id": 1}] * 3 + [{"conversations": []}])
+    for words in (
+        "format chat, from conversations",
+        "columns not used: id",
+        "[bold]a\\x1b[2J",
+        "[[yes<|end|>]]\n  <|start|>user\n  b<|end|>",
+        "[[no<|end|>]]",
+        "up to      64          2 ####",
+        "1 overlapping, such as",
+        "train.jsonl, line 4: conversations is not a list",
+        "It fits in 8 GiB.",
+    ):
+        assert words in shown
+
+
+def test_bad_data_exits_with_1_and_a_bad_manifest_with_2(check):
+    status = check([{"q": "a", "a": "b"}], "-o", "json", exit_code=1)
+    assert (status["phase"], status["reason"]) == ("Failed", "DataInvalid")
+    assert 'columns: {prompt: "q", completion: "a"}' in status["message"]
+    assert check(sums(4), data={"lossOn": "prompt"}, exit_code=2) == ""
+
+
+def test_a_whole_config_map_is_a_folder(check):
+    def rows_with(*keys):
+        files = {key: jsonl(sums(4)) for key in keys}
+        config_map = {"kind": "ConfigMap", "metadata": {"name": "rows"}, "data": files}
+        data = {"train": {"uri": "configmap://rows"}, "evalFraction": 0}
+        return check([], "-o", "json", data=data, others=[config_map])["data"]["trainRows"]
+
+    assert (rows_with("a.jsonl", "b.jsonl"), rows_with("b.jsonl")) == (8, 4)
+
+
+@pytest.fixture
+def memory_of_7b(check, no_weights):
+    LlamaConfig(eos_token_id=0).save_pretrained(no_weights)  # the defaults are Llama 2 7B's
+
+    def run(training, compute, *options):
+        rows, data = [{"text": "It is so. " * 9000}], {"concatenate": True, "evalFraction": 0}
+        sections = {"training": training, "compute": {"gpusPerWorker": 2, **compute}}
+        return check(rows, "-o", "json", *options, data=data, **sections)["memory"]
+
+    return run
+
+
+def test_a_full_7b_on_24_gb_is_flagged_with_a_change_that_fits(memory_of_7b):
+    card = {"gpuType": "NVIDIA-A10G", "strategy": "ddp"}
+    full = memory_of_7b({"method": "full"}, card)
+    assert (full["fits"], full["available"]) == (False, 22.5)
+    assert full["weights"] + full["optimizer"] == pytest.approx(6.738e9 * 16 / 2**30, rel=0.001)
+    assert "training.method: lora and compute.activationCheckpointing: true" in full["advice"]
+    changed = memory_of_7b({}, {"activationCheckpointing": True}, "--gpu-memory", 22.5)
+    assert changed["fits"]
+    assert f"({changed['total']:.1f} GiB)" in full["advice"]
+
+
+@pytest.mark.parametrize("build", [tiny.llama, tiny.t5])
+def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
+    rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 16
+    model = build()
+    loss_sum(model, rows).backward()  # so that the gradients exist
+    with profile(profile_memory=True) as real:
+        loss_sum(model, rows).backward()
+    events = [each for each in real.profiler.kineto_results.events() if each.name() == "[memory]"]
+    sizes = [each.nbytes() for each in sorted(events, key=lambda each: each.start_ns())]
+    with torch.device("meta"):
+        make_traceable(skeleton := build())
+    peak = torch.tensor(sizes).cumsum(0).max().item()
+    assert peak_of_pass(skeleton, rows, "fp32") == pytest.approx(peak, rel=0.05)

@@ -1,0 +1,1 @@
+"""`tunewright check`: what a job would learn from and need, found without weights."""

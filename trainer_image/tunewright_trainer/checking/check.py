@@ -1,0 +1,118 @@
+"""Checks a FineTuneJob with the very code that prepares its data, and stores nothing."""
+
+import re
+from collections import Counter
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+import numpy as np
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_trainer import inputs
+from tunewright_trainer.checking import fitting, footprint
+from tunewright_trainer.checking.findings import (
+    Bin,
+    Findings,
+    IssueGroup,
+    Lengths,
+    Part,
+    Preview,
+    SourceFound,
+)
+from tunewright_trainer.data.chunks import Feed
+from tunewright_trainer.data.issues import Issue, IssueLog
+from tunewright_trainer.data.prepare import Preparation
+from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.tokens import Example, Indices, TokenRows
+from tunewright_trainer.pretrained import Pretrained, Tokenizer
+from tunewright_trainer.sources import Source
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.training.schedule import Schedule
+
+_MOST_GROUPS = 20
+_PARTICULARS = re.compile(r"\d+|(?<=cannot spell ).*|(?<=trained on: ).*")
+
+
+def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
+    """Raises the `JobError` that the job would fail with."""
+    spec = cast(FineTuneSpec, run.spec)
+    uri = spec.model.uri
+    source = Source.of(
+        spec.model, run, {uri: inputs.of_model(Location.of(uri, run))} if uri else {}
+    )
+    model = Pretrained.of(source.fetch_settings(), source.name)
+    method_of(spec.training).rehearse(model.config)
+    preparation = Preparation.of(run, spec.data, model, pins={})
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        data = preparation.write(folder, spec.training.seed, start_ray=None)
+        train = data.open(Location.local(folder)).train
+        schedule = Schedule(spec.training, len(train))
+        first = TokenRows.open(folder / "train.arrow").select(slice(preview_rows)).examples()
+        setup = footprint.Setup(spec.training, spec.compute, preparation.limits.length)
+        return Findings(
+            data=data.summary,
+            preview=[_preview(row, preparation.encoder.tokenizer) for row in first],
+            sources={role: _source(feed) for role, feed in preparation.feeds.items()},
+            lengths=_lengths(train.lengths()),
+            issues=_groups(IssueLog(folder)),
+            steps=schedule.steps,
+            memory=fitting.assess(footprint.Estimator(model.config, train), setup, gpu_memory),
+        )
+
+
+def _preview(row: Example, tokenizer: Tokenizer) -> Preview:
+    # Decoded alone, a part could lose its first space, so each is cut from the text up to its end.
+    parts, end, before = [], 0, ""
+    for supervised, run in groupby(row.supervised):
+        end += len(list(run))
+        text = tokenizer.decode(row.input_ids[:end], clean_up_tokenization_spaces=False)
+        parts.append(Part(text=text[len(before) :], supervised=supervised))
+        before = text
+    return Preview(
+        context="".join(part.text for part in parts if not part.supervised),
+        supervised="".join(part.text for part in parts if part.supervised),
+        parts=parts if len(parts) > 2 else None,
+    )
+
+
+def _source(feed: Feed) -> SourceFound:
+    _, layout, columns, _ = feed.first()
+    used = set(map(fold, layout.required + layout.optional))
+    return SourceFound(
+        uri=feed.source.shown,
+        files=len(feed.listing.files),
+        skipped_files=list(feed.listing.skipped),
+        format=layout.format,
+        columns=[name for name in columns if fold(name) in used],
+        unused_columns=[name for name in columns if fold(name) not in used],
+    )
+
+
+def _lengths(lengths: Indices) -> Lengths:
+    """Each bin ends at a power of two."""
+    powers = np.ceil(np.log2(lengths)).astype(int)
+    counts = np.bincount(powers)
+    return Lengths(
+        shortest=int(lengths.min()),
+        median=int(np.median(lengths)),
+        longest=int(lengths.max()),
+        histogram=[Bin(up_to=2**p, rows=int(counts[p])) for p in range(powers.min(), len(counts))],
+    )
+
+
+def _groups(log: IssueLog) -> list[IssueGroup]:
+    counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], Issue]()
+    for issue in log:
+        key = issue.outcome, _PARTICULARS.sub("", issue.reason)
+        counts[key] += 1
+        firsts.setdefault(key, issue)
+    commonest = ((firsts[key], rows) for key, rows in counts.most_common(_MOST_GROUPS))
+    return [
+        IssueGroup(outcome=first.outcome, rows=rows, first=str(first.place), reason=first.reason)
+        for first, rows in commonest
+    ]

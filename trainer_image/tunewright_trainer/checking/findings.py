@@ -1,0 +1,84 @@
+"""What a check finds. As JSON it is the resource's status."""
+
+from tunewright_api.base import Record
+from tunewright_api.finetune import DataSummary
+from tunewright_trainer.data.issues import Outcome
+
+
+class Part(Record):
+    text: str
+    supervised: bool
+
+
+class Preview(Record):
+    """A row as the model sees it, special tokens included."""
+
+    context: str
+    supervised: str
+    parts: list[Part] | None = None
+    """In their order, if the row is more than its context and then what is supervised."""
+
+    def in_order(self) -> list[Part]:
+        plain = [
+            Part(text=self.context, supervised=False),
+            Part(text=self.supervised, supervised=True),
+        ]
+        return self.parts or plain
+
+
+class SourceFound(Record):
+    uri: str
+    files: int
+    skipped_files: list[str]
+    format: str
+    columns: list[str]
+    unused_columns: list[str]
+
+
+class Bin(Record):
+    up_to: int
+    rows: int
+
+
+class Lengths(Record):
+    """Of the training rows, in tokens."""
+
+    shortest: int
+    median: int
+    longest: int
+    histogram: list[Bin]
+
+
+class IssueGroup(Record):
+    outcome: Outcome
+    rows: int
+    first: str
+    reason: str
+    """That of the first."""
+
+
+class Memory(Record):
+    """Of one training process, in GiB."""
+
+    device: str
+    precision: str
+    weights: float
+    optimizer: float
+    """With the gradients."""
+    activations: float | None
+    """Unset if the model cannot be run without weights; the total is then a lower bound."""
+    runtime: float
+    total: float
+    available: float | None = None
+    fits: bool | None = None
+    advice: str | None = None
+
+
+class Findings(Record):
+    data: DataSummary
+    preview: list[Preview]
+    sources: dict[str, SourceFound]
+    lengths: Lengths
+    issues: list[IssueGroup]
+    steps: int
+    memory: Memory

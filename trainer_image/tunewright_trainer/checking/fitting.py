@@ -1,0 +1,96 @@
+"""Holds an estimate against the hardware, and looks for the least change that makes a job fit."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial, reduce
+from itertools import combinations
+
+from tunewright_api.spec.compute import Compute
+from tunewright_trainer.checking.findings import Memory
+from tunewright_trainer.checking.footprint import GIB, Estimator, Setup
+
+# In GiB, for the labels that do not state a size. Where a card has several, the smallest.
+_CARDS = {
+    "T4": 15, "V100": 16, "A10": 22.5, "A10G": 22.5, "L4": 22.5, "A30": 24, "3090": 24, "4090": 24,
+    "5090": 32, "A100": 40, "A40": 45, "L40": 45, "L40S": 45, "A6000": 48, "H100": 80, "H200": 140,
+    "B200": 179,
+}  # fmt: skip
+_SHORTEST_ADVISED = 256
+
+Change = tuple[str, Callable[[Setup], Setup]]
+
+
+def assess(estimator: Estimator, setup: Setup, gpu_memory: float | None) -> Memory:
+    memory, on_gpu = estimator.estimate(setup), setup.device == "cuda"
+    available = (
+        (gpu_memory or _card_memory(setup.compute)) if on_gpu else _host_memory(setup.compute)
+    )
+    if available is None:
+        return memory.but(advice="Set compute.gpuType, or pass --gpu-memory, to see if it fits.")
+    if memory.total <= available:
+        return memory.but(available=available, fits=None if memory.activations is None else True)
+    needed = math.ceil(memory.total)
+    if on_gpu:
+        advice = f"use GPUs with {needed} GiB each; under ddp, more GPUs do not help"
+    else:
+        advice = f"set compute.memory to {needed + 2}Gi, which leaves 2 GiB for Ray"
+    if found := _least_change(estimator, setup, available):
+        advice = f"{found}; or {advice}"
+    return memory.but(available=available, fits=False, advice=f"To fit, {advice}.")
+
+
+def _least_change(estimator: Estimator, setup: Setup, available: float) -> str | None:
+    for changes in _options(setup):
+        changed = reduce(lambda so_far, change: change[1](so_far), changes, setup)
+        if estimator.estimate(changed, activations=False).total > available:
+            continue  # which spares the trace
+        if (total := estimator.estimate(changed).total) <= available:
+            return f"set {' and '.join(text for text, _ in changes)} ({total:.1f} GiB)"
+    return None
+
+
+def _options(setup: Setup) -> Iterator[tuple[Change, ...]]:
+    """First what leaves the result alone, then another method, and shorter rows last."""
+    harmless: list[Change] = []
+    if not setup.compute.activation_checkpointing:
+        harmless.append(
+            ("compute.activationCheckpointing: true", _compute(activation_checkpointing=True))
+        )
+    automatic = _training(precision="auto")(setup).precision
+    if setup.precision == "fp32" and automatic == "bf16":
+        harmless.append(("training.precision: bf16", _training(precision="bf16")))
+    lora = [("training.method: lora", _training(method="lora"))] * (setup.training.method == "full")
+    for method in [[], lora] if lora else [[]]:
+        for count in range(0 if method else 1, len(harmless) + 1):
+            yield from ((*method, *some) for some in combinations(harmless, count))
+
+    last = (*lora, *harmless, ("compute.microBatchSize: 1", _compute(micro_batch_size=1)))
+    yield last
+    length = setup.max_length // 2
+    while length >= _SHORTEST_ADVISED:
+        yield (*last, (f"data.maxLength: {length}", partial(replace, max_length=length)))
+        length //= 2
+
+
+def _training(**changes: object) -> Callable[[Setup], Setup]:
+    return lambda setup: replace(setup, training=setup.training.but(**changes))
+
+
+def _compute(**changes: object) -> Callable[[Setup], Setup]:
+    return lambda setup: replace(setup, compute=setup.compute.but(**changes))
+
+
+def _card_memory(compute: Compute) -> float | None:
+    label = (compute.gpu_type or "").upper()
+    if stated := re.findall(r"(\d+)GB", label):
+        return float(stated[-1])  # a MIG slice comes after its card
+    return next((_CARDS[word] for word in re.split("[-_.]", label) if word in _CARDS), None)
+
+
+def _host_memory(compute: Compute) -> float:
+    number, unit, binary = re.split("([MGT])", compute.worker_memory)
+    return round(
+        float(number) * math.pow(1024 if binary else 1000, "KMGT".index(unit) + 1) / GIB, 2
+    )

@@ -1,0 +1,137 @@
+"""Estimates the memory of one training process. `benchmarks/memory.py` holds it to account."""
+
+import logging
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import torch
+from transformers import PreTrainedConfig
+
+from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.training import Training
+from tunewright_trainer import pretrained
+from tunewright_trainer.checking.findings import Memory
+from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
+from tunewright_trainer.data.tokens import Example, TokenRows
+from tunewright_trainer.training.base_model import checkpoint_activations
+from tunewright_trainer.training.batching import TOKEN_BUDGET, micro_batches, share_of
+from tunewright_trainer.training.loss import Model
+from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.training.schedule import Schedule
+
+log = logging.getLogger(__name__)
+
+GIB = 1 << 30
+_RUNTIME = {"cpu": 1.4, "cuda": 1.0}
+"""GiB for Python and its libraries, or for the CUDA context and its workspaces."""
+_SLACK = {"cpu": 0.2, "cuda": 0.1}
+"""What the allocator holds on to between tensors, as a share of the activations."""
+_ROWS_LOOKED_AT = 200_000
+
+
+@dataclass(frozen=True)
+class Setup:
+    training: Training
+    compute: Compute
+    max_length: int
+
+    @property
+    def device(self) -> str:
+        return "cuda" if self.compute.gpus_per_worker else "cpu"
+
+    @property
+    def precision(self) -> str:
+        if self.training.precision != "auto":
+            return self.training.precision
+        too_old = any(name in (self.compute.gpu_type or "").upper() for name in ("T4", "V100"))
+        return "fp32" if self.device == "cpu" or too_old else "bf16"
+
+
+class Shape(NamedTuple):
+    length: int
+    supervised: int
+
+    def example(self) -> Example:
+        return Example(
+            [0] * self.length, [False] * (self.length - self.supervised) + [True] * self.supervised
+        )
+
+
+class Estimator:
+    def __init__(self, config: PreTrainedConfig, rows: TokenRows) -> None:
+        self._config = config
+        self._lengths, self._supervised = rows.lengths(), rows.supervised_counts()
+        self._models: dict[tuple[str, str, bool], Model] = {}
+
+    def estimate(self, setup: Setup, *, activations: bool = True) -> Memory:
+        weights = list(self._model(setup).parameters())
+        trained = sum(weight.nbytes for weight in weights if weight.requires_grad) / GIB
+        passing = self._activations(setup) if activations else None
+        parts = {
+            "weights": sum(weight.nbytes for weight in weights) / GIB,
+            "optimizer": 3 * trained,  # a gradient, and AdamW's two moments
+            "runtime": _RUNTIME[setup.device] + _SLACK[setup.device] * (passing or 0),
+        }
+        return Memory(
+            device=setup.device,
+            precision=setup.precision,
+            activations=passing and round(passing, 2),
+            total=round(sum(parts.values()) + (passing or 0), 2),
+            **{name: round(size, 2) for name, size in parts.items()},
+        )
+
+    def _activations(self, setup: Setup) -> float | None:
+        model = self._model(setup)
+        passes = ([shape.example() for shape in each] for each in self._hardest_passes(setup))
+        try:
+            return max(peak_of_pass(model, rows, setup.precision) for rows in passes) / GIB
+        except (RuntimeError, NotImplementedError):  # its control flow depends on values
+            log.debug("Cannot trace the model", exc_info=True)
+            return None
+
+    def _hardest_passes(self, setup: Setup) -> set[tuple[Shape, ...]]:
+        """Of those that the job will make: the one with most tokens, and with most logits."""
+        training, compute = setup.training, setup.compute
+        schedule = Schedule(training, len(self._lengths))
+        steps = min(schedule.steps, max(1, _ROWS_LOOKED_AT // training.batch_size))
+        passes = [
+            tuple(batch)
+            for _, rows in islice(schedule.batches(after=0), steps)
+            for shapes in [[self._shape(row, setup) for row in rows.tolist()]]
+            for rank in range(min(compute.processes, 2))  # the first ranks get the longest rows
+            for batch in micro_batches(
+                share_of(shapes, rank, compute.processes),
+                TOKEN_BUDGET[setup.device],
+                compute.micro_batch_size,
+            )
+        ]
+        if steps < schedule.steps:
+            passes += [
+                (self._shape(int(each.argmax()), setup),)
+                for each in (self._lengths, self._supervised)
+            ]
+
+        def size(batch: tuple[Shape, ...]) -> tuple[int, int]:
+            return len(batch) * batch[0].length, sum(shape.supervised for shape in batch)
+
+        return {max(passes, key=size), max(passes, key=lambda batch: size(batch)[::-1])}
+
+    def _shape(self, row: int, setup: Setup) -> Shape:
+        """Under a lower maxLength than the rows were cut to, it is an upper bound."""
+        length, supervised = int(self._lengths[row]), int(self._supervised[row])
+        if self._config.is_encoder_decoder:
+            return Shape(min(length - supervised, setup.max_length) + supervised, supervised)
+        return Shape(min(length, setup.max_length), min(supervised, setup.max_length - 1))
+
+    def _model(self, setup: Setup) -> Model:
+        key = setup.training.method, setup.precision, setup.compute.activation_checkpointing
+        if key not in self._models:
+            method = method_of(setup.training)
+            base = pretrained.skeleton(self._config, method.base_dtype(setup.precision))
+            if setup.compute.activation_checkpointing:
+                checkpoint_activations(base)
+            with torch.device("meta"):
+                self._models[key] = method.attach(base, "", None).train()
+            make_traceable(self._models[key])
+        return self._models[key]

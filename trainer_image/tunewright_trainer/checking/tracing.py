@@ -1,0 +1,78 @@
+"""Runs the real forward and backward pass on tensors that have no memory, and adds up their sizes.
+
+That needs no formula for each architecture, and follows any change to the loss. Only the weights
+are fake: token ids and masks are real, so that transformers takes the same branches as in training.
+"""
+
+import weakref
+from functools import cache
+from typing import Any
+
+import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.training.loss import Model, computing_in, loss_sum
+
+_FAKE = FakeTensorMode(allow_non_fake_inputs=True)
+
+
+def make_traceable(skeleton: Model) -> None:
+    """Moves it from the meta device, which has neither autocast nor fused attention."""
+
+    @cache  # tied weights stay tied
+    def fake(tensor: torch.Tensor) -> torch.Tensor:
+        copy = torch.empty_like(tensor, device="cpu").requires_grad_(tensor.requires_grad)
+        copy.grad = torch.empty_like(copy) if copy.requires_grad else None
+        return copy
+
+    with _FAKE:
+        for module in skeleton.modules():
+            for tensors in (module._parameters, module._buffers):
+                tensors |= {name: fake(each) for name, each in tensors.items() if each is not None}
+
+
+def peak_of_pass(model: Model, rows: list[Example], precision: str) -> int:
+    """In bytes, on top of weights and gradients."""
+    with _Ledger() as ledger:
+        with computing_in(precision, model.device):
+            loss = loss_sum(model, rows)
+        loss.backward()
+    return int(ledger.peak)
+
+
+class _Ledger(TorchDispatchMode):
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._live = self.peak = 0
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.index.Tensor:
+            args = (args[0], [each for index in args[1] for each in _without_mask(index)])
+        result = func(*args, **(kwargs or {}))
+        known = {id(storage) for storage in _storages((args, kwargs))}
+        for storage in _storages(result):
+            if id(storage) not in known:  # else a view, or written in place
+                known.add(id(storage))
+                self._book(storage.nbytes())
+                weakref.finalize(storage, self._book, -storage.nbytes())
+        return result
+
+    def _book(self, size: int) -> None:
+        self._live += size
+        self.peak = max(self.peak, self._live)
+
+
+def _without_mask(index: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
+    """A tensor that has no values cannot be indexed with a mask."""
+    return (
+        index.nonzero(as_tuple=True)
+        if index is not None and index.dtype == torch.bool
+        else (index,)
+    )
+
+
+def _storages(tree: object) -> list[torch.UntypedStorage]:
+    return [leaf.untyped_storage() for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
