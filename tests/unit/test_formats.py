@@ -71,6 +71,11 @@ def test_every_spelling_of_several_turns_gives_the_same_conversation():
     assert [sample(row, systemPrompt="No") for row in spellings] == [turns(*talk)] * 3
 
 
+def test_a_first_row_that_lacks_a_column_does_not_change_the_format():
+    top = [{"input": "a", "output": "b"}, {"instruction": "c", "input": "a", "output": "b"}]
+    assert Detector(Data(train={"uri": "rows"})).detect(top, "rows").format == "alpaca"
+
+
 def test_answers_with_no_weight_or_in_the_prompt_are_only_context():
     weighed = turns(*EXCHANGE, *EXCHANGE)
     weighed[1]["weight"] = 0
@@ -165,6 +170,7 @@ def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, dat
         ({"Answer": "a", "prompt": "b"}, {"columns": {"completion": "Anwser"}}, "mean Answer"),
         ({"a": "a", "output": "b"}, {"promptTemplate": '{a} {"k": 1}'}, "written twice"),
         ({"text": "q;a"}, {"columns": {"prompt": "q", "completion": "a"}}, "fileType to csv"),
+        ({"Instructions": "a", "input": "b", "output": "c"}, {}, "alpaca needs instruction"),
         ({"text": "a"}, {"systemPrompt": "Hi"}, "Remove data.systemPrompt"),
         ({"prompt": "a", "completion": "b"}, {"format": "chat"}, "chat needs messages"),
     ],

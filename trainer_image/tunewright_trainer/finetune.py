@@ -13,7 +13,8 @@ from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.status import Results, shorten
 from tunewright_trainer import cluster, hardware, inputs
-from tunewright_trainer.data.prepare import Preparation, PreparedData
+from tunewright_trainer.data.prepare import Preparation
+from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.driver import Connect
 from tunewright_trainer.pretrained import Pretrained
 from tunewright_trainer.reporting import Reporter

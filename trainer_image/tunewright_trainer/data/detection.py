@@ -41,21 +41,29 @@ class Detector:
         return len(layout.required) if (layout := self._fitting(names)) else 0
 
     def detect(self, top: list[Cells], uri: str) -> Layout:
-        """By the first row that fits: in JSON, a row may leave out what it has no value for."""
-        for cells in top:
-            self._refuse_preferences(cells, uri)
-            if layout := self._fitting(cells):
-                if layout.format == "text" and self._data.system_prompt:
-                    message = f"{uri} is plain text, which has no prompt. Remove data.systemPrompt."
-                    raise JobError("DataInvalid", message)
-                return layout
-        found = list(top[0])
-        listed = json.dumps([name[:60] for name in found[:_MOST_LISTED]], ensure_ascii=False)
-        raise JobError("DataInvalid", f"{uri} has the columns {listed}. {self._advice(top[0])}")
+        """By several rows: in JSON, one may leave out what it has no value for."""
+        cells: Cells = {}
+        for name, value in (cell for row in top for cell in row.items()):
+            cells.setdefault(name, value)
+        self._refuse_preferences(cells, uri)
+        layout = self._fitting(cells)
+        if layout is None or self._would_lose_instructions(layout, cells):
+            names = [name[:60] for name in list(cells)[:_MOST_LISTED]]
+            listed = json.dumps(names, ensure_ascii=False)
+            raise JobError("DataInvalid", f"{uri} has the columns {listed}. {self._advice(cells)}")
+        if layout.format == "text" and self._data.system_prompt:
+            message = f"{uri} is plain text, which has no prompt. Remove data.systemPrompt."
+            raise JobError("DataInvalid", message)
+        return layout
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
         there = set(map(fold, names))
         return next((c for c in self._candidates if there.issuperset(map(fold, c.required))), None)
+
+    def _would_lose_instructions(self, layout: Layout, cells: Cells) -> bool:
+        """Alpaca's columns with the first misspelt would pass for input and output."""
+        guessed = self._data.named_format == "auto" and layout.columns == ("input", "output")
+        return guessed and bool(get_close_matches("instruction", list(map(fold, cells))))
 
     def _refuse_preferences(self, cells: Cells, uri: str) -> None:
         named = {fold(name): value for name, value in cells.items()}

@@ -8,15 +8,15 @@ from pathlib import Path
 from tunewright_api.finetune import DataSummary
 from tunewright_api.run import Run
 from tunewright_api.spec.data import Data
-from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.chunks import Feed, ensure_alike
 from tunewright_trainer.data.encoding import Encoder
 from tunewright_trainer.data.issues import IssueLog
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.overlap import Members, overlaps
+from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.split import Sets, open_sets, rows_to_hold_out
+from tunewright_trainer.data.split import open_sets, rows_to_hold_out
 from tunewright_trainer.data.tokenizing import Tokenized, in_process
 from tunewright_trainer.data.tokens import TokenRows
 from tunewright_trainer.data.writing import write_tokens
@@ -28,25 +28,6 @@ log = logging.getLogger(__name__)
 LARGE = 128 << 20
 """Bytes of files from which Ray Data repays the start of its workers."""
 _FEW_ROWS = 100_000
-
-
-class PreparedData(Marker):
-    file_name = "prepared.json"
-
-    summary: DataSummary
-    prompts: PromptFormat
-    held_out: int
-    held_for_test: int = 0
-    seed: int
-    token: str = ""
-    """Tells this preparation from any other at the same URI."""
-
-    def open(self, folder: Location) -> Sets:
-        def file(name: str) -> Path | None:
-            stored = folder / f"{name}.arrow"
-            return stored.on_disk(self.token) if stored.name in self.files else None
-
-        return open_sets(file, (self.held_out, self.held_for_test), self.seed)
 
 
 @dataclass(frozen=True)

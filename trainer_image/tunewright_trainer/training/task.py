@@ -5,7 +5,7 @@ from pathlib import Path
 
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
-from tunewright_trainer.data.prepare import PreparedData
+from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
 

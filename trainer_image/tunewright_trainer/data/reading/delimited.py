@@ -82,7 +82,8 @@ def _lines(text: Text, header: Line, dialect: dict[str, Any]) -> Iterator[Line]:
 def _ragged(line: Line, header: Line, delimiter: str) -> BadFileError:
     return BadFileError(
         f"the row has {len(line.cells)} field(s), and the header on line {header.number} has "
-        f"{len(header.cells)}. Put quotes around cells that hold {delimiter!r} or a line break; "
-        "if something else separates the cells, set csv.delimiter",
+        f"{len(header.cells)}; it begins {line.names[0][:30]!r}. "
+        f"Remove it if it is not data. Put quotes around cells that hold {delimiter!r} or a line "
+        "break; if something else separates the cells, set csv.delimiter",
         line.number,
     )
