@@ -10,7 +10,9 @@ import pytest
 from support.command import run_locally
 from support.kubectl import eventually
 from support.manifests import ROOT, SMOLLM, jsonl, manifest, sums
+from support.tables import as_csv
 from tunewright_api.manifests import load_documents
+from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.sources import Source
 
 MINUTES = 60
@@ -88,6 +90,26 @@ def tiny_job(kubectl, volume, tiny_model):
         "compute": {"cpu": 1, "memory": "4Gi"},
     }
     return lambda **sections: manifest(**defaults | sections)
+
+
+def test_a_large_folder_is_tokenized_on_the_workers(kubectl, volume, tiny_job, tmp_path):
+    (folder := tmp_path / "large").mkdir()
+    padded = [row | {"padding": "x" * (LARGE // 9000)} for row in sums(5000)]
+    for name in ("a.csv", "b.csv"):
+        (folder / name).write_bytes(as_csv(padded))
+    volume.put(folder, "large")
+    kubectl.apply(
+        tiny_job(
+            data={"train": {"uri": "pvc://work/large"}, "evalRows": 8, "testRows": 8},
+            training={"method": "full", "maxSteps": 4},
+            compute={"workers": 2, "cpu": 1, "memory": "4Gi"},
+        )
+    )
+    status = kubectl.await_status("job", 10 * MINUTES, phase="Succeeded")
+    assert (status["attempt"], status["data"]["trainRows"]) == (1, 9984)
+    assert status["data"]["overlappingRows"] > 0 < status["metrics"]["testLoss"]
+    log = status["runUri"].removeprefix("pvc://work/") + "/logs/start-1-driver.log"
+    assert "on Ray Data" in volume.run("cat", log)
 
 
 @pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker")])

@@ -46,6 +46,11 @@ class Encoder:
         self._bos, self._stop = bos_ids(tokenizer), [prompts.stop_token_id]
         self._bos_text = tokenizer.bos_token if self._bos else ""
         self._stop_text = tokenizer.convert_ids_to_tokens(prompts.stop_token_id)
+        self.why_cut = (
+            f"the answer runs past maxTargetLength, {limits.target_length}"
+            if prompts.encoder_decoder
+            else f"it runs past maxLength, {limits.length}"
+        )
         self._turn_end = re.compile(rf"\s*{re.escape(self._stop_text)}")
 
     def encode(self, samples: list[Sample]) -> list[Encoded | UnusableRowError]:

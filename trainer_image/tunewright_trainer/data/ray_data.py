@@ -5,9 +5,11 @@ the driver, where anything downloaded already is. Chunks travel pickled, so that
 guesses a type, and come back in order.
 """
 
+import gc
 import logging
 import os
 import pickle
+import warnings
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +41,8 @@ def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tok
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     cores = cluster.total("CPU")
     actors = max(1, int(min(cores, cluster.total("memory") / _ACTOR_MEMORY, _MOST_ACTORS)))
-    # Nothing is retried here: the operator decides that.
+    # Ray Data would retry for ever when memory runs out, and has no other way to turn that off.
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     tokenized = start.map_batches(
         _read, batch_format="pyarrow", num_cpus=0, label_selector=here, max_retries=0
     ).map_batches(
@@ -75,6 +78,7 @@ class _Tokenize:
     def __init__(self, encoder: bytes) -> None:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # an actor has one core
         self._encoder = pickle.loads(encoder)
+        gc.freeze()  # or every collection would walk through all of torch and transformers
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         from tunewright_trainer.data.tokenizing import tokenize

@@ -50,7 +50,7 @@ def tokenize(encoder: Encoder, chunk: Chunk) -> Tokenized:
             issues.append(Issue(place, "dropped", str(result)))
             continue
         if result.truncated:
-            issues.append(Issue(place, "truncated", f"cut to {len(result.input_ids)} tokens"))
+            issues.append(Issue(place, "truncated", encoder.why_cut))
         if lost := result.unspellable[:_MOST_CHARACTERS]:
             reason = f"the tokenizer cannot spell {json.dumps(lost, ensure_ascii=False)}"
             issues.append(Issue(place, "unspellable", reason))

@@ -50,7 +50,7 @@ def _encoder_decoder(model: Model, rows: list[Example]) -> torch.Tensor:
     """The encoder reads what is not supervised, and the decoder writes the rest."""
     sources = [[t for t, learn in zip(*row, strict=True) if not learn] for row in rows]
     targets = [list(compress(row.input_ids, row.supervised)) for row in rows]
-    start = model.config.decoder_start_token_id
+    start = _decoder_start(model)
     output = model(
         input_ids=_padded(sources, model.device),
         attention_mask=_padded([[True] * len(source) for source in sources], model.device),
@@ -58,6 +58,13 @@ def _encoder_decoder(model: Model, rows: list[Example]) -> torch.Tensor:
         use_cache=False,
     )
     return torch.as_tensor(output.logits[_padded([[True] * len(t) for t in targets], model.device)])
+
+
+def _decoder_start(model: Model) -> int:
+    """As `generate` chooses it."""
+    settings = model.generation_config
+    start = settings.decoder_start_token_id
+    return int(settings.bos_token_id if start is None else start)
 
 
 def _selects_logits(model: Model) -> bool:

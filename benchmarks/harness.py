@@ -1,0 +1,44 @@
+"""What the benchmarks share: a job on local files, and a fresh process for each measurement."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+from pathlib import Path
+
+from tunewright_api import API_VERSION
+from tunewright_api.base import Json
+from tunewright_api.resource import Resource
+from tunewright_api.run import Run, resolve
+
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_CHILD = "--child"
+
+
+def local_run(spec: Json, folder: Path) -> Run:
+    document = {
+        "apiVersion": API_VERSION,
+        "kind": "FineTuneJob",
+        "metadata": {"name": "benchmark"},
+        "spec": spec,
+    }
+    owner = Resource.parse(document, on_cluster=False)
+    return resolve(owner, default_output=str(folder), origin="", attempt=1).but(mounts=folder)
+
+
+def in_child(**arguments: object) -> Json:
+    """Runs this script again, and returns what it passes to `answer`."""
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    command = [sys.executable, sys.argv[0], _CHILD, json.dumps(arguments, default=str)]
+    return dict(json.loads(subprocess.check_output(command, text=True).splitlines()[-1]))
+
+
+def child_arguments() -> Json | None:
+    return dict(json.loads(sys.argv[2])) if sys.argv[1:2] == [_CHILD] else None
+
+
+def answer(**figures: float) -> None:
+    """Adds this process's peak resident memory, in GiB, as Linux counts it."""
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
+    print(json.dumps({**figures, "peak": peak}))
