@@ -111,6 +111,22 @@ def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
 
 
+def test_sigterm_interrupts_and_leaves_no_worker(tmp_path, tiny_model):
+    write_manifest(
+        tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})
+    )
+    with subprocess.Popen(run_command(tmp_path)) as command:
+        try:
+            eventually(lambda: list(tmp_path.glob("work/runs/*/checkpoints/*")), 180)
+            family = psutil.Process(command.pid).children(recursive=True)
+            [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
+            command.terminate()
+            assert command.wait(120) == 130
+        finally:
+            command.kill()
+    eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
+
+
 def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
     status = run_locally(
         tmp_path, job(tmp_path, tiny_model, compute={"gpusPerWorker": 64}), exit_code=1

@@ -65,15 +65,18 @@ def launch(task: Task, emit: Emit) -> None:
 
 
 def _fit(trainer: Any) -> Exception | None:
-    on_ctrl_c = signal.getsignal(signal.SIGINT)
+    """Ray Train stops its workers only for SIGINT, so SIGTERM is turned into that."""
+    on_sigint = signal.getsignal(signal.SIGINT)
+    on_sigterm = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         trainer.fit()
-    except SystemExit:  # how Ray Train answers a signal, once it has stopped its workers
+    except SystemExit:  # how Ray Train answers SIGINT, once it has stopped its workers
         raise KeyboardInterrupt from None
     except Exception as error:
         return error
     finally:
-        signal.signal(signal.SIGINT, on_ctrl_c)
+        signal.signal(signal.SIGINT, on_sigint)
+        signal.signal(signal.SIGTERM, on_sigterm)
     return None
 
 
