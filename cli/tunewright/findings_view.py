@@ -83,7 +83,8 @@ def _memory(console: Console, memory: Memory) -> None:
         console.print(f"  {name:<19}{'unknown' if size is None else f'{size:.1f} GiB':>13}")
     if memory.fits is not None:
         verdict, style = ("It fits", "green") if memory.fits else ("It does not fit", "bold red")
-        console.print(f"  {verdict} in {memory.available:g} GiB.", style=style)
+        whose = "" if memory.device == "cuda" else ", which Ray leaves of compute.memory"
+        console.print(f"  {verdict} in {memory.available:g} GiB{whose}.", style=style)
     if memory.advice:
         console.print(f"  {memory.advice}")
 

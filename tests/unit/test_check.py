@@ -75,7 +75,7 @@ def test_what_it_prints(check):
         "up to      64          2 ####",
         "1 overlapping, such as",
         "train.jsonl, line 4: conversations is not a list",
-        "It fits in 8 GiB.",
+        "It fits in 6 GiB, which Ray leaves",
     ):
         assert words in shown
 
@@ -95,6 +95,29 @@ def test_a_whole_config_map_is_a_folder(check):
         return check([], "-o", "json", data=data, others=[config_map])["data"]["trainRows"]
 
     assert (rows_with("a.jsonl", "b.jsonl"), rows_with("b.jsonl")) == (8, 4)
+
+
+@pytest.mark.parametrize(
+    ("compute", "options", "device", "available", "advice"),
+    [
+        ({"memory": "3Gi"}, [], "cpu", 1, "set compute.memory to 4Gi"),
+        ({}, ["--gpu-memory", 24], "cuda", 24, ""),
+        ({"gpusPerWorker": 1, "gpuType": "NVIDIA-A100-SXM4-80GB"}, [], "cuda", 80, ""),
+        ({"gpusPerWorker": 1, "gpuType": "Other"}, [], "cuda", None, "pass --gpu-memory"),
+    ],
+)
+def test_what_the_estimate_is_held_against(check, compute, options, device, available, advice):
+    memory = check(sums(4), "-o", "json", *options, compute=compute)["memory"]
+    assert (memory["device"], memory.get("available")) == (device, available)
+    assert advice in memory["advice"] if advice else memory["fits"]
+
+
+def test_bf16_on_a_card_without_it_is_refused(check):
+    sections = {
+        "training": {"precision": "bf16"},
+        "compute": {"gpusPerWorker": 1, "gpuType": "Tesla-T4"},
+    }
+    assert "PrecisionUnsupported" in check(sums(4), exit_code=1, **sections)
 
 
 @pytest.fixture

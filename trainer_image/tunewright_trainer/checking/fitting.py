@@ -10,35 +10,49 @@ from itertools import combinations
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.checking.findings import Memory
 from tunewright_trainer.checking.footprint import GIB, Estimator, Setup
+from tunewright_trainer.errors import JobError
 
 # In GiB, for the labels that do not state a size. Where a card has several, the smallest.
 _CARDS = {
     "T4": 15, "V100": 16, "A10": 22.5, "A10G": 22.5, "L4": 22.5, "A30": 24, "3090": 24, "4090": 24,
     "5090": 32, "A100": 40, "A40": 45, "L40": 45, "L40S": 45, "A6000": 48, "H100": 80, "H200": 140,
-    "B200": 179,
+    "A5000": 24, "B200": 179,
 }  # fmt: skip
+_FOR_RAY_HEAD, _FOR_RAY_WORKER = 2, 0.5
+"""GiB of a pod that Ray and the driver take. A job on one worker shares its pod with the head."""
 _SHORTEST_ADVISED = 256
 
 Change = tuple[str, Callable[[Setup], Setup]]
 
 
 def assess(estimator: Estimator, setup: Setup, gpu_memory: float | None) -> Memory:
-    memory, on_gpu = estimator.estimate(setup), setup.device == "cuda"
-    available = (
-        (gpu_memory or _card_memory(setup.compute)) if on_gpu else _host_memory(setup.compute)
-    )
+    """With `gpu_memory`, a job that asks for no GPU is assessed as if it asked for one."""
+    if gpu_memory and setup.device == "cpu":
+        setup = _compute(gpus_per_worker=1)(setup)
+    compute, on_gpu = setup.compute, setup.device == "cuda"
+    if setup.precision == "bf16" and setup.lacks_bf16:
+        message = f"{compute.gpu_type} has no bf16. Remove training.precision, or choose another."
+        raise JobError("PrecisionUnsupported", message)
+    for_ray = _FOR_RAY_HEAD if compute.workers == 1 else _FOR_RAY_WORKER
+    available = gpu_memory or (_card_memory(compute) if on_gpu else _host_memory(compute) - for_ray)
+    memory = estimator.estimate(setup)
     if available is None:
-        return memory.but(advice="Set compute.gpuType, or pass --gpu-memory, to see if it fits.")
+        cause = (
+            f"The size of {compute.gpu_type} is not known"
+            if compute.gpu_type
+            else "There is no compute.gpuType"
+        )
+        return memory.but(advice=f"{cause}, so pass --gpu-memory to see if it fits.")
+    memory = memory.but(available=round(max(0, available), 2))
     if memory.total <= available:
-        return memory.but(available=available, fits=None if memory.activations is None else True)
-    needed = math.ceil(memory.total)
+        return memory.but(fits=None if memory.activations is None else True)
     if on_gpu:
-        advice = f"use GPUs with {needed} GiB each; under ddp, more GPUs do not help"
+        advice = f"use GPUs with {math.ceil(memory.total)} GiB each; under ddp, more do not help"
     else:
-        advice = f"set compute.memory to {needed + 2}Gi, which leaves 2 GiB for Ray"
+        advice = f"set compute.memory to {math.ceil(memory.total + for_ray)}Gi"
     if found := _least_change(estimator, setup, available):
         advice = f"{found}; or {advice}"
-    return memory.but(available=available, fits=False, advice=f"To fit, {advice}.")
+    return memory.but(fits=False, advice=f"To fit, {advice}.")
 
 
 def _least_change(estimator: Estimator, setup: Setup, available: float) -> str | None:
@@ -58,8 +72,7 @@ def _options(setup: Setup) -> Iterator[tuple[Change, ...]]:
         harmless.append(
             ("compute.activationCheckpointing: true", _compute(activation_checkpointing=True))
         )
-    automatic = _training(precision="auto")(setup).precision
-    if setup.precision == "fp32" and automatic == "bf16":
+    if setup.precision == "fp32" and setup.device == "cuda" and not setup.lacks_bf16:
         harmless.append(("training.precision: bf16", _training(precision="bf16")))
     lora = [("training.method: lora", _training(method="lora"))] * (setup.training.method == "full")
     for method in [[], lora] if lora else [[]]:

@@ -1,6 +1,7 @@
 """Estimates the memory of one training process. `benchmarks/memory.py` holds it to account."""
 
 import logging
+import re
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -44,8 +45,11 @@ class Setup:
     def precision(self) -> str:
         if self.training.precision != "auto":
             return self.training.precision
-        too_old = any(name in (self.compute.gpu_type or "").upper() for name in ("T4", "V100"))
-        return "fp32" if self.device == "cpu" or too_old else "bf16"
+        return "fp32" if self.device == "cpu" or self.lacks_bf16 else "bf16"
+
+    @property
+    def lacks_bf16(self) -> bool:
+        return bool(re.search(r"(?i)\b(T4|V100|P100)\b", self.compute.gpu_type or ""))
 
 
 class Shape(NamedTuple):

@@ -61,10 +61,10 @@ def _encoder_decoder(model: Model, rows: list[Example]) -> torch.Tensor:
 
 
 def _decoder_start(model: Model) -> int:
-    """As `generate` chooses it."""
+    """As `generate` chooses it, and else by T5's custom."""
     settings = model.generation_config
-    start = settings.decoder_start_token_id
-    return int(settings.bos_token_id if start is None else start)
+    choices = settings.decoder_start_token_id, settings.bos_token_id, settings.pad_token_id
+    return next((int(token) for token in choices if token is not None), 0)
 
 
 def _selects_logits(model: Model) -> bool:
