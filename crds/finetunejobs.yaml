@@ -779,6 +779,10 @@ spec:
                         set)'
                       message: 'name the columns of one format: prompt and completion, or messages, or
                         text'
+                    - rule: '!has(self.prompt) || !has(self.completion) || self.prompt != self.completion'
+                      message: the model would learn to repeat its prompt; to learn one column, name it
+                        as text
+                      fieldPath: .completion
                     description: Your own column names, which also settle the format.
                   promptTemplate:
                     type: string
@@ -844,6 +848,9 @@ spec:
                 - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                   message: promptTemplate and columns.prompt both give the prompt; remove one of them
                   fieldPath: .promptTemplate
+                - rule: '!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)'
+                  message: concatenate is for plain text, which has no prompt; remove it or promptTemplate
+                  fieldPath: .concatenate
                 - rule: '!(has(self.promptTemplate)) || (has(self.columns) ? (has(self.columns.messages)
                     ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
                     ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
@@ -1253,7 +1260,7 @@ spec:
                     maximum: 9007199254740992
                     minimum: 0
                     description: Eval and test rows that are also trained on, if there are any. They flatter
-                      the loss.
+                      the loss. Under concatenate it counts documents, not blocks.
                   supervisedTokens:
                     type: integer
                     maximum: 9007199254740992

@@ -42,7 +42,8 @@ class DataSummary(Record):
     unspellable_rows: Tally | None = None
     """Rows with characters that the tokenizer turns into its unknown token, if there are any."""
     overlapping_rows: Tally | None = None
-    """Eval and test rows that are also trained on, if there are any. They flatter the loss."""
+    """Eval and test rows that are also trained on, if there are any. They flatter the loss.
+    Under concatenate it counts documents, not blocks."""
     supervised_tokens: Tally
     """Tokens that the loss counts in one pass over the training rows."""
 

@@ -37,6 +37,16 @@ BAD = [
     ({"data": TRAIN | {"eval": TRAIN["train"], "evalRows": 5}}, "spec.data.evalRows", "remove one"),
     ({"data": TRAIN | {"evalFraction": 1}}, "spec.data.evalFraction", "less than 1"),
     ({"data": TRAIN | {"format": "sharegpt"}}, "spec.data.format", "alpaca"),
+    (
+        {"data": TRAIN | {"columns": {"prompt": "a", "completion": "a"}}},
+        "spec.data.columns.completion",
+        "name it as text",
+    ),
+    (
+        {"data": TRAIN | {"promptTemplate": "{a}", "concatenate": True}},
+        "spec.data.concatenate",
+        "has no prompt",
+    ),
     ({"data": TRAIN | {"columns": {}}}, "spec.data.columns", "of one format"),
     (
         {"data": TRAIN | {"columns": {"prompt": "q", "text": "t"}}},

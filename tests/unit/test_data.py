@@ -190,6 +190,11 @@ def test_a_worker_holds_only_the_rows_that_it_asks_for(prepare):
         (b"input,output\n", {"file": "a.csv"}, "a.csv has no rows"),
         (b"input,output,output\na,b,c\n", {"file": "a.csv"}, "output is the name of several"),
         (b"Title\n\nq;a\nb;c,d\n", {"file": "a.csv"}, r'\["q", "a"\]'),
+        (
+            [{"input": "a", "output": "b"}] * 30 + [{"instruction": "c", "output": "b"}],
+            {},
+            "line 31 has instruction and output. Choose with data.format",
+        ),
         (b"q:a\nb:c\n", {"file": "a.csv"}, "csv.delimiter"),
         (GOOD, {"maxLength": 4}, "None of the 6 row.*Line 1: .*maxLength is 4"),
         (GOOD, {"maxLength": 4096}, "lower it to the model's 128"),

@@ -34,11 +34,20 @@ SHARE_GPT = ("from", "value")
     ("row", "data"),
     [
         ({"prompt": "Add\n\none", "completion": "two", "system": "Windows"}, {}),
-        ({"input": "Add\n\none", "output": "two", "id": Unreadable("is broken")}, {}),
+        ({"input": "Add\n\none", "output": "two", "section": Unreadable("is broken")}, {}),
         ({"instruction": "Add", "input": "one", "output": "two", "text": "All of it"}, {}),
         ({"instruction": "Add\n\none", "output": "two"}, {"format": "alpaca"}),
         ({"instruction": "Add", "context": "one", "response": "two", "category": [{}]}, {}),
-        ({" Instruction": "Add", "INPUT": "one", "Response ": "two", "history": "[]"}, {}),
+        (
+            {
+                " Instruction": "Add",
+                "INPUT": "one",
+                "Response ": "two",
+                "history": "[]",
+                "tools": "hammer",
+            },
+            {},
+        ),
         ({"instruction": "Add", "context": "one", "input": "", "output": "two", "system": ""}, {}),
         (
             {"Q": "Add\n\none", "a": "two", "A": "no"},
@@ -74,6 +83,16 @@ def test_every_spelling_of_several_turns_gives_the_same_conversation():
 def test_a_first_row_that_lacks_a_column_does_not_change_the_format():
     top = [{"input": "a", "output": "b"}, {"instruction": "c", "input": "a", "output": "b"}]
     assert Detector(Data(train={"uri": "rows"})).detect(top, "rows").format == "alpaca"
+
+
+@pytest.mark.parametrize(
+    "names", [("prompt", "input", "output"), ("instruction", "input", "answer")]
+)
+def test_the_yaml_that_is_shown_keeps_every_part_of_the_prompt(names):
+    row = dict(zip(names, ("Add", "one", "two"), strict=True))
+    with pytest.raises(JobError) as refused:
+        sample(row)
+    assert said(sample(row, **yaml.safe_load(str(refused.value).partition("\n")[2]))) == EXCHANGE
 
 
 def test_answers_with_no_weight_or_in_the_prompt_are_only_context():
@@ -120,6 +139,8 @@ def chat_with(**answer):
         ({"Prompt": "a", "PROMPT": "b", "completion": "c"}, "could be any of"),
         ({"prompt": "a", "completion": Unreadable("holds the error #REF!")}, "#REF!"),
         ({"instruction": "a", "output": "b", "history": ["c"]}, "pairs"),
+        ({"messages": "[{'role': 'user'}]"}, "json.dumps"),
+        ({"prompt": "a", "completion": "b", "tools": [{"name": "f"}]}, "tool calls"),
         ({"messages": "hello"}, "not a list of objects"),
         ({"messages": turns(EXCHANGE[0])}, "no assistant message"),
         ({"messages": turns(EXCHANGE[1])}, "no message comes before"),
@@ -166,11 +187,18 @@ def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, dat
         ({"prompt": "a", "chosen": "b", "rejected": "c"}, {}, "preference data"),
         (chat_with() | {"chosen": [], "rejected": []}, {}, "preference data"),
         ({"prompt": "a", "completion": "b", "label": False}, {}, "preference data"),
-        ({"data": [{"prompt": "a", "completion": "b"}]}, {}, "jq '.data'"),
+        (
+            {"name": "a", "version": "1", "data": [{"prompt": "a", "completion": "b"}]},
+            {},
+            "jq '.data'",
+        ),
         ({"Answer": "a", "prompt": "b"}, {"columns": {"completion": "Anwser"}}, "mean Answer"),
         ({"a": "a", "output": "b"}, {"promptTemplate": '{a} {"k": 1}'}, "written twice"),
         ({"text": "q;a"}, {"columns": {"prompt": "q", "completion": "a"}}, "fileType to csv"),
-        ({"Instructions": "a", "input": "b", "output": "c"}, {}, "alpaca needs instruction"),
+        ({"Instructions": "a", "input": "b", "output": "c"}, {}, "would leave out Instructions"),
+        ({"role": "user", "content": "a"}, {}, "single messages"),
+        ({"prompt": {"0": "a"}, "completion": {"0": "b"}}, {}, "orient='records'"),
+        ({"output": "a", "b": "c"}, {"columns": {"prompt": "output"}}, "Name the columns"),
         ({"text": "a"}, {"systemPrompt": "Hi"}, "Remove data.systemPrompt"),
         ({"prompt": "a", "completion": "b"}, {"format": "chat"}, "chat needs messages"),
     ],

@@ -88,7 +88,7 @@ def test_there_is_one_bos_in_training_and_in_inference(template):
     assert row.input_ids.count(tokenizer.bos_token_id) == 1
 
 
-@pytest.mark.parametrize("answer", ["two", "two<|end|>"])
+@pytest.mark.parametrize("answer", ["two", "two<|end|>", "two<|end|>\n"])
 def test_one_stop_token_is_supervised_although_it_is_the_pad_token(answer):
     tokenizer = tiny.tokenizer(tiny.CHATML)
     assert tokenizer.pad_token == tokenizer.eos_token

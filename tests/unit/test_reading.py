@@ -126,6 +126,7 @@ SAVED = {
     "misnamed.csv": as_parquet(TABLE),
     "packed.jsonl": gzip.compress(LINES.encode()),
     "title.xlsx": workbook(Rows=[["Export"], [], *([None, *line] for line in SHEET), [" "]]),
+    "text.xlsx": workbook(Rows=[["Format", "text"], *SHEET]),
     "sheets.xlsx": workbook(Notes=[["Read", "me", "first"]], Rows=SHEET),
     "hidden.xlsx": workbook(
         lambda book: setattr(book["Old"], "sheet_state", "hidden"), Rows=SHEET, Old=SHEET
@@ -177,8 +178,37 @@ def test_another_delimiter_and_quotes_that_are_text(read):
     assert read("a.tsv", content, csv={"quoted": False})[0]["input"] == '"Hi," he said'
 
 
-def test_a_cell_that_says_text_is_not_taken_for_the_header(read):
-    assert read("a.csv", "kind,name\nimage,a\ntext,b\n")[1] == {"kind": "text", "name": "b"}
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [["q", "a"], ["b", "c"], [], ["d", "text"], ["e", "f"]],
+        [["Text"], ["q", "a"], ["b", "c"], ["d", "text"], ["e", "f"]],
+        [["", "q", "a"], ["0", "b", "c"], ["1", "d", "text"], ["2", "e", "f"]],
+    ],
+    ids=["a cell says text", "a title says text", "an index"],
+)
+@pytest.mark.parametrize("delimiter", [",", ";", None])
+def test_the_header_is_found_among_columns_of_ones_own(read, lines, delimiter):
+    content = "\n".join(map(delimiter.join, lines)) if delimiter else workbook(A=lines)
+    expected = [{"q": q, "a": a} for q, a in (("b", "c"), ("d", "text"), ("e", "f"))]
+    assert read("a.csv", content) == expected
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("a.csv", 'Title\n\n,text\n0,a\n1,"b, c"', ["a", "b, c"]),
+        ("a.csv", "text\ngood\nbad; very\nfine", ["good", "bad; very", "fine"]),
+        ("a.txt", "Input, output, and so on\nEnd", ["Input, output, and so on", "End"]),
+    ],
+)
+def test_one_column_of_text(read, name, content, texts):
+    assert read(name, content) == [{"text": text} for text in texts]
+
+
+def test_crlf_in_a_cell_stays_unless_the_whole_file_was_converted(read):
+    assert read("a.csv", 'input,output\na,"b\r\nc"\n')[0]["output"] == "b\r\nc"
+    assert read("a.csv", 'input,output\r\na,"b\r\nc"\r\n')[0]["output"] == "b\nc"
 
 
 GOOD = LINES * 3
@@ -188,6 +218,7 @@ GOOD = LINES * 3
     ("name", "content", "words"),
     [
         ("a.csv", "input,output\nOne, two,3\n", "line 2: the row has 3 .*header on line 1 has 2"),
+        ("a.csv", "q,a\nOne, two,3\nb,c\nd,e\n", "line 2: the row has 3"),
         ("a.csv", f"Title\n{CSV}alone\n", "line 6: the row has 1 field"),
         ("a.csv", "input,output,note\nOne, two,3,\n", "line 2: the row has 4 field"),
         ("a.csv", f'{CSV}a,"open\nb,c\n', "line 5: a quoted cell does not end"),
@@ -216,7 +247,11 @@ def test_a_broken_file_is_refused_at_its_line(read, name, content, words):
 
 @pytest.mark.parametrize(
     ("options", "words"),
-    [({"csv": {"encoding": "base64"}}, "base64 is not an encoding"), ({"sheet": "B"}, r'\["A"\]')],
+    [
+        ({"csv": {"encoding": "base64"}}, "base64 is not an encoding"),
+        ({"csv": {"encoding": "utf-16"}}, "to utf-16-le"),
+        ({"sheet": "B"}, r'\["A"\]'),
+    ],
 )
 def test_an_option_that_names_nothing_is_refused(read, options, words):
     with pytest.raises(JobError, match=words):
@@ -288,6 +323,11 @@ def test_typed_parquet_cells_become_plain_text(read):
         (-1234.5, "#,##0.00", "-1,234.50"),
         (date(2024, 1, 5), "dd/mm/yyyy", "2024-01-05"),
         (True, "General", "true"),
+        (
+            "=1+1",
+            "General",
+            Unreadable("is a formula with no stored result; open the file and save it"),
+        ),
         ("#N/A", "General", Unreadable("holds the error #N/A")),
     ],
 )

@@ -43,6 +43,12 @@ class Columns(Section):
             lambda c: sum(map(bool, (c.prompt or c.completion, c.messages, c.text))) == 1,
             "name the columns of one format: prompt and completion, or messages, or text",
         ),
+        Rule(
+            "!has(self.prompt) || !has(self.completion) || self.prompt != self.completion",
+            lambda columns: not columns.prompt or columns.prompt != columns.completion,
+            "the model would learn to repeat its prompt; to learn one column, name it as text",
+            field="completion",
+        ),
     )
 
     @property
@@ -119,6 +125,12 @@ class Data(Section):
             lambda data: not (data.prompt_template and data.columns and data.columns.prompt),
             "promptTemplate and columns.prompt both give the prompt; remove one of them",
             field="promptTemplate",
+        ),
+        Rule(
+            "!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)",
+            lambda data: not (data.prompt_template and data.concatenate),
+            "concatenate is for plain text, which has no prompt; remove it or promptTemplate",
+            field="concatenate",
         ),
         _only_for(
             "promptTemplate", "has(self.promptTemplate)", "prompt_template", "alpaca", "completion"

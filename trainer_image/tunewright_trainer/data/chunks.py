@@ -12,13 +12,14 @@ from tunewright_trainer.data.detection import Detector
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.locating.files import DataFile, Listing
 from tunewright_trainer.data.reading.reader import read_rows
-from tunewright_trainer.data.reading.rows import Row
+from tunewright_trainer.data.reading.rows import Cells, Row
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
 """In characters. A row counts as at least `_ROW_SIZE`."""
 _ROW_SIZE = 256
 _ROWS_TO_DETECT_BY = 20
+_MOST_KEYS = 200
 
 
 class Entry(NamedTuple):
@@ -76,8 +77,26 @@ class Feed:
         if not top:
             return None
         layout = detector.detect([row.cells for row in top], file.uri)
-        columns = dict.fromkeys(name for row in top for name in row.cells)
-        return Opened(file.uri, layout, list(columns), chain(top, rows))
+        seen = {name: value for row in top for name, value in row.cells.items()}
+        rest = _of_one_layout(rows, file.uri, detector, layout, seen)
+        return Opened(file.uri, layout, list(seen), chain(top, rest))
+
+
+def _of_one_layout(
+    rows: Iterator[Row], uri: str, detector: Detector, layout: Layout, seen: Cells
+) -> Iterator[Row]:
+    """A key that first turns up further down must not be one that the format depends on."""
+    for row in rows:
+        if not row.cells.keys() <= seen.keys():
+            if (later := detector.detect([seen, row.cells], uri)) != layout:
+                raise JobError(
+                    "DataInvalid",
+                    f"{uri} begins with {' and '.join(layout.required)}, and "
+                    f"{f'line {row.line}' if row.line else 'a later row'} has "
+                    f"{' and '.join(later.required)}. Choose with data.format or data.columns.",
+                )
+            seen |= row.cells if len(seen) < _MOST_KEYS else {}
+        yield row
 
 
 def ensure_alike(file: Opened, layout: Layout) -> None:

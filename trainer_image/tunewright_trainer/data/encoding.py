@@ -97,13 +97,18 @@ class Encoder:
             return [text for each in conversations for text in self._render([each])]
         return texts
 
+    def _without_stop(self, text: str) -> str:
+        """People often add it themselves."""
+        before, stop, after = text.rpartition(self._stop_text)
+        return before if stop and not after.strip() else text
+
     def _document(self, text: str) -> list[_Piece]:
-        bare = text.removeprefix(self._bos_text).removesuffix(self._stop_text)
+        bare = self._without_stop(text.removeprefix(self._bos_text))
         return [_Piece(self._bos, True), _Piece(bare, True), _Piece(self._stop, True)]
 
     def _source_and_target(self, history: str, answer: Message) -> list[_Piece]:
         bos = [] if self.tokenizer.chat_template else self._bos  # BART's targets begin with one
-        target = answer["content"].removesuffix(self._stop_text)
+        target = self._without_stop(answer["content"])
         return [_Piece(history, False), *(_Piece(part, True) for part in (bos, target, self._stop))]
 
     def _conversation(
@@ -117,7 +122,7 @@ class Encoder:
         pieces = [_Piece(start, False), _Piece(first, False)]
         for answer, following in zip(answers, [*contexts, self._stop_text], strict=True):
             learn = answer.get("learn", True)
-            text = prefix + answer["content"].removesuffix(self._stop_text)
+            text = prefix + self._without_stop(answer["content"])
             pieces.append(_Piece(text, learn, continues=True))
             if turn_end := self._turn_end.match(following):
                 pieces.append(_Piece(self._stop, learn))

@@ -36,16 +36,15 @@ class Layout(Record):
         row = Cells(values)
         if self.format == "text":
             return row.required(self.columns[0])
-        if self.format == "chat":
+        if not self.prompt_template:
             turns.refuse_tools(row)
+        if self.format == "chat":
             messages = turns.read_turns(row.get(self.columns[0]), self.columns[0])
         elif self.prompt_template:
             messages = _exchange(_filled(self.prompt_template, row), row.required(self.columns[0]))
         elif self.format == "alpaca":
-            turns.refuse_tools(row)
             messages = [*turns.read_history(row.get("history")), *self._exchange(row)]
         elif turns.is_conversation(row.get(self.columns[0])):
-            turns.refuse_tools(row)
             messages = self._continued(row)
         else:
             messages = self._exchange(row)

@@ -34,6 +34,8 @@ def is_conversation(value: object) -> bool:
 
 def read_turns(value: Any, column: str) -> list[Message]:
     value = _parsed(value)
+    if isinstance(value, str) and value.startswith("["):
+        raise UnusableRowError(f"{column} is not valid JSON; write the cell with json.dumps")
     if not is_conversation(value):
         raise UnusableRowError(f"{column} is not a list of objects with role and content")
     return [_message(turn) for turn in value]
@@ -43,7 +45,7 @@ def read_history(value: Any) -> list[Message]:
     """Alpaca's earlier turns, as pairs of question and answer."""
     pairs = _parsed(value) or []
     if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
-        raise UnusableRowError("history is not a list of [question, answer] pairs")
+        raise UnusableRowError("history is not a list of [question, answer] pairs; rename it")
     return [
         _message({"role": role, "content": text})
         for pair in pairs
@@ -52,7 +54,8 @@ def read_history(value: Any) -> list[Message]:
 
 
 def refuse_tools(row: Cells) -> None:
-    if any(_parsed(row.get(column)) for column in ("tools", "functions")):
+    """Only a list of objects defines tools. Any other column of that name is the user's own."""
+    if any(is_conversation(_parsed(row.get(column))) for column in ("tools", "functions")):
         raise UnusableRowError("tool calls are not supported")
 
 

@@ -30,9 +30,12 @@ class Text:
         self._encoding, self._fix = marked or encoding or "UTF-8", fix
         try:
             self._file = TextIOWrapper(stream, self._encoding, "tunewright", newline="")
-            self.head = start.decode(self._encoding, "tunewright")
+            self.head = codecs.getincrementaldecoder(self._encoding)("tunewright").decode(start)
         except LookupError:
             problem = f"{encoding} is not an encoding; set csv.encoding to one such as cp1252"
+            raise BadFileError(problem) from None
+        except UnicodeError:  # UTF-16 or UTF-32 without a mark
+            problem = f"{encoding} does not say the byte order; set csv.encoding to {encoding}-le"
             raise BadFileError(problem) from None
         if re.match(".?\0", self.head, re.DOTALL):  # UTF-16 without a mark is valid UTF-8
             raise self.undecodable(1)

@@ -33,17 +33,15 @@ def _header(head: str, options: Csv, wanted: Wanted) -> tuple[Line, dict[str, An
             "quoting": csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE,
         }
         top = _top(head, dialect | {"skipinitialspace": delimiter != " "})
-        found = table.find_header(top, wanted)
-        if header := found or table.guess_header(top):
+        if header := table.find_header(top, wanted):
             # A space after each of the header's delimiters is part of the delimiter.
-            as_written = next(
-                (each for each in _top(head, dialect) if each[0] == header[0]), header
-            )
-            rest = [str(cell) for cell in as_written.cells[1:] if cell]
+            written = (line for line in _top(head, dialect) if line.number == header.line.number)
+            rest = [str(cell) for cell in next(written, header.line).cells[1:] if cell]
             dialect["skipinitialspace"] = bool(rest) and all(cell[0] == " " for cell in rest)
-            rank = (bool(found), header.filled > 1, -header.number, len(header.cells))
-            candidates.append((rank, header, dialect))
-    return max(candidates, key=lambda each: each[0])[1:] if candidates else None
+            candidates.append((header, dialect))
+    if best := max(candidates, key=lambda each: each[0].rank, default=None):
+        return best[0].line, best[1]
+    return None
 
 
 def _top(head: str, dialect: dict[str, Any]) -> list[Line]:

@@ -47,8 +47,9 @@ def of_text(head: str, name: str, source: Source, wanted: Wanted) -> FileType:
     if _JSON.match(head):
         return "json"
     named = by_name(name)
-    # Excel's "Unicode Text" is a table in a .txt file.
-    if source.csv or wanted(re.split("[\t,;]", head.partition("\n")[0].replace('"', ""))) > 1:
+    # Excel's "Unicode Text" is a table in a .txt file. Prose has spaces after its commas.
+    names = re.split("\t|[,;](?! )", re.split("[\r\n]", head, maxsplit=1)[0].replace('"', ""))
+    if source.csv or wanted(names) > 1:
         return "csv"
     if named is None:
         problem = "its type cannot be told from its name; set fileType to csv, json or text"

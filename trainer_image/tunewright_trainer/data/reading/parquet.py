@@ -14,6 +14,7 @@ from tunewright_trainer.data.reading.rows import (
     BadFileError,
     Row,
     Unreadable,
+    ambiguous,
     too_deep,
     too_large,
 )
@@ -28,13 +29,15 @@ def read(stream: BinaryIO) -> Iterator[Row]:
         file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
         if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
             raise too_deep(None)
+        names = file.schema_arrow.names
+        twice = ambiguous(names)
         for batch in file.iter_batches(_BATCH, use_threads=False):
             columns = [_cells(column) for column in batch.columns]
             for values in zip(*columns, strict=True):
                 number += 1
                 if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
                     raise too_large(number, "row")
-                yield Row(None, dict(zip(batch.schema.names, values, strict=True)))
+                yield Row(None, dict(zip(names, values, strict=True)) | twice)
     except (pa.ArrowException, OSError) as error:
         if "AWS Error" in str(error) or "google::cloud" in str(error):
             raise

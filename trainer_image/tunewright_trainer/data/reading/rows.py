@@ -1,5 +1,6 @@
 """What every file type is read into, and how large that may be."""
 
+from collections import Counter
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import lru_cache
@@ -41,6 +42,12 @@ def too_large(line: int, unit: str = "line") -> BadFileError:
 
 def too_deep(line: int | None) -> BadFileError:
     return BadFileError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it", line)
+
+
+def ambiguous(names: list[str]) -> Cells:
+    """What to put in place of the cells of columns that share a name."""
+    cell = Unreadable("is the name of several columns; rename the others")
+    return {name: cell for name, count in Counter(names).items() if count > 1}
 
 
 @lru_cache(1024)

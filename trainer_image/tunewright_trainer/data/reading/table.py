@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from tunewright_trainer.data.reading.rows import Row, Unreadable, Wanted
+from tunewright_trainer.data.reading.rows import Row, Unreadable, Wanted, ambiguous
 
 TOP = 50
 """The header is among this many rows."""
@@ -21,37 +21,46 @@ class Line(NamedTuple):
         ]
 
     @property
-    def filled(self) -> int:
-        return sum(map(bool, self.names))
+    def extent(self) -> int:
+        """Up to its last cell that is not empty."""
+        return max((number for number, name in enumerate(self.names, 1) if name), default=0)
 
     @property
     def blank(self) -> bool:
         return not any(isinstance(cell, Unreadable) or cell.strip() for cell in self.cells)
 
 
-def find_header(top: list[Line], wanted: Wanted) -> Line | None:
-    """The first row that names the job's columns. Titles and notes may stand above it."""
-    for position, line in enumerate(top):
-        needed, above = wanted(line.names), top[:position]
-        # One word proves little: under another header, a cell may happen to say "text".
-        stands_out = all(each.filled < line.filled for each in above) or above[-1].blank
-        if needed > 1 or (needed and stands_out):
-            return line
-    return None
+class Header(NamedTuple):
+    line: Line
+    needed: int
+    """How many of its columns the job needs; 0 if it lacks any."""
+    width: int
+    """That of most rows."""
+
+    @property
+    def rank(self) -> tuple[int, ...]:
+        """For choosing among delimiters or sheets."""
+        return self.needed > 1, self.width > 1, self.needed, -self.line.number, self.width
 
 
-def guess_header(top: list[Line]) -> Line | None:
-    """For a file that lacks the job's columns, so that the error can list those that it has."""
-    return max((line for line in top if line.filled), key=lambda line: line.filled, default=None)
+def find_header(top: list[Line], wanted: Wanted) -> Header | None:
+    """The first row that names two of the job's columns, or else the first as wide as the table.
+
+    One name proves nothing, since a title or a cell may happen to say "text".
+    """
+    lines = [line for line in top if line.extent]
+    if not lines:
+        return None
+    extents = Counter(line.extent for line in lines)
+    width = max(extents, key=lambda extent: (extents[extent], extent > 1))
+    named = (line for line in lines if wanted(line.names) > 1)
+    line = next(named, None) or next(line for line in lines if line.extent >= width)
+    return Header(line, wanted(line.names), width)
 
 
 def rows_under(header: Line, lines: Iterable[Line]) -> Iterator[Row]:
     names = header.names
-    twice = {
-        name: Unreadable("is the name of several columns; rename the others")
-        for name, count in Counter(names).items()
-        if count > 1
-    }
+    twice = ambiguous(names)
     for line in lines:
         # Files that were joined keep their headers.
         if line.blank or (names[-1] in str(line.cells[-1]) and line.names == names):

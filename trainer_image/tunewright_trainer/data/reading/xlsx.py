@@ -37,47 +37,62 @@ def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted) -> Iterator[R
     try:
         if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
             raise BadFileError(f"it unpacks to over {MAX_UNPACKED >> 30} GiB; export it as CSV")
-        with closing(load_workbook(stream, read_only=True, data_only=True)) as book:
-            if found := _choose(_sheets(book, sheet_name), wanted):
-                sheet, header = found
-                yield from table.rows_under(header, islice(_lines(sheet), header.number, None))
+        # openpyxl gives either the results of formulas or the formulas.
+        results, formulas = (
+            load_workbook(stream, read_only=True, data_only=r) for r in (True, False)
+        )
+        with closing(results), closing(formulas):
+            sheets = {
+                title: (results[title], formulas[title]) for title in _titles(results, sheet_name)
+            }
+            if found := _choose(sheets, wanted):
+                title, header = found
+                yield from table.rows_under(
+                    header, islice(_lines(*sheets[title]), header.number, None)
+                )
     except (BadZipFile, KeyError, ValueError, IndexError, TypeError, ParseError) as error:
         problem = f"not a whole xlsx file; unpack it, or save it again as xlsx or CSV ({error})"
         raise BadFileError(problem) from error
 
 
-def _sheets(book: Any, name: str | None) -> list[Any]:
-    if name is None:
-        return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    if named := [sheet for sheet in book.worksheets if sheet.title == name]:
-        return named
-    raise BadFileError(f"there is no sheet {name}; set sheet to one of {_titles(book.worksheets)}")
+def _titles(book: Any, wanted: str | None) -> list[str]:
+    if wanted is None:
+        return [sheet.title for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    if wanted not in (titles := [sheet.title for sheet in book.worksheets]):
+        raise BadFileError(f"there is no sheet {wanted}; set sheet to one of {_listed(titles)}")
+    return [wanted]
 
 
-def _choose(sheets: list[Any], wanted: Wanted) -> tuple[Any, Line] | None:
-    tops = {sheet: list(islice(_lines(sheet), table.TOP)) for sheet in sheets}
-    fitting = {s: header for s, top in tops.items() if (header := table.find_header(top, wanted))}
-    if len(fitting) > 1:
-        raise BadFileError(f"the sheets {_titles(list(fitting))} all fit; name one with sheet")
-    guesses = {s: header for s, top in tops.items() if (header := table.guess_header(top))}
-    return max((fitting or guesses).items(), key=lambda each: each[1].filled, default=None)
+def _choose(sheets: dict[str, tuple[Any, Any]], wanted: Wanted) -> tuple[str, Line] | None:
+    headers = {
+        title: header
+        for title, sheet in sheets.items()
+        if (header := table.find_header(list(islice(_lines(*sheet), table.TOP)), wanted))
+    }
+    if len(fitting := [title for title, header in headers.items() if header.needed]) > 1:
+        raise BadFileError(f"the sheets {_listed(fitting)} all fit; name one with sheet")
+    best = max(fitting or headers, key=lambda title: headers[title].width, default=None)
+    return (best, headers[best].line) if best else None
 
 
-def _titles(sheets: list[Any]) -> str:
-    return json.dumps([sheet.title for sheet in sheets], ensure_ascii=False)
+def _listed(titles: list[str]) -> str:
+    return json.dumps(titles, ensure_ascii=False)
 
 
-def _lines(sheet: Any) -> Iterator[Line]:
-    sheet.reset_dimensions()  # many programs state them wrongly, and rows would be lost
-    for number, row in enumerate(sheet.iter_rows(), start=1):
-        cells = [_shown(cell) for cell in row]
+def _lines(results: Any, formulas: Any) -> Iterator[Line]:
+    for sheet in (results, formulas):
+        sheet.reset_dimensions()  # many programs state them wrongly, and rows would be lost
+    for number, rows in enumerate(zip(results.iter_rows(), formulas.iter_rows(), strict=True), 1):
+        cells = list(map(_shown, *rows))
         if sum(len(cell) for cell in cells if isinstance(cell, str)) > MAX_ROW_SIZE:
             raise too_large(number)
         yield Line(number, cells)
 
 
-def _shown(cell: Any) -> str | Unreadable:
+def _shown(cell: Any, written: Any) -> str | Unreadable:
     match cell.value:
+        case None if written.data_type == "f" and cell.data_type == "n":
+            return Unreadable("is a formula with no stored result; open the file and save it")
         case None:
             return ""
         case str(text):
