@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from support import tiny
-from support.manifests import sums
+from support.manifests import jsonl, sums
 from support.training import CPU, KilledError, local_run, path_of, sets_of, start, train
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.training import export
@@ -66,17 +66,19 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
     tmp_path, models, family, method, monkeypatch
 ):
     rows = [{"Topic": "Sums", **row} for row in sums(14)]
+    # Training makes this answer less likely, so the best weights are not the last.
+    (tmp_path / "eval.jsonl").write_text(jsonl([rows[0] | {"completion": "QWXZ#&@" * 9}]))
     data = {
         "systemPrompt": "Be so",
         "promptTemplate": "{topic}: {prompt}",
-        "evalRows": 6,
+        "eval": {"uri": "eval.jsonl"},
         "testRows": 4,
     }
-    training = {"method": method, "maxSteps": 40, "learningRate": 0.05, "evalEverySteps": 2}
+    training = {"method": method, "maxSteps": 30, "learningRate": 0.005, "evalEverySteps": 3}
     task = start(local_run(tmp_path, models[family], rows, data, training=training))
     results, _ = train(task)
     marker, folder = export.Export.of_whole(task.directory / "model"), path_of(task, "model")
-    assert marker.step < 40, "the run should overfit, so that the best weights are not the last"
+    assert marker.step < 30
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
     for index, row in zip(test.indices, test.examples(), strict=True):

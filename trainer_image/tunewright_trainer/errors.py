@@ -21,7 +21,7 @@ class JobError(Exception):
         return self.failure.message
 
 
-def storage_error(reason: str, message: str, error: OSError) -> JobError:
+def storage_error(reason: str, message: str, error: Exception) -> JobError:
     """An outage of the store is worth a retry. A missing right or bucket is not."""
     if _OUTAGE.search(str(error)):
         return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)

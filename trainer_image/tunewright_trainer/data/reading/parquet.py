@@ -11,7 +11,6 @@ import pyarrow.parquet as pq
 from tunewright_trainer.data.reading.rows import (
     MAX_DEPTH,
     MAX_ROW_SIZE,
-    BadFileError,
     Row,
     Unreadable,
     ambiguous,
@@ -24,24 +23,19 @@ _BATCH = 128
 
 def read(stream: BinaryIO) -> Iterator[Row]:
     number = 0
-    try:
-        # Without these two, Arrow holds a whole row group, which is often the whole file.
-        file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-        if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
-            raise too_deep(None)
-        names = file.schema_arrow.names
-        twice = ambiguous(names)
-        for batch in file.iter_batches(_BATCH, use_threads=False):
-            columns = [_cells(column) for column in batch.columns]
-            for values in zip(*columns, strict=True):
-                number += 1
-                if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
-                    raise too_large(number, "row")
-                yield Row(None, dict(zip(names, values, strict=True)) | twice)
-    except (pa.ArrowException, OSError) as error:
-        if "AWS Error" in str(error) or "google::cloud" in str(error):
-            raise
-        raise BadFileError(f"not a whole Parquet file; copy it again ({error})") from error
+    # Without these two, Arrow holds a whole row group, which is often the whole file.
+    file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+    if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
+        raise too_deep(None)
+    names = file.schema_arrow.names
+    twice = ambiguous(names)
+    for batch in file.iter_batches(_BATCH, use_threads=False):
+        columns = [_cells(column) for column in batch.columns]
+        for values in zip(*columns, strict=True):
+            number += 1
+            if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
+                raise too_large(number, "row")
+            yield Row(None, dict(zip(names, values, strict=True)) | twice)
 
 
 def _cells(column: pa.Array) -> list[Any]:

@@ -14,7 +14,7 @@ from tunewright_trainer.data.locating.files import DataFile
 from tunewright_trainer.data.reading import delimited, file_types, json_rows, parquet, xlsx
 from tunewright_trainer.data.reading.decoding import Text
 from tunewright_trainer.data.reading.rows import BadFileError, Row, Wanted
-from tunewright_trainer.errors import JobError, unreadable_input
+from tunewright_trainer.errors import JobError, storage_error, unreadable_input
 
 
 def read_rows(file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
@@ -52,11 +52,22 @@ def _read(stack: ExitStack, file: DataFile, source: Source, wanted: Wanted) -> I
         case "text":
             yield from _text_rows(text)
         case "parquet":
-            yield from parquet.read(_seekable(stack, stream) if packed else stream)
+            rows = parquet.read(_seekable(stack, stream) if packed else stream)
+            yield from _blaming(file, "Parquet", rows)
         case "xlsx":
-            yield from xlsx.read(
-                _seekable(stack, stream) if packed else stream, source.sheet, wanted
-            )
+            rows = xlsx.read(_seekable(stack, stream) if packed else stream, source.sheet, wanted)
+            yield from _blaming(file, "xlsx", rows)
+
+
+def _blaming(file: DataFile, kind: str, rows: Iterator[Row]) -> Iterator[Row]:
+    """Damage makes the parsers of binary files raise nearly any exception."""
+    try:
+        yield from rows
+    except (BadFileError, MemoryError):
+        raise
+    except Exception as error:
+        message = f"{file.uri} is not a whole {kind} file. Unpack it, copy it or save it again."
+        raise storage_error("DataInvalid", message, error) from error
 
 
 def _text_rows(text: Text) -> Iterator[Row]:

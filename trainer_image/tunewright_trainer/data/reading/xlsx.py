@@ -9,8 +9,7 @@ from datetime import date, datetime, time
 from decimal import ROUND_HALF_UP, Decimal, localcontext
 from itertools import islice
 from typing import Any, BinaryIO
-from xml.etree.ElementTree import ParseError
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 from openpyxl import load_workbook
 from openpyxl.utils.escape import unescape
@@ -34,25 +33,17 @@ warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it wou
 
 
 def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted) -> Iterator[Row]:
-    try:
-        if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
-            raise BadFileError(f"it unpacks to over {MAX_UNPACKED >> 30} GiB; export it as CSV")
-        # openpyxl gives either the results of formulas or the formulas.
-        results, formulas = (
-            load_workbook(stream, read_only=True, data_only=r) for r in (True, False)
-        )
-        with closing(results), closing(formulas):
-            sheets = {
-                title: (results[title], formulas[title]) for title in _titles(results, sheet_name)
-            }
-            if found := _choose(sheets, wanted):
-                title, header = found
-                yield from table.rows_under(
-                    header, islice(_lines(*sheets[title]), header.number, None)
-                )
-    except (BadZipFile, KeyError, ValueError, IndexError, TypeError, ParseError) as error:
-        problem = f"not a whole xlsx file; unpack it, or save it again as xlsx or CSV ({error})"
-        raise BadFileError(problem) from error
+    if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
+        raise BadFileError(f"it unpacks to over {MAX_UNPACKED >> 30} GiB; export it as CSV")
+    # openpyxl gives either the results of formulas or the formulas.
+    results, formulas = (load_workbook(stream, read_only=True, data_only=r) for r in (True, False))
+    with closing(results), closing(formulas):
+        sheets = {
+            title: (results[title], formulas[title]) for title in _titles(results, sheet_name)
+        }
+        if found := _choose(sheets, wanted):
+            title, header = found
+            yield from table.rows_under(header, islice(_lines(*sheets[title]), header.number, None))
 
 
 def _titles(book: Any, wanted: str | None) -> list[str]:
