@@ -106,11 +106,31 @@ spec:
                     description: 'Local disk for each worker, which holds the downloaded model. Unset:
                       not reserved.'
                   strategy:
-                    type: string
-                    description: 'How the work is shared. With ddp every process holds the whole model.
-                      Default: ddp.'
                     enum:
                     - ddp
+                    - fsdp
+                    - deepspeed
+                    type: string
+                    description: 'How the work is shared. With ddp every process holds the whole model;
+                      fsdp and deepspeed give each a part of it. Default: ddp.'
+                  zeroStage:
+                    type: integer
+                    maximum: 3
+                    minimum: 1
+                    description: 'What deepspeed shares out: 1 the optimizer, 2 also the gradients, 3
+                      also the weights. Unset: 3.'
+                  offload:
+                    type: object
+                    properties:
+                      optimizer:
+                        type: boolean
+                        description: 'Keep the optimizer''s state in host memory, and update the weights
+                          on the CPU. Default: false.'
+                      parameters:
+                        type: boolean
+                        description: 'Keep the weights in host memory, apart from the block that is being
+                          computed. Default: false.'
+                    description: What fsdp or deepspeed moves from the GPUs to host memory.
                   microBatchSize:
                     type: integer
                     maximum: 2147483647
@@ -179,6 +199,23 @@ spec:
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
                   fieldPath: .gpuType
+                - rule: '!has(self.zeroStage) || (has(self.strategy) && self.strategy == ''deepspeed'')'
+                  message: zeroStage needs strategy deepspeed; set that, or remove zeroStage
+                  fieldPath: .zeroStage
+                - rule: '!((has(self.offload) && has(self.offload.optimizer) && self.offload.optimizer)
+                    || (has(self.offload) && has(self.offload.parameters) && self.offload.parameters))
+                    || (has(self.strategy) && self.strategy != ''ddp'')'
+                  message: ddp offloads nothing; set strategy to fsdp or deepspeed, or remove offload
+                  fieldPath: .offload
+                - rule: '!has(self.strategy) || self.strategy != ''fsdp'' || (has(self.offload) && has(self.offload.optimizer)
+                    && self.offload.optimizer) == (has(self.offload) && has(self.offload.parameters) &&
+                    self.offload.parameters)'
+                  message: fsdp offloads optimizer and parameters together; set both, or use deepspeed
+                  fieldPath: .offload
+                - rule: '!(has(self.offload) && has(self.offload.parameters) && self.offload.parameters)
+                    || !has(self.zeroStage) || self.zeroStage == 3'
+                  message: only zeroStage 3 offloads parameters; set that, or offload the optimizer alone
+                  fieldPath: .offload
                 description: The hardware. A change applies from the next attempt.
               pod:
                 type: object
@@ -350,10 +387,24 @@ spec:
                       message: start with a letter or digit, and use only those, '-', '_' and '.'
                     description: 'Fixes the run directory''s name, so that a re-created resource takes
                       up the same run. Advised under GitOps. Unset: each resource gets a run of its own.'
+                  merge:
+                    type: boolean
+                    description: 'Also write the adapter merged into its base model, as status.mergedModelUri.
+                      Default: false.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
                 properties:
+                  queue:
+                    type: string
+                    maxLength: 63
+                    minLength: 1
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
+                      message: a label's value takes letters and digits, with '-', '_' or '.' between
+                        them
+                    description: The Kueue LocalQueue that admits each attempt. Without Kueue it has no
+                      effect.
                   backoffLimit:
                     type: integer
                     maximum: 1000
@@ -411,14 +462,42 @@ spec:
                     - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                       message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
                     description: A folder written by save_pretrained, with its tokenizer, in place of
-                      name.
+                      name. An adapter is merged into its base model first.
+                  from:
+                    type: object
+                    properties:
+                      kind:
+                        type: string
+                        description: 'The kind of the resource. Default: FineTuneJob.'
+                        enum:
+                        - FineTuneJob
+                      name:
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                          message: use lower-case letters and digits, with '-' or '.' between them
+                        description: Its name, in this namespace.
+                    required:
+                    - name
+                    description: Another job, whose result is the model, in place of name. This job waits
+                      for it.
+                  quantization:
+                    type: string
+                    description: Hold the frozen weights in 4 bits while an adapter is trained (QLoRA).
+                      It needs ddp.
+                    enum:
+                    - nf4
                 x-kubernetes-validations:
-                - rule: has(self.name) || has(self.uri)
-                  message: set name (a model on the Hub) or uri (a folder)
+                - rule: has(self.name) || has(self.uri) || has(self.from)
+                  message: set name (a model on the Hub), uri (a folder) or from (another job)
                 - rule: '!(has(self.name) && has(self.uri))'
                   message: name and uri cannot both be set; remove one of them
                   fieldPath: .uri
-                - rule: '!(has(self.uri) && has(self.revision))'
+                - rule: '!(has(self.from) && (has(self.name) || has(self.uri)))'
+                  message: from takes the place of name and uri; remove one of them
+                  fieldPath: .from
+                - rule: has(self.name) || !has(self.revision)
                   message: revision applies only to a Hub name; remove it
                   fieldPath: .revision
                 description: The model to start from.
@@ -911,6 +990,10 @@ spec:
                         maxItems: 256
                         description: 'The layers to adapt, such as q_proj. Unset: every linear layer but
                           the output head.'
+                      dora:
+                        type: boolean
+                        description: 'Also learn the magnitude of each adapted weight (DoRA). A step takes
+                          longer. Default: false.'
                     x-kubernetes-validations:
                     - rule: '!(has(self.alpha) && has(self.alphaRatio))'
                       message: alpha and alphaRatio cannot both be set; remove one of them
@@ -986,6 +1069,20 @@ spec:
                     minimum: 1
                     description: 'Steps between evaluations. Unset: once an epoch. The last step is always
                       evaluated.'
+                  earlyStopping:
+                    type: object
+                    properties:
+                      patience:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 1
+                        description: 'Stop after this many evaluations in a row that bring no improvement.
+                          Default: 3.'
+                      minDelta:
+                        type: number
+                        minimum: 0
+                        description: 'By how much the eval loss must fall to count as one. Default: 0.0.'
+                    description: 'Stop once the eval loss no longer falls. Unset: take every step.'
                   checkpointEverySteps:
                     type: integer
                     maximum: 2147483647
@@ -997,6 +1094,12 @@ spec:
                     maximum: 2147483647
                     minimum: 1
                     description: 'Seconds between checkpoints. Default: 600.'
+                  keepCheckpoints:
+                    type: integer
+                    maximum: 1000
+                    minimum: 1
+                    description: 'How many of the latest checkpoints to keep, besides the one with the
+                      best eval loss. Default: 2.'
                   logEverySteps:
                     type: integer
                     maximum: 2147483647
@@ -1007,6 +1110,7 @@ spec:
                     - auto
                     - fp32
                     - bf16
+                    - fp16
                     type: string
                     description: 'The number format of the passes; auto is bf16 on GPUs that have it,
                       else fp32. The weights that are trained are always kept in fp32. Default: auto.'
@@ -1027,11 +1131,47 @@ spec:
                   message: warm-up would last the whole run; make warmupSteps smaller than maxSteps
                   fieldPath: .warmupSteps
                 description: How to train.
+              tracking:
+                type: object
+                properties:
+                  mlflow:
+                    type: object
+                    properties:
+                      trackingUri:
+                        type: string
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(https?://[^/@ ]+(/[^ ]*)?)$')
+                          message: write it as http://host:port or https://host; a password goes into
+                            pod.env, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD
+                        description: The MLflow server.
+                      experiment:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'The experiment that gets the run. It is created if it is missing.
+                          Default: tunewright.'
+                    required:
+                    - trackingUri
+                    description: Send the settings, the curves and the model's URI to MLflow. An outage
+                      stops nothing.
+                description: Where to send the curves, besides metrics.jsonl in the run directory.
             required:
             - model
             - data
-            description: What to run.
             x-kubernetes-validations:
+            - rule: '!(has(self.model.quantization) && (has(self.training) && has(self.training.method)
+                && self.training.method == ''full''))'
+              message: quantized weights cannot be trained; use training.method lora, or remove quantization
+              fieldPath: .model.quantization
+            - rule: '!has(self.model.quantization) || !has(self.compute) || !has(self.compute.strategy)
+                || self.compute.strategy == ''ddp'''
+              message: a quantized model cannot be sharded; use ddp, or remove model.quantization
+              fieldPath: .compute.strategy
+            - rule: '!(has(self.output) && has(self.output.merge) && self.output.merge && (has(self.training)
+                && has(self.training.method) && self.training.method == ''full''))'
+              message: the method full has no adapter to merge, and exports a whole model; remove merge
+              fieldPath: .output.merge
             - rule: has(self.output) == has(oldSelf.output) && (!has(self.output) || self.output == oldSelf.output)
               message: output cannot be changed; for a new run, use a new metadata.name
               fieldPath: .output
@@ -1045,6 +1185,11 @@ spec:
                 == oldSelf.training)
               message: training cannot be changed; for a new run, use a new metadata.name
               fieldPath: .training
+            - rule: has(self.tracking) == has(oldSelf.tracking) && (!has(self.tracking) || self.tracking
+                == oldSelf.tracking)
+              message: tracking cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .tracking
+            description: What to run.
           status:
             type: object
             properties:
@@ -1179,6 +1324,20 @@ spec:
                       cudaImage:
                         type: string
                         description: The chart's image for jobs with GPUs.
+                      upstream:
+                        type: object
+                        properties:
+                          modelUri:
+                            type: string
+                            maxLength: 2048
+                            description: Its model.
+                          baseModelUri:
+                            type: string
+                            maxLength: 2048
+                            description: The folder that this model needs, if it is an adapter.
+                        required:
+                        - modelUri
+                        description: The result of the job that model.from names.
                     required:
                     - outputUri
                     - cpuImage
@@ -1307,6 +1466,31 @@ spec:
                 maxLength: 2048
                 description: 'The verified export: a PEFT or transformers folder with the weights that
                   scored evalLoss.'
+              baseModelUri:
+                type: string
+                maxLength: 2048
+                description: The model that the adapter belongs on, if that is a folder and not on the
+                  Hub.
+              mergedModelUri:
+                type: string
+                maxLength: 2048
+                description: 'With output.merge: the adapter merged into its base, as a verified transformers
+                  folder.'
+              stoppedEarly:
+                type: boolean
+                description: Whether training.earlyStopping ended the run.
+              mlflow:
+                type: object
+                properties:
+                  runId:
+                    type: string
+                    maxLength: 2000
+                    description: The run in MLflow.
+                  problem:
+                    type: string
+                    maxLength: 2000
+                    description: Why MLflow is behind, if it is.
+                description: What became of tracking.mlflow.
             description: Progress and results.
             default:
               observedGeneration: -1

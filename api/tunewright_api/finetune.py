@@ -1,27 +1,69 @@
 """FineTuneJob: train a model on a data set, and export the result."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import Field
 
 from tunewright_api.base import Record
 from tunewright_api.kind import Column, Kind
+from tunewright_api.rules import Rule
 from tunewright_api.spec.data import Data
-from tunewright_api.spec.job import JobSpec
-from tunewright_api.spec.model import ModelSource
+from tunewright_api.spec.job import JobSpec, Output
+from tunewright_api.spec.model import ModelSource, Reference
+from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training
-from tunewright_api.status import Results, Status, StoredUri, Tally
+from tunewright_api.status import Message, Results, Status, StoredUri, Tally
 
 Figure = Annotated[float, Field(ge=0)]
 
+_FULL = "(has(self.training) && has(self.training.method) && self.training.method == 'full')"
+
+
+class FineTuneOutput(Output):
+    merge: bool = False
+    """Also write the adapter merged into its base model, as status.mergedModelUri."""
+
 
 class FineTuneSpec(JobSpec):
+    output: FineTuneOutput = FineTuneOutput()
+    """Where results are stored. Deleting the resource never deletes them."""
     model: ModelSource
     """The model to start from."""
     data: Data
     """The rows to learn from."""
     training: Training = Training()
     """How to train."""
+    tracking: Tracking = Tracking()
+    """Where to send the curves, besides metrics.jsonl in the run directory."""
+
+    rules = (
+        Rule(
+            f"!(has(self.model.quantization) && {_FULL})",
+            lambda spec: not spec.model.quantization or spec.training.method != "full",
+            "quantized weights cannot be trained; use training.method lora, or remove quantization",
+            field="model.quantization",
+        ),
+        Rule(
+            "!has(self.model.quantization) || !has(self.compute) || !has(self.compute.strategy)"
+            " || self.compute.strategy == 'ddp'",
+            lambda spec: not spec.model.quantization or spec.compute.strategy == "ddp",
+            "a quantized model cannot be sharded; use ddp, or remove model.quantization",
+            field="compute.strategy",
+        ),
+        Rule(
+            f"!(has(self.output) && has(self.output.merge) && self.output.merge && {_FULL})",
+            lambda spec: not spec.output.merge or spec.training.method != "full",
+            "the method full has no adapter to merge, and exports a whole model; remove merge",
+            field="output.merge",
+        ),
+    )
+
+    @property
+    def reference(self) -> Reference | None:
+        return self.model.from_
+
+    def with_model_at(self, uri: str) -> Self:
+        return self.but(model=self.model.but(uri=uri, from_=None))
 
     def input_uris(self) -> list[str]:
         sources = (self.model.uri, *(source.uri for source in self.data.sources.values()))
@@ -63,6 +105,13 @@ class Metrics(Record):
     """Training speed over all workers, without padding."""
 
 
+class Tracked(Record):
+    run_id: Message | None = None
+    """The run in MLflow."""
+    problem: Message | None = None
+    """Why MLflow is behind, if it is."""
+
+
 class FineTuneResults(Results):
     data: DataSummary | None = None
     """What became of the rows."""
@@ -70,6 +119,14 @@ class FineTuneResults(Results):
     """Losses and speed."""
     model_uri: StoredUri | None = None
     """The verified export: a PEFT or transformers folder with the weights that scored evalLoss."""
+    base_model_uri: StoredUri | None = None
+    """The model that the adapter belongs on, if that is a folder and not on the Hub."""
+    merged_model_uri: StoredUri | None = None
+    """With output.merge: the adapter merged into its base, as a verified transformers folder."""
+    stopped_early: bool | None = None
+    """Whether training.earlyStopping ended the run."""
+    mlflow: Tracked | None = None
+    """What became of tracking.mlflow."""
 
     @property
     def complete(self) -> bool:

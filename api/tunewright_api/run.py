@@ -12,6 +12,7 @@ from tunewright_api.base import Json, Record
 from tunewright_api.kinds import KINDS
 from tunewright_api.resource import Resource
 from tunewright_api.spec.job import JobSpec
+from tunewright_api.status import Upstream
 
 RUN_FILE = Path("/etc/tunewright/run.json")
 """Where the head pod finds the document."""
@@ -32,11 +33,16 @@ class Run(Record):
     uri: str
     """The run directory."""
     spec: JobSpec
+    upstream: Upstream | None = None
     mounts: Path = POD_MOUNTS
     base: Path = Path("/")
     """What plain paths are relative to."""
     report_to: str | None = None
     """The ConfigMap for reports, on a cluster."""
+
+    def input_uris(self) -> list[str]:
+        base = self.upstream.base_model_uri if self.upstream else None
+        return [*self.spec.input_uris(), *([base] if base else [])]
 
     @field_validator("spec", mode="before")
     @classmethod
@@ -54,13 +60,21 @@ def digest(*parts: object) -> str:
 
 def identity(resource: Resource) -> str:
     """A hash of what the job computes. It is stored with runs, so it must never change."""
+    aside = {*resource.spec.mutable, "tracking"}
     fixed = resource.spec.model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, exclude=set(resource.spec.mutable)
+        mode="json", by_alias=True, exclude_defaults=True, exclude=aside
     )
     return digest(resource.kind.name, fixed)
 
 
-def resolve(resource: Resource, *, default_output: str, origin: str, attempt: int) -> Run:
+def resolve(
+    resource: Resource,
+    *,
+    default_output: str,
+    origin: str,
+    attempt: int,
+    upstream: Upstream | None = None,
+) -> Run:
     """`origin` tells apart runs that have no `output.runId`: on a cluster it is the UID."""
     metadata, output = resource.metadata, resource.spec.output
     run_id = output.run_id or digest(origin)[:8]
@@ -72,5 +86,6 @@ def resolve(resource: Resource, *, default_output: str, origin: str, attempt: in
         attempt=attempt,
         identity=identity(resource),
         uri=uris.join(output.uri or default_output, f"{metadata.name}-{run_id}"),
-        spec=resource.spec,
+        spec=resource.spec.with_model_at(upstream.model_uri) if upstream else resource.spec,
+        upstream=upstream,
     )

@@ -88,6 +88,13 @@ class Condition(Record):
     """When the condition last turned."""
 
 
+class Upstream(Record):
+    model_uri: StoredUri
+    """Its model."""
+    base_model_uri: StoredUri | None = None
+    """The folder that this model needs, if it is an adapter."""
+
+
 class Pins(Record):
     output_uri: StoredUri
     """The folder of the run directory."""
@@ -95,6 +102,8 @@ class Pins(Record):
     """The chart's image for jobs without GPUs."""
     cuda_image: str
     """The chart's image for jobs with GPUs."""
+    upstream: Upstream | None = None
+    """The result of the job that model.from names."""
 
 
 class Ledger(Record):

@@ -12,6 +12,7 @@ from tunewright.main import app
 from tunewright_api.manifests import load_documents
 
 TRAIN = {"train": {"uri": "s3://data/train.jsonl"}}
+NF4 = {"name": "a/b", "quantization": "nf4"}
 MOUNT = {"name": "ca", "mountPath": "/ca"}
 
 # The sections that differ from a valid job; the field to blame; words that both messages hold.
@@ -21,6 +22,20 @@ BAD = [
     ({"model": {"name": "a/b", "uri": "s3://m/x"}}, "spec.model.uri", "remove one"),
     ({"model": {"name": "/models/llama"}}, "spec.model.name", "use uri"),
     ({"model": {"uri": "s3://m/x", "revision": "v2"}}, "spec.model.revision", "remove it"),
+    ({"model": {"name": "a/b", "from": {"name": "x"}}}, "spec.model.from", "remove one"),
+    ({"model": {"from": {"name": "x"}, "revision": "v2"}}, "spec.model.revision", "remove it"),
+    ({"model": NF4, "training": {"method": "full"}}, "spec.model.quantization", "method lora"),
+    ({"model": NF4, "compute": {"strategy": "fsdp"}}, "spec.compute.strategy", "use ddp"),
+    ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
+    ({"compute": {"strategy": "fsdp", "zeroStage": 2}}, "spec.compute.zeroStage", "deepspeed"),
+    ({"compute": {"offload": {"optimizer": True}}}, "spec.compute.offload", "ddp offloads nothing"),
+    ({"compute": {"strategy": "fsdp", "offload": {"optimizer": True}}}, "spec.compute.offload", "set both"),
+    (
+        {"compute": {"strategy": "deepspeed", "zeroStage": 2, "offload": {"parameters": True}}},
+        "spec.compute.offload",
+        "only zeroStage 3",
+    ),
+    ({"tracking": {"mlflow": {"trackingUri": "https://me:secret@host"}}}, "spec.tracking.mlflow.trackingUri", "pod.env"),
     ({"data": {}}, "spec.data.train", "required"),
     ({"data": {"train": {"uri": "ftp://a/b"}}}, "spec.data.train.uri", "write it as s3://"),
     (
@@ -211,6 +226,14 @@ GOOD_DATA = [
         "lossOn": "all",
     },
 ]
+SHARDED = {
+    "model": {"from": {"kind": "FineTuneJob", "name": "first"}},
+    "training": {"lora": {"dora": True}, "earlyStopping": {}, "precision": "fp16"},
+    "compute": {"strategy": "deepspeed", "offload": {"optimizer": True, "parameters": True}},
+    "output": {"uri": "s3://models", "merge": True},
+    "tracking": {"mlflow": {"trackingUri": "http://mlflow.mlflow:5000"}},
+    "runPolicy": {"queue": "research"},
+}
 
 
 @pytest.mark.parametrize(
@@ -218,6 +241,8 @@ GOOD_DATA = [
     [
         SCALARS,
         *(json.dumps(manifest(f"data-{n}", data=data)) for n, data in enumerate(GOOD_DATA)),
+        json.dumps(manifest("sharded", **SHARDED)),
+        json.dumps(manifest("qlora", model=NF4)),
         json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
         *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
     ],

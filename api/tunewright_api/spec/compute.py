@@ -68,6 +68,17 @@ class Toleration(Section):
     )
 
 
+class Offload(Section):
+    optimizer: bool = False
+    """Keep the optimizer's state in host memory, and update the weights on the CPU."""
+    parameters: bool = False
+    """Keep the weights in host memory, apart from the block that is being computed."""
+
+
+_OFFLOADS = "(has(self.offload) && has(self.offload.{0}) && self.offload.{0})"
+_OPTIMIZER, _PARAMETERS = map(_OFFLOADS.format, ("optimizer", "parameters"))
+
+
 class Compute(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
     """Worker pods. Each runs one training process per GPU, or one if it has no GPU."""
@@ -81,8 +92,14 @@ class Compute(Section):
     """Memory for each worker. Unset: 12Gi per GPU, or 8Gi without GPUs."""
     ephemeral_storage: Bytes | None = None
     """Local disk for each worker, which holds the downloaded model. Unset: not reserved."""
-    strategy: Literal["ddp"] = "ddp"
-    """How the work is shared. With ddp every process holds the whole model."""
+    strategy: Literal["ddp", "fsdp", "deepspeed"] = "ddp"
+    """How the work is shared. With ddp every process holds the whole model; fsdp and deepspeed
+    give each a part of it."""
+    zero_stage: Annotated[int, Field(ge=1, le=3)] | None = None
+    """What deepspeed shares out: 1 the optimizer, 2 also the gradients, 3 also the weights.
+    Unset: 3."""
+    offload: Offload = Offload()
+    """What fsdp or deepspeed moves from the GPUs to host memory."""
     micro_batch_size: Count | None = None
     """The most rows in one forward pass. It changes memory and speed, not the result."""
     activation_checkpointing: bool = False
@@ -99,11 +116,43 @@ class Compute(Section):
             "gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType",
             field="gpuType",
         ),
+        Rule(
+            "!has(self.zeroStage) || (has(self.strategy) && self.strategy == 'deepspeed')",
+            lambda compute: compute.zero_stage is None or compute.strategy == "deepspeed",
+            "zeroStage needs strategy deepspeed; set that, or remove zeroStage",
+            field="zeroStage",
+        ),
+        Rule(
+            f"!({_OPTIMIZER} || {_PARAMETERS}) || (has(self.strategy) && self.strategy != 'ddp')",
+            lambda compute: compute.offload == Offload() or compute.strategy != "ddp",
+            "ddp offloads nothing; set strategy to fsdp or deepspeed, or remove offload",
+            field="offload",
+        ),
+        Rule(
+            f"!has(self.strategy) || self.strategy != 'fsdp' || {_OPTIMIZER} == {_PARAMETERS}",
+            lambda compute: (
+                compute.strategy != "fsdp"
+                or compute.offload.optimizer == compute.offload.parameters
+            ),
+            "fsdp offloads optimizer and parameters together; set both, or use deepspeed",
+            field="offload",
+        ),
+        Rule(
+            f"!{_PARAMETERS} || !has(self.zeroStage) || self.zeroStage == 3",
+            lambda compute: not compute.offload.parameters or compute.zero_stage in (None, 3),
+            "only zeroStage 3 offloads parameters; set that, or offload the optimizer alone",
+            field="offload",
+        ),
     )
 
     @property
     def processes(self) -> int:
         return self.workers * max(1, self.gpus_per_worker)
+
+    @property
+    def stage(self) -> int:
+        """What is shared out, counted as zeroStage counts it, for every strategy."""
+        return 0 if self.strategy == "ddp" else self.zero_stage or 3
 
     @property
     def worker_cpu(self) -> str:

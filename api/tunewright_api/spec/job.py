@@ -1,12 +1,14 @@
 """What the spec of every kind has: hardware, pods, a place for results, and a policy."""
 
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
 from tunewright_api.base import Section
 from tunewright_api.rules import matches
 from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.labels import LabelValue
+from tunewright_api.spec.model import Reference
 from tunewright_api.spec.pod import Pod
 from tunewright_api.spec.source import Count
 from tunewright_api.uris import FolderUri
@@ -31,6 +33,8 @@ class Output(Section):
 
 
 class RunPolicy(Section):
+    queue: Annotated[LabelValue, Field(min_length=1)] | None = None
+    """The Kueue LocalQueue that admits each attempt. Without Kueue it has no effect."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
     """Unexplained crashes to retry since the last new checkpoint. Evictions do not count, and a
     mistake in the job is never retried."""
@@ -56,6 +60,15 @@ class JobSpec(Section):
 
     mutable: ClassVar[frozenset[str]] = frozenset({"compute", "pod", "run_policy"})
     """The sections that may be edited, since they do not change what is computed."""
+
+    @property
+    def reference(self) -> Reference | None:
+        """The resource whose model this job needs."""
+        return None
+
+    def with_model_at(self, uri: str) -> Self:
+        """With that reference resolved."""
+        return self
 
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""

@@ -24,6 +24,8 @@ class Lora(Section):
     """Dropout on the adapters' input."""
     target_modules: Annotated[list[ModuleName], Field(min_length=1, max_length=256)] | None = None
     """The layers to adapt, such as q_proj. Unset: every linear layer but the output head."""
+    dora: bool = False
+    """Also learn the magnitude of each adapted weight (DoRA). A step takes longer."""
 
     rules = (exclusive("alpha", "alpha_ratio"),)
 
@@ -39,6 +41,13 @@ class Adam(Section):
     """Decay of the squared gradient's running mean."""
     epsilon: Positive = 1e-8
     """Added to the denominator."""
+
+
+class EarlyStopping(Section):
+    patience: Count = 3
+    """Stop after this many evaluations in a row that bring no improvement."""
+    min_delta: Annotated[float, Field(ge=0)] = 0.0
+    """By how much the eval loss must fall to count as one."""
 
 
 class Training(Section):
@@ -66,13 +75,17 @@ class Training(Section):
     """Optimizer steps to take, in place of epochs."""
     eval_every_steps: Count | None = None
     """Steps between evaluations. Unset: once an epoch. The last step is always evaluated."""
+    early_stopping: EarlyStopping | None = None
+    """Stop once the eval loss no longer falls. Unset: take every step."""
     checkpoint_every_steps: Count | None = None
     """Steps between checkpoints, besides those by time, at each best eval loss and at the end."""
     checkpoint_every_seconds: Count = 600
     """Seconds between checkpoints."""
+    keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] = 2
+    """How many of the latest checkpoints to keep, besides the one with the best eval loss."""
     log_every_steps: Count = 10
     """Steps between lines of metrics.jsonl."""
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
     """The number format of the passes; auto is bf16 on GPUs that have it, else fp32. The weights
     that are trained are always kept in fp32."""
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
