@@ -12,6 +12,7 @@ TRAINER_IMAGE = $(REGISTRY)tunewright-trainer:$(VERSION)
 BIN := .venv/bin
 ENV := .venv/.installed
 TOOLS := .venv/.tools-installed
+MLFLOW := .venv/.mlflow-installed
 MODEL := .venv/.model-fetched
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
@@ -57,7 +58,7 @@ push: images
 	docker push $(OPERATOR_IMAGE)
 	set -e; for variant in $(VARIANTS); do docker push $(TRAINER_IMAGE)-$$variant; done
 
-setup: $(TOOLS) $(MODEL)
+setup: $(TOOLS) $(MLFLOW) $(MODEL)
 
 $(ENV): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
@@ -69,6 +70,13 @@ $(ENV): pyproject.toml constraints.txt
 
 $(TOOLS): scripts/tools.py | $(ENV)
 	$(BIN)/python scripts/tools.py .venv/tools
+	touch $@
+
+# The server needs an older pyarrow than the trainer does, so it gets an environment of its own.
+$(MLFLOW): constraints.txt | $(ENV)
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/mlflow
+	$(BIN)/uv pip install --quiet --python .venv/mlflow --compile-bytecode \
+		mlflow==$(shell sed -n 's/^mlflow-skinny==//p' constraints.txt)
 	touch $@
 
 # Tests run with no route to the Hub.

@@ -24,7 +24,7 @@ RUN if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's
 
 # Ray and torch need a user that has a name.
 COPY pyproject.toml scripts/requirements.py ./
-RUN python requirements.py trainer >requirements.txt \
+RUN python requirements.py trainer deepspeed qlora mlflow >requirements.txt \
     && grep -v '^torch==' constraints.txt >all-but-torch.txt \
     && pip install --quiet -c all-but-torch.txt -r requirements.txt \
     && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
