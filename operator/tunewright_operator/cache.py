@@ -32,9 +32,18 @@ class Cache:
     def __init__(self) -> None:
         self._objects: dict[Key, dict[tuple[str, str], Json]] = defaultdict(dict)
         self._gone_pods: dict[Key, list[Json]] = defaultdict(list)
+        self._followers: dict[Key, set[Key]] = defaultdict(set)
 
     def owner(self, key: Key) -> Json | None:
         return self._objects.get(key, {}).get((key.kind, key.name))
+
+    def follow(self, key: Key, *, follower: Key) -> Json | None:
+        """Reads a resource for another, which is to be woken at its next change."""
+        self._followers[key].add(follower)
+        return self.owner(key)
+
+    def take_followers(self, key: Key | None) -> set[Key]:
+        return self._followers.pop(key, set()) if key else set()
 
     def children(self, key: Key) -> list[Json]:
         return [body for body in self._objects.get(key, {}).values() if body["kind"] != key.kind]

@@ -8,6 +8,7 @@ any two steps without running a job twice.
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from tunewright_api.references import Blocked, upstream_of
 from tunewright_api.report import Failure, Retry
 from tunewright_api.status import Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, running, seal, take_results
@@ -119,6 +120,11 @@ def _record_attempt(
     pins = status.notes.pins or children.pin(observed.resource, settings)
     if pins is None:
         return retry.after(_OUTPUT_MISSING, status, observed.resource.spec.run_policy, now)
+    if (reference := observed.resource.spec.reference) and pins.upstream is None:
+        upstream = upstream_of(reference, observed.upstream)
+        if isinstance(upstream, Blocked):
+            return enter(status, Phase.PENDING, *upstream)
+        pins = pins.but(upstream=upstream)
     status = status.but(attempt=status.attempt + 1, start_time=status.start_time or now)
     status = status.noting(pins=pins, attempt_state="Recorded", sequence=0, not_before=None)
     return enter(status, Phase.PENDING, "Launching", f"Launching attempt {status.attempt}.")

@@ -11,7 +11,7 @@ from typing import Any
 import kopf
 
 from tunewright_api.kinds import KINDS
-from tunewright_operator.cache import Cache
+from tunewright_operator.cache import Cache, key_of
 from tunewright_operator.children import names
 from tunewright_operator.kube import APIS, Kube, connect
 from tunewright_operator.queue import WorkQueue
@@ -53,6 +53,8 @@ async def _watch(cache: Cache, queue: WorkQueue, health_endpoint: str | None) ->
         body = {**event["object"], "kind": resource.kind}
         if key := cache.remove(body) if event["type"] == "DELETED" else cache.put(body):
             queue.add(key)
+        for follower in cache.take_followers(key_of(body)):  # also for our own writes
+            queue.add(follower)
 
     for kind, selector in _SELECTORS.items():
         api = APIS[kind]
@@ -72,7 +74,8 @@ async def _watch(cache: Cache, queue: WorkQueue, health_endpoint: str | None) ->
 async def _resync(kube: Kube, cache: Cache, queue: WorkQueue) -> None:
     for kind, selector in _SELECTORS.items():
         for key in cache.replace(kind, *await kube.list(kind, selector=selector)):
-            queue.add(key)
+            for each in (key, *cache.take_followers(key)):
+                queue.add(each)
 
 
 async def _resync_for_ever(kube: Kube, cache: Cache, queue: WorkQueue) -> None:

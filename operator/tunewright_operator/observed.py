@@ -109,6 +109,8 @@ class Observed:
     """Pods as they were last seen. KubeRay deletes a dead pod at once, and with it the cause."""
     refusal: Failure | None = None
     """Why the attempt's objects could not be made just now."""
+    upstream: Status | None = None
+    """That of the resource that the spec refers to, if both exist."""
 
     @classmethod
     def of(

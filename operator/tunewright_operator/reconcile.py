@@ -44,15 +44,19 @@ class Reconciler:
             await self._write(owner, stored, _unreadable(owner, stored, invalid, now), now)
             return None
 
-        observed = Observed.of(
-            resource, stored, self.cache.children(key), self.cache.gone_pods(key)
-        )
+        upstream = self._upstream(key, resource)
+
+        def observe(children: list[Json]) -> Observed:
+            found = Observed.of(resource, stored, children, self.cache.gone_pods(key))
+            return replace(found, upstream=upstream)
+
+        observed = observe(self.cache.children(key))
         decision = decide(observed, self.settings, now)
         if decision.actions or _turns_attempt(stored, decision.status):
             children = await self._read_children(resource)
             if not await self._is_current(key, owner):
                 return 0
-            observed = Observed.of(resource, stored, children, self.cache.gone_pods(key))
+            observed = observe(children)
             observed = await self._act(observed, decide(observed, self.settings, now))
             decision = decide(observed, self.settings, now)
 
@@ -63,6 +67,12 @@ class Reconciler:
         if decision.status != stored:
             return 0  # actions follow from the stored status
         return (decision.wake_at - now).total_seconds() if decision.wake_at else None
+
+    def _upstream(self, key: Key, resource: Resource) -> Status | None:
+        if (reference := resource.spec.reference) is None:
+            return None
+        body = self.cache.follow(Key(reference.kind, key.namespace, reference.name), follower=key)
+        return KINDS[reference.kind].status.model_validate(body.get("status", {})) if body else None
 
     async def _read_children(self, resource: Resource) -> list[Json]:
         """Effects are read before their causes, so that none is seen without its cause.

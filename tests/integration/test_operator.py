@@ -227,3 +227,23 @@ def test_rights_end_where_they_should(running, kubectl):
     assert can("tunewright:tunewright-operator", "create", "rayjobs")
     for what in (("get", "secrets"), ("create", "pods"), ("patch", "finetunejobs")):
         assert not can("tunewright:tunewright-operator", *what)
+
+
+def test_a_job_waits_for_the_one_that_it_starts_from(kubectl, running, start_driver):
+    policy = {"queue": "research"}
+    kubectl.apply(manifest("second", model={"from": {"name": "job"}}, runPolicy=policy))
+    kubectl.await_status("second", phase="Pending", reason="UpstreamMissing", attempt=0)
+    kubectl.apply(manifest())
+    kubectl.await_status("second", phase="Pending", reason="WaitingForUpstream", attempt=0)
+
+    reporter = start_driver()
+    adapter = {"model_uri": "pvc://runs/job/model", "base_model_uri": "pvc://bases/llama"}
+    reporter.succeed(reporter.results.but(**adapter))
+    selector = f"{names.NAME_LABEL}=second"
+    [job] = eventually(lambda: kubectl.all("rayjobs", "-l", selector))
+    assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
+    pod = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
+    claims = {v["persistentVolumeClaim"]["claimName"] for v in pod["volumes"] if "persistentVolumeClaim" in v}
+    assert claims == {"runs", "bases"}
+    [text] = [m["data"]["run.json"] for m in kubectl.all("cm", "-l", selector) if "data" in m]
+    assert Run.model_validate_json(text).spec.model.to_json() == {"uri": adapter["model_uri"]}

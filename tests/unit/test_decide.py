@@ -25,7 +25,7 @@ class World:
         self.sections, self.settings = sections, Settings()
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.status, self.objects, self.gone, self.launches = FineTuneStatus(), {}, [], []
-        self.sequence = 0
+        self.sequence, self.upstream = 0, None
 
     @property
     def owner(self):
@@ -40,7 +40,8 @@ class World:
         return [name for kind, name in self.objects if kind == "RayJob"]
 
     def observed(self):
-        return Observed.of(self.owner, self.status, self.objects.values(), self.gone)
+        found = Observed.of(self.owner, self.status, self.objects.values(), self.gone)
+        return replace(found, upstream=self.upstream)
 
     def step(self):
         self.decision = decide(self.observed(), self.settings, self.now)

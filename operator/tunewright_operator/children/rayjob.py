@@ -11,6 +11,7 @@ from tunewright_operator.settings import Settings
 # KubeRay pastes this into a shell unquoted, so no part of it may come from a user.
 ENTRYPOINT = "python -m tunewright_trainer"
 RAY_VERSION = "2.61.0"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
 def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_auth: bool) -> Json:
@@ -30,11 +31,14 @@ def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_
         ]
     if token_auth:
         cluster["authOptions"] = {"mode": "token"}
+    metadata = names.metadata(owner, names.ray_job(owner, run.attempt), run.attempt)
+    if queue := run.spec.run_policy.queue:
+        metadata["labels"][QUEUE_LABEL] = queue
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayJob",
         "metadata": {
-            **names.metadata(owner, names.ray_job(owner, run.attempt), run.attempt),
+            **metadata,
             # From KubeRay 1.6 a lost head is replaced, and the job silently submitted again.
             "annotations": {"ray.io/disable-provisioned-head-restart": "true"},
         },

@@ -14,7 +14,13 @@ _RBAC = "rbac.authorization.k8s.io"
 
 
 def run_document(owner: Resource, pins: Pins, attempt: int) -> Run:
-    run = resolve(owner, default_output=pins.output_uri, origin=owner.metadata.uid, attempt=attempt)
+    run = resolve(
+        owner,
+        default_output=pins.output_uri,
+        origin=owner.metadata.uid,
+        attempt=attempt,
+        upstream=pins.upstream,
+    )
     return run.but(report_to=names.report_config_map(owner))
 
 

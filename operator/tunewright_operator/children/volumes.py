@@ -38,7 +38,7 @@ def no_cloud_probe(run_volume: Mounted) -> Json:
 def named_by_uris(run: Run) -> list[Mounted]:
     """Every claim and ConfigMap that a URI names, once. Only the output's claim is writable."""
     output = Uri.parse(run.uri)._replace(path="")
-    inputs = (Uri.parse(text)._replace(path="") for text in run.spec.input_uris())
+    inputs = (Uri.parse(text)._replace(path="") for text in run.input_uris())
     return [
         _mounted(digest(uri.scheme, uri.root)[:8], _source(uri), path, read_only=uri != output)
         for uri in dict.fromkeys([output, *inputs])
