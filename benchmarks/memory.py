@@ -40,7 +40,7 @@ def measure(spec: Json, scratch: Path) -> None:
     from tunewright_trainer.training.process import train_and_export
 
     run = local_run(spec, scratch)
-    planned = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
+    planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
     task = planned.on(planned.source.fetch_weights(), "fp32")
     train_and_export(task, torch.device("cpu"), lambda news: None)
     answer()

@@ -7,6 +7,7 @@ for name in [name for name in os.environ if name.startswith(("AWS_", "GOOGLE_", 
     del os.environ[name]
 os.environ.update(
     AWS_EC2_METADATA_DISABLED="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
     NO_GCE_CHECK="true",
     RAY_USAGE_STATS_ENABLED="0",
     HF_HUB_OFFLINE="1",
@@ -35,3 +36,13 @@ def tiny_t5(tmp_path_factory):
     from support import tiny
 
     return tiny.save_t5(tmp_path_factory.mktemp("t5"))
+
+
+@pytest.fixture(scope="session")
+def models(tiny_model, tiny_t5):
+    return {"causal": tiny_model, "t5": tiny_t5}
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param

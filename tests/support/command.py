@@ -16,11 +16,12 @@ def run_command(folder):
     return [PROGRAM, "run", "-f", folder / "job.yaml", "--workdir", folder / "work", "-o", "json"]
 
 
-def run_locally(folder, *documents, exit_code=0):
-    """Runs the real command, and returns the first resource's status."""
+def run_locally(folder, *documents, exit_code=0, every=False):
+    """Runs the real command, and returns the first resource's status, or `every` one."""
     write_manifest(folder, *documents)
     done = subprocess.run(run_command(folder), capture_output=True, text=True, timeout=900)
     assert (done.returncode, bool(done.stdout)) == (exit_code, True), done.stderr
     listing = json.loads(done.stdout)
     assert listing["kind"] == "List"
-    return listing["items"][0]["status"]
+    statuses = [item["status"] for item in listing["items"]]
+    return statuses if every else statuses[0]

@@ -1,11 +1,14 @@
 """Real servers on loopback, from the programs that `make test` installs."""
 
 import json
+import os
 import socket
 import subprocess
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.request import urlopen
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -99,6 +102,22 @@ def control_plane(folder):
         eventually(lambda: plane.admin("get", "--raw=/readyz"), 120)
         with running(controllers, folder / "controllers.log"):
             yield plane
+
+
+@contextmanager
+def mlflow_server(folder):
+    """Yields its URI and its process: what `mlflow server` runs, without the supervisor."""
+    [port] = free_ports(1)
+    env = {
+        "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{folder}/mlflow.db",
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(folder / "artifacts"),
+    }
+    program = Path(sys.prefix, "mlflow/bin/uvicorn")
+    command = [program, "--host=127.0.0.1", f"--port={port}", "mlflow.server.fastapi_app:app"]
+    with running(command, folder / "mlflow.log", cwd=folder, env=os.environ | env) as process:
+        uri = f"http://127.0.0.1:{port}"
+        eventually(lambda: urlopen(f"{uri}/api/2.0/mlflow/experiments/get?experiment_id=0").read(), 180)
+        yield uri, process
 
 
 @contextmanager

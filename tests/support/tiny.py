@@ -3,8 +3,8 @@
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
-    LlamaConfig,
-    LlamaForCausalLM,
+    AutoConfig,
+    AutoModelForCausalLM,
     PreTrainedTokenizerFast,
     T5Config,
     T5ForConditionalGeneration,
@@ -44,24 +44,28 @@ def tokenizer(template=None, adds_bos=False, eos="<|end|>", sentencepiece=False)
     )
 
 
-def llama(eos_token_id=0):
+def causal(model_type, **changes):
     torch.manual_seed(0)
-    config = LlamaConfig(
-        vocab_size=VOCABULARY,
-        hidden_size=32,
-        intermediate_size=64,
-        num_hidden_layers=2,
-        num_attention_heads=4,
-        num_key_value_heads=2,
-        max_position_embeddings=128,
-        initializer_range=0.2,
-        bos_token_id=1,
-        eos_token_id=eos_token_id,
-    )
-    return LlamaForCausalLM(config)
+    settings = {
+        "vocab_size": VOCABULARY,
+        "hidden_size": 32,
+        "intermediate_size": 64,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 4,
+        "num_key_value_heads": 2,
+        "max_position_embeddings": 128,
+        "initializer_range": 0.2,
+        "bos_token_id": 1,
+        "eos_token_id": 0,
+    }
+    return AutoModelForCausalLM.from_config(AutoConfig.for_model(model_type, **settings | changes))
 
 
-def t5():
+def llama(eos_token_id=0):
+    return causal("llama", eos_token_id=eos_token_id)
+
+
+def t5(dropout=0.0):
     torch.manual_seed(0)
     config = T5Config(
         vocab_size=VOCABULARY,
@@ -70,20 +74,20 @@ def t5():
         d_ff=64,
         num_layers=2,
         num_heads=4,
-        dropout_rate=0.0,
+        dropout_rate=dropout,
         decoder_start_token_id=0,
         eos_token_id=2,
     )
     return T5ForConditionalGeneration(config)
 
 
-def save_t5(folder):
+def save_t5(folder, dropout=0.0):
     """Its tokenizer ends every text with the EOS, and has no chat template."""
     its_tokenizer = tokenizer(eos="</s>")
     its_tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing(
         "$A </s>", special_tokens=[("</s>", 2)]
     )
-    t5().save_pretrained(folder)
+    t5(dropout).save_pretrained(folder)
     its_tokenizer.save_pretrained(folder)
     return folder
 

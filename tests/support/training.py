@@ -34,7 +34,11 @@ def local_run(folder, model, rows, data=None, uid="uid-1", file="train.jsonl", *
 
 def start(run, precision="fp32"):
     """What a newly started driver hands to its workers."""
-    planned = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
+    planned, inheritance = plan(
+        run, RunDirectory.claim(run), Reporter(run, lambda report: None), None
+    )
+    if inheritance:
+        inheritance.complete(planned.directory, precision)
     return planned.on(planned.source.fetch_weights(), precision)
 
 
@@ -46,18 +50,27 @@ class KilledError(Exception):
     pass
 
 
-def train(task, die_after=None, device=CPU):
+def _break_off():
+    raise KilledError
+
+
+def train(task, die_after=None, device=CPU, die=_break_off):
     """Returns all that was emitted, merged, and each emission."""
     news = []
 
     def emit(item):
         news.append(item)
         if item.progress and item.progress.completed == die_after:
-            raise KilledError
+            die()
 
     train_and_export(task, device, emit)
     merged = {name: value for item in news for name, value in item if value is not None}
     return FineTuneResults(**merged), news
+
+
+def curve(task, name):
+    lines = read_jsonl(path_of(task, "metrics.jsonl"))
+    return {line["step"]: line[name] for line in lines if name in line}
 
 
 def path_of(task, *parts):
@@ -65,7 +78,8 @@ def path_of(task, *parts):
 
 
 def weights(folder):
-    return load_file(Path(folder, "adapter_model.safetensors"))
+    [file] = Path(folder).glob("*model.safetensors")
+    return load_file(file)
 
 
 def same_weights(first, second):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from support import tiny
 from support.command import write_manifest
 from support.manifests import jsonl, manifest, sums
-from support.training import local_run, start
+from support.training import CPU, local_run, start
 from tunewright.main import app
 from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
 from tunewright_trainer.data.tokens import Example
@@ -143,13 +143,34 @@ def test_a_full_7b_on_24_gb_is_flagged_with_a_change_that_fits(memory_of_7b):
     assert f"({changed['total']:.1f} GiB)" in full["advice"]
 
 
+def test_sharding_offloading_and_quantizing_shrink_the_estimate(memory_of_7b):
+    size, eight = 6.738e9 / 2**30, {"gpusPerWorker": 8, "activationCheckpointing": True}
+    full, card = {"method": "full"}, ("--gpu-memory", 40)
+    assert "set compute.strategy: fsdp (" in memory_of_7b(full, eight, *card)["advice"]
+    sharded = memory_of_7b(full, eight | {"strategy": "fsdp"}, *card)
+    assert 2 * size < sharded["weights"] + sharded["optimizer"] < 2 * size + 4
+    offload = {"strategy": "deepspeed", "offload": {"optimizer": True, "parameters": True}}
+    offloaded = memory_of_7b(full, eight | offload, *card)
+    assert offloaded["weights"] + offloaded["optimizer"] < 4
+    assert offloaded["offloaded"] == pytest.approx(20 * size / 8, rel=0.01)
+    assert "model.quantization: nf4" in memory_of_7b({}, {"gpusPerWorker": 1}, "--gpu-memory", 12)["advice"]
+
+
+def test_a_job_that_starts_from_another_is_checked_on_that_ones_model(check, no_weights):
+    first = manifest("first", model={"uri": str(no_weights)}, data={"train": {"uri": "train.jsonl"}})
+    after = {"from": {"name": "first"}}
+    assert check(sums(4), "-o", "json", model=after, others=[first])["data"]["trainRows"] == 3
+    assert check(sums(4), model=after, exit_code=2) == ""
+    assert check(sums(4), model={"from": {"name": "job"}}, exit_code=2) == ""
+
+
 @pytest.mark.parametrize("build", [tiny.llama, tiny.t5])
 def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
     rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 16
     model = build()
-    loss_sum(model, rows).backward()  # so that the gradients exist
+    loss_sum(model, rows, CPU).backward()  # so that the gradients exist
     with profile(profile_memory=True) as real:
-        loss_sum(model, rows).backward()
+        loss_sum(model, rows, CPU).backward()
     events = [each for each in real.profiler.kineto_results.events() if each.name() == "[memory]"]
     sizes = [each.nbytes() for each in sorted(events, key=lambda each: each.start_ns())]
     with torch.device("meta"):

@@ -26,7 +26,7 @@ def draft_of(task, trained=True):
     loop = Loop(task, CPU, lambda news: None)
     if trained:
         loop.run()
-    return export.write(task, loop.model, loop.state, loop.train_rows.examples()[:2])
+    return export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
 
 
 def with_weights(change):

@@ -9,6 +9,7 @@ from huggingface_hub import constants
 from support.manifests import SMOLLM, sums
 from support.training import local_run, start
 from tunewright_api.spec.model import ModelSource
+from tunewright_trainer import sources
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
@@ -20,12 +21,17 @@ from tunewright_trainer.sources import Source
         (401, "RepoNotFound", "if it is private, set HF_TOKEN", "Never"),
         (403, "GatedRepo", "Accept its terms", "Never"),
         (404, "RevisionNotFound", "Correct model.revision", "Never"),
+        (429, "", "Cannot reach the Hub", "Counted"),
         (503, "", "Cannot reach the Hub", "Counted"),
     ],
 )
 def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, code, words, retry):
+    requests = []
+    monkeypatch.setattr(sources, "BACK_OFF", (0.01, 0.02))
+
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
+            requests.append(self.path)
             self.send_response(status)
             self.send_header("X-Error-Code", code)
             self.end_headers()
@@ -38,9 +44,14 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
         try:
             with pytest.raises(JobError, match=words) as refused:
                 Source("org/model", "v1").fetch_settings()
+            monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+            with pytest.raises(JobError, match="HF_HUB_OFFLINE is set"):
+                Source("org/offline", "v1").fetch_settings()
         finally:
             server.shutdown()
     assert refused.value.failure.retry == retry
+    asked = [path for path in requests if "/org/" in path]
+    assert asked == ["/api/models/org/model/revision/v1"] * (1 if retry == "Never" else 3)
 
 
 def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):

@@ -26,11 +26,6 @@ LOADERS = {
 }
 
 
-@pytest.fixture
-def models(tiny_model, tiny_t5):
-    return {"causal": tiny_model, "t5": tiny_t5}
-
-
 def generated(model, folder, question):
     tokenizer = AutoTokenizer.from_pretrained(folder)
     prompt = tokenizer.apply_chat_template(
@@ -85,7 +80,7 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
         question = marker.prompts.layout.sample(rows[index])[:-1]
         prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
         assert prompt + list(compress(*row)) == row.input_ids
-    total = loss_sum(LOADERS[family, method].from_pretrained(folder), test.examples()).item()
+    total = loss_sum(LOADERS[family, method].from_pretrained(folder), test.examples(), CPU).item()
     assert results.metrics.test_loss == pytest.approx(total / test.supervised_tokens(), abs=1e-4)
 
     monkeypatch.chdir(folder)
@@ -116,7 +111,7 @@ def test_a_full_fine_tune_resumes_bit_for_bit(tmp_path, models, family, precisio
 def test_a_full_export_that_lacks_a_weight_is_refused(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(8), training={"method": "full"}))
     (loop := Loop(task, CPU, lambda news: None)).run()
-    draft = export.write(task, loop.model, loop.state, loop.train_rows.examples()[:2])
+    draft = export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
     file = path_of(task, "model/model.safetensors")
     save_file(
         {name: w.clone() for name, w in load_file(file).items() if name != "model.norm.weight"},

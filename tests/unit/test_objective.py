@@ -1,108 +1,58 @@
-"""Neither micro-batches nor workers change the loss or its gradient."""
+"""How one process cuts a step into passes changes neither the loss nor its gradient."""
 
-import os
-import subprocess
-import sys
-from itertools import compress
-from pathlib import Path
-
-import numpy as np
-import pyarrow as pa
 import pytest
 import torch
-import torch.distributed as dist
-from peft import LoraConfig, get_peft_model
 
-from support import tiny
-from tunewright_trainer.data.tokens import Example, TokenRows, as_batch
-from tunewright_trainer.training.batching import micro_batches, share_of
-from tunewright_trainer.training.ddp import Ddp
-from tunewright_trainer.training.passes import Passes
-
-FAMILIES = {"causal": tiny.llama, "t5": tiny.t5}
-# Each answer ends in token 0, which is also what pads a batch.
-ROWS = [
-    Example(
-        [*range(5 + n, 7 + 3 * n), *range(50, 50 + answer), 0],
-        [False] * (2 + 2 * n) + [True] * (answer + 1),
-    )
-    for n, answer in enumerate([9, 1, 14, 3, 0, 7, 2, 20])
-]
+from support.objective import ROWS, applied, assert_as_stock, task_for
+from tunewright_trainer.training.batching import Batching, shares
 
 
-def build(family, seed=1):
-    base = FAMILIES[family]()
-    torch.manual_seed(seed)
-    return get_peft_model(base, LoraConfig(target_modules="all-linear", init_lora_weights=False))
+@pytest.mark.parametrize("family", ["causal", "t5"])
+@pytest.mark.parametrize(("max_rows", "method"), [(1, "lora"), (3, "full"), (8, "lora")])
+def test_any_micro_batch_size(tmp_path, models, family, max_rows, method, device):
+    task = task_for(tmp_path, models[family], method, microBatchSize=max_rows)
+    assert_as_stock(task, applied(task, device=device)[0])
 
 
-def reference(family, rows):
-    """From the stock model's own loss, one unpadded row at a time."""
-    model, tokens, total = build(family), sum(sum(row.supervised) for row in rows), 0
-    for row in rows:
-        answer = list(compress(*row))
-        prompt = row.input_ids[: -len(answer)]
-        ids, labels = (
-            (prompt, answer) if family == "t5" else (row[0], [-100] * len(prompt) + answer)
-        )
-        mean = model(input_ids=torch.tensor([ids]), labels=torch.tensor([labels])).loss
-        total += mean * len(answer) / tokens
-    total.backward()
-    return total.item(), torch.cat(
-        [w.grad.flatten() for w in model.parameters() if w.requires_grad]
-    )
+def running_out_above(tokens, seen):
+    """Memory runs out late in the backward pass, when most gradients are already added."""
+
+    def prepare(strategy):
+        def fail(_):
+            raise torch.OutOfMemoryError
+
+        def watch(_, __, output):
+            seen.append(output.shape[0] * output.shape[1])
+            if seen[-1] > tokens:
+                output.register_hook(fail) if output.requires_grad else fail(None)
+
+        strategy.model.get_input_embeddings().register_forward_hook(watch)
+
+    return prepare
 
 
-def ours(family, max_rows, rank=0, device="cpu"):
-    model = build(family, seed=1 + rank).to(device)  # only rank 0's first weights may count
-    passes = Passes(model, Ddp(model), max_rows)
-    found = {"eval": passes.evaluate(TokenRows(pa.table(as_batch(ROWS)), np.arange(7)))}
-    for name, rows in (("all", ROWS), ("one", ROWS[:1])):  # with one row, a rank has none
-        found[name] = passes.backward(rows, seed=(0,)), passes.ddp.gradient.to("cpu", copy=True)
-    return found
+def test_running_out_of_memory_shrinks_the_passes_and_not_the_step(tmp_path, tiny_model, device):
+    task, seen = task_for(tmp_path, tiny_model, "full"), []
+    assert_as_stock(task, applied(task, running_out_above(40, seen), device)[0])
+    assert 1 <= sum(size > 40 for size in seen) <= 3, "it should remember"
 
 
-def assert_matches(family, found):
-    assert found["eval"] == pytest.approx(reference(family, ROWS[:7])[0], abs=1e-5)
-    for name, rows in (("all", ROWS), ("one", ROWS[:1])):
-        loss, gradient = reference(family, rows)
-        assert gradient.abs().max() > 1e-2
-        assert found[name][0] == pytest.approx(loss, abs=1e-5)
-        torch.testing.assert_close(found[name][1], gradient, atol=1e-5, rtol=0)
+def test_a_row_that_does_not_fit_alone_is_an_error(tmp_path, tiny_model):
+    with pytest.raises(torch.OutOfMemoryError):
+        applied(task_for(tmp_path, tiny_model, "full"), running_out_above(20, []))
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-@pytest.mark.parametrize("max_rows", [1, 3, 8])
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_any_micro_batch_size(family, max_rows, device):
-    assert_matches(family, ours(family, max_rows, device=device))
-
-
-def test_two_workers(tmp_path):
-    env = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
-    ranks = [subprocess.Popen([sys.executable, __file__, tmp_path, r], env=env) for r in "01"]
-    try:
-        assert [rank.wait(300) for rank in ranks] == [0, 0]
-    finally:
-        for rank in ranks:
-            rank.kill()
-    for rank in (0, 1):
-        for family, found in torch.load(tmp_path / f"{rank}.pt").items():
-            assert_matches(family, found)
-
-
-def test_shares_are_even_and_batches_keep_to_the_budget():
-    shares = [share_of(ROWS, rank, 3) for rank in range(3)]
-    assert sorted(row for share in shares for row in share) == sorted(ROWS)
-    loads = [sum(row.length for row in share) for share in shares]
+def test_shares_are_even():
+    dealt = shares(ROWS, 3)
+    assert sorted(row for share in dealt for row in share) == sorted(ROWS)
+    loads = [sum(row.length for row in share) for share in dealt]
     assert max(loads) - min(loads) <= max(row.length for row in ROWS) / 2
-    batches = micro_batches(share_of(ROWS, 0, 1), budget=36, max_rows=None)
-    assert 1 < len(batches) < len(ROWS)
-    assert all(len(b) == 1 or len(b) * max(row.length for row in b) <= 36 for b in batches)
 
 
-if __name__ == "__main__":  # one rank of test_two_workers
-    folder, rank = Path(sys.argv[1]), int(sys.argv[2])
-    dist.init_process_group("gloo", f"file://{folder}/group", rank=rank, world_size=2)
-    torch.save({name: ours(name, 3, rank) for name in FAMILIES}, folder / f"{rank}.pt")
-    dist.destroy_process_group()
+@pytest.mark.parametrize(("packed", "count"), [(True, 4), (False, 5)])
+def test_passes_keep_to_the_budget(packed, count):
+    batching = Batching(36, None, packed)
+    batches = batching.cut(shares(ROWS, 1)[0])
+    assert sorted(row for batch in batches for row in batch) == sorted(ROWS)
+    assert len(batches) == count
+    assert all(len(batch) == 1 or batching.size(batch) <= 36 for batch in batches)

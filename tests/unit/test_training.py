@@ -5,12 +5,13 @@ import time
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM
-from transformers import AutoTokenizer, Trainer, TrainingArguments
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainingArguments
 
 from support.manifests import sums
 from support.training import (
     CPU,
     KilledError,
+    curve,
     local_run,
     path_of,
     read_jsonl,
@@ -23,6 +24,9 @@ from support.training import (
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.training import base_model, loop
 from tunewright_trainer.training.checkpoints import Checkpoints
+from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.training.strategies.optimizer import trained_weights
+from tunewright_trainer.training.tensors import DTYPES
 
 NO_EVAL = {"evalFraction": 0}
 LONG = {
@@ -45,6 +49,10 @@ def job(tmp_path, tiny_model):
     return make
 
 
+def first_weight(running):
+    return trained_weights(running.strategy.model)[0]
+
+
 def test_after_overfitting_every_generation_stops_by_itself(job):
     rows = sums(8)
     results, _ = train(start(job({"maxSteps": 150, "learningRate": 0.01}, rows)))
@@ -62,7 +70,7 @@ def test_after_overfitting_every_generation_stops_by_itself(job):
 @pytest.mark.parametrize("scheduler", ["linear", "cosine", "constant"])
 def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
     settings = {"maxSteps": 6, "batchSize": 8, "learningRate": 0.01, "scheduler": scheduler}
-    settings |= {"warmupSteps": 2, "weightDecay": 0.1, "maxGradNorm": 0.5}
+    settings |= {"warmupSteps": 2, "weightDecay": 0.1, "maxGradNorm": 0.5, "logEverySteps": 1}
     settings |= {"adam": {"beta1": 0.8, "beta2": 0.9, "epsilon": 1e-4}}
     task = start(job(settings, sums(8)))
     ours = weights(train(task)[0].model_uri)
@@ -91,8 +99,10 @@ def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
         adam_epsilon=1e-4,
         save_strategy="no",
     )
-    model = base_model.build(task, CPU)
-    Trainer(model, arguments, train_dataset=padded).train()
+    model = base_model.make_trainable(task, AutoModelForCausalLM.from_pretrained(task.model_folder))
+    (stock := Trainer(model, arguments.set_logging(steps=1), train_dataset=padded)).train()
+    losses = {line["step"]: line["loss"] for line in stock.state.log_history if "loss" in line}
+    assert curve(task, "trainLoss") == pytest.approx(losses, abs=1e-4)
     model.save_pretrained(tmp_path / "stock")
     torch.testing.assert_close(ours, weights(tmp_path / "stock"), atol=1e-5, rtol=0)
 
@@ -118,7 +128,7 @@ def test_the_seed_decides_the_split_the_order_and_the_first_weights(job):
     def drawn(seed, uid):
         running = loop.Loop(start(job({"seed": seed}, data={"evalRows": 9}, uid=uid)), CPU, print)
         order = next(running.schedule.batches(after=0))[1]
-        return running.eval_rows.indices.tolist(), order.tolist(), running.ddp.weights[0].tolist()
+        return running.eval_rows.indices.tolist(), order.tolist(), first_weight(running).tolist()
 
     first, again, other = drawn(1, "a"), drawn(1, "b"), drawn(2, "c")
     assert first == again
@@ -127,8 +137,10 @@ def test_the_seed_decides_the_split_the_order_and_the_first_weights(job):
 
 def test_micro_batch_size_caps_the_rows_of_a_pass(job):
     running = loop.Loop(start(job({"maxSteps": 1}, compute={"microBatchSize": 3})), CPU, print)
-    sizes, embedding = [], running.model.get_input_embeddings()
-    embedding.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    sizes = []
+    running.strategy.model.register_forward_pre_hook(
+        lambda _, __, inputs: sizes.append(len(inputs["row_lengths"])), with_kwargs=True
+    )
     running.run()
     assert sizes == [3, 3, 3, 3, 3, 1]
 
@@ -204,19 +216,51 @@ def test_the_export_holds_the_best_weights_not_the_last(job):
     }
     task = start(job(settings, sums(10), {"evalRows": 6}))
     results, _ = train(task)
-    curve = {
-        m["step"]: m["evalLoss"]
-        for m in read_jsonl(path_of(task, "metrics.jsonl"))
-        if "evalLoss" in m
-    }
-    assert results.metrics.base_eval_loss == pytest.approx(curve.pop(0), abs=1e-5)
-    best = min(curve, key=curve.get)
+    losses = curve(task, "evalLoss")
+    assert results.metrics.base_eval_loss == pytest.approx(losses.pop(0), abs=1e-5)
+    best = min(losses, key=losses.get)
     assert best < 50, "the run should overfit"
-    assert results.metrics.eval_loss == pytest.approx(curve[best], abs=1e-5)
-    assert results.metrics.perplexity == pytest.approx(math.exp(curve[best]), rel=1e-4)
+    assert results.metrics.eval_loss == pytest.approx(losses[best], abs=1e-5)
+    assert results.metrics.perplexity == pytest.approx(math.exp(losses[best]), rel=1e-4)
     assert same_weights(results.model_uri, path_of(task, f"checkpoints/step-{best}-start-1"))
     kept = {path.name for path in path_of(task, "checkpoints").iterdir()}
     assert kept == {f"step-{step}-start-1" for step in (best, 55, 60)}
+
+
+def test_early_stopping_ends_the_run_and_a_resumed_one_does_not_go_on(job):
+    stopping = {"patience": 2, "minDelta": 0.2}
+    settings = {
+        "maxSteps": 60,
+        "learningRate": 0.005,
+        "evalEverySteps": 2,
+        "earlyStopping": stopping,
+    }
+    task = start(run := job(settings, sums(10), {"evalRows": 6}))
+    results, _ = train(task)
+    *_, gain, first, second = losses = list(curve(task, "evalLoss").values())
+    assert gain < losses[1] - 0.2 and gain - 0.2 <= min(first, second) < gain  # noqa: PT018
+    assert results.metrics.eval_loss == pytest.approx(min(losses), abs=1e-5)
+    assert results.stopped_early
+    assert results.progress.completed == results.progress.total == 2 * len(losses) - 2
+    again, _ = train(start(run))
+    assert (again.progress, again.stopped_early) == (results.progress, True)
+
+
+@pytest.mark.parametrize("keep", [1, 3])
+def test_retention_is_bounded(job, keep):
+    task, most = start(job({"maxSteps": 6, "checkpointEverySteps": 1, "keepCheckpoints": keep})), []
+    loop.Loop(task, CPU, lambda _: most.append(len(list(path_of(task).glob("check*/*"))))).run()
+    kept = {path.name for path in path_of(task, "checkpoints").iterdir()}
+    assert kept == {f"step-{step}-start-1" for step in range(7 - keep, 7)}
+    assert max(most) == keep + 1
+
+
+def test_a_notice_saves_the_step_and_ends_the_attempt_at_no_cost(job):
+    task = start(job({"maxSteps": 10**6}))
+    with pytest.raises(JobError, match="is saved") as evicted:
+        (running := loop.Loop(task, CPU, lambda news: None, notice=lambda: True)).run()
+    assert evicted.value.failure.retry == "Free"
+    assert Checkpoints(task.directory).latest() == f"step-{running.state.step}-start-1"
 
 
 def test_a_checkpoint_is_also_due_by_time(job):
@@ -239,15 +283,15 @@ def test_activation_checkpointing_changes_nothing_but_memory(job):
     model.get_base_model().model.layers[1].self_attn.register_forward_pre_hook(
         lambda *_: calls.append(1)
     )
-    model(input_ids=torch.tensor([[5, 6]]), use_cache=False).logits.sum().backward()
+    loss_sum(model, sets_of(task).train.examples()[:2], CPU).backward()
     assert len(calls) == 2
     torch.testing.assert_close(weights(train(task)[0].model_uri), weights(plain.model_uri))
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-def test_bf16_trains_an_fp32_adapter(job, device):
-    task = start(job({"maxSteps": 10, "learningRate": 0.01}, data={"evalRows": 4}), "bf16")
-    assert base_model.load_base(task, torch.device(device)).dtype == torch.bfloat16
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_trains_an_fp32_adapter(job, device, precision):
+    task = start(job({"maxSteps": 10, "learningRate": 0.01}, data={"evalRows": 4}), precision)
+    assert base_model.build(task, torch.device(device)).dtype == DTYPES[precision]
     results, _ = train(task, device=torch.device(device))
     assert results.metrics.eval_loss < results.metrics.base_eval_loss
     assert {weight.dtype for weight in weights(results.model_uri).values()} == {torch.float32}
@@ -258,7 +302,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_at_its_last_good_checkpoint(job)
 
     def poison(item):
         if item.progress.completed == 12:
-            running.ddp.weights[0].data.fill_(math.nan)
+            first_weight(running).data.fill_(math.nan)
 
     running = loop.Loop(task, CPU, poison)
     with pytest.raises(JobError, match="at step 13") as diverged:
@@ -280,6 +324,7 @@ def test_a_superseded_driver_writes_no_checkpoint(job):
     [
         ({"lora": {"targetModules": ["q_proj", "v_prj"]}}, "names v_prj; the model has .*v_proj"),
         ({"warmupSteps": 2}, "has 2 step"),
+        ({"earlyStopping": {}}, "needs eval rows"),
     ],
 )
 def test_impossible_settings_fail_before_any_weights(job, training, words):

@@ -91,14 +91,23 @@ def total(resource: str) -> float:
 
 
 def on_each_node(function: Callable[[], T], *, gpus: int = 0) -> list[T]:
+    return _on(worker_nodes(), function, gpus)
+
+
+def on_one_node(function: Callable[[], T]) -> T:
+    return _on(worker_nodes()[:1], function, 0)[0]
+
+
+def _on(nodes: list[dict[str, Any]], function: Callable[[], T], gpus: int) -> list[T]:
     import ray
 
     options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "max_retries": 0}
     calls = [
-        ray.remote(lambda: function())  # Ray takes no bound method
+        # Ray takes no bound method. The process ends with the call, and so frees its memory.
+        ray.remote(max_calls=1)(lambda: function())
         .options(**options, label_selector={"ray.io/node-id": node["NodeID"]})
         .remote()
-        for node in worker_nodes()
+        for node in nodes
     ]
     try:
         return list(ray.get(calls))

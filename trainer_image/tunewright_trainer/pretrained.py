@@ -1,5 +1,6 @@
 """What can be learnt from a model's folder without its weights."""
 
+from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -95,8 +96,12 @@ def auto_class(config: PreTrainedConfig) -> Any:
     return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
 
 
-def skeleton(config: PreTrainedConfig, dtype: torch.dtype = torch.float32) -> torch.nn.Module:
+def skeleton(
+    config: PreTrainedConfig, dtype: torch.dtype = torch.float32, attention: str | None = None
+) -> torch.nn.Module:
     """The model's layers, with no memory behind them."""
     with torch.device("meta"):
-        model: torch.nn.Module = auto_class(config).from_config(config, dtype=dtype)
+        model: torch.nn.Module = auto_class(config).from_config(
+            deepcopy(config), dtype=dtype, attn_implementation=attention
+        )
     return model

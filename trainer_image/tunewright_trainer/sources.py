@@ -1,5 +1,7 @@
 """Brings a model's files to this node, from the Hub or from storage."""
 
+import random
+import time
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -13,8 +15,9 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.storage import Location, download_folder
 
 _SETTINGS = ["*.json", "*.txt", "*.model", "*.jinja"]
-_WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. A repository often holds the same weights in several formats."""
+BACK_OFF = (1, 4, 16)
 
 
 @dataclass(frozen=True)
@@ -37,11 +40,17 @@ class Source:
         return self._fetch(_SETTINGS)
 
     def fetch_weights(self) -> Path:
-        for pattern in _WEIGHTS:
+        return self._fetch_first_of(WEIGHTS)
+
+    def fetch_adapter(self) -> Path:
+        return self._fetch_first_of(("adapter_model.safetensors", "adapter_model.bin"))
+
+    def _fetch_first_of(self, patterns: tuple[str, ...]) -> Path:
+        for pattern in patterns:
             folder = self._fetch([*_SETTINGS, pattern])
             if any(folder.glob(pattern)):
                 return folder
-        message = f"{self.name} has no weights ({' or '.join(_WEIGHTS)}). Name a full model."
+        message = f"{self.name} has no weights ({' or '.join(patterns)}). Name a full model."
         raise JobError("ModelNotFound", message)
 
     def _fetch(self, patterns: list[str]) -> Path:
@@ -56,6 +65,17 @@ class Source:
         return target
 
     def _from_hub(self, patterns: list[str]) -> Path:
+        """The Hub's client waits out a refusal to send a file, but not one to list them."""
+        for seconds in BACK_OFF:
+            try:
+                return self._download(patterns)
+            except JobError as error:
+                if error.failure.retry is Retry.NEVER:
+                    raise
+            time.sleep(seconds * random.uniform(1, 1.5))  # so that the nodes do not ask together
+        return self._download(patterns)
+
+    def _download(self, patterns: list[str]) -> Path:
         try:
             folder = snapshot_download(
                 self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=["*/*"]

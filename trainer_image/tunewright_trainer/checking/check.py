@@ -27,10 +27,11 @@ from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import Preparation
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.data.tokens import Example, Indices, TokenRows
+from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.pretrained import Pretrained, Tokenizer
 from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
-from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.training import rehearsal
 from tunewright_trainer.training.schedule import Schedule
 
 _MOST_GROUPS = 20
@@ -44,16 +45,21 @@ def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
     source = Source.of(
         spec.model, run, {uri: inputs.of_model(Location.of(uri, run))} if uri else {}
     )
-    model = Pretrained.of(source.fetch_settings(), source.name)
-    method_of(spec.training).rehearse(model.config)
-    preparation = Preparation.of(run, spec.data, model, pins={})
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with TemporaryDirectory() as scratch, TemporaryDirectory() as merged:
+        folder, settings = Path(scratch), source.fetch_settings()
+        if inheritance := Inheritance.of(source, settings, run):
+            inheritance.write_settings(settings := Path(merged))
+        model = Pretrained.of(settings, source.name)
+        rehearsal.with_model(spec, model)
+        preparation = Preparation.of(run, spec.data, model, pins={})
         data = preparation.write(folder, spec.training.seed, start_ray=None)
+        rehearsal.with_rows(spec.training, data.summary)
         train = data.open(Location.local(folder)).train
         schedule = Schedule(spec.training, len(train))
         first = TokenRows.open(folder / "train.arrow").select(slice(preview_rows)).examples()
-        setup = footprint.Setup(spec.training, spec.compute, preparation.limits.length)
+        setup = footprint.Setup(
+            spec.training, spec.compute, preparation.limits.length, spec.model.quantization
+        )
         return Findings(
             data=data.summary,
             preview=[_preview(row, preparation.encoder.tokenizer) for row in first],

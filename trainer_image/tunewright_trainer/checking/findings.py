@@ -69,6 +69,8 @@ class Memory(Record):
     """Unset if the model cannot be run without weights; the total is then a lower bound."""
     runtime: float
     total: float
+    offloaded: float | None = None
+    """In host memory, and not in the total."""
     available: float | None = None
     fits: bool | None = None
     advice: str | None = None

@@ -47,7 +47,8 @@ def assess(estimator: Estimator, setup: Setup, gpu_memory: float | None) -> Memo
     if memory.total <= available:
         return memory.but(fits=None if memory.activations is None else True)
     if on_gpu:
-        advice = f"use GPUs with {math.ceil(memory.total)} GiB each; under ddp, more do not help"
+        more = "; under ddp, more do not help" if compute.strategy == "ddp" else ", or more of them"
+        advice = f"use GPUs with {math.ceil(memory.total)} GiB each{more}"
     else:
         advice = f"set compute.memory to {math.ceil(memory.total + for_ray)}Gi"
     if found := _least_change(estimator, setup, available):
@@ -74,6 +75,11 @@ def _options(setup: Setup) -> Iterator[tuple[Change, ...]]:
         )
     if setup.precision == "fp32" and setup.device == "cuda" and not setup.lacks_bf16:
         harmless.append(("training.precision: bf16", _training(precision="bf16")))
+    if setup.compute.stage < 3 and setup.compute.processes > 1 and not setup.quantization:
+        if setup.compute.strategy == "ddp":
+            harmless.append(("compute.strategy: fsdp", _compute(strategy="fsdp")))
+        else:
+            harmless.append(("compute.zeroStage: 3", _compute(zero_stage=3)))
     lora = [("training.method: lora", _training(method="lora"))] * (setup.training.method == "full")
     for method in [[], lora] if lora else [[]]:
         for count in range(0 if method else 1, len(harmless) + 1):
@@ -81,6 +87,10 @@ def _options(setup: Setup) -> Iterator[tuple[Change, ...]]:
 
     last = (*lora, *harmless, ("compute.microBatchSize: 1", _compute(micro_batch_size=1)))
     yield last
+    if setup.device == "cuda" and setup.compute.strategy == "ddp" and not setup.quantization:
+        kept = [change for change in last if "strategy" not in change[0]]
+        last = (*kept, ("model.quantization: nf4", partial(replace, quantization="nf4")))
+        yield last
     length = setup.max_length // 2
     while length >= _SHORTEST_ADVISED:
         yield (*last, (f"data.maxLength: {length}", partial(replace, max_length=length)))

@@ -13,13 +13,15 @@ from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer import pretrained
 from tunewright_trainer.checking.findings import Memory
+from tunewright_trainer.checking.holdings import holdings
 from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
 from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.training.base_model import checkpoint_activations
-from tunewright_trainer.training.batching import TOKEN_BUDGET, micro_batches, share_of
-from tunewright_trainer.training.loss import Model
+from tunewright_trainer.training.batching import TOKEN_BUDGET, Batching, shares
 from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.training.packing import attention_for
 from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.tensors import Model
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +38,7 @@ class Setup:
     training: Training
     compute: Compute
     max_length: int
+    quantization: str | None = None
 
     @property
     def device(self) -> str:
@@ -69,17 +72,17 @@ class Estimator:
         self._models: dict[tuple[str, str, bool], Model] = {}
 
     def estimate(self, setup: Setup, *, activations: bool = True) -> Memory:
-        weights = list(self._model(setup).parameters())
-        trained = sum(weight.nbytes for weight in weights if weight.requires_grad) / GIB
+        held = holdings(self._model(setup), setup.compute, setup.precision, setup.quantization)
         passing = self._activations(setup) if activations else None
         parts = {
-            "weights": sum(weight.nbytes for weight in weights) / GIB,
-            "optimizer": 3 * trained,  # a gradient, and AdamW's two moments
+            "weights": held.weights / GIB,
+            "optimizer": held.optimizer / GIB,
             "runtime": _RUNTIME[setup.device] + _SLACK[setup.device] * (passing or 0),
         }
         return Memory(
             device=setup.device,
             precision=setup.precision,
+            offloaded=round(held.offloaded / GIB, 2) or None,
             activations=passing and round(passing, 2),
             total=round(sum(parts.values()) + (passing or 0), 2),
             **{name: round(size, 2) for name, size in parts.items()},
@@ -99,16 +102,14 @@ class Estimator:
         training, compute = setup.training, setup.compute
         schedule = Schedule(training, len(self._lengths))
         steps = min(schedule.steps, max(1, _ROWS_LOOKED_AT // training.batch_size))
+        packed = attention_for(self._config) is not None
+        batching = Batching(TOKEN_BUDGET[setup.device], compute.micro_batch_size, packed)
         passes = [
             tuple(batch)
             for _, rows in islice(schedule.batches(after=0), steps)
             for shapes in [[self._shape(row, setup) for row in rows.tolist()]]
-            for rank in range(min(compute.processes, 2))  # the first ranks get the longest rows
-            for batch in micro_batches(
-                share_of(shapes, rank, compute.processes),
-                TOKEN_BUDGET[setup.device],
-                compute.micro_batch_size,
-            )
+            for share in shares(shapes, compute.processes)[:2]  # these get the longest rows
+            for batch in batching.cut(share)
         ]
         if steps < schedule.steps:
             passes += [
@@ -117,7 +118,7 @@ class Estimator:
             ]
 
         def size(batch: tuple[Shape, ...]) -> tuple[int, int]:
-            return len(batch) * batch[0].length, sum(shape.supervised for shape in batch)
+            return batching.size(list(batch)), sum(shape.supervised for shape in batch)
 
         return {max(passes, key=size), max(passes, key=lambda batch: size(batch)[::-1])}
 
@@ -132,7 +133,9 @@ class Estimator:
         key = setup.training.method, setup.precision, setup.compute.activation_checkpointing
         if key not in self._models:
             method = method_of(setup.training)
-            base = pretrained.skeleton(self._config, method.base_dtype(setup.precision))
+            base = pretrained.skeleton(
+                self._config, method.base_dtype(setup.precision), attention_for(self._config)
+            )
             if setup.compute.activation_checkpointing:
                 checkpoint_activations(base)
             with torch.device("meta"):

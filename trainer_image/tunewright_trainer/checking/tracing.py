@@ -14,7 +14,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.training.loss import Model, computing_in, loss_sum
+from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.training.tensors import Model, computing_in
 
 _FAKE = FakeTensorMode(allow_non_fake_inputs=True)
 
@@ -38,7 +39,7 @@ def peak_of_pass(model: Model, rows: list[Example], precision: str) -> int:
     """In bytes, on top of weights and gradients."""
     with _Ledger() as ledger:
         with computing_in(precision, model.device):
-            loss = loss_sum(model, rows)
+            loss = loss_sum(model, rows, model.device)
         loss.backward()
     return int(ledger.peak)
 
@@ -49,8 +50,6 @@ class _Ledger(TorchDispatchMode):
         self._live = self.peak = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.index.Tensor:
-            args = (args[0], [each for index in args[1] for each in _without_mask(index)])
         result = func(*args, **(kwargs or {}))
         known = {id(storage) for storage in _storages((args, kwargs))}
         for storage in _storages(result):
@@ -63,15 +62,6 @@ class _Ledger(TorchDispatchMode):
     def _book(self, size: int) -> None:
         self._live += size
         self.peak = max(self.peak, self._live)
-
-
-def _without_mask(index: torch.Tensor | None) -> tuple[torch.Tensor | None, ...]:
-    """A tensor that has no values cannot be indexed with a mask."""
-    return (
-        index.nonzero(as_tuple=True)
-        if index is not None and index.dtype == torch.bool
-        else (index,)
-    )
 
 
 def _storages(tree: object) -> list[torch.UntypedStorage]:

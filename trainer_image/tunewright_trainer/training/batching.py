@@ -1,5 +1,6 @@
 """Shares a step's rows among the ranks, and cuts each share into forward passes."""
 
+from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 
@@ -11,25 +12,46 @@ class Sized(Protocol):
 Row = TypeVar("Row", bound=Sized)
 
 TOKEN_BUDGET = {"cpu": 512, "cuda": 2048}
-"""Tokens in a forward pass, padding included. A longer row gets a pass to itself."""
+BOLD_TOKEN_BUDGET = {"cpu": 512, "cuda": 8192}
+"""For a strategy that can take a step again in smaller passes if memory runs out."""
 
 
-def share_of(rows: list[Row], rank: int, ranks: int) -> list[Row]:
-    """About the same number of tokens for each rank, longest row first. It may be empty."""
-    shares: list[list[Row]] = [[] for _ in range(ranks)]
+def shares(rows: list[Row], ranks: int) -> list[list[Row]]:
+    """About the same number of tokens for each rank, longest row first. Some may be empty."""
+    dealt: list[list[Row]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
     for row in sorted(rows, key=lambda row: row.length, reverse=True):
         lightest = loads.index(min(loads))
-        shares[lightest].append(row)
+        dealt[lightest].append(row)
         loads[lightest] += row.length
-    return shares[rank]
+    return dealt
 
 
-def micro_batches(share: list[Row], budget: int, max_rows: int | None) -> list[list[Row]]:
-    """Neighbours in a share are of like length, so little is padded."""
-    batches, start = [], 0
-    while start < len(share):
-        count = max(1, min(budget // share[start].length, max_rows or len(share)))
-        batches.append(share[start : start + count])
-        start += count
-    return batches
+@dataclass(frozen=True)
+class Batching:
+    budget: int
+    """Tokens in a pass, padding included. A longer row gets a pass to itself."""
+    max_rows: int | None
+    packed: bool
+
+    def size(self, batch: list[Row]) -> int:
+        return sum(row.length for row in batch) if self.packed else len(batch) * batch[0].length
+
+    def cut(self, share: list[Row]) -> list[list[Row]]:
+        """Each row, longest first, joins the first pass that has room.
+
+        So packed passes fill up, and padded ones hold rows of like length.
+        """
+        batches: list[list[Row]] = []
+        rooms: list[int] = []
+        for row in share:
+            for number, batch in enumerate(batches):
+                need = row.length if self.packed else batch[0].length
+                if need <= rooms[number] and len(batch) != self.max_rows:
+                    batch.append(row)
+                    rooms[number] -= need
+                    break
+            else:
+                batches.append([row])
+                rooms.append(self.budget - row.length)
+        return batches

@@ -35,8 +35,8 @@ print(tokenizer.decode(answer, skip_special_tokens=True))
 """
 
 
-def model_card(task: Task, state: State) -> str:
-    prompts, is_adapter = task.data.prompts, task.training.method == "lora"
+def model_card(task: Task, state: State, *, is_adapter: bool) -> str:
+    prompts, was_adapter = task.data.prompts, task.training.method == "lora"
     library = "peft" if is_adapter else "transformers"
     header = {
         "library_name": library,
@@ -55,11 +55,14 @@ def model_card(task: Task, state: State) -> str:
         "learningRate": task.training.peak_learning_rate,
         "precision": task.precision,
     }
-    if not is_adapter:
+    if task.quantization:
+        settings["quantization"] = task.quantization
+    if not was_adapter:
         del settings["lora"]
+    what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"
     family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
     return _CARD.format(
-        what="A LoRA adapter for" if is_adapter else "A full fine-tune of",
+        what=what if was_adapter else "A full fine-tune of",
         library=library,
         loader=f"Auto{'Peft' * is_adapter}ModelFor{family}",
         without_prompt="" if prompts.encoder_decoder else ', prompt["input_ids"].shape[1] :',

@@ -1,21 +1,21 @@
 """The checkpoints of a run: which are whole, and which are still needed."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tunewright_api.base import Record
-from tunewright_trainer.bundles import Marker, download
+from tunewright_api.spec.compute import Compute
+from tunewright_trainer.bundles import Marker, upload
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
+from tunewright_trainer.training.group import Group
 
 _NAME = re.compile(r"step-(\d+)-start-(\d+)")
-_KEEP = 2
 
 
 class Best(Record):
@@ -31,16 +31,38 @@ class State(Record):
     train_loss: float | None = None
     base_eval_loss: float | None = None
     best: Best | None = None
+    loss_to_beat: float | None = None
+    """For early stopping, which unlike `best` ignores a small gain."""
+    evaluations_in_vain: int = 0
     test_loss: float | None = None
     tokens: int = 0
     seconds: float = 0
     """Spent in optimizer steps."""
 
 
+class Sharding(Record):
+    """What has to be the same to load a checkpoint."""
+
+    strategy: str = "ddp"
+    zero_stage: int | None = None
+    processes: int | None = None
+
+    @classmethod
+    def of(cls, compute: Compute) -> "Sharding":
+        if compute.strategy != "deepspeed":
+            return cls(strategy=compute.strategy)
+        return cls(strategy=compute.strategy, zero_stage=compute.stage, processes=compute.processes)
+
+    def __str__(self) -> str:
+        details = f" with zeroStage {self.zero_stage} on {self.processes} process(es)"
+        return f"strategy {self.strategy}{details if self.processes else ''}"
+
+
 class Checkpoint(Marker):
     file_name = "checkpoint.json"
 
     state: State
+    sharding: Sharding = Sharding()
 
 
 @dataclass(frozen=True)
@@ -56,28 +78,35 @@ class Checkpoints:
     def latest(self) -> str | None:
         return next((name for name, _ in self._whole()), None)
 
-    @contextmanager
-    def reading(self, name: str) -> Iterator[tuple[Path, State]]:
-        checkpoint = Checkpoint.of_whole(self.location(name))
+    def open(self, name: str, sharding: Sharding) -> Checkpoint:
+        uri, checkpoint = self.location(name).uri, Checkpoint.of_whole(self.location(name))
         if checkpoint is None:
-            message = f"{self.location(name).uri} is needed, but is damaged or gone. Restore it."
+            message = f"{uri} is needed, but is damaged or gone. Restore it."
             raise JobError("CheckpointLost", message)
-        with TemporaryDirectory() as scratch:
-            download(self.location(name), list(checkpoint.files), Path(scratch))
-            yield Path(scratch), checkpoint.state
+        if checkpoint.sharding != sharding:
+            raise JobError(
+                "CheckpointIncompatible",
+                f"{uri} was written under {checkpoint.sharding}, and {sharding} cannot load it. "
+                "Set compute back and retry, or start a new run under another name.",
+            )
+        return checkpoint
 
-    @contextmanager
-    def writing(self, state: State) -> Iterator[Path]:
-        """Yields a folder to fill."""
+    def write(self, checkpoint: Checkpoint, save: Callable[[Path], None], group: Group) -> Location:
+        """All ranks call this. Each stores its own files, and then rank 0 the marker."""
+        location = self.location(self.name_for(checkpoint.state.step))
         with TemporaryDirectory() as scratch:
-            yield Path(scratch)
+            save(Path(scratch))
             self.directory.ensure_current()
-            Checkpoint(state=state).publish(Path(scratch), self.location(self.name_for(state.step)))
-        self._prune()
+            uploads = group.gather(upload(Path(scratch), location))
+        if group.rank == 0:
+            files = {name: size for each in uploads for name, size in each.items()}
+            checkpoint.but(files=files).save(location)
+        group.meet()
+        return location
 
-    def _prune(self) -> None:
-        """Keep the latest two, and the best weights that each of them refers to."""
-        recent = dict(islice(self._whole(), _KEEP))
+    def prune(self, keep: int) -> None:
+        """Keep the latest, and the best weights that each of those refers to."""
+        recent = dict(islice(self._whole(), keep))
         bests = {state.best.checkpoint for state in recent.values() if state.best}
         for name, (_, start) in self._positions().items():
             if name not in recent and name not in bests and start <= self.directory.start:

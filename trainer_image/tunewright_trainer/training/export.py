@@ -2,11 +2,15 @@
 
 import gc
 import hashlib
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
+import psutil
 import torch
 from transformers import AutoTokenizer
 
@@ -16,16 +20,18 @@ from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Tokenizer, load_tokenizer
 from tunewright_trainer.rundir import FORMAT_VERSION
-from tunewright_trainer.training.base_model import load_base
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.base_model import open_model
 from tunewright_trainer.training.card import model_card
 from tunewright_trainer.training.checkpoints import State
-from tunewright_trainer.training.loss import Model, computing_in, supervised_logits
-from tunewright_trainer.training.methods import Weights, method_of
+from tunewright_trainer.training.merging import merged_model
+from tunewright_trainer.training.methods import Adapter, Full, method_of
+from tunewright_trainer.training.probe import Probe
+from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import Model, Weights
 
 _PROBE_CHAT = [{"role": "user", "content": "Is 12345 + 6.78 “naïve”?\n\n  Say so."}]
-_PROBE_TOKENS = 16
-_TOLERANCE = {"fp32": 1e-4, "bf16": 5e-2}
 
 
 class Export(Marker):
@@ -36,56 +42,88 @@ class Export(Marker):
     format_version: int = FORMAT_VERSION
     step: int
     prompts: PromptFormat
+    quantization: str | None = None
+    """That of the base model under an adapter."""
 
 
 @dataclass(frozen=True)
 class Draft:
     """An export that is stored but not verified, with what the trained model did."""
 
-    marker: Export
-    weights: dict[str, bytes]
-    """Their hashes, since a copy of a whole model may not fit the host."""
-    rows: list[Example]
-    logits: torch.Tensor
-    prompt_ids: list[int]
+    state: State
+    probe: Probe
+    method: Adapter | Full
+    name: str = "model"
+    files: dict[str, int] | None = None
+    hashes: dict[str, bytes] | None = None
+    """Of the weights, since a second copy of a whole model may not fit the host."""
 
 
-def write(task: Task, model: Model, state: State, rows: list[Example]) -> Draft:
-    method = method_of(task.training)
-    tokenizer = load_tokenizer(task.model_folder, task.source.name)
-    tokenizer.chat_template = task.data.prompts.chat_template
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        method.save(model, folder)
-        tokenizer.save_pretrained(folder)
-        (folder / "README.md").write_text(model_card(task, state), encoding="utf-8")
-        task.directory.ensure_current()
-        (task.directory / "model").remove()
-        files = upload(folder, task.directory / "model")
-    step = state.best.step if state.best else state.step
-    return Draft(
-        Export(step=step, prompts=task.data.prompts, files=files),
-        {name: _hash(weight) for name, weight in method.weights(model).items()},
-        rows,
-        _probe(model, rows, task.precision),
-        _prompt_ids(tokenizer),
-    )
+def write(task: Task, strategy: Strategy, state: State, rows: list[Example]) -> Draft | None:
+    """All ranks call this. Only rank 0 gets a draft, and needs host memory for what was trained."""
+    method, group = method_of(task.training), strategy.group
+    probe = Probe.of(strategy.model, rows, task.precision, group.device, strategy.wrapper)
+
+    @cache  # tied weights stay tied
+    def gathered(weight: torch.Tensor) -> torch.Tensor:
+        whole = strategy.whole(weight)
+        return whole.cpu() if group.rank == 0 else torch.empty(0)
+
+    named = strategy.model.state_dict(keep_vars=True).items()
+    weights = {name: gathered(weight) for name, weight in named if method.exports(weight)}
+    if group.rank != 0:
+        return None
+    return _store(task, Draft(state, probe, method), strategy.model, weights)
 
 
 def verify(task: Task, draft: Draft, device: torch.device) -> None:
     """Call this with the trained model let go of, so that there is room for a second one."""
     gc.collect()
-    stored = task.directory / "model"
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        download(stored, list(draft.marker.files), folder)
-        problem = _weights_problem(method_of(task.training).stored_weights(folder), draft.weights)
+    stored = task.directory / draft.name
+    with _read_back(task, draft) as folder:
+        problem = _weights_problem(draft.method.stored_weights(folder), draft.hashes or {})
         if problem is None:
             problem = _behaviour_problem(task, draft, folder, device)
     if problem:
         raise JobError("ExportInvalid", f"{stored.uri} failed verification: {problem}.")
     task.directory.ensure_current()
-    draft.marker.save(stored)
+    Export(
+        step=draft.state.best.step if draft.state.best else draft.state.step,
+        prompts=task.data.prompts,
+        quantization=task.quantization if isinstance(draft.method, Adapter) else None,
+        files=draft.files or {},
+    ).save(stored)
+
+
+def merge(task: Task, adapter: Draft, device: torch.device) -> Location:
+    """Writes and verifies `merged/`, from the verified adapter."""
+    dtype = adapter.method.base_dtype(task.precision)
+    with _read_back(task, adapter) as folder:
+        model = merged_model(folder, task.model_folder, task.source.name, dtype, task.quantization)
+    draft = _store(task, replace(adapter, method=Full(), name="merged"), model, model.state_dict())
+    del model
+    verify(task, draft, device)
+    return task.directory / draft.name
+
+
+def _store(task: Task, draft: Draft, model: Model, weights: Weights) -> Draft:
+    hashes = {name: _hash(weight) for name, weight in draft.method.named(model, weights).items()}
+    card = model_card(task, draft.state, is_adapter=isinstance(draft.method, Adapter))
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        draft.method.save(model, weights, folder)
+        _tokenizer(task).save_pretrained(folder)
+        (folder / "README.md").write_text(card, encoding="utf-8")
+        task.directory.ensure_current()
+        (task.directory / draft.name).remove()
+        return replace(draft, files=upload(folder, task.directory / draft.name), hashes=hashes)
+
+
+@contextmanager
+def _read_back(task: Task, draft: Draft) -> Iterator[Path]:
+    with TemporaryDirectory() as scratch:
+        download(task.directory / draft.name, list(draft.files or ()), Path(scratch))
+        yield Path(scratch)
 
 
 def _weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:
@@ -104,28 +142,35 @@ def _weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:
 
 
 def _behaviour_problem(task: Task, draft: Draft, folder: Path, device: torch.device) -> str | None:
-    if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != draft.prompt_ids:
+    if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != _prompt_ids(_tokenizer(task)):
         return "its tokenizer builds another prompt than the one that was trained"
-    model = method_of(task.training).reopen(folder, partial(load_base, task, device))
-    logits = _probe(model, draft.rows, task.precision)
-    tolerance = _TOLERANCE[task.precision]
-    if not torch.allclose(logits, draft.logits, rtol=tolerance, atol=tolerance):
-        return (
-            f"its logits are up to {(logits - draft.logits).abs().max():.3g} off the trained ones"
-        )
-    return None
+    dtype = method_of(task.training).base_dtype(task.precision)
+
+    def load(whole: Path | None) -> Model:
+        options: dict[str, Any] = {"device_map": device}
+        if whole is None and task.quantization:
+            options["quantization"] = task.quantization
+        elif device.type == "cuda" and (task.compute.strategy != "ddp" or task.quantization):
+            # It has never had to fit one GPU. What does not is brought there layer by layer.
+            torch.cuda.empty_cache()
+            room = {device.index or 0: torch.cuda.mem_get_info(device)[0] * 3 // 4}
+            options = {
+                "device_map": "auto",
+                "max_memory": {**room, "cpu": psutil.virtual_memory().total},
+            }
+        return open_model(whole or task.model_folder, task.source.name, dtype, **options)
+
+    return draft.probe.problem_with(draft.method.reopen(folder, load), device)
 
 
-@torch.no_grad()
-def _probe(model: Model, rows: list[Example], precision: str) -> torch.Tensor:
-    model.eval()
-    with computing_in(precision, model.device):
-        return torch.cat([supervised_logits(model, [row])[-_PROBE_TOKENS:].cpu() for row in rows])
+def _tokenizer(task: Task) -> Tokenizer:
+    tokenizer = load_tokenizer(task.model_folder, task.source.name)
+    tokenizer.chat_template = task.data.prompts.chat_template
+    return tokenizer
 
 
 def _hash(weight: torch.Tensor) -> bytes:
-    content = weight.detach().cpu().contiguous().flatten().view(torch.uint8).numpy()
-    return hashlib.blake2b(content.data).digest()
+    return hashlib.blake2b(weight.detach().cpu().float().contiguous().numpy().data).digest()
 
 
 def _prompt_ids(tokenizer: Tokenizer) -> list[int]:

@@ -43,6 +43,11 @@ class Journal:
             )
         )
 
+    def stop_early(self, state: State) -> None:
+        self._steps = state.step
+        if self._file:
+            self._emit(FineTuneResults(stopped_early=True))
+
     def record(self, step: int, **values: float) -> None:
         self._lines.append(f"{json.dumps({'step': step, **values})}\n")
         if time.monotonic() - self._flushed > _FLUSH_SECONDS:

@@ -5,11 +5,13 @@ are not used: the operator decides what is retried, and a run directory outlives
 `ray.train.report` would hold every rank for up to two seconds, so news goes through a queue.
 """
 
+import os
 import pickle
 import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
@@ -25,16 +27,20 @@ from tunewright_trainer.training.journal import Emit
 from tunewright_trainer.training.task import Task
 from tunewright_trainer.training.worker import Crash, work
 
+_SECONDS_TO_SAVE = 20
+
 
 def launch(task: Task, emit: Emit) -> None:
     news = Queue(actor_options={"num_cpus": 0})
     cpus, gpus = cpus_per_process(task.compute), min(1, task.compute.gpus_per_worker)
     with TemporaryDirectory() as scratch:
+        stop_file = Path(scratch, "stop")
         trainer = ray.train.torch.TorchTrainer(
             work,
             train_loop_config={
                 "task": pickle.dumps(task),
                 "news": news,
+                "stop_file": stop_file,
                 "threads": max(1, int(cpus)),
             },
             scaling_config=ray.train.ScalingConfig(
@@ -56,18 +62,28 @@ def launch(task: Task, emit: Emit) -> None:
         with ThreadPoolExecutor(1) as pool:
             relay = pool.submit(_relay, news, emit, ended)
             try:
-                error = _fit(trainer)
+                error = _fit(trainer, stop_file)
             finally:
                 ended.set()
+        if stop_file.exists():
+            raise KeyboardInterrupt
     relay.result()
     if error:
         raise _explain_death(error) from error
 
 
-def _fit(trainer: Any) -> Exception | None:
-    """Ray Train stops its workers only for SIGINT, so SIGTERM is turned into that."""
+def _fit(trainer: Any, stop_file: Path) -> Exception | None:
+    """SIGTERM asks the workers to save and stop. If they take too long it becomes SIGINT, the
+    only signal for which Ray Train stops them."""
+    impatience = threading.Timer(_SECONDS_TO_SAVE, os.kill, (os.getpid(), signal.SIGINT))
+
+    def ask_to_stop(*_: object) -> None:
+        if not stop_file.exists():
+            stop_file.touch()
+            impatience.start()
+
     on_sigint = signal.getsignal(signal.SIGINT)
-    on_sigterm = signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    on_sigterm = signal.signal(signal.SIGTERM, ask_to_stop)
     try:
         trainer.fit()
     except SystemExit:  # how Ray Train answers SIGINT, once it has stopped its workers
@@ -75,6 +91,7 @@ def _fit(trainer: Any) -> Exception | None:
     except Exception as error:
         return error
     finally:
+        impatience.cancel()
         signal.signal(signal.SIGINT, on_sigint)
         signal.signal(signal.SIGTERM, on_sigterm)
     return None

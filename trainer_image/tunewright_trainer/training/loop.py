@@ -1,55 +1,45 @@
-"""The training loop. Every rank runs it, and rank 0 does the writing."""
+"""The training loop. Every rank runs it, and rank 0 does the telling."""
 
 import math
 import time
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable
 
 import torch
-from transformers import get_scheduler
 
-from tunewright_trainer.data.tokens import Example
+from tunewright_api.report import Retry
+from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training.base_model import build
-from tunewright_trainer.training.checkpoints import Best, Checkpoints, State
-from tunewright_trainer.training.ddp import Ddp
+from tunewright_trainer.training.checkpoints import Best, Checkpoint, Checkpoints, Sharding, State
+from tunewright_trainer.training.group import Group
 from tunewright_trainer.training.journal import Emit, Journal
-from tunewright_trainer.training.methods import method_of
 from tunewright_trainer.training.passes import Passes
 from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.strategies import start_strategy
 from tunewright_trainer.training.task import Task
 
-_OPTIMIZER_FILE = "optimizer.pt"
+Notice = Callable[[], bool]
+"""Whether the job is about to be stopped. All ranks call it together."""
+
+_SECONDS_BETWEEN_NOTICES = 1
+_TRIES_IN_FP16 = 24
 
 
 class Loop:
-    def __init__(self, task: Task, device: torch.device, emit: Emit) -> None:
-        self.settings = settings = task.training
+    def __init__(
+        self, task: Task, device: torch.device, emit: Emit, notice: Notice = lambda: False
+    ) -> None:
+        self.settings, self._precision, self._notice = task.training, task.precision, notice
         self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
-        self.schedule = Schedule(settings, len(self.train_rows))
-        self.checkpoints = Checkpoints(task.directory)
+        self.schedule = Schedule(self.settings, len(self.train_rows))
+        self.checkpoints, self._sharding = Checkpoints(task.directory), Sharding.of(task.compute)
 
-        self.method = method_of(settings)
-        self.model = build(task, device)
-        self.ddp = Ddp(self.model)
-        self.passes = Passes(self.model, self.ddp, task.compute.micro_batch_size, task.precision)
-        self.optimizer = torch.optim.AdamW(
-            _decay_groups(self.ddp.weights),
-            lr=settings.peak_learning_rate,
-            betas=(settings.adam.beta1, settings.adam.beta2),
-            eps=settings.adam.epsilon,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        self.scheduler = get_scheduler(
-            "constant_with_warmup" if settings.scheduler == "constant" else settings.scheduler,
-            self.optimizer,
-            num_warmup_steps=settings.warmup_steps,
-            num_training_steps=self.schedule.steps,
-        )
-        self.state = self._restore(task.resume_from) if task.resume_from else State()
-        metrics_file = task.directory / "metrics.jsonl" if self.ddp.rank == 0 else None
+        self.group = Group(device)
+        self.strategy = start_strategy(task, self.group)
+        self.passes = Passes(self.strategy, task.compute.micro_batch_size, task.precision)
+        self.state = self._load(task.resume_from) if task.resume_from else State()
+        metrics_file = task.directory / "metrics.jsonl" if self.group.rank == 0 else None
         self.journal = Journal(metrics_file, emit, self.state, self.schedule.steps)
+        self._saved_at = self._asked_at = time.monotonic()
 
     def run(self) -> None:
         """Afterwards the model holds the best weights, or with no eval rows the last."""
@@ -58,44 +48,27 @@ class Loop:
             self.state = self.state.but(base_eval_loss=self._evaluate())
             self.journal.show("Training", self.state)
 
-        saved_at = time.monotonic()
         for step, positions in self.schedule.batches(after=self.state.step):
+            if self._out_of_patience():
+                self.journal.stop_early(self.state)
+                break
             self._step(step, self.train_rows.select(positions).examples())
+            improved = bool(self.eval_rows) and self.schedule.evaluates_at(step) and self._judge()
+            last = self._out_of_patience()
+            self._save_if(improved or last or self.schedule.checkpoints_at(step))
 
-            improved = False
-            if self.eval_rows and self.schedule.evaluates_at(step):
-                loss, best = self._evaluate(), self.state.best
-                if improved := best is None or loss < best.eval_loss:
-                    name = self.checkpoints.name_for(step)
-                    self.state = self.state.but(
-                        best=Best(step=step, eval_loss=loss, checkpoint=name)
-                    )
-
-            overdue = time.monotonic() - saved_at >= self.settings.checkpoint_every_seconds
-            if self.ddp.rank == 0 and (improved or overdue or self.schedule.checkpoints_at(step)):
-                self._save()
-                saved_at = time.monotonic()
-            else:
-                self.journal.show("Training", self.state)
-
-        if self.ddp.rank == 0 and self.state.best and self.state.best.step != self.state.step:
-            with self.checkpoints.reading(self.state.best.checkpoint) as (folder, _):
-                self.method.load(self.model, folder)
+        if self.state.best and self.state.best.step != self.state.step:
+            self._load(self.state.best.checkpoint)
         if self.test_rows:
-            self.ddp.follow_rank_0()
-            loss = self.passes.evaluate(self.test_rows)
-            _ensure_finite(self.state.step, loss)
-            self.state = self.state.but(test_loss=loss)
+            self.state = self.state.but(test_loss=self._loss_on(self.test_rows))
 
     def _step(self, step: int, rows: list[Example]) -> None:
-        began, rate = time.monotonic(), float(self.scheduler.get_last_lr()[0])
-        loss = self.passes.backward(rows, seed=(self.settings.seed, step))
-        norm = self.ddp.gradient.norm().item()
-        _ensure_finite(step, loss, norm)
-        if 0 < self.settings.max_grad_norm < norm:
-            self.ddp.gradient.mul_(self.settings.max_grad_norm / norm)
-        self.optimizer.step()
-        self.scheduler.step()
+        began, rate = time.monotonic(), self.schedule.rate_at(step)
+        for _ in range(_TRIES_IN_FP16 if self._precision == "fp16" else 1):
+            loss = self._finite(step, self.passes.backward(rows, seed=(self.settings.seed, step)))
+            if math.isfinite(norm := self.strategy.update(rate)):
+                break
+        self._finite(step, norm)
 
         self.state = self.state.but(
             step=step,
@@ -106,39 +79,65 @@ class Loop:
         if self.schedule.logs_at(step):
             self.journal.record(step, trainLoss=loss, learningRate=rate, gradNorm=norm)
 
+    def _judge(self) -> bool:
+        """Evaluates, and returns whether these weights are the best so far."""
+        loss, state = self._evaluate(), self.state
+        if stopping := self.settings.early_stopping:
+            if state.loss_to_beat is None or loss < state.loss_to_beat - stopping.min_delta:
+                self.state = state.but(loss_to_beat=loss, evaluations_in_vain=0)
+            else:
+                self.state = state.but(evaluations_in_vain=state.evaluations_in_vain + 1)
+        if improved := state.best is None or loss < state.best.eval_loss:
+            name = self.checkpoints.name_for(state.step)
+            self.state = self.state.but(best=Best(step=state.step, eval_loss=loss, checkpoint=name))
+        return improved
+
+    def _out_of_patience(self) -> bool:
+        stopping = self.settings.early_stopping
+        return stopping is not None and self.state.evaluations_in_vain >= stopping.patience
+
     def _evaluate(self) -> float:
-        loss = self.passes.evaluate(self.eval_rows)
-        _ensure_finite(self.state.step, loss)
-        self.journal.record(self.state.step, evalLoss=loss)
+        self.journal.record(self.state.step, evalLoss=(loss := self._loss_on(self.eval_rows)))
         return loss
 
-    def _save(self) -> None:
-        with self.checkpoints.writing(self.state) as folder:
-            self.method.save(self.model, folder)
-            parts = {
-                "optimizer": self.optimizer.state_dict(),
-                "scheduler": self.scheduler.state_dict(),
-            }
-            torch.save(parts, folder / _OPTIMIZER_FILE)
-            self.journal.flush()
-        name = self.checkpoints.name_for(self.state.step)
-        self.journal.show("Training", self.state, self.checkpoints.location(name))
+    def _loss_on(self, rows: TokenRows) -> float:
+        return self._finite(self.state.step, self.passes.evaluate(rows))
 
-    def _restore(self, name: str) -> State:
-        with self.checkpoints.reading(name) as (folder, state):
-            self.method.load(self.model, folder)
-            parts = torch.load(folder / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
-        self.optimizer.load_state_dict(parts["optimizer"])
-        self.scheduler.load_state_dict(parts["scheduler"])
-        return state
+    def _save_if(self, due: bool) -> None:
+        """Also if it is time to, or if the job is about to be stopped."""
+        now, leaving = time.monotonic(), False
+        overdue, time_to_ask = self.group.any(
+            now - self._saved_at >= self.settings.checkpoint_every_seconds,
+            now - self._asked_at >= _SECONDS_BETWEEN_NOTICES,
+        )
+        if time_to_ask:
+            [leaving], self._asked_at = self.group.any(self._notice()), now
+        if not (due or overdue or leaving):
+            self.journal.show("Training", self.state)
+            return
 
+        self.journal.flush()
+        checkpoint = Checkpoint(state=self.state, sharding=self._sharding)
+        location = self.checkpoints.write(checkpoint, self.strategy.save, self.group)
+        self.journal.show("Training", self.state, location)
+        if leaving:
+            self.group.meet()  # the first rank to fail ends the others
+            message = f"A pod is being taken away. Step {self.state.step} is saved."
+            raise JobError("Evicted", message, Retry.FREE)
+        if self.group.rank == 0:
+            self.checkpoints.prune(self.settings.keep_checkpoints)
+        self._saved_at = time.monotonic()
 
-def _decay_groups(weights: Sequence[torch.Tensor]) -> list[dict[str, Any]]:
-    matrices, vectors = ([w for w in weights if (w.ndim > 1) is wide] for wide in (True, False))
-    return [{"params": matrices}, *([{"params": vectors, "weight_decay": 0}] if vectors else [])]
+    def _load(self, name: str) -> State:
+        checkpoint = self.checkpoints.open(name, self._sharding)
+        self.strategy.load(self.checkpoints.location(name), list(checkpoint.files))
+        return checkpoint.state
 
-
-def _ensure_finite(step: int, *values: float) -> None:
-    if not all(map(math.isfinite, values)):
-        message = f"The loss or its gradient is not finite at step {step}."
-        raise JobError("Diverged", f"{message} Start a run with a lower training.learningRate.")
+    def _finite(self, step: int, value: float) -> float:
+        if math.isfinite(value):
+            return value
+        raise JobError(
+            "Diverged",
+            f"The loss or its gradient is not finite at step {step}. Start a run with a lower "
+            f"training.learningRate{', or not in fp16' if self._precision == 'fp16' else ''}.",
+        )

@@ -1,63 +1,82 @@
 """The loss of some rows, as a sum over their supervised tokens.
 
 Sums add up across micro-batches and ranks, whereas means do not. The caller divides once.
+All indices are worked out on the host, which thus never waits for a GPU.
 """
 
-import inspect
-from itertools import compress
-from typing import Any
+from itertools import chain, compress
+from typing import Any, TypeVar
 
 import torch
 from torch.nn.functional import cross_entropy
-from torch.nn.utils.rnn import pad_sequence
 
 from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.training import head
+from tunewright_trainer.training.packing import is_packed, packed_inputs
+from tunewright_trainer.training.tensors import Model, on_device
 
-Model = Any
-"""A transformers model, with or without peft's wrapper, which forwards attributes untyped."""
-
-
-def computing_in(precision: str, device: torch.device) -> torch.autocast:
-    """For forward passes. Weights that are kept in fp32 are cast as they are used."""
-    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bf16")
-
-
-def loss_sum(model: Model, rows: list[Example]) -> torch.Tensor:
-    targets = [token for row in rows for token in compress(row.input_ids, row.supervised)]
-    logits = supervised_logits(model, rows)
-    return cross_entropy(logits, torch.tensor(targets, device=logits.device), reduction="sum")
+T = TypeVar("T", int, bool)
+Wrapper = torch.nn.Module | None
+"""What a strategy wants called in place of the model."""
+_Inputs = tuple[dict[str, Any], list[list[bool]]]
+"""The model's arguments, and which of its outputs predict a supervised token."""
 
 
-def supervised_logits(model: Model, rows: list[Example]) -> torch.Tensor:
+def loss_sum(
+    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
+) -> torch.Tensor:
+    targets = on_device([token for row in rows for token in compress(*row)], device)
+    if not head.can_fuse(model):
+        logits = supervised_logits(model, rows, device, wrapper)
+        return cross_entropy(logits, targets, reduction="sum")
+    with head.fused_with_loss(model, targets):
+        return _forward(model, rows, device, wrapper)[0]
+
+
+def supervised_logits(
+    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
+) -> torch.Tensor:
     """In fp32, one line for each supervised token, row after row."""
-    forward = _encoder_decoder if model.config.is_encoder_decoder else _causal
-    return forward(model, rows).float()
+    logits, positions = _forward(model, rows, device, wrapper)
+    logits = logits.flatten(0, -2)
+    if len(logits) != len(positions):  # the model used the head's weight without calling it
+        logits = logits[positions]
+    return logits.float()
 
 
-def _causal(model: Model, rows: list[Example]) -> torch.Tensor:
+def _forward(
+    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper
+) -> tuple[torch.Tensor, torch.Tensor]:
+    build = _encoder_decoder if model.config.is_encoder_decoder else _causal
+    inputs, predicts = build(model, rows, device)
+    positions = on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
+    with head.selecting(model, positions):
+        return (wrapper or model)(**inputs, use_cache=False).logits, positions
+
+
+def _causal(model: Model, rows: list[Example], device: torch.device) -> _Inputs:
+    ids, predicts = [row.input_ids[:-1] for row in rows], [row.supervised[1:] for row in rows]
+    if is_packed(model):
+        return packed_inputs(ids, device), predicts
     # Padding is on the right, where causal attention hides it without a mask. It is told from
     # the stop token by position, never by id.
-    ids = _padded([row.input_ids[:-1] for row in rows], model.device)
-    predicts = _padded([row.supervised[1:] for row in rows], model.device)
-    if _selects_logits(model):  # with a large vocabulary, logits are most of the memory
-        return torch.as_tensor(
-            model(input_ids=ids, use_cache=False, logits_to_keep=predicts).logits
-        )
-    return torch.as_tensor(model(input_ids=ids, use_cache=False).logits[predicts])
+    return {"input_ids": on_device(_padded(ids, 0), device)}, _padded(predicts, False)
 
 
-def _encoder_decoder(model: Model, rows: list[Example]) -> torch.Tensor:
+def _encoder_decoder(model: Model, rows: list[Example], device: torch.device) -> _Inputs:
     """The encoder reads what is not supervised, and the decoder writes the rest."""
     sources = [[t for t, learn in zip(*row, strict=True) if not learn] for row in rows]
-    targets = [list(compress(row.input_ids, row.supervised)) for row in rows]
+    targets = [list(compress(*row)) for row in rows]
     start = _decoder_start(model)
-    output = model(
-        input_ids=_padded(sources, model.device),
-        attention_mask=_padded([[True] * len(source) for source in sources], model.device),
-        decoder_input_ids=_padded([[start, *target[:-1]] for target in targets], model.device),
-        use_cache=False,
+    inputs = {
+        "input_ids": sources,
+        "attention_mask": [[1] * len(source) for source in sources],
+        "decoder_input_ids": [[start, *target[:-1]] for target in targets],
+    }
+    return (
+        {name: on_device(_padded(values, 0), device) for name, values in inputs.items()},
+        _padded([[True] * len(target) for target in targets], False),
     )
-    return torch.as_tensor(output.logits[_padded([[True] * len(t) for t in targets], model.device)])
 
 
 def _decoder_start(model: Model) -> int:
@@ -67,10 +86,6 @@ def _decoder_start(model: Model) -> int:
     return next((int(token) for token in choices if token is not None), 0)
 
 
-def _selects_logits(model: Model) -> bool:
-    inner = model.get_base_model() if hasattr(model, "get_base_model") else model
-    return "logits_to_keep" in inspect.signature(inner.forward).parameters
-
-
-def _padded(rows: list[list[int]] | list[list[bool]], device: torch.device) -> torch.Tensor:
-    return pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(device)
+def _padded(rows: list[list[T]], filler: T) -> list[list[T]]:
+    width = max(map(len, rows))
+    return [row + [filler] * (width - len(row)) for row in rows]

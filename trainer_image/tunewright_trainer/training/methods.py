@@ -12,6 +12,7 @@ from peft import (
     get_peft_model_state_dict,
     set_peft_model_state_dict,
 )
+from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
 from transformers import AutoConfig, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
@@ -19,9 +20,8 @@ from transformers.pytorch_utils import Conv1D
 from tunewright_api.spec.training import Lora, Training
 from tunewright_trainer import pretrained
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training.loss import Model
+from tunewright_trainer.training.tensors import DTYPES, Model, Weights
 
-Weights = dict[str, torch.Tensor]
 Load = Callable[[Path | None], Model]
 """Loads a whole model from a folder, or else the base model."""
 
@@ -48,20 +48,34 @@ class Adapter:
             raise JobError("SettingsInvalid", message) from error
 
     def base_dtype(self, precision: str) -> torch.dtype:
-        return torch.bfloat16 if precision == "bf16" else torch.float32
+        return DTYPES[precision]
 
     def attach(self, base: Model, name: str, revision: str | None) -> Model:
         model = get_peft_model(base, self._config(base))
         # As peft finds it, the base model is a path on this node.
         model.active_peft_config.base_model_name_or_path = name
         model.active_peft_config.revision = revision
+        for layer in model.modules():
+            if isinstance(layer, LoraLayer):  # it would widen each input, for autocast to undo
+                layer.cast_input_dtype_enabled = self.lora.dora
         return model
 
-    def weights(self, model: Model) -> Weights:
-        return dict(get_peft_model_state_dict(model, save_embedding_layers=False))
+    def measure(self, part: torch.nn.Module, arrived: set[torch.Tensor]) -> None:
+        """DoRA starts from the magnitude of a weight, so it must look again if that came late."""
+        for layer in part.modules() if self.lora.dora else ():
+            if isinstance(layer, LoraLayer) and layer.get_base_layer().weight in arrived:
+                for name, variant in layer.lora_variant.items():
+                    variant.init(layer, name)
 
-    def save(self, model: Model, folder: Path) -> None:
-        model.save_pretrained(str(folder), save_embedding_layers=False)
+    def exports(self, weight: torch.Tensor) -> bool:
+        return weight.requires_grad
+
+    def named(self, model: Model, weights: Weights) -> Weights:
+        """Under the names that `stored_weights` will give them."""
+        return dict(get_peft_model_state_dict(model, dict(weights), save_embedding_layers=False))
+
+    def save(self, model: Model, weights: Weights, folder: Path) -> None:
+        model.save_pretrained(str(folder), state_dict=dict(weights), save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # an empty form
 
     def stored_weights(self, folder: Path) -> Weights:
@@ -79,6 +93,7 @@ class Adapter:
             r=self.lora.rank,
             lora_alpha=self.lora.effective_alpha,  # type: ignore[arg-type]
             lora_dropout=self.lora.dropout,
+            use_dora=self.lora.dora,
             target_modules=self.lora.target_modules or "all-linear",
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
         )
@@ -94,19 +109,25 @@ class Full:
     def attach(self, base: Model, name: str, revision: str | None) -> Model:
         return base
 
-    def weights(self, model: Model) -> Weights:
-        return dict(model.state_dict())
+    def measure(self, part: torch.nn.Module, arrived: set[torch.Tensor]) -> None:
+        pass
 
-    def save(self, model: Model, folder: Path) -> None:
-        model.save_pretrained(folder)
+    def exports(self, weight: torch.Tensor) -> bool:
+        return True
+
+    def named(self, model: Model, weights: Weights) -> Weights:
+        return weights
+
+    def save(self, model: Model, weights: Weights, folder: Path) -> None:
+        model.save_pretrained(folder, state_dict=dict(weights))
+        model.config.dtype = next(iter(weights.values())).dtype  # not that of DeepSpeed's copy
+        model.config.save_pretrained(folder)
 
     def stored_weights(self, folder: Path) -> Weights:
         """Through transformers, which ties, renames and shards weights as it saves them."""
         loader = pretrained.auto_class(AutoConfig.from_pretrained(folder))
-        model, loading = loader.from_pretrained(
-            folder, dtype=torch.float32, output_loading_info=True
-        )
-        return {n: w for n, w in self.weights(model).items() if n not in loading["missing_keys"]}
+        model, loading = loader.from_pretrained(folder, dtype="auto", output_loading_info=True)
+        return {n: w for n, w in model.state_dict().items() if n not in loading["missing_keys"]}
 
     def load(self, model: Model, folder: Path) -> None:
         model.load_state_dict(self.stored_weights(folder))

@@ -3,59 +3,99 @@
 Both give the sum over supervised tokens divided by their count, however the rows are shared out.
 """
 
-from dataclasses import dataclass
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from tunewright_trainer.data.tokens import Example, TokenRows
-from tunewright_trainer.training.batching import TOKEN_BUDGET, micro_batches, share_of
-from tunewright_trainer.training.ddp import Ddp
-from tunewright_trainer.training.loss import Model, computing_in, loss_sum
+from tunewright_trainer.training.batching import BOLD_TOKEN_BUDGET, TOKEN_BUDGET, Batching, shares
+from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.training.packing import is_packed
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.tensors import computing_in
+
+log = logging.getLogger(__name__)
 
 _EVAL_ROWS_IN_MEMORY = 1024
+_FILLER = Example([0, 0], [False, True])
+"""What a rank computes, and gives no weight, while the others still have rows."""
 
 
-@dataclass(frozen=True)
 class Passes:
-    model: Model
-    ddp: Ddp
-    max_rows: int | None
-    precision: str = "fp32"
+    def __init__(self, strategy: Strategy, max_rows: int | None, precision: str) -> None:
+        self._strategy, self._group, self._precision = strategy, strategy.group, precision
+        budgets = TOKEN_BUDGET if strategy.in_lockstep else BOLD_TOKEN_BUDGET
+        budget = budgets[self._group.device.type]
+        self.batching = Batching(budget, max_rows, is_packed(strategy.model))
 
     def backward(self, rows: list[Example], seed: tuple[int, ...]) -> float:
-        """Leaves the gradient of all the rows on every rank, and returns their loss."""
-        self.model.train()
-        self.ddp.gradient.zero_()
+        """Hands the gradient of the rows to the strategy, and returns their loss."""
+        self._strategy.model.train()
         tokens = sum(sum(row.supervised) for row in rows)
-        total = self._zero()
-        for number, batch in enumerate(self._own_batches(rows)):
-            # Dropout depends on the position in the run alone, so a checkpoint needs no RNG state.
-            entropy = np.random.SeedSequence([*seed, self.ddp.rank, number])
-            torch.manual_seed(int(entropy.generate_state(1)[0]))
-            loss = self._loss_sum(batch)
-            (loss / tokens).backward()
-            total += loss.detach()
-        self.ddp.sum(self.ddp.gradient)
-        return self.ddp.sum(total).item() / tokens
+
+        def run(batches: list[list[Example]]) -> torch.Tensor:
+            self._strategy.clear()
+            total = self._zero()
+            for batch, dropout_seed in zip(batches, self._seeds(seed), strict=False):
+                torch.manual_seed(dropout_seed)
+                loss = self._loss_sum(batch)
+                self._strategy.backward(loss / tokens)
+                total += loss.detach()
+            return total
+
+        return self._group.sum(self._within_memory(rows, run)).item() / tokens
 
     @torch.no_grad()
     def evaluate(self, rows: TokenRows) -> float:
-        self.model.eval()
+        self._strategy.model.eval()
         total = self._zero()
         for start in range(0, len(rows), _EVAL_ROWS_IN_MEMORY):
             chunk = rows.select(slice(start, start + _EVAL_ROWS_IN_MEMORY)).examples()
-            for batch in self._own_batches(chunk):
-                total += self._loss_sum(batch)
-        return self.ddp.sum(total).item() / rows.supervised_tokens()
+            total += self._within_memory(chunk, self._sum_of_losses)
+        return self._group.sum(total).item() / rows.supervised_tokens()
 
-    def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
-        with computing_in(self.precision, self.ddp.device):
-            return loss_sum(self.model, batch)
+    def _within_memory(
+        self, rows: list[Example], run: Callable[[list[list[Example]]], torch.Tensor]
+    ) -> torch.Tensor:
+        """Runs this rank's passes. If memory runs out it starts over, with smaller ones."""
+        while True:
+            attempt = partial(run, batches := self._own_batches(rows))
+            sizes = [self.batching.size(batch) for batch in batches if len(batch) > 1]
+            if self._strategy.in_lockstep or not sizes:
+                return attempt()
+            # The error holds the pass's tensors, so the next try must come after its handler.
+            with suppress(torch.OutOfMemoryError):
+                return attempt()
+            self.batching = replace(self.batching, budget=max(sizes) * 2 // 3)
+            log.warning("Out of memory; a pass now takes %d tokens", self.batching.budget)
 
     def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
-        share = share_of(rows, self.ddp.rank, self.ddp.ranks)
-        return micro_batches(share, TOKEN_BUDGET[self.ddp.device.type], self.max_rows)
+        dealt = shares(rows, self._group.size)
+        own = self.batching.cut(dealt[self._group.rank])
+        if not self._strategy.in_lockstep:
+            return own
+        most = max(len(self.batching.cut(share)) for share in dealt)
+        return own + [[]] * (most - len(own))
+
+    def _seeds(self, seed: tuple[int, ...]) -> Iterator[int]:
+        """Dropout depends on the position in the run alone, so a checkpoint needs no RNG state."""
+        draws = np.random.default_rng([*seed, self._group.rank])
+        while True:
+            yield int(draws.integers(2**32))
+
+    def _sum_of_losses(self, batches: list[list[Example]]) -> torch.Tensor:
+        return sum(map(self._loss_sum, batches), self._zero())
+
+    def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
+        strategy, device = self._strategy, self._group.device
+        with computing_in(self._precision, device):
+            loss = loss_sum(strategy.model, batch or [_FILLER], device, strategy.wrapper)
+        return loss if batch else loss * 0
 
     def _zero(self) -> torch.Tensor:
-        return torch.zeros((), dtype=torch.float64, device=self.ddp.device)
+        return torch.zeros((), dtype=torch.float64, device=self._group.device)

@@ -6,31 +6,42 @@ from tunewright_api.finetune import FineTuneResults
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.training import export
 from tunewright_trainer.training.journal import Emit
-from tunewright_trainer.training.loop import Loop
+from tunewright_trainer.training.loop import Loop, Notice
 from tunewright_trainer.training.task import Task
 
 _PROBE_ROWS = 2
 
 
-def train_and_export(task: Task, device: torch.device, emit: Emit) -> None:
+def train_and_export(
+    task: Task, device: torch.device, emit: Emit, notice: Notice = lambda: False
+) -> None:
     try:
-        if draft := _train(task, device, emit):
+        if draft := _train(task, device, emit, notice):
             export.verify(task, draft, device)
-            emit(FineTuneResults(model_uri=(task.directory / "model").uri))
+            merged = export.merge(task, draft, device).uri if task.merge else None
+            on_folder = task.training.method == "lora" and task.source.folder
+            emit(
+                FineTuneResults(
+                    model_uri=(task.directory / "model").uri,
+                    base_model_uri=task.source.name if on_folder else None,
+                    merged_model_uri=merged,
+                )
+            )
     except torch.OutOfMemoryError as error:
+        fix = "use strategy fsdp" if task.compute.strategy == "ddp" else "lower microBatchSize"
         raise JobError(
             "GpuOutOfMemory",
-            "A GPU ran out of memory. Set compute.activationCheckpointing, lower "
-            f"compute.microBatchSize, or choose a larger compute.gpuType. ({error})",
+            f"A GPU ran out of memory. Under compute, set activationCheckpointing, {fix}, or "
+            f"choose more or larger GPUs; `tunewright check` says what fits. ({error})",
         ) from error
 
 
-def _train(task: Task, device: torch.device, emit: Emit) -> export.Draft | None:
+def _train(task: Task, device: torch.device, emit: Emit, notice: Notice) -> export.Draft | None:
     """A function of its own, so that the model and the optimizer are freed on return."""
-    loop = Loop(task, device, emit)
+    loop = Loop(task, device, emit, notice)
     loop.run()
-    if loop.ddp.rank != 0:
-        return None
     loop.journal.show("Exporting", loop.state)
     probe = loop.train_rows.select(slice(_PROBE_ROWS)).examples()
-    return export.write(task, loop.model, loop.state, probe)
+    draft = export.write(task, loop.strategy, loop.state, probe)
+    loop.strategy.close()
+    return draft

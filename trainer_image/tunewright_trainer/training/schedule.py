@@ -1,10 +1,14 @@
 """Which rows each step takes, and what is due after it. Hardware has no say in either."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import cast
 
 import numpy as np
+import torch
+from transformers import get_scheduler
 
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.tokens import Indices
@@ -39,6 +43,9 @@ class Schedule:
                 order = np.random.RandomState([self.training.seed, epoch]).permutation(self.rows)
             yield done + 1, order[position * size : (position + 1) * size]
 
+    def rate_at(self, step: int) -> float:
+        return self.training.peak_learning_rate * self._rate_curve(step - 1)
+
     def evaluates_at(self, step: int) -> bool:
         return self._is_due(step, self.training.eval_every_steps or self.steps_per_epoch)
 
@@ -47,6 +54,14 @@ class Schedule:
 
     def logs_at(self, step: int) -> bool:
         return self._is_due(step, self.training.log_every_steps)
+
+    @cached_property
+    def _rate_curve(self) -> Callable[[int], float]:
+        """transformers' scheduler without its state, which a checkpoint then need not hold."""
+        name = self.training.scheduler.replace("constant", "constant_with_warmup")
+        stand_in = torch.optim.SGD([torch.zeros(1)])
+        scheduler = get_scheduler(name, stand_in, self.training.warmup_steps, self.steps)
+        return cast(Callable[[int], float], scheduler.lr_lambdas[0])
 
     def _is_due(self, step: int, every: int) -> bool:
         return step % every == 0 or step == self.steps

@@ -21,12 +21,14 @@ class Plan:
     source: Source
     resume_from: str | None
     """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""
+    quantization: str | None = None
+    merge: bool = False
 
     def on(self, model_folder: Path, precision: str) -> "Task":
         return Task(**vars(self), model_folder=model_folder, precision=precision)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Task(Plan):
     model_folder: Path
     """The base model's files, which every node has at this path."""

@@ -27,8 +27,13 @@ def work(config: dict[str, Any]) -> None:
     tell = config["news"].put
     torch.set_num_threads(config["threads"])
     transformers.logging.disable_progress_bar()
+
+    def notice() -> bool:
+        """A pod's processes get no SIGTERM. Ray does, and tells of it as a preemption."""
+        return ray.train.get_preemption_info() is not None or config["stop_file"].exists()
+
     try:
-        train_and_export(pickle.loads(config["task"]), ray.train.torch.get_device(), tell)
+        train_and_export(pickle.loads(config["task"]), ray.train.torch.get_device(), tell, notice)
     except JobError as error:
         tell(Crash(error.failure, None))
         raise

@@ -1,0 +1,84 @@
+"""The gradient that a strategy applies, and the one that the stock model gives."""
+
+from itertools import compress
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+from support.manifests import sums
+from support.training import local_run, start
+from tunewright_trainer import pretrained
+from tunewright_trainer.data.tokens import Example, TokenRows, as_batch
+from tunewright_trainer.training.base_model import make_trainable
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.training.strategies import start_strategy
+
+# Each answer ends in token 0, which is also what pads a batch.
+ROWS = [
+    Example(
+        [*range(5 + n, 7 + 3 * n), *range(50, 50 + answer), 0],
+        [False] * (2 + 2 * n) + [True] * (answer + 1),
+    )
+    for n, answer in enumerate([9, 1, 14, 3, 0, 7, 2, 20])
+]
+# With these and a rate of 1, AdamW moves a weight by g / (|g| + 1), which gives g away.
+_TRANSPARENT = {"adam": {"beta1": 0, "beta2": 0, "epsilon": 1}, "maxGradNorm": 0}
+
+
+def task_for(folder, model, method="lora", **compute):
+    training = _TRANSPARENT | {"method": method}
+    return start(local_run(folder, model, sums(8), training=training, compute=compute))
+
+
+def applied(task, prepare=lambda strategy: None, device="cpu"):
+    """For a step of all rows, and for one that leaves a second rank with none."""
+    strategy = start_strategy(task, Group(torch.device(device)))
+    passes, steps = Passes(strategy, task.compute.micro_batch_size, "fp32"), []
+    prepare(strategy)
+
+    def weights():
+        named = strategy.model.named_parameters()
+        return {n: strategy.whole(w).to("cpu", copy=True) for n, w in named if w.requires_grad}
+
+    passes.backward(ROWS[2:5], seed=(0,))
+    strategy.update(0.1)  # so that no half of an adapter is zero
+    for rows in (ROWS, ROWS[:1]):
+        before = weights()
+        evaluated = passes.evaluate(TokenRows(pa.table(as_batch(rows)), np.arange(len(rows))))
+        loss, norm = passes.backward(rows, seed=(0,)), strategy.update(1)
+        moves = {name: before[name].double() - after for name, after in weights().items()}
+        gradient = {name: (move / (1 - move.abs())).float() for name, move in moves.items()}
+        steps.append((rows, before, evaluated, loss, norm, gradient))
+    return steps, (type(strategy.wrapper).__name__, strategy.group.size)
+
+
+def stock_loss(model, rows):
+    """From the model's own loss, one unpadded row at a time."""
+    tokens, total = sum(sum(row.supervised) for row in rows), 0
+    for row in rows:
+        answer = list(compress(*row))
+        prompt = row.input_ids[: -len(answer)]
+        ids, labels = row.input_ids, [-100] * len(prompt) + answer
+        if model.config.is_encoder_decoder:
+            ids, labels = prompt, answer
+        ids, labels = (torch.tensor([each], device=model.device) for each in (ids, labels))
+        total += model(input_ids=ids, labels=labels).loss * len(answer) / tokens
+    return total
+
+
+def assert_as_stock(task, steps):
+    config = pretrained.Pretrained.of(task.model_folder, "").config
+    model = make_trainable(task, pretrained.auto_class(config).from_pretrained(task.model_folder))
+    for rows, weights, evaluated, loss, norm, gradient in steps:
+        model.load_state_dict(weights, strict=False)
+        model.zero_grad()
+        (expected := stock_loss(model, rows)).backward()
+        wanted = {name: w.grad for name, w in model.named_parameters() if w.requires_grad}
+        flat = torch.cat([each.flatten() for each in wanted.values()])
+        assert flat.abs().max() > 1e-2
+        assert (evaluated, loss) == pytest.approx((expected.item(),) * 2, abs=1e-5)
+        assert norm == pytest.approx(flat.norm().item(), rel=1e-4)
+        torch.testing.assert_close(gradient, wanted, atol=1e-5, rtol=0)

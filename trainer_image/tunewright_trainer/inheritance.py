@@ -1,0 +1,82 @@
+"""A job that starts from an adapter merges it into `base/` of its own run directory.
+
+That folder is then the job's base model, so what the job exports is plain PEFT or transformers.
+"""
+
+import json
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tunewright_api.run import Run
+from tunewright_trainer import inputs
+from tunewright_trainer.bundles import Marker, upload
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.export import Export
+from tunewright_trainer.training.merging import merged_model
+from tunewright_trainer.training.tensors import DTYPES
+
+
+class MergedBase(Marker):
+    file_name = "base.json"
+
+
+@dataclass(frozen=True)
+class Inheritance:
+    adapter: Source
+    base: Source
+    quantization: str | None
+
+    @classmethod
+    def of(cls, source: Source, settings: Path, run: Run) -> "Inheritance | None":
+        """None for a whole model."""
+        file = settings / "adapter_config.json"
+        if not file.exists() or (settings / "config.json").exists():
+            return None
+        config = json.loads(file.read_text(encoding="utf-8"))
+        if not (name := config.get("base_model_name_or_path")):
+            message = f"The adapter {source.name} names no base model. Name a full model."
+            raise JobError("ModelUnsupported", message)
+        if "://" in name or name.startswith("/"):
+            folder = Location.of(name, run)
+            base = Source(folder.uri, inputs.of_model(folder), folder)
+        else:
+            base = Source(name, config.get("revision"))
+        export = Export.load(Location.local(settings))
+        return cls(source, base, export.quantization if export else None)
+
+    def write_settings(self, folder: Path) -> None:
+        """The merged model without its weights. The adapter's tokenizer has its chat template."""
+        of_adapter, of_base = self.adapter.fetch_settings(), self.base.fetch_settings()
+        has_tokenizer = (of_adapter / "tokenizer_config.json").exists()
+        owner, settings = (self.adapter, of_adapter) if has_tokenizer else (self.base, of_base)
+        load_tokenizer(settings, owner.name).save_pretrained(folder)
+        for name in ("config.json", "generation_config.json"):
+            if (of_base / name).exists():
+                shutil.copyfile(of_base / name, folder / name)
+
+    def prepare(self, directory: RunDirectory) -> Source:
+        """The merged model, which can give its settings at once, and weights after `complete`."""
+        stored = directory / "base"
+        if MergedBase.of_whole(stored) is None:
+            with TemporaryDirectory() as scratch:
+                self.write_settings(Path(scratch))
+                stored.remove()
+                upload(Path(scratch), stored)
+        return Source(stored.uri, directory.token, stored)
+
+    def complete(self, directory: RunDirectory, precision: str) -> None:
+        """Run on a worker, since it needs host memory for the whole model."""
+        if MergedBase.of_whole(directory / "base"):
+            return
+        adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
+        model = merged_model(adapter, base, self.base.name, DTYPES[precision], self.quantization)
+        with TemporaryDirectory() as scratch:
+            model.save_pretrained(scratch)
+            directory.ensure_current()
+            MergedBase().publish(Path(scratch), directory / "base")

@@ -1,0 +1,53 @@
+"""Refuses settings that would fail later, while no weights are loaded yet."""
+
+from importlib.util import find_spec
+
+from tunewright_api.finetune import DataSummary, FineTuneSpec
+from tunewright_api.spec.training import Training
+from tunewright_trainer import pretrained
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.training.methods import method_of
+
+_OVERFLOW_IN_FP16 = frozenset({"t5", "mt5", "umt5", "longt5"})
+
+
+def with_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
+    if spec.training.precision == "fp16" and model.config.model_type in _OVERFLOW_IN_FP16:
+        message = f"{model.name} overflows in fp16. Remove training.precision, or use bf16 or fp32."
+        raise JobError("PrecisionUnsupported", message)
+    method_of(spec.training).rehearse(model.config)
+    if spec.output.merge and (targets := spec.training.lora.target_modules):
+        _ensure_mergeable(model, targets)
+
+
+def with_rows(training: Training, data: DataSummary) -> None:
+    if training.early_stopping and not data.eval_rows:
+        message = "training.earlyStopping needs eval rows. Set data.evalRows, or remove it."
+        raise JobError("SettingsInvalid", message)
+
+
+def with_libraries(spec: FineTuneSpec) -> None:
+    needs = [
+        (spec.compute.strategy == "deepspeed", "compute.strategy", "deepspeed", "deepspeed"),
+        (spec.model.quantization, "model.quantization", "bitsandbytes", "qlora"),
+        (spec.tracking.mlflow, "tracking.mlflow", "mlflow", "mlflow"),
+    ]
+    for wanted, field, library, extra in needs:
+        if wanted and not find_spec(library):
+            message = f"{field} needs {library}. Install tunewright[{extra}], or use our image."
+            raise JobError("LibraryMissing", message)
+
+
+def _ensure_mergeable(model: pretrained.Pretrained, targets: list[str]) -> None:
+    """Merging into a weight that two layers share would change both."""
+    owners: dict[int, list[str]] = {}
+    for name, weight in pretrained.skeleton(model.config).named_parameters(remove_duplicate=False):
+        owners.setdefault(id(weight), []).append(f".{name.rpartition('.')[0]}")
+    shared = [layer for layers in owners.values() if len(layers) > 1 for layer in layers]
+    for target in targets:
+        if any(layer.endswith(f".{target}") for layer in shared):
+            raise JobError(
+                "SettingsInvalid",
+                f"{target} shares its weight with another layer, so its adapter cannot be merged. "
+                "Take it out of training.lora.targetModules, or remove output.merge.",
+            )

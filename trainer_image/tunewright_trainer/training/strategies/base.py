@@ -1,0 +1,57 @@
+"""What the loop needs of a strategy."""
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import cast
+
+import torch
+
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.tensors import Model
+
+
+class Strategy(ABC):
+    """All ranks call each method together, apart from the passes of one that is not in lockstep."""
+
+    group: Group
+    model: Model
+    """The transformers or peft model."""
+    in_lockstep: bool
+    """Whether ranks talk within a pass. Then all must make as many, and none can start over."""
+
+    @property
+    def wrapper(self) -> torch.nn.Module:
+        """What to call for a forward pass."""
+        return cast(torch.nn.Module, self.model)
+
+    @abstractmethod
+    def clear(self) -> None:
+        """Begin a step."""
+
+    @abstractmethod
+    def backward(self, loss: torch.Tensor) -> None:
+        """Add a part of the step's loss. The parts of all ranks are summed, not averaged."""
+
+    @abstractmethod
+    def update(self, rate: float) -> float:
+        """Clip the gradient and apply it. Returns its norm before that.
+
+        In fp16, a norm that is not finite means that the weights are as they were, and that the
+        step can be taken again with the loss scaled less.
+        """
+
+    @abstractmethod
+    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+        """One of the model's weights, with the other ranks' parts of it."""
+
+    @abstractmethod
+    def save(self, folder: Path) -> None:
+        """Write this rank's files of a checkpoint."""
+
+    @abstractmethod
+    def load(self, folder: Location, files: list[str]) -> None:
+        """Fetch only what this rank needs of a checkpoint, and take it up."""
+
+    def close(self) -> None:  # noqa: B027 (few have anything to do)
+        """Let go of whatever would keep the model's memory."""

@@ -1,0 +1,70 @@
+"""Data parallelism: every rank holds the whole model, and gradients are summed once a step.
+
+torch's wrapper class is not used. It needs every rank to run a backward pass in every step,
+and it cannot be captured in a CUDA graph. A checkpoint is a plain model folder with the
+optimizer's state beside it, so that any number of ranks can load it.
+"""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+import torch.distributed as dist
+
+from tunewright_trainer.bundles import download
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.base_model import build
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.strategies.optimizer import Stepper, norm_of, trained_weights
+from tunewright_trainer.training.task import Task
+
+_OPTIMIZER_FILE = "optimizer.pt"
+
+
+class Ddp(Strategy):
+    in_lockstep = False
+
+    def __init__(self, task: Task, group: Group) -> None:
+        self.group, self.model = group, build(task, group.device)
+        self._method, weights = method_of(task.training), trained_weights(self.model)
+        self._stepper = Stepper(weights, task.training, task.precision)
+
+        # All gradients are views of one tensor, so that one call sums, clips or clears them.
+        sizes = [weight.numel() for weight in weights]
+        self._gradient = weights[0].new_zeros(sum(sizes))
+        for weight, part in zip(weights, self._gradient.split(sizes), strict=True):
+            weight.grad = part.view_as(weight)
+            if group.size > 1:
+                dist.broadcast(weight.data, src=0)
+
+    def clear(self) -> None:
+        self._gradient.zero_()
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self._stepper.scaled(loss).backward()
+
+    def update(self, rate: float) -> float:
+        gradients = [self.group.sum(self._gradient)]
+        return self._stepper.step(gradients, norm_of(gradients).item(), rate)
+
+    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+        return weight.detach()
+
+    def save(self, folder: Path) -> None:
+        if self.group.rank == 0:
+            self._method.save(self.model, self.model.state_dict(), folder)
+            parts = {
+                "optimizer": self._stepper.optimizer.state_dict(),
+                "scale": self._stepper.scale,
+            }
+            torch.save(parts, folder / _OPTIMIZER_FILE)
+
+    def load(self, folder: Location, files: list[str]) -> None:
+        with TemporaryDirectory() as scratch:
+            download(folder, files, copy := Path(scratch))
+            self._method.load(self.model, copy)
+            parts = torch.load(copy / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
+        self._stepper.optimizer.load_state_dict(parts["optimizer"])
+        self._stepper.scale = parts.get("scale", self._stepper.scale)

@@ -1,0 +1,104 @@
+"""FSDP2: each rank keeps a slice of every weight, and a block is gathered while it is computed.
+
+Checkpoints are those of `torch.distributed.checkpoint`, which any number of ranks can load.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.distributed.checkpoint import state_dict_loader, state_dict_saver
+from torch.distributed.checkpoint.filesystem import FileSystem, FileSystemReader, FileSystemWriter
+from torch.distributed.checkpoint.state_dict import (
+    get_optimizer_state_dict,
+    set_optimizer_state_dict,
+)
+from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.fsdp import (
+    CPUOffloadPolicy,
+    MixedPrecisionPolicy,
+    OffloadPolicy,
+    fully_shard,
+)
+from torch.distributed.tensor import DTensor
+
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.piecemeal import build_piecemeal
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.strategies.optimizer import Stepper, norm_of, trained_weights
+from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import DTYPES
+
+
+class Fsdp(Strategy):
+    in_lockstep = True
+
+    def __init__(self, task: Task, group: Group) -> None:
+        self.group, kind = group, group.device.type
+        options: dict[str, Any] = {
+            "mesh": init_device_mesh(kind, (group.size,)),
+            "mp_policy": MixedPrecisionPolicy(
+                DTYPES[task.precision],
+                reduce_dtype=torch.float32,
+                cast_forward_inputs=False,  # autocast does that where it is safe
+            ),
+            "offload_policy": CPUOffloadPolicy(pin_memory=kind == "cuda")
+            if task.compute.offload.parameters
+            else OffloadPolicy(),
+            # Also for the root, where a copy left by an evaluation would outlive a `load`.
+            "reshard_after_forward": True,
+        }
+        self.model = build_piecemeal(task, group.device, lambda part: fully_shard(part, **options))
+        self._weights = trained_weights(self.model)
+        self._stepper = Stepper(self._weights, task.training, task.precision)
+
+    def clear(self) -> None:
+        self._stepper.optimizer.zero_grad()
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self._stepper.scaled(loss * self.group.size).backward()  # FSDP averages
+
+    @torch.no_grad()
+    def update(self, rate: float) -> float:
+        own = [w.grad.to_local() for w in self._weights if isinstance(w.grad, DTensor)]
+        norm = self.group.sum(norm_of(own).square().to(self.group.device)).sqrt()
+        return self._stepper.step(own, norm.item(), rate)
+
+    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+        weight = weight.detach().to(self.group.device)
+        return weight.full_tensor() if isinstance(weight, DTensor) else weight
+
+    def save(self, folder: Path) -> None:
+        state_dict_saver.save(
+            self._state(), storage_writer=FileSystemWriter(folder, sync_files=False)
+        )
+
+    def load(self, folder: Location, files: list[str]) -> None:
+        reader = FileSystemReader("")
+        reader.fs = _StoredFiles(folder)
+        state_dict_loader.load(state := self._state(), storage_reader=reader)
+        set_optimizer_state_dict(self.model, self._stepper.optimizer, state["optimizer"])
+        self._stepper.scale = state["scale"]
+
+    def _state(self) -> dict[str, Any]:
+        named = self.model.named_parameters()
+        return {
+            "weights": {name: weight.detach() for name, weight in named if weight.requires_grad},
+            "optimizer": get_optimizer_state_dict(self.model, self._stepper.optimizer),
+            "scale": self._stepper.scale,
+        }
+
+
+class _StoredFiles(FileSystem):
+    """Reads straight from storage, so that a rank fetches only the ranges that it needs."""
+
+    def __init__(self, folder: Location) -> None:
+        self._folder = folder
+
+    @contextmanager
+    def create_stream(self, path: Any, mode: str) -> Iterator[Any]:
+        with (self._folder / str(path)).open() as stream:
+            yield stream

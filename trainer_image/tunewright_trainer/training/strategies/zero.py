@@ -1,0 +1,137 @@
+"""DeepSpeed's ZeRO, with torch's AdamW and none of the kernels that it would compile on first use.
+
+In bf16 and fp16 the model holds all weights in that format, and DeepSpeed the trained ones in
+fp32 besides. A checkpoint has files for each rank, so only the same number of ranks can load it.
+"""
+
+import math
+import os
+import re
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, cast
+
+import torch
+
+from tunewright_api.base import Json
+from tunewright_trainer.bundles import download
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.base_model import build
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.piecemeal import blocks_of, build_piecemeal
+from tunewright_trainer.training.strategies import optimizer
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import DTYPES
+
+_TAG = "checkpoint"
+_RANK = re.compile(r"zero_pp_rank_(\d+)_")
+_BUCKET = 50_000_000
+"""Numbers in one message. DeepSpeed's own choice sets aside gigabytes for buffers."""
+
+
+class Zero(Strategy):
+    in_lockstep = True
+
+    def __init__(self, task: Task, group: Group) -> None:
+        self.group, self._deepspeed = group, _start_deepspeed(group.device)
+        config, dtype = _config(task, group), DTYPES[task.precision]
+
+        def shard(part: torch.nn.Module) -> None:
+            self._deepspeed.zero.Init(part.to(dtype=dtype), config_dict_or_path=config, dtype=dtype)
+
+        if task.compute.stage == 3:
+            self.model = build_piecemeal(task, group.device, shard)
+            # Gathered whole, as under FSDP: DoRA and experts use weights outside their modules.
+            for block in blocks_of(self.model):
+                self._deepspeed.utils.set_z3_leaf_module(block, True)
+            # A block's backward pass counts as over once its inputs have their gradients.
+            self.model.enable_input_require_grads()
+        else:
+            self.model = build(task, torch.device("cpu"))
+        adam = optimizer.adam_w(optimizer.trained_weights(self.model), task.training)
+        self._engine, *_ = self._deepspeed.initialize(None, self.model, adam, config=config)
+
+    @property
+    def wrapper(self) -> torch.nn.Module:
+        return cast(torch.nn.Module, self._engine)
+
+    def clear(self) -> None:
+        pass  # the engine does, after each step
+
+    def backward(self, loss: torch.Tensor) -> None:
+        self._engine.backward(loss * self.group.size)  # DeepSpeed averages
+
+    def update(self, rate: float) -> float:
+        optimizer.set_rate(self._engine.optimizer, rate)
+        self._engine.optimizer.loss_scaler.raise_error_at_min_scale = False  # the loop says why
+        self._engine.step()
+        if not self._engine.was_step_applied():
+            return math.inf
+        norm = float(self._engine.get_global_grad_norm())
+        return norm if norm >= 0 else math.nan  # DeepSpeed writes -1 for that
+
+    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+        if weight.requires_grad:
+            return torch.as_tensor(self._deepspeed.utils.safe_get_full_fp32_param(weight)).detach()
+        with self._deepspeed.zero.GatheredParameters([weight]):
+            return weight.detach().clone()
+
+    def save(self, folder: Path) -> None:
+        with TemporaryDirectory(dir=folder) as scratch:
+            Path(scratch, _TAG).mkdir()
+            self._engine.save_checkpoint(
+                scratch, _TAG, save_latest=False, exclude_frozen_parameters=True
+            )
+            for file in Path(scratch, _TAG).glob("*.pt"):
+                file.rename(folder / file.name)
+
+    def load(self, folder: Location, files: list[str]) -> None:
+        owners = {name: _RANK.search(name) for name in files}
+        others = [name for name, rank in owners.items() if rank and int(rank[1]) != self.group.rank]
+        with TemporaryDirectory() as scratch:
+            download(folder, sorted({*files} - {*others}), copy := Path(scratch, _TAG))
+            for name in others:  # DeepSpeed wants to see them, but does not read them
+                (copy / name).touch()
+            self._engine.load_checkpoint(scratch, _TAG, load_module_strict=False)
+
+    def close(self) -> None:
+        self._engine.destroy()
+
+
+def _start_deepspeed(device: torch.device) -> Any:
+    os.environ["DS_ACCELERATOR"] = device.type  # which it reads as it is imported
+    os.environ["LOCAL_RANK"] = str(device.index or os.environ.get("LOCAL_RANK", 0))
+    import deepspeed
+
+    deepspeed.ops.__compatible_ops__ = {}  # or it looks for compilers, and builds what it can
+    deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
+    return deepspeed
+
+
+def _config(task: Task, group: Group) -> Json:
+    offload, host = (
+        task.compute.offload,
+        {"device": "cpu", "pin_memory": group.device.type != "cpu"},
+    )
+    return {
+        "train_micro_batch_size_per_gpu": 1,  # it wants one, and only counts with it
+        "managed_gradient_accumulation": False,
+        "gradient_clipping": task.training.max_grad_norm,
+        "bf16": {"enabled": task.precision == "bf16"},
+        "fp16": {
+            "enabled": task.precision == "fp16",
+            "initial_scale_power": optimizer.FIRST_SCALE_POWER,
+            "loss_scale_window": optimizer.STEPS_TO_DOUBLE_SCALE,
+            "hysteresis": 1,
+        },
+        "zero_force_ds_cpu_optimizer": False,
+        "zero_optimization": {
+            "stage": task.compute.stage,
+            "reduce_bucket_size": _BUCKET,
+            "allgather_bucket_size": _BUCKET,
+            "sub_group_size": 4 * _BUCKET,
+            **({"offload_optimizer": host} if offload.optimizer else {}),
+            **({"offload_param": host} if offload.parameters else {}),
+        },
+    }

@@ -1,0 +1,26 @@
+"""Number formats, and tensors that are made on the host."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+Model = Any
+"""A transformers model, with or without peft's wrapper, which forwards attributes untyped."""
+Weights = dict[str, torch.Tensor]
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+def computing_in(precision: str, device: torch.device) -> torch.autocast:
+    """For forward passes. Weights that are kept in fp32 are cast as they are used."""
+    half = precision != "fp32"
+    return torch.autocast(device.type, DTYPES[precision] if half else None, enabled=half)
+
+
+def on_device(
+    values: Sequence[object], device: torch.device, dtype: torch.dtype = torch.int64
+) -> torch.Tensor:
+    """From pinned memory, so that the host does not wait for a GPU to catch up."""
+    tensor = torch.tensor(values, dtype=dtype, pin_memory=device.type == "cuda")
+    return tensor.to(device, non_blocking=True)
