@@ -101,10 +101,17 @@ def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
         name: value
         for key, found in resource.kind.results.model_validate(status.to_json()).to_json().items()
         if key != "progress"
-        for name, value in (found.items() if isinstance(found, dict) else [(key, found)])
+        for name, value in _flattened(key, found)
     }
     for name in sorted(results, key=lambda name: name.endswith("Uri")):
         console.print(Text.assemble((f"  {words(name):<19}", "dim"), str(results[name])))
+
+
+def _flattened(key: str, found: object) -> list[tuple[str, object]]:
+    if not isinstance(found, dict):
+        return [(key, found)]
+    prefix = "" if key in ("data", "metrics") else f"{key} "
+    return [(prefix + name, value) for name, value in found.items()]
 
 
 def _detail(results: Json) -> str:

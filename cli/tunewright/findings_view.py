@@ -81,6 +81,8 @@ def _memory(console: Console, memory: Memory) -> None:
     for name in ("weights", "optimizer", "activations", "runtime"):
         size = getattr(memory, name)
         console.print(f"  {name:<19}{'unknown' if size is None else f'{size:.1f} GiB':>13}")
+    if memory.offloaded:
+        console.print(f"  Each process also keeps {memory.offloaded:.1f} GiB in host memory.")
     if memory.fits is not None:
         verdict, style = ("It fits", "green") if memory.fits else ("It does not fit", "bold red")
         whose = "" if memory.device == "cuda" else ", which Ray leaves of compute.memory"

@@ -23,12 +23,29 @@ class UsageError(Exception):
     """Each argument is one problem."""
 
 
+Address = tuple[str, str, str]
+"""Kind, namespace and name."""
+
+
 @dataclass(frozen=True)
 class Entry:
     resource: Resource
     document: Json
     folder: Path
     """What the manifest's plain paths are relative to."""
+
+    @property
+    def address(self) -> Address:
+        return (
+            self.resource.kind.name,
+            self.resource.metadata.namespace,
+            self.resource.metadata.name,
+        )
+
+    @property
+    def upstream(self) -> Address | None:
+        reference = self.resource.spec.reference
+        return (reference.kind, self.address[1], reference.name) if reference else None
 
 
 @dataclass
@@ -38,6 +55,23 @@ class Manifests:
     """Contents by name and key."""
     others: list[str] = field(default_factory=list)
     """Objects that only a cluster can use, such as claims."""
+
+    def lineage(self, entry: Entry) -> list[Entry]:
+        """The entry, after all that it starts from. Raises `UsageError` if one is not here."""
+        by_address, line = {each.address: each for each in self.entries}, [entry]
+        while address := line[0].upstream:
+            subject = "{0} {2}: model.from".format(*line[0].address)
+            if address not in by_address:
+                problem = f"{address[0]} {address[2]} is not in the manifests; add its file with -f"
+                raise UsageError(f"{subject}: {problem}")
+            if by_address[address] in line:
+                raise UsageError(f"{subject} leads in a circle; one job must name a model")
+            line.insert(0, by_address[address])
+        return line
+
+    def in_order(self) -> list[Entry]:
+        """As given, but each after what it starts from."""
+        return list({id(e): e for entry in self.entries for e in self.lineage(entry)}.values())
 
 
 def load(paths: list[Path], *, on_cluster: bool) -> Manifests:

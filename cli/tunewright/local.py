@@ -7,11 +7,13 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from tunewright import display
-from tunewright.loading import Entry, Manifests, UsageError
+from tunewright.loading import Address, Entry, Manifests, UsageError
 from tunewright.mounts import mount_config_maps
+from tunewright_api.references import Blocked, upstream_of
+from tunewright_api.resource import Resource
 from tunewright_api.run import Run, digest, identity, resolve
 from tunewright_api.spec.job import JobSpec
-from tunewright_api.status import Phase, Status
+from tunewright_api.status import Phase, Status, Upstream
 from tunewright_api.transitions import enter, follow, seal
 from tunewright_trainer import cluster, inputs
 from tunewright_trainer.driver import drive
@@ -29,6 +31,7 @@ _CLUSTER_ONLY = {
 class LocalRunner:
     def __init__(self, workdir: Path, manifests: Manifests) -> None:
         self._workdir = workdir.resolve()
+        self._ended: dict[Address, Status] = {}
         try:
             (self._workdir / "locks").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -39,7 +42,18 @@ class LocalRunner:
             display.note(f"Not used outside a cluster: {', '.join(manifests.others)}.")
 
     def run(self, entry: Entry) -> Status:
-        resource, run = entry.resource, self._resolve(entry)
+        """After the resource that it refers to."""
+        resource, upstream = entry.resource, None
+        if (reference := resource.spec.reference) and entry.upstream:
+            upstream = upstream_of(reference, self._ended[entry.upstream])
+        if isinstance(upstream, Blocked):
+            status = enter(resource.kind.status(), Phase.FAILED, *upstream)
+        else:
+            status = self._drive(resource, self._resolve(entry, upstream))
+        self._ended[entry.address] = seal(status, resource.metadata.generation, _now())
+        return self._ended[entry.address]
+
+    def _drive(self, resource: Resource, run: Run) -> Status:
         if unused := _cluster_only_fields(resource.spec):
             display.note(f"Not used outside a cluster: {', '.join(unused)}.")
         status = resource.kind.status(attempt=1, start_time=_now())
@@ -54,15 +68,17 @@ class LocalRunner:
                 reporter.fail(JobError("RunConflict", message).failure)
         status = follow(status, reporter.report)
         if failure := reporter.report.failure:
-            status = enter(status, Phase.FAILED, failure.reason, failure.message)
-        return seal(status, resource.metadata.generation, _now())
+            return enter(status, Phase.FAILED, failure.reason, failure.message)
+        return status
 
-    def _resolve(self, entry: Entry) -> Run:
+    def _resolve(self, entry: Entry, upstream: Upstream | None) -> Run:
         """The same spec on the same input is the same run, so that running it again resumes."""
 
         def run_of(origin: str) -> Run:
             output = str(self._workdir / "runs")
-            run = resolve(entry.resource, default_output=output, origin=origin, attempt=1)
+            run = resolve(
+                entry.resource, default_output=output, origin=origin, attempt=1, upstream=upstream
+            )
             return run.but(mounts=self._workdir, base=entry.folder)
 
         origin = digest(entry.resource.metadata.namespace, identity(entry.resource))

@@ -72,10 +72,10 @@ def run(
         _require_trainer("run")
         from tunewright.local import LocalRunner
 
-        runner = LocalRunner(workdir, manifests)
+        entries, runner = manifests.in_order(), LocalRunner(workdir, manifests)
     items = []
     try:
-        for entry in manifests.entries:
+        for entry in entries:
             status = runner.run(entry)
             display.summarize(entry.resource, status, to_stderr=output is Output.JSON)
             items.append({**entry.document, "status": status.to_json()})

@@ -5,6 +5,7 @@ from uuid import UUID
 
 from pydantic import ValidationError
 
+from tunewright import display
 from tunewright.loading import Manifests, UsageError
 from tunewright_api.base import Json
 from tunewright_operator import children
@@ -24,5 +25,7 @@ def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: 
         if (pins := children.pin(owner, settings)) is None:
             problem = "spec.output.uri: set it, or give the chart's default as --output-uri"
             raise UsageError(f"{owner.kind.name} {metadata.name}: {problem}")
+        if reference := owner.spec.reference:
+            display.note(f"{metadata.name} will also get the model that {reference.name} makes.")
         objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
     return objects

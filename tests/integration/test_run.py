@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 from support.command import run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import ROOT, jsonl, manifest, sums
+from support.ranks import KILLED, train_on
 from support.training import local_run, start, train
 from tunewright_api.manifests import load_documents
 
@@ -35,7 +36,8 @@ def in_one_process(folder, model, training):
 
 
 def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s3):
-    two = job(tmp_path, tiny_model, compute={"workers": 2}, output={"uri": f"{s3}/runs"})
+    compute = {"workers": 2, "strategy": "deepspeed"}
+    two = job(tmp_path, tiny_model, compute=compute, output={"uri": f"{s3}/runs"})
     status = run_locally(tmp_path, two)
     expected = in_one_process(tmp_path, tiny_model, TRAINING).metrics.to_json()
     for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
@@ -55,6 +57,17 @@ def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s
         status["metrics"],
         status["checkpointUri"],
     )
+
+
+def test_fsdp_resumes_from_s3(tmp_path, tiny_model, s3):
+    training = TRAINING | {"checkpointEverySteps": 2}
+    sections = {"compute": {"strategy": "fsdp"}, "output": {"uri": f"{s3}/fsdp"}}
+    run = local_run(tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training, **sections)
+    assert train_on(2, start(run), die_after=3) == KILLED
+    results, news = train_on(2, start(run))
+    assert news[0].progress.completed == 2
+    expected = in_one_process(tmp_path, tiny_model, training).metrics
+    assert results.metrics.eval_loss == pytest.approx(expected.eval_loss, abs=1e-4)
 
 
 def test_an_interrupted_run_holds_its_lock_and_then_resumes(tmp_path, tiny_model):
@@ -111,19 +124,20 @@ def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
 
 
-def test_sigterm_interrupts_and_leaves_no_worker(tmp_path, tiny_model):
-    write_manifest(
-        tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})
-    )
-    with subprocess.Popen(run_command(tmp_path)) as command:
+def test_sigterm_saves_the_step_and_leaves_no_worker(tmp_path, tiny_model):
+    training = {"maxSteps": 10**6, "evalEverySteps": 10**6}
+    write_manifest(tmp_path, job(tmp_path, tiny_model, training=training))
+    with subprocess.Popen(run_command(tmp_path), stderr=subprocess.PIPE, text=True) as command:
         try:
-            eventually(lambda: list(tmp_path.glob("work/runs/*/checkpoints/*")), 180)
+            assert any("training 0/" in line for line in command.stderr)
             family = psutil.Process(command.pid).children(recursive=True)
             [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
             command.terminate()
-            assert command.wait(120) == 130
+            command.communicate(timeout=120)
         finally:
             command.kill()
+    assert command.returncode == 130
+    assert len(list(tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json"))) == 1
     eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
 
 

@@ -1,0 +1,96 @@
+"""The mirror of a run, against a real MLflow server."""
+
+import signal
+import urllib.request
+from contextlib import contextmanager
+
+import pytest
+from mlflow import MlflowClient
+
+from support import servers
+from support.command import run_locally
+from support.kubectl import eventually
+from support.manifests import ROOT, jsonl, manifest, sums
+from support.training import KilledError, curve, local_run, start, train
+from tunewright_api.finetune import FineTuneResults
+from tunewright_trainer import tracking
+
+TRAINING = {"maxSteps": 6, "checkpointEverySteps": 2, "evalEverySteps": 2, "logEverySteps": 1}
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with servers.mlflow_server(tmp_path_factory.mktemp("mlflow")) as started:
+        yield started
+
+
+@contextmanager
+def frozen(process):
+    """It takes connections and never answers, which is the worst kind of outage."""
+    process.send_signal(signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        process.send_signal(signal.SIGCONT)
+
+
+def history(client, run_id, name):
+    return sorted((point.step, point.value) for point in client.get_metric_history(run_id, name))
+
+
+def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
+    tmp_path, tiny_model, server, monkeypatch
+):
+    (uri, process), found = server, [FineTuneResults()]
+    monkeypatch.setattr(tracking, "SECONDS_BETWEEN_ROUNDS", 0.2)
+    mlflow = {"mlflow": {"trackingUri": uri, "experiment": "resumed"}}
+    run = local_run(tmp_path, tiny_model, sums(20), training=TRAINING, tracking=mlflow)
+    client = MlflowClient(uri)
+
+    task = start(run)
+    with pytest.raises(KilledError), tracking.tracking(run, task.directory, lambda: found[0]) as state:
+        train(task, die_after=3)
+    run_id = state().run_id
+    assert client.get_run(run_id).info.status == "FAILED"
+    assert [step for step, _ in history(client, run_id, "trainLoss")] == [1, 2]
+
+    task = start(run)
+    with tracking.tracking(run, task.directory, lambda: found[0]) as state:
+        eventually(lambda: client.get_run(run_id).info.status == "RUNNING")
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
+        with frozen(process):
+            found[0], _ = train(task)
+            eventually(lambda: "timed out" in (state().problem or ""))
+        monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "30")
+    assert (state().run_id, state().problem) == (run_id, None)
+
+    [only] = client.search_runs([client.get_experiment_by_name("resumed").experiment_id])
+    assert (only.info.run_id, only.info.status) == (run_id, "FINISHED")
+    for name in ("trainLoss", "evalLoss", "learningRate", "gradNorm"):
+        assert history(client, run_id, name) == sorted(curve(task, name).items())
+
+
+def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, server):
+    """Also shows `model.from` under `tunewright run`, given in the wrong order."""
+    (tmp_path / "train.jsonl").write_text(jsonl(sums(20)))
+    shared = {"data": {"train": {"uri": "train.jsonl"}}, "training": TRAINING, "output": None}
+    dead = f"http://127.0.0.1:{servers.free_ports(1)[0]}"
+    first, second = run_locally(
+        tmp_path,
+        manifest(
+            "second", model={"from": {"name": "first"}}, tracking={"mlflow": {"trackingUri": dead}}, **shared
+        ),
+        manifest(
+            "first", model={"uri": str(tiny_model)}, tracking={"mlflow": {"trackingUri": server[0]}}, **shared
+        ),
+        every=True,
+    )
+    assert second["metrics"]["baseEvalLoss"] == pytest.approx(first["metrics"]["evalLoss"], abs=1e-4)
+    assert "Connection refused" in second["mlflow"]["problem"]
+
+    run = MlflowClient(server[0]).get_run(first["mlflow"]["runId"])
+    assert (run.info.run_name, run.info.status) == ("first", "FINISHED")
+    assert run.data.tags["tunewright.modelUri"] == first["modelUri"]
+    assert run.data.metrics["bestEvalLoss"] == first["metrics"]["evalLoss"]
+    assert run.data.params["training.maxSteps"] == "6"
+    assert run.data.params["training.lora.rank"] == "16"
