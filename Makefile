@@ -79,9 +79,12 @@ $(MLFLOW): constraints.txt | $(ENV)
 		mlflow==$(shell sed -n 's/^mlflow-skinny==//p' constraints.txt)
 	touch $@
 
-# Tests run with no route to the Hub.
+# Tests run with no route to the Hub. Some mirrors of it lack the example's model.
 $(MODEL): Makefile | $(ENV)
 	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
-		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights(); \
+		Source('distilbert/distilgpt2', None).fetch_weights(); \
 		Source('google/flan-t5-small', None).fetch_settings()"
+	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
+		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
+		|| { tail -n 1 $@.log; echo "The two tests of the example's model will be skipped."; }
 	touch $@

@@ -43,6 +43,17 @@ def models(tiny_model, tiny_t5):
     return {"causal": tiny_model, "t5": tiny_t5}
 
 
+@pytest.fixture(scope="session")
+def example_model():
+    from huggingface_hub import try_to_load_from_cache
+
+    from support.manifests import SMOLLM
+
+    if not try_to_load_from_cache(SMOLLM, "model.safetensors"):
+        pytest.skip(f"`make setup` could not get {SMOLLM}")
+    return SMOLLM
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     return request.param

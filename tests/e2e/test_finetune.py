@@ -9,7 +9,7 @@ import pytest
 
 from support.command import run_locally
 from support.kubectl import eventually
-from support.manifests import ROOT, SMOLLM, jsonl, manifest, sums
+from support.manifests import ROOT, DISTILGPT2, jsonl, manifest, sums
 from support.tables import as_csv
 from tunewright_api.manifests import load_documents
 from tunewright_trainer.data.prepare import LARGE
@@ -41,11 +41,11 @@ def rows():
 @pytest.mark.smoke
 def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_path):
     inputs = tmp_path / "work/volumes/work/inputs"
-    shutil.copytree(Source(SMOLLM, None).fetch_weights(), inputs / "model")
+    shutil.copytree(Source(DISTILGPT2, None).fetch_weights(), inputs / "model")
     (inputs / "rows.jsonl").write_bytes(rows())
     volume.put(inputs, "inputs")
     job = manifest(
-        "smollm2.e2e",
+        "gpt2.e2e",
         model={"uri": "pvc://work/inputs/model"},
         data={
             "train": {"uri": "pvc://work/inputs/rows.jsonl", "limit": 64},
@@ -57,7 +57,7 @@ def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_pat
         output={"uri": "pvc://work/runs"},
     )
     kubectl.apply(job)
-    status = kubectl.await_status("smollm2.e2e", 15 * MINUTES, phase="Succeeded")
+    status = kubectl.await_status("gpt2.e2e", 15 * MINUTES, phase="Succeeded")
     assert status["attempt"] == 1
     assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"]
     await_no_ray_pods(kubectl)

@@ -158,7 +158,7 @@ def test_a_gpu_learns_what_the_cpu_learns(tmp_path, tiny_model):
     assert status["metrics"]["evalLoss"] == pytest.approx(expected.eval_loss, abs=1e-3)
 
 
-def test_the_quickstart_teaches_a_real_model_its_task(tmp_path):
+def test_the_quickstart_teaches_a_real_model_its_task(tmp_path, example_model):
     status = run_locally(tmp_path, *load_documents((ROOT / "examples/finetune.yaml").read_bytes()))
     assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"] / 10
     folder = tmp_path / status["modelUri"].replace("pvc://", "work/volumes/")

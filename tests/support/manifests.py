@@ -5,6 +5,7 @@ from tunewright_api.resource import Resource
 
 ROOT = Path(__file__).parents[2]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+DISTILGPT2 = "distilbert/distilgpt2"
 FLAN = "google/flan-t5-small"
 
 _SPEC = {

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from huggingface_hub import constants
 
-from support.manifests import SMOLLM, sums
+from support.manifests import DISTILGPT2, sums
 from support.training import local_run, start
 from tunewright_api.spec.model import ModelSource
 from tunewright_trainer import sources
@@ -56,8 +56,8 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
 
 def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):
     run = local_run(tmp_path, "unused", sums(8))
-    run = run.but(spec=run.spec.but(model=ModelSource(name=SMOLLM)))
-    commit = Source(SMOLLM, None).fetch_settings().name
+    run = run.but(spec=run.spec.but(model=ModelSource(name=DISTILGPT2)))
+    commit = Source(DISTILGPT2, None).fetch_settings().name
     assert start(run).source.version == RunDirectory.claim(run).pinned("modelCommit") == commit
-    branch_is_gone = run.spec.but(model=ModelSource(name=SMOLLM, revision="gone"))
+    branch_is_gone = run.spec.but(model=ModelSource(name=DISTILGPT2, revision="gone"))
     assert start(run.but(spec=branch_is_gone)).source.version == commit

@@ -5,7 +5,7 @@ from itertools import groupby
 import pytest
 
 from support import tiny
-from support.manifests import FLAN, SMOLLM
+from support.manifests import FLAN
 from tunewright_trainer import pretrained
 from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.encoding import Encoder
@@ -118,8 +118,8 @@ def test_a_row_that_the_template_refuses_is_unusable():
         encode(tiny.tokenizer(picky + tiny.CHATML), messages)
 
 
-def test_a_real_template_that_marks_no_assistant_turns():
-    tokenizer = real_tokenizer(SMOLLM)
+def test_a_real_template_that_marks_no_assistant_turns(example_model):
+    tokenizer = real_tokenizer(example_model)
     messages = chat("What is 12  + 30?", "42", "Sure?", "Yes, 42.")
     row, prompts = encode(tokenizer, messages)
     assert spans(tokenizer, row) == ["42<|im_end|>", "Yes, 42.<|im_end|>"]
