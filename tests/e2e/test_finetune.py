@@ -9,7 +9,7 @@ import pytest
 
 from support.command import run_locally
 from support.kubectl import eventually
-from support.manifests import ROOT, DISTILGPT2, jsonl, manifest, sums
+from support.manifests import DISTILGPT2, ROOT, jsonl, manifest, sums
 from support.tables import as_csv
 from tunewright_api.manifests import load_documents
 from tunewright_trainer.data.prepare import LARGE

@@ -243,7 +243,11 @@ def test_a_job_waits_for_the_one_that_it_starts_from(kubectl, running, start_dri
     [job] = eventually(lambda: kubectl.all("rayjobs", "-l", selector))
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "research"
     pod = job["spec"]["rayClusterSpec"]["headGroupSpec"]["template"]["spec"]
-    claims = {v["persistentVolumeClaim"]["claimName"] for v in pod["volumes"] if "persistentVolumeClaim" in v}
+    claims = {
+        v["persistentVolumeClaim"]["claimName"]
+        for v in pod["volumes"]
+        if "persistentVolumeClaim" in v
+    }
     assert claims == {"runs", "bases"}
     [text] = [m["data"]["run.json"] for m in kubectl.all("cm", "-l", selector) if "data" in m]
     assert Run.model_validate_json(text).spec.model.to_json() == {"uri": adapter["model_uri"]}

@@ -1,7 +1,6 @@
 """The mirror of a run, against a real MLflow server."""
 
 import signal
-import urllib.request
 from contextlib import contextmanager
 
 import pytest
@@ -10,7 +9,7 @@ from mlflow import MlflowClient
 from support import servers
 from support.command import run_locally
 from support.kubectl import eventually
-from support.manifests import ROOT, jsonl, manifest, sums
+from support.manifests import jsonl, manifest, sums
 from support.training import KilledError, curve, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
 from tunewright_trainer import tracking
@@ -48,7 +47,10 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
     client = MlflowClient(uri)
 
     task = start(run)
-    with pytest.raises(KilledError), tracking.tracking(run, task.directory, lambda: found[0]) as state:
+    with (
+        pytest.raises(KilledError),
+        tracking.tracking(run, task.directory, lambda: found[0]) as state,
+    ):
         train(task, die_after=3)
     run_id = state().run_id
     assert client.get_run(run_id).info.status == "FAILED"
@@ -78,14 +80,22 @@ def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, ser
     first, second = run_locally(
         tmp_path,
         manifest(
-            "second", model={"from": {"name": "first"}}, tracking={"mlflow": {"trackingUri": dead}}, **shared
+            "second",
+            model={"from": {"name": "first"}},
+            tracking={"mlflow": {"trackingUri": dead}},
+            **shared,
         ),
         manifest(
-            "first", model={"uri": str(tiny_model)}, tracking={"mlflow": {"trackingUri": server[0]}}, **shared
+            "first",
+            model={"uri": str(tiny_model)},
+            tracking={"mlflow": {"trackingUri": server[0]}},
+            **shared,
         ),
         every=True,
     )
-    assert second["metrics"]["baseEvalLoss"] == pytest.approx(first["metrics"]["evalLoss"], abs=1e-4)
+    assert second["metrics"]["baseEvalLoss"] == pytest.approx(
+        first["metrics"]["evalLoss"], abs=1e-4
+    )
     assert "Connection refused" in second["mlflow"]["problem"]
 
     run = MlflowClient(server[0]).get_run(first["mlflow"]["runId"])

@@ -29,13 +29,21 @@ BAD = [
     ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
     ({"compute": {"strategy": "fsdp", "zeroStage": 2}}, "spec.compute.zeroStage", "deepspeed"),
     ({"compute": {"offload": {"optimizer": True}}}, "spec.compute.offload", "ddp offloads nothing"),
-    ({"compute": {"strategy": "fsdp", "offload": {"optimizer": True}}}, "spec.compute.offload", "set both"),
+    (
+        {"compute": {"strategy": "fsdp", "offload": {"optimizer": True}}},
+        "spec.compute.offload",
+        "set both",
+    ),
     (
         {"compute": {"strategy": "deepspeed", "zeroStage": 2, "offload": {"parameters": True}}},
         "spec.compute.offload",
         "only zeroStage 3",
     ),
-    ({"tracking": {"mlflow": {"trackingUri": "https://me:secret@host"}}}, "spec.tracking.mlflow.trackingUri", "pod.env"),
+    (
+        {"tracking": {"mlflow": {"trackingUri": "https://me:secret@host"}}},
+        "spec.tracking.mlflow.trackingUri",
+        "pod.env",
+    ),
     ({"data": {}}, "spec.data.train", "required"),
     ({"data": {"train": {"uri": "ftp://a/b"}}}, "spec.data.train.uri", "write it as s3://"),
     (

@@ -116,7 +116,9 @@ def mlflow_server(folder):
     command = [program, "--host=127.0.0.1", f"--port={port}", "mlflow.server.fastapi_app:app"]
     with running(command, folder / "mlflow.log", cwd=folder, env=os.environ | env) as process:
         uri = f"http://127.0.0.1:{port}"
-        eventually(lambda: urlopen(f"{uri}/api/2.0/mlflow/experiments/get?experiment_id=0").read(), 180)
+        eventually(
+            lambda: urlopen(f"{uri}/api/2.0/mlflow/experiments/get?experiment_id=0").read(), 180
+        )
         yield uri, process
 
 

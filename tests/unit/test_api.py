@@ -26,8 +26,11 @@ def test_the_example_has_not_drifted():
 
 def test_identity_ignores_hardware_and_spelt_out_defaults():
     same = resource(
-        compute=GPU_COMPUTE, pod=LOADED_POD, runPolicy={"suspend": True}, training={"seed": 42},
- tracking={"mlflow": {"trackingUri": "http://mlflow"}},
+        compute=GPU_COMPUTE,
+        pod=LOADED_POD,
+        runPolicy={"suspend": True},
+        training={"seed": 42},
+        tracking={"mlflow": {"trackingUri": "http://mlflow"}},
     )
     assert identity(same) == identity(resource())
     assert identity(resource(training={"seed": 43})) != identity(resource())

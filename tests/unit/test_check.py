@@ -153,11 +153,16 @@ def test_sharding_offloading_and_quantizing_shrink_the_estimate(memory_of_7b):
     offloaded = memory_of_7b(full, eight | offload, *card)
     assert offloaded["weights"] + offloaded["optimizer"] < 4
     assert offloaded["offloaded"] == pytest.approx(20 * size / 8, rel=0.01)
-    assert "model.quantization: nf4" in memory_of_7b({}, {"gpusPerWorker": 1}, "--gpu-memory", 12)["advice"]
+    assert (
+        "model.quantization: nf4"
+        in memory_of_7b({}, {"gpusPerWorker": 1}, "--gpu-memory", 12)["advice"]
+    )
 
 
 def test_a_job_that_starts_from_another_is_checked_on_that_ones_model(check, no_weights):
-    first = manifest("first", model={"uri": str(no_weights)}, data={"train": {"uri": "train.jsonl"}})
+    first = manifest(
+        "first", model={"uri": str(no_weights)}, data={"train": {"uri": "train.jsonl"}}
+    )
     after = {"from": {"name": "first"}}
     assert check(sums(4), "-o", "json", model=after, others=[first])["data"]["trainRows"] == 3
     assert check(sums(4), model=after, exit_code=2) == ""

@@ -12,7 +12,16 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndByt
 from support import tiny
 from support.manifests import sums
 from support.objective import stock_loss
-from support.training import KilledError, local_run, path_of, same_weights, sets_of, start, train, weights
+from support.training import (
+    KilledError,
+    local_run,
+    path_of,
+    same_weights,
+    sets_of,
+    start,
+    train,
+    weights,
+)
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.training import export
 from tunewright_trainer.training.base_model import build
