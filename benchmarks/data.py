@@ -17,7 +17,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
-from harness import SMOLLM, answer, child_arguments, in_child, local_run
+from harness import SMOLLM_CHAT, answer, child_arguments, in_child, local_run
 
 CORES = len(os.sched_getaffinity(0))
 PEER_SETTINGS = {"threads": None, "processes": CORES}
@@ -31,8 +31,8 @@ def ours(file: str, scratch: Path) -> None:
     from tunewright_trainer.sources import Source
 
     data = {"train": {"uri": file}}
-    run = local_run({"model": {"name": SMOLLM}, "data": data}, scratch)
-    model = Pretrained.of(Source(SMOLLM, None).fetch_settings(), SMOLLM)
+    run = local_run({"model": {"name": SMOLLM_CHAT}, "data": data}, scratch)
+    model = Pretrained.of(Source(SMOLLM_CHAT, None).fetch_settings(), SMOLLM_CHAT)
     preparation = Preparation.of(run, Data.model_validate(data), model, pins={})
     with ExitStack() as stack:
         began = time.perf_counter()
@@ -51,7 +51,7 @@ def peer(file: str, scratch: Path, processes: int | None) -> None:
 
     os.environ["TOKENIZERS_PARALLELISM"] = str(not processes)
     datasets.disable_progress_bars()
-    tokenizer = load_tokenizer(Source(SMOLLM, None).fetch_settings(), SMOLLM)
+    tokenizer = load_tokenizer(Source(SMOLLM_CHAT, None).fetch_settings(), SMOLLM_CHAT)
     bare = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
 
     def encode(rows: dict[str, list[str]]) -> dict[str, list[Any]]:

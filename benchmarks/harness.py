@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +11,8 @@ from tunewright_api.base import Json
 from tunewright_api.resource import Resource
 from tunewright_api.run import Run, resolve
 
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
+SMOLLM_CHAT = f"{SMOLLM}-Instruct"
 _CHILD = "--child"
 
 
@@ -29,9 +29,13 @@ def local_run(spec: Json, folder: Path) -> Run:
 
 def in_child(**arguments: object) -> Json:
     """Runs this script again, and returns what it passes to `answer`."""
+    output = subprocess.check_output(child_command(arguments), text=True)
+    return dict(json.loads(output.splitlines()[-1]))
+
+
+def child_command(arguments: Json) -> list[str]:
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
-    command = [sys.executable, sys.argv[0], _CHILD, json.dumps(arguments, default=str)]
-    return dict(json.loads(subprocess.check_output(command, text=True).splitlines()[-1]))
+    return [sys.executable, sys.argv[0], _CHILD, json.dumps(arguments, default=str)]
 
 
 def child_arguments() -> Json | None:
@@ -39,6 +43,10 @@ def child_arguments() -> Json | None:
 
 
 def answer(**figures: float) -> None:
-    """Adds this process's peak resident memory, in GiB, as Linux counts it."""
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1 << 20)
-    print(json.dumps({**figures, "peak": peak}))
+    print(json.dumps({**figures, "peak": peak_memory()}))
+
+
+def peak_memory() -> float:
+    """This process's peak resident memory, in GiB. `getrusage` would include its parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) / (1 << 20)

@@ -1,0 +1,107 @@
+"""Each way to train takes the steps of one task: the same rows, start, optimizer and loss."""
+
+from tempfile import mkdtemp
+from typing import Any
+
+import torch
+
+from tunewright_api.finetune import FineTuneResults
+from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.training.base_model import make_trainable, open_model
+from tunewright_trainer.training.loop import Loop
+from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import DTYPES
+from turns import Turn
+
+MAX_LENGTH = 512
+
+
+def steps_of(task: Task) -> list[list[Example]]:
+    rows, _, _ = task.data.open(task.directory / "data")
+    batches = Schedule(task.training, len(rows)).batches(after=0)
+    return [rows.select(positions).examples() for _, positions in batches]
+
+
+def tunewright(task: Task, device: torch.device, turn: Turn) -> None:
+    def on_step(news: FineTuneResults) -> None:
+        turn.end(loss=(news.metrics and news.metrics.train_loss) or 0)
+
+    Loop(task, device, on_step).run()
+
+
+def matmul(task: Task, device: torch.device, turn: Turn) -> None:
+    """The best of several sizes, in the task's precision."""
+    sizes = (4096, 8192) if device.type == "cuda" else (512, 1024, 2048)
+    flops = 0.0
+    while True:
+        turn.end(flops=flops)
+        flops = max(_matmul_flops(size, DTYPES[task.precision], device) for size in sizes)
+
+
+def _matmul_flops(size: int, dtype: torch.dtype, device: torch.device) -> float:
+    from torch.utils.benchmark import Timer
+
+    a, b, c = torch.randn(3, size, size, dtype=dtype, device=device)
+    timer = Timer("torch.mm(a, b, out=c)", globals={"a": a, "b": b, "c": c})
+    return float(2 * size**3 / timer.blocked_autorange(min_run_time=0.5).median)
+
+
+def peer(
+    task: Task,
+    device: torch.device,
+    turn: Turn,
+    *,
+    micro_batch: int,
+    trl: bool = False,
+    padded: bool = False,
+    **extra: Any,
+) -> None:
+    """Without activation checkpointing, and on a CPU without the bf16 that TRL would choose."""
+    import datasets
+    import transformers
+    from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
+
+    class Turns(transformers.TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            turn.end()
+
+        def on_log(self, *_: Any, **details: Any) -> None:
+            turn.end(loss=details["logs"]["loss"])
+
+    training = task.training
+    settings: dict[str, Any] = extra | {
+        "output_dir": mkdtemp(dir=task.directory.root.path),
+        "use_cpu": device.type == "cpu",
+        "bf16": task.precision == "bf16",
+        "activation_checkpointing": False,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": training.batch_size // micro_batch,
+        "max_steps": training.max_steps,
+        "learning_rate": training.peak_learning_rate,
+        "lr_scheduler_type": training.scheduler,
+        "optim": "adamw_torch_fused",
+        "train_sampling_strategy": "sequential",
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    # Within a step the order is free, and by length it needs the least padding.
+    rows = [row for step in steps_of(task) for row in sorted(step, key=lambda row: -row.length)]
+    labels = [[t if learn else -100 for t, learn in zip(*row, strict=True)] for row in rows]
+    data = datasets.Dataset.from_dict({"input_ids": [r.input_ids for r in rows], "labels": labels})
+    tokenizer = transformers.AutoTokenizer.from_pretrained(task.model_folder)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+
+    base = open_model(task.model_folder, task.source.name, DTYPES[task.precision], device)
+    base.config.use_cache = False
+    model = make_trainable(task, base)
+    common = {"train_dataset": data, "processing_class": tokenizer, "callbacks": [Turns()]}
+    if trl:
+        SFTTrainer(model, SFTConfig(max_length=None, **settings), **common).train()
+        return
+    padding = {"padding": "max_length", "max_length": MAX_LENGTH} if padded else {}
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer, **padding)
+    transformers.Trainer(
+        model, transformers.TrainingArguments(**settings), collator, **common
+    ).train()
