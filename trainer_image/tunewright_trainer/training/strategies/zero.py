@@ -105,6 +105,8 @@ def _start_deepspeed(device: torch.device) -> Any:
     import deepspeed
 
     deepspeed.ops.__compatible_ops__ = {}  # or it looks for compilers, and builds what it can
+    if device.type == "cpu":  # it asks for special instructions, and torch does without them
+        deepspeed.get_accelerator().is_fp16_supported = lambda: True
     deepspeed.init_distributed(torch.distributed.get_backend(), auto_mpi_discovery=False)
     return deepspeed
 
