@@ -1,5 +1,8 @@
 """What the Hub's refusals become. A server on loopback gives them."""
 
+import os
+import subprocess
+import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -8,6 +11,7 @@ from huggingface_hub import constants
 
 from support.manifests import DISTILGPT2, sums
 from support.training import local_run, start
+from support.web import serving
 from tunewright_api.spec.model import ModelSource
 from tunewright_trainer import sources
 from tunewright_trainer.errors import JobError
@@ -61,3 +65,19 @@ def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):
     assert start(run).source.version == RunDirectory.claim(run).pinned("modelCommit") == commit
     branch_is_gone = run.spec.but(model=ModelSource(name=DISTILGPT2, revision="gone"))
     assert start(run.but(spec=branch_is_gone)).source.version == commit
+
+
+def test_importing_the_trainer_fetches_no_code():
+    """bitsandbytes would, on the CPU that this pretends to have."""
+    script = (
+        "import runpy, tunewright_trainer, torch, bitsandbytes.functional as functional;"
+        "functional.has_avx512bf16 = lambda: True;"
+        "import bitsandbytes._ops as ops; ops.register_kernel = lambda *_: lambda kernel: kernel;"
+        "runpy.run_module('bitsandbytes.backends.cpu.ops')"
+    )
+    requests = []
+    with serving(lambda request: requests.append(request.path) or (404, {}, b"")) as url:
+        env = os.environ | {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": url}
+        del env["LOCAL_KERNELS"]
+        subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    assert requests == []
