@@ -12,8 +12,11 @@ from typer.testing import CliRunner
 from support import tiny
 from support.command import write_manifest
 from support.manifests import jsonl, manifest, sums
-from support.training import CPU, local_run, start
+from support.training import CPU, local_run, sets_of, start
 from tunewright.main import app
+from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.training import Training
+from tunewright_trainer.checking.footprint import Estimator, Setup
 from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
 from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.training.loss import loss_sum
@@ -182,3 +185,18 @@ def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
         make_traceable(skeleton := build())
     peak = torch.tensor(sizes).cumsum(0).max().item()
     assert peak_of_pass(skeleton, rows, "fp32") == pytest.approx(peak, rel=0.05)
+
+
+@pytest.mark.parametrize("checkpointing", [False, True])
+@pytest.mark.parametrize("method", ["lora", "full"])
+def test_counting_blocks_gives_what_tracing_them_all_does(
+    tmp_path, tiny_model, method, checkpointing
+):
+    config = tiny.causal("llama", num_hidden_layers=7).config
+    estimator = Estimator(config, sets_of(start(local_run(tmp_path, tiny_model, sums(8)))).train)
+    setup = Setup(
+        Training(method=method), Compute().but(activation_checkpointing=checkpointing), 128
+    )
+    rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 4
+    whole = peak_of_pass(estimator._model(setup), rows, "fp32")
+    assert estimator.peak_of_pass(setup, rows) == pytest.approx(whole, rel=0.01)

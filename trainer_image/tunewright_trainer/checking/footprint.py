@@ -2,6 +2,7 @@
 
 import logging
 import re
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -19,7 +20,7 @@ from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.training.base_model import checkpoint_activations
 from tunewright_trainer.training.batching import TOKEN_BUDGET, Batching, shares
 from tunewright_trainer.training.methods import method_of
-from tunewright_trainer.training.packing import attention_for
+from tunewright_trainer.training.packing import PACKED, attention_for
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.tensors import Model
 
@@ -31,6 +32,7 @@ _RUNTIME = {"cpu": 1.4, "cuda": 1.0}
 _SLACK = {"cpu": 0.2, "cuda": 0.1}
 """What the allocator holds on to between tensors, as a share of the activations."""
 _ROWS_LOOKED_AT = 200_000
+_TRACED_DEPTH = 2
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ class Estimator:
     def __init__(self, config: PreTrainedConfig, rows: TokenRows) -> None:
         self._config = config
         self._lengths, self._supervised = rows.lengths(), rows.supervised_counts()
-        self._models: dict[tuple[str, str, bool], Model] = {}
+        self._models: dict[tuple[object, ...], Model] = {}
 
     def estimate(self, setup: Setup, *, activations: bool = True) -> Memory:
         held = holdings(self._model(setup), setup.compute, setup.precision, setup.quantization)
@@ -88,11 +90,21 @@ class Estimator:
             **{name: round(size, 2) for name, size in parts.items()},
         )
 
+    def peak_of_pass(self, setup: Setup, rows: list[Example]) -> int:
+        """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
+
+        def traced(depth: int | None) -> int:
+            return peak_of_pass(self._model(setup, depth), rows, setup.precision)
+
+        if self._config.model_type not in PACKED:
+            return traced(None)
+        shallow, deeper = traced(_TRACED_DEPTH), traced(_TRACED_DEPTH + 1)
+        return int(shallow + (deeper - shallow) * (self._config.num_hidden_layers - _TRACED_DEPTH))
+
     def _activations(self, setup: Setup) -> float | None:
-        model = self._model(setup)
         passes = ([shape.example() for shape in each] for each in self._hardest_passes(setup))
         try:
-            return max(peak_of_pass(model, rows, setup.precision) for rows in passes) / GIB
+            return max(self.peak_of_pass(setup, rows) for rows in passes) / GIB
         except (RuntimeError, NotImplementedError):  # its control flow depends on values
             log.debug("Cannot trace the model", exc_info=True)
             return None
@@ -129,14 +141,18 @@ class Estimator:
             return Shape(min(length - supervised, setup.max_length) + supervised, supervised)
         return Shape(min(length, setup.max_length), min(supervised, setup.max_length - 1))
 
-    def _model(self, setup: Setup) -> Model:
-        key = setup.training.method, setup.precision, setup.compute.activation_checkpointing
-        if key not in self._models:
-            method = method_of(setup.training)
+    def _model(self, setup: Setup, depth: int | None = None) -> Model:
+        checkpointing = setup.compute.activation_checkpointing
+        if (
+            key := (setup.training.method, setup.precision, checkpointing, depth)
+        ) not in self._models:
+            method, config = method_of(setup.training), deepcopy(self._config)
+            if depth:
+                config.num_hidden_layers = depth
             base = pretrained.skeleton(
-                self._config, method.base_dtype(setup.precision), attention_for(self._config)
+                config, method.base_dtype(setup.precision), attention_for(config)
             )
-            if setup.compute.activation_checkpointing:
+            if checkpointing:
                 checkpoint_activations(base)
             with torch.device("meta"):
                 self._models[key] = method.attach(base, "", None).train()
