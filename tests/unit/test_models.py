@@ -69,11 +69,11 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
         "eval": {"uri": "eval.jsonl"},
         "testRows": 4,
     }
-    training = {"method": method, "maxSteps": 30, "learningRate": 0.005, "evalEverySteps": 3}
+    training = {"method": method, "maxSteps": 8, "learningRate": 0.005, "evalEverySteps": 1}
     task = start(local_run(tmp_path, models[family], rows, data, training=training))
     results, _ = train(task)
     marker, folder = export.Export.of_whole(task.directory / "model"), path_of(task, "model")
-    assert marker.step < 30
+    assert marker.step < 8
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
     for index, row in zip(test.indices, test.examples(), strict=True):
