@@ -14,10 +14,11 @@ ENV := .venv/.installed
 TOOLS := .venv/.tools-installed
 MLFLOW := .venv/.mlflow-installed
 MODEL := .venv/.model-fetched
+E2E_MODELS := .venv/.e2e-models-fetched
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test lint e2e generate constraints images push setup
+.PHONY: quickstart test lint e2e generate constraints images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml
@@ -33,7 +34,7 @@ lint: $(TOOLS)
 	.venv/tools/bin/helm lint --strict helm/tunewright
 	.venv/tools/bin/actionlint
 
-e2e: setup
+e2e: e2e-setup
 	REGISTRY='$(REGISTRY)' scripts/e2e $(PYTEST_ARGS)
 
 generate: $(ENV)
@@ -59,6 +60,8 @@ push: images
 	set -e; for variant in $(VARIANTS); do docker push $(TRAINER_IMAGE)-$$variant; done
 
 setup: $(TOOLS) $(MLFLOW) $(MODEL)
+
+e2e-setup: setup $(E2E_MODELS)
 
 $(ENV): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(0 if sys.version_info >= (3, 11) else \
@@ -87,4 +90,10 @@ $(MODEL): Makefile | $(ENV)
 	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
 		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
 		|| { tail -n 1 $@.log; echo "The two tests of the example's model will be skipped."; }
+	touch $@
+
+$(E2E_MODELS): Makefile | $(ENV)
+	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
+		Source('openai-community/gpt2', None).fetch_weights(); \
+		Source('google/flan-t5-small', None).fetch_weights()"
 	touch $@

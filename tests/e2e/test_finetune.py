@@ -1,17 +1,14 @@
 """Jobs on a cluster with KubeRay, our chart and our images. No pod needs a route to the Hub."""
 
-import os
 import re
 import shutil
-from pathlib import Path
 
 import pytest
 
 from support.command import run_locally
 from support.kubectl import eventually
-from support.manifests import DISTILGPT2, ROOT, jsonl, manifest, sums
+from support.manifests import DISTILGPT2, e2e_rows, jsonl, manifest, sums
 from support.tables import as_csv
-from tunewright_api.manifests import load_documents
 from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.sources import Source
 
@@ -30,19 +27,11 @@ def shape(value):
     return {key: shape(item) for key, item in value.items()} if isinstance(value, dict) else None
 
 
-def rows():
-    """E2E_ROWS names a JSON Lines file to use in place of the example's."""
-    if path := os.environ.get("E2E_ROWS"):
-        return Path(path).read_bytes()
-    example = load_documents((ROOT / "examples/finetune.yaml").read_bytes())
-    return example[-1]["data"]["train.jsonl"].encode()
-
-
 @pytest.mark.smoke
 def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_path):
     inputs = tmp_path / "work/volumes/work/inputs"
     shutil.copytree(Source(DISTILGPT2, None).fetch_weights(), inputs / "model")
-    (inputs / "rows.jsonl").write_bytes(rows())
+    (inputs / "rows.jsonl").write_bytes(e2e_rows())
     volume.put(inputs, "inputs")
     job = manifest(
         "gpt2.e2e",

@@ -1,7 +1,9 @@
 """The API server and the command refuse the same manifests, at the same fields."""
 
 import json
+import os
 import re
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -253,6 +255,7 @@ SHARDED = {
         json.dumps(manifest("qlora", model=NF4)),
         json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
         *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
+        *(Path(path).read_text() for path in os.environ.get("MORE_MANIFESTS", "").split()),
     ],
     ids=lambda text: re.findall(r'name"?: "?([\w.-]+)', text)[0],
 )

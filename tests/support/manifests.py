@@ -1,11 +1,14 @@
 import json
+import os
 from pathlib import Path
 
+from tunewright_api.manifests import load_documents
 from tunewright_api.resource import Resource
 
 ROOT = Path(__file__).parents[2]
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
+GPT2 = "openai-community/gpt2"
 FLAN = "google/flan-t5-small"
 
 _SPEC = {
@@ -42,6 +45,14 @@ def sums(count):
         {"prompt": f"Add {'one and ' * (n % 4)}{n}.", "completion": f"It is {'so ' * (n % 3)}{n}"}
         for n in range(count)
     ]
+
+
+def e2e_rows():
+    """E2E_ROWS names a JSON Lines file to use in place of the example's."""
+    if path := os.environ.get("E2E_ROWS"):
+        return Path(path).read_bytes()
+    example = load_documents((ROOT / "examples/finetune.yaml").read_bytes())
+    return example[-1]["data"]["train.jsonl"].encode()
 
 
 LOADED_POD = {

@@ -122,6 +122,23 @@ def test_an_attempt_is_recorded_before_it_is_launched():
     assert [launch.attempt for launch in world.launches] == [1]
 
 
+def test_a_job_waits_for_its_model_and_then_keeps_it():
+    world = World(model={"from": {"name": "first"}}, runPolicy={"startDeadlineSeconds": 60})
+    assert world.settle() == ("Pending", "UpstreamMissing")
+    for phase, reason in [("Failed", "UpstreamFailed"), ("Running", "WaitingForUpstream")]:
+        world.upstream = FineTuneStatus(phase=phase)
+        assert world.settle(3600) == ("Pending", reason)
+    assert world.launches == []
+
+    world.upstream = FineTuneStatus(phase="Succeeded", modelUri="s3://models/first")
+    world.run()
+    world.upstream = None
+    world.crash()
+    world.settle()
+    world.settle(600)
+    assert [each.pins.upstream.model_uri for each in world.launches] == ["s3://models/first"] * 2
+
+
 def test_a_launch_whose_status_was_never_written_is_not_repeated():
     world = World()
     world.step()
