@@ -138,6 +138,20 @@ def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
     assert volume.run("ls", "-lR", "--full-time", old) == listing
 
 
+@pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker")])
+def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, workers, victim):
+    never = 10**6
+    training = {"maxSteps": never, "checkpointEverySeconds": never, "evalEverySteps": never}
+    kubectl.apply(
+        tiny_job(training=training, compute={"workers": workers, "cpu": 1, "memory": "4Gi"})
+    )
+    eventually(lambda: kubectl.status("job").get("progress", {}).get("completed"), 8 * MINUTES)
+    reached = kubectl.status("job")["progress"]["completed"]
+    kubectl("delete", "pod", ray_pods(kubectl, f"ray.io/node-type={victim}")[0], "--wait=false")
+    status = kubectl.await_status("job", 8 * MINUTES, attempt=2, reason="Training")
+    assert int(status["checkpointUri"].split("-")[-3]) >= reached
+
+
 def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):
     kubectl.apply(tiny_job(data={"train": {"uri": "configmap://typo/rows.jsonl"}}))
     status = kubectl.await_status("job", 5 * MINUTES, phase="Failed")

@@ -2,12 +2,13 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM, PeftModel
 from safetensors.torch import save_file
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from support import tiny
 from support.manifests import sums
@@ -100,18 +101,17 @@ def wide(tmp_path):
     return tmp_path / "wide"
 
 
-def test_qlora_trains_on_four_bits_resumes_and_merges(job, wide, device):
+def test_qlora_trains_on_four_bits_resumes_and_merges(job, wide, device, monkeypatch):
     device = torch.device(device)
     expected, _ = train(task := start(job(wide, "whole", "nf4", MERGE)), device=device)
     frozen = build(task, device).get_decoder().layers[0].mlp.up_proj.base_layer.weight
     assert (frozen.dtype, frozen.numel()) == (torch.uint8, 64 * 128 // 2)
     assert expected.metrics.eval_loss < expected.metrics.base_eval_loss - 0.1
 
-    nf4 = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
-    )
-    base = AutoModelForCausalLM.from_pretrained(wide, quantization_config=nf4, device_map=device)
-    adapted = PeftModel.from_pretrained(base, expected.model_uri).train()
+    monkeypatch.chdir(expected.model_uri)
+    card = Path("README.md").read_text().partition("```python")[2]
+    exec(card.partition("tokenizer =")[0], loaded := {})
+    adapted = loaded["model"].train()
     merged = AutoModelForCausalLM.from_pretrained(expected.merged_model_uri)
     for model in (adapted, merged):
         assert eval_loss(model, task) == pytest.approx(expected.metrics.eval_loss, abs=1e-3)

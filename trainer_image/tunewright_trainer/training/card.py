@@ -18,13 +18,13 @@ _CARD = """\
 
 ```python
 from {library} import {loader}
-from transformers import AutoTokenizer
+from transformers import AutoTokenizer{more_imports}
 
 folder = "."
-model = {loader}.from_pretrained(folder)
+model = {loader}.from_pretrained(folder{options})
 tokenizer = AutoTokenizer.from_pretrained(folder)
 {prompt}
-answer = model.generate(**prompt, max_new_tokens=200)[0{without_prompt}]
+answer = model.generate(**prompt.to(model.device), max_new_tokens=200)[0{without_prompt}]
 print(tokenizer.decode(answer, skip_special_tokens=True))
 ```
 
@@ -33,6 +33,9 @@ print(tokenizer.decode(answer, skip_special_tokens=True))
 ```yaml
 {settings}```
 """
+_IN_FOUR_BITS = """, quantization_config=BitsAndBytesConfig(
+    load_in_4bit=True, bnb_4bit_quant_type="{}", bnb_4bit_use_double_quant=True
+)"""
 
 
 def model_card(task: Task, state: State, *, is_adapter: bool) -> str:
@@ -61,7 +64,10 @@ def model_card(task: Task, state: State, *, is_adapter: bool) -> str:
         del settings["lora"]
     what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"
     family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
+    quantized = is_adapter and task.quantization
     return _CARD.format(
+        more_imports=", BitsAndBytesConfig" if quantized else "",
+        options=_IN_FOUR_BITS.format(task.quantization) if quantized else "",
         what=what if was_adapter else "A full fine-tune of",
         library=library,
         loader=f"Auto{'Peft' * is_adapter}ModelFor{family}",
