@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -26,6 +27,7 @@ from support.training import (
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.training import export
 from tunewright_trainer.training.base_model import build
+from tunewright_trainer.training.loop import Loop
 
 TRAINING = {"maxSteps": 4, "learningRate": 0.01, "checkpointEverySteps": 2, "evalEverySteps": 4}
 MERGE = {"merge": True}
@@ -59,16 +61,50 @@ def test_a_merged_export_needs_no_peft(job, models, family, lora, device):
     assert found < results.metrics.base_eval_loss - 0.1
 
 
-def test_a_merge_that_loses_the_adapter_is_refused(job, tiny_model, monkeypatch):
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_merge_that_loses_the_adapter_is_refused(job, tiny_model, monkeypatch, precision):
     monkeypatch.setattr(PeftModel, "merge_and_unload", lambda self: self.unload(), raising=False)
-    with pytest.raises(JobError, match="merged failed verification: its logits"):
-        train(task := start(job(tiny_model, output=MERGE)))
+    with pytest.raises(JobError, match="Merging changed what"):
+        train(task := start(job(tiny_model, output=MERGE, learningRate=0.002), precision))
     assert export.Export.of_whole(task.directory / "merged") is None
 
 
 def test_an_adapter_on_a_tied_weight_is_refused_before_it_is_trained_to_be_merged(job, tiny_t5):
     with pytest.raises(JobError, match="lm_head shares its weight"):
         start(job(tiny_t5, output=MERGE, lora={"targetModules": ["q", "lm_head"]}))
+
+
+def test_no_job_starts_from_an_adapter_on_a_tied_weight(job, tiny_t5):
+    first, _ = train(start(job(tiny_t5, "first", lora={"targetModules": ["q", "lm_head"]})))
+    with pytest.raises(JobError, match="changes lm_head, which shares its weight"):
+        start(job(first.model_uri, "second"))
+
+
+@pytest.mark.parametrize(
+    ("family", "lora"),
+    [("causal", {"targetModules": ["embed_tokens", "up_proj"]}), ("t5", {"dora": True})],
+)
+def test_a_model_larger_than_the_device_is_verified_block_by_block(
+    job, models, family, lora, device, monkeypatch
+):
+    monkeypatch.setattr(export, "_room_on", lambda device: 0)
+    task, device = start(job(models[family], output=MERGE, lora=lora), "bf16"), torch.device(device)
+    (loop := Loop(task, device, lambda news: None)).run()
+    draft = export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    sharded = replace(task, compute=task.compute.but(strategy="fsdp"))
+    export.verify(sharded, draft, device)
+    assert export.Export.of_whole(export.merge(sharded, draft, device))
+    other = replace(draft.probe, logits=draft.probe.logits.flip(0))
+    with pytest.raises(JobError, match="its logits are off"):
+        export.verify(sharded, replace(draft, probe=other), device)
+
+
+def test_qlora_merges_into_the_transposed_layers_of_gpt2(job, tmp_path, device):
+    tiny.causal("gpt2", hidden_size=64).save_pretrained(base := tmp_path / "base")
+    tiny.tokenizer(tiny.CHATML).save_pretrained(base)
+    results, _ = train(task := start(job(base, "a", "nf4", MERGE)), device=torch.device(device))
+    found = eval_loss(AutoModelForCausalLM.from_pretrained(results.merged_model_uri), task)
+    assert found == pytest.approx(results.metrics.eval_loss, abs=1e-3)
 
 
 def test_t5_in_fp16_is_refused(job, tiny_t5):

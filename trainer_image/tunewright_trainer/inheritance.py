@@ -13,12 +13,12 @@ from tunewright_api.run import Run
 from tunewright_trainer import inputs
 from tunewright_trainer.bundles import Marker, upload
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.pretrained import Pretrained, load_tokenizer
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.export import Export
-from tunewright_trainer.training.merging import merged_model
+from tunewright_trainer.training.merging import merged_model, tied_target
 from tunewright_trainer.training.tensors import DTYPES
 
 
@@ -59,6 +59,17 @@ class Inheritance:
         for name in ("config.json", "generation_config.json"):
             if (of_base / name).exists():
                 shutil.copyfile(of_base / name, folder / name)
+        self._ensure_mergeable(of_adapter, Pretrained.of(folder, self.base.name))
+
+    def _ensure_mergeable(self, settings: Path, base: Pretrained) -> None:
+        config = json.loads((settings / "adapter_config.json").read_text(encoding="utf-8"))
+        for field in ("target_modules", "modules_to_save"):
+            if config.get(field) and (tied := tied_target(base.config, config[field])):
+                raise JobError(
+                    "ModelUnsupported",
+                    f"The adapter {self.adapter.name} changes {tied}, which shares its weight with "
+                    "another layer, so it cannot be merged. Start from one that leaves it alone.",
+                )
 
     def prepare(self, directory: RunDirectory) -> Source:
         """The merged model, which can give its settings at once, and weights after `complete`."""

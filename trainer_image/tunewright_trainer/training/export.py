@@ -2,16 +2,17 @@
 
 import gc
 import hashlib
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
 
-import psutil
 import torch
+from accelerate import cpu_offload
+from peft.tuners.lora import LoraLayer
 from transformers import AutoTokenizer
 
 from tunewright_trainer.bundles import Marker, download, upload
@@ -26,6 +27,7 @@ from tunewright_trainer.training.card import model_card
 from tunewright_trainer.training.checkpoints import State
 from tunewright_trainer.training.merging import merged_model
 from tunewright_trainer.training.methods import Adapter, Full, method_of
+from tunewright_trainer.training.piecemeal import blocks_of
 from tunewright_trainer.training.probe import Probe
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import Task
@@ -99,7 +101,9 @@ def merge(task: Task, adapter: Draft, device: torch.device) -> Location:
     """Writes and verifies `merged/`, from the verified adapter."""
     dtype = adapter.method.base_dtype(task.precision)
     with _read_back(task, adapter) as folder:
-        model = merged_model(folder, task.model_folder, task.source.name, dtype, task.quantization)
+        model = merged_model(
+            folder, task.model_folder, task.source.name, dtype, task.quantization, device
+        )
     draft = _store(task, replace(adapter, method=Full(), name="merged"), model, model.state_dict())
     del model
     verify(task, draft, device)
@@ -145,22 +149,30 @@ def _behaviour_problem(task: Task, draft: Draft, folder: Path, device: torch.dev
     if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != _prompt_ids(_tokenizer(task)):
         return "its tokenizer builds another prompt than the one that was trained"
     dtype = method_of(task.training).base_dtype(task.precision)
+    quantization = task.quantization if isinstance(draft.method, Adapter) else None
+    has_fitted = task.compute.strategy == "ddp" and quantization == task.quantization
 
     def load(whole: Path | None) -> Model:
-        options: dict[str, Any] = {"device_map": device}
-        if whole is None and task.quantization:
-            options["quantization"] = task.quantization
-        elif device.type == "cuda" and (task.compute.strategy != "ddp" or task.quantization):
-            # It has never had to fit one GPU. What does not is brought there layer by layer.
-            torch.cuda.empty_cache()
-            room = {device.index or 0: torch.cuda.mem_get_info(device)[0] * 3 // 4}
-            options = {
-                "device_map": "auto",
-                "max_memory": {**room, "cpu": psutil.virtual_memory().total},
-            }
-        return open_model(whole or task.model_folder, task.source.name, dtype, **options)
+        base, place = whole or task.model_folder, device if has_fitted else "cpu"
+        return open_model(base, task.source.name, dtype, place, quantization=quantization)
 
-    return draft.probe.problem_with(draft.method.reopen(folder, load), device)
+    model = draft.method.reopen(folder, load)
+    return draft.probe.problem_with(model if has_fitted else _brought_to(device, model), device)
+
+
+def _brought_to(device: torch.device, model: Model) -> Model:
+    """If it does not fit, a block at a time as it is computed."""
+    if sum(weight.nbytes for weight in model.parameters()) <= _room_on(device):
+        return model.to(device)
+    wholes = [*blocks_of(model), *(m for m in model.modules() if isinstance(m, LoraLayer))]
+    return cpu_offload(model, device, preload_module_classes=[type(m).__name__ for m in wholes])
+
+
+def _room_on(device: torch.device) -> float:
+    if device.type != "cuda":
+        return math.inf
+    torch.cuda.empty_cache()
+    return torch.cuda.mem_get_info(device)[0] / 2  # autocast makes copies of trained weights
 
 
 def _tokenizer(task: Task) -> Tokenizer:

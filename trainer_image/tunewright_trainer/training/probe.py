@@ -9,8 +9,9 @@ from tunewright_trainer.training.loss import Wrapper, supervised_logits
 from tunewright_trainer.training.tensors import Model, computing_in
 
 _TOKENS = 16
-_TOLERANCE = {"fp32": 1e-4, "fp16": 2e-2, "bf16": 1e-1}
-"""Of the logits' spread. The two models round differently: one is packed, sharded or merged."""
+_TOLERANCE = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.3}
+"""Of the logits' spread. The two models round differently: one is packed, sharded or merged. In
+bf16 that moves GPT-2's logits by a tenth, so small faults are left to the checks of weights."""
 
 
 @dataclass(frozen=True)

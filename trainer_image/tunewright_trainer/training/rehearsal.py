@@ -6,6 +6,7 @@ from tunewright_api.finetune import DataSummary, FineTuneSpec
 from tunewright_api.spec.training import Training
 from tunewright_trainer import pretrained
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.training.merging import tied_target
 from tunewright_trainer.training.methods import method_of
 
 _OVERFLOW_IN_FP16 = frozenset({"t5", "mt5", "umt5", "longt5"})
@@ -16,8 +17,13 @@ def with_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
         message = f"{model.name} overflows in fp16. Remove training.precision, or use bf16 or fp32."
         raise JobError("PrecisionUnsupported", message)
     method_of(spec.training).rehearse(model.config)
-    if spec.output.merge and (targets := spec.training.lora.target_modules):
-        _ensure_mergeable(model, targets)
+    targets = spec.training.lora.target_modules
+    if spec.output.merge and targets and (tied := tied_target(model.config, targets)):
+        raise JobError(
+            "SettingsInvalid",
+            f"{tied} shares its weight with another layer, so its adapter cannot be merged. "
+            "Take it out of training.lora.targetModules, or remove output.merge.",
+        )
 
 
 def with_rows(training: Training, data: DataSummary) -> None:
@@ -36,18 +42,3 @@ def with_libraries(spec: FineTuneSpec) -> None:
         if wanted and not find_spec(library):
             message = f"{field} needs {library}. Install tunewright[{extra}], or use our image."
             raise JobError("LibraryMissing", message)
-
-
-def _ensure_mergeable(model: pretrained.Pretrained, targets: list[str]) -> None:
-    """Merging into a weight that two layers share would change both."""
-    owners: dict[int, list[str]] = {}
-    for name, weight in pretrained.skeleton(model.config).named_parameters(remove_duplicate=False):
-        owners.setdefault(id(weight), []).append(f".{name.rpartition('.')[0]}")
-    shared = [layer for layers in owners.values() if len(layers) > 1 for layer in layers]
-    for target in targets:
-        if any(layer.endswith(f".{target}") for layer in shared):
-            raise JobError(
-                "SettingsInvalid",
-                f"{target} shares its weight with another layer, so its adapter cannot be merged. "
-                "Take it out of training.lora.targetModules, or remove output.merge.",
-            )
