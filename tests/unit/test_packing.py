@@ -97,9 +97,18 @@ def test_the_gpus_path_takes_one_kernel_and_reads_no_value(tmp_path, model_type)
     assert not any("scaled_dot_product" in name for name in calls.names)
 
 
+def test_t5_reads_no_value():
+    with Calls() as calls:
+        loss_sum(tiny.t5(), MANY, torch.device("cpu")).backward()
+    assert any("attention" in name or "softmax" in name for name in calls.names)
+    assert not any("_local_scalar_dense" in name for name in calls.names)
+
+
 @pytest.mark.gpu
-def test_the_host_never_waits_for_a_pass(tmp_path):
-    model = both(tmp_path, "llama", cuda := torch.device("cuda"), torch.bfloat16)[1]
+@pytest.mark.parametrize("family", ["llama", "t5"])
+def test_the_host_never_waits_for_a_pass(tmp_path, family):
+    cuda, half = torch.device("cuda"), torch.bfloat16
+    model = tiny.t5().to(cuda, half) if family == "t5" else both(tmp_path, family, cuda, half)[1]
     torch.cuda.set_sync_debug_mode("error")
     try:
         (loss := loss_sum(model, MANY, cuda)).backward()

@@ -115,13 +115,17 @@ def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
 
 
 @pytest.mark.parametrize(
-    ("strategy", "before", "after"), [("ddp", 2, 3), ("fsdp", 2, 3), ("fsdp", 2, 1)]
+    ("strategy", "before", "after"), [("ddp", 2, 3), ("ddp", 1, 2), ("fsdp", 2, 3), ("fsdp", 2, 1)]
 )
-def test_another_number_of_workers_takes_the_run_up(job, tiny_model, strategy, before, after):
+def test_another_number_of_workers_takes_the_run_up(
+    job, tiny_model, strategy, before, after, device
+):
+    if device == "cuda" and torch.cuda.device_count() < max(before, after):
+        pytest.skip(f"needs {max(before, after)} GPUs")
     expected, _ = train(start(job(tiny_model, "ddp", "one", method="full")))
     run = job(tiny_model, strategy, method="full")
-    assert train_on(before, start(run), die_after=3) == KILLED
-    results, news = train_on(after, start(run))
+    assert train_on(before, start(run), die_after=3, device=device) == KILLED
+    results, news = train_on(after, start(run), device=device)
     assert news[0].progress.completed == 2
     found, wanted = weights(results.model_uri), weights(expected.model_uri)
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)

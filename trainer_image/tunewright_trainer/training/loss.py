@@ -1,7 +1,7 @@
 """The loss of some rows, as a sum over their supervised tokens.
 
 Sums add up across micro-batches and ranks, whereas means do not. The caller divides once.
-All indices are worked out on the host, which thus never waits for a GPU.
+All indices are worked out on the host, so with packed rows or T5 it never waits for a GPU.
 """
 
 from itertools import chain, compress
@@ -73,10 +73,11 @@ def _encoder_decoder(model: Model, rows: list[Example], device: torch.device) ->
         "attention_mask": [[1] * len(source) for source in sources],
         "decoder_input_ids": [[start, *target[:-1]] for target in targets],
     }
-    return (
-        {name: on_device(_padded(values, 0), device) for name, values in inputs.items()},
-        _padded([[True] * len(target) for target in targets], False),
-    )
+    tensors = {name: on_device(_padded(values, 0), device) for name, values in inputs.items()}
+    if (model.config.model_type, model.config._attn_implementation) == ("t5", "sdpa"):
+        # Ready for use. transformers would read a flat mask, to see if it can do without.
+        tensors["attention_mask"] = tensors["attention_mask"].bool()[:, None, None]
+    return tensors, _padded([[True] * len(target) for target in targets], False)
 
 
 def _decoder_start(model: Model) -> int:

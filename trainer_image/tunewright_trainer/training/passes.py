@@ -93,7 +93,7 @@ class Passes:
 
     def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
         strategy, device = self._strategy, self._group.device
-        with computing_in(self._precision, device):
+        with computing_in(self._precision if strategy.autocasts else "fp32", device):
             loss = loss_sum(strategy.model, batch or [_FILLER], device, strategy.wrapper)
         return loss if batch else loss * 0
 

@@ -19,6 +19,8 @@ class Strategy(ABC):
     """The transformers or peft model."""
     in_lockstep: bool
     """Whether ranks talk within a pass. Then all must make as many, and none can start over."""
+    autocasts = True
+    """Or else the model's weights are all in the format of the passes."""
 
     @property
     def wrapper(self) -> torch.nn.Module:

@@ -32,6 +32,7 @@ _BUCKET = 50_000_000
 
 class Zero(Strategy):
     in_lockstep = True
+    autocasts = False  # on CUDA, the engine would turn it off
 
     def __init__(self, task: Task, group: Group) -> None:
         self.group, self._deepspeed = group, _start_deepspeed(group.device)
@@ -101,7 +102,9 @@ class Zero(Strategy):
 
 def _start_deepspeed(device: torch.device) -> Any:
     os.environ["DS_ACCELERATOR"] = device.type  # which it reads as it is imported
-    os.environ["LOCAL_RANK"] = str(device.index or os.environ.get("LOCAL_RANK", 0))
+    os.environ.setdefault("LOCAL_RANK", "0")
+    if device.index is not None:  # DeepSpeed takes the rank for the GPU's number
+        os.environ["LOCAL_RANK"] = str(device.index)
     import deepspeed
 
     deepspeed.ops.__compatible_ops__ = {}  # or it looks for compilers, and builds what it can
