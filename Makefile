@@ -24,7 +24,7 @@ quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml
 
 test: setup
-	scripts/offline $(BIN)/pytest $(PYTEST_ARGS)
+	scripts/offline $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .

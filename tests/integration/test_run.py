@@ -70,26 +70,38 @@ def test_fsdp_resumes_from_s3(tmp_path, tiny_model, s3):
     assert results.metrics.eval_loss == pytest.approx(expected.eval_loss, abs=1e-4)
 
 
-def test_an_interrupted_run_holds_its_lock_and_then_resumes(tmp_path, tiny_model):
-    training = TRAINING | {"epochs": 120, "evalEverySteps": 600, "checkpointEverySteps": 50}
-    document = job(tmp_path, tiny_model, training=training)
+def worker_of(command):
+    family = psutil.Process(command.pid).children(recursive=True)
+    [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
+    return worker
+
+
+def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, tiny_model):
+    document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
     write_manifest(tmp_path, document)
     # A test run in the background ignores Ctrl-C, and would pass that on.
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(run_command(tmp_path), preexec_fn=heed_ctrl_c) as first:
-        try:
-            eventually(lambda: list(tmp_path.glob("work/runs/*/run.json")), 120)
-            assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
-            eventually(
-                lambda: list(tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")), 180
-            )
-        finally:
-            first.send_signal(signal.SIGINT)
-    assert first.returncode == 130
 
-    status = run_locally(tmp_path, document)
-    assert "Resuming from step-" in Path(status["runUri"], "logs/start-2-driver.log").read_text()
-    assert status["checkpointUri"].endswith("step-600-start-2")
+    def stop_with(number, at_step, meanwhile=lambda: None):
+        options = {"stderr": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c}
+        with subprocess.Popen(run_command(tmp_path), **options) as command:
+            try:
+                assert any(f"training {at_step}/" in line for line in command.stderr)
+                worker = worker_of(command)
+                meanwhile()
+                command.send_signal(number)
+                command.communicate(timeout=120)
+            finally:
+                command.kill()
+        assert command.returncode == 130
+        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
+
+    def run_again():
+        assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
+
+    stop_with(signal.SIGTERM, at_step=0)
+    [marker] = tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")
+    stop_with(signal.SIGINT, json.loads(marker.read_text())["state"]["step"], run_again)
 
 
 def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
@@ -115,30 +127,11 @@ def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     with subprocess.Popen(run_command(tmp_path), stdout=subprocess.PIPE) as command:
         try:
             eventually(lambda: list(tmp_path.glob("work/runs/*/checkpoints/*")), 180)
-            family = psutil.Process(command.pid).children(recursive=True)
-            [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
-            worker.kill()
+            worker_of(command).kill()
             listing = json.loads(command.communicate(timeout=180)[0])
         finally:
             command.kill()
     assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
-
-
-def test_sigterm_saves_the_step_and_leaves_no_worker(tmp_path, tiny_model):
-    training = {"maxSteps": 10**6, "evalEverySteps": 10**6}
-    write_manifest(tmp_path, job(tmp_path, tiny_model, training=training))
-    with subprocess.Popen(run_command(tmp_path), stderr=subprocess.PIPE, text=True) as command:
-        try:
-            assert any("training 0/" in line for line in command.stderr)
-            family = psutil.Process(command.pid).children(recursive=True)
-            [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
-            command.terminate()
-            command.communicate(timeout=120)
-        finally:
-            command.kill()
-    assert command.returncode == 130
-    assert len(list(tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json"))) == 1
-    eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
 
 
 def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
