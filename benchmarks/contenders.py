@@ -100,8 +100,8 @@ def peer(
     if trl:
         SFTTrainer(model, SFTConfig(max_length=None, **settings), **common).train()
         return
-    padding = {"padding": "max_length", "max_length": MAX_LENGTH} if padded else {}
-    collator = transformers.DataCollatorForSeq2Seq(tokenizer, **padding)
+    padding, width = ("max_length", MAX_LENGTH) if padded else ("longest", None)
+    collator = transformers.DataCollatorForSeq2Seq(tokenizer, padding=padding, max_length=width)
     transformers.Trainer(
         model, transformers.TrainingArguments(**settings), collator, **common
     ).train()

@@ -114,7 +114,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
     chosen = {name: peer for name, peer in peers(options.device).items() if options.peers in name}
-    ways = {OURS: ("tunewright", {}), CEILING: ("matmul", {})}
+    ways: dict[str, tuple[str, Json]] = {OURS: ("tunewright", {}), CEILING: ("matmul", {})}
     ways |= {name: ("peer", settings) for name, settings in chosen.items()}
     with TemporaryDirectory() as scratch:
         task, file = prepare(options, Path(scratch)), Path(scratch, "task.pickle")

@@ -77,7 +77,7 @@ def _round_as(model: Model, quantized: Model) -> None:
 @torch.no_grad()
 def _response(layer: Model) -> torch.Tensor:
     """What a layer makes of a fixed input, computed in fp32."""
-    plain = layer.get_base_layer() if isinstance(layer, LoraLayer) else layer
+    plain: Model = layer.get_base_layer() if isinstance(layer, LoraLayer) else layer
     if isinstance(plain, torch.nn.Embedding):
         inputs = torch.linspace(0, plain.num_embeddings - 1, 16).long()[None]
     else:
