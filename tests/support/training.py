@@ -32,14 +32,17 @@ def local_run(folder, model, rows, data=None, uid="uid-1", file="train.jsonl", *
     return run.but(base=folder, mounts=folder)
 
 
+def planned(run):
+    """What a newly started driver settles before it needs weights."""
+    return plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
+
+
 def start(run, precision="fp32"):
     """What a newly started driver hands to its workers."""
-    planned, inheritance = plan(
-        run, RunDirectory.claim(run), Reporter(run, lambda report: None), None
-    )
+    settled, inheritance = planned(run)
     if inheritance:
-        inheritance.complete(planned.directory, precision)
-    return planned.on(planned.source.fetch_weights(), precision)
+        inheritance.complete(settled.directory, precision)
+    return settled.on(settled.source.fetch_weights(), precision)
 
 
 def sets_of(task):
