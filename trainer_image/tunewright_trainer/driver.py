@@ -10,6 +10,7 @@ from tunewright_api.kinds import KINDS
 from tunewright_api.run import Run
 from tunewright_api.status import Results, shorten
 from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.imports import heavy_imports
 from tunewright_trainer.logs import keep, keeping_log
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory, finished_result
@@ -34,7 +35,8 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
             reporter.update(run_uri=directory.root.uri)
             reporter.stage("Checking")
             with keeping_log(directory):
-                work: Work = resolve_name(_WORK[run.kind])
+                with heavy_imports():
+                    work: Work = resolve_name(_WORK[run.kind])
                 results = work(run, directory, reporter, connect)
             directory.finish(results)
     except Exception as error:

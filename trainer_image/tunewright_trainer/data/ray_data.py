@@ -5,7 +5,6 @@ the driver, where anything downloaded already is. Chunks travel pickled, so that
 guesses a type, and come back in order.
 """
 
-import gc
 import logging
 import os
 import pickle
@@ -21,6 +20,7 @@ from tunewright_trainer import cluster
 from tunewright_trainer.data.chunks import Feed
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.imports import heavy_imports
 
 if TYPE_CHECKING:  # the reading task is spared transformers
     from tunewright_trainer.data.encoding import Encoder
@@ -77,8 +77,8 @@ def _read(block: pa.Table) -> Iterator[pa.Table]:
 class _Tokenize:
     def __init__(self, encoder: bytes) -> None:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # an actor has one core
-        self._encoder = pickle.loads(encoder)
-        gc.freeze()  # or every collection would walk through all of torch and transformers
+        with heavy_imports():
+            self._encoder = pickle.loads(encoder)
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         from tunewright_trainer.data.tokenizing import tokenize

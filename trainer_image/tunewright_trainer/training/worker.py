@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from tunewright_api.report import Failure
 from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.imports import heavy_imports
 
 
 class Crash(NamedTuple):
@@ -18,11 +19,12 @@ class Crash(NamedTuple):
 
 
 def work(config: dict[str, Any]) -> None:
-    import ray.train.torch
-    import torch
-    import transformers
+    with heavy_imports():
+        import ray.train.torch
+        import torch
+        import transformers
 
-    from tunewright_trainer.training.process import train_and_export
+        from tunewright_trainer.training.process import train_and_export
 
     tell = config["news"].put
     torch.set_num_threads(config["threads"])
