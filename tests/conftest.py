@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -16,6 +17,10 @@ os.environ.update(
 )
 # Two tests run at a time, and threads that spin would starve each other.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every collection would walk through all of torch and transformers
 
 
 def pytest_runtest_setup(item):
