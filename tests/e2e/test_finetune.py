@@ -2,6 +2,8 @@
 
 import re
 import shutil
+import time
+from contextlib import contextmanager
 
 import pytest
 
@@ -21,6 +23,18 @@ def ray_pods(kubectl, selector="ray.io/cluster"):
 
 def await_no_ray_pods(kubectl):
     eventually(lambda: ray_pods(kubectl) == [], 3 * MINUTES)
+
+
+@contextmanager
+def training_paused(kubectl, pod):
+    """Fails at the end if the training process has been killed meanwhile."""
+    script = (
+        "import psutil; [trainer] = (p for p in psutil.process_iter(['cmdline']) "
+        "if ' '.join(p.info['cmdline'] or []).startswith('ray::RayTrainWorker')); trainer.{}()"
+    )
+    kubectl("exec", pod, "--", "python", "-c", script.format("suspend"))
+    yield
+    kubectl("exec", pod, "--", "python", "-c", script.format("resume"))
 
 
 def shape(value):
@@ -147,7 +161,10 @@ def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, wo
     )
     eventually(lambda: kubectl.status("job").get("progress", {}).get("completed"), 8 * MINUTES)
     reached = kubectl.status("job")["progress"]["completed"]
-    kubectl("delete", "pod", ray_pods(kubectl, f"ray.io/node-type={victim}")[0], "--wait=false")
+    pod = ray_pods(kubectl, f"ray.io/node-type={victim}")[0]
+    with training_paused(kubectl, pod):  # a real model's step, or its checkpoint, takes this long
+        kubectl("delete", "pod", pod, "--wait=false")
+        time.sleep(8)
     status = kubectl.await_status("job", 8 * MINUTES, attempt=2, reason="Training")
     assert int(status["checkpointUri"].split("-")[-3]) >= reached
 

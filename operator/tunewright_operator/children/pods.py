@@ -14,6 +14,15 @@ _AGENT_PORT = 52365
 
 _COORDINATOR = {"requests": {"cpu": "500m", "memory": "4Gi"}, "limits": {"memory": "4Gi"}}
 _SUBMITTER = {"requests": {"cpu": "100m", "memory": "256Mi"}, "limits": {"memory": "1Gi"}}
+_ENV = {
+    "HOME": "/tmp",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_worker_niceness": "0",
+    # A job that is told to stop saves its step. KubeRay stops the driver of a RayJob that is
+    # deleted, and by default Ray kills it after 3 seconds, while workers ask for news every 5.
+    "RAY_JOB_STOP_WAIT_TIME_S": "30",
+    "RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S": "1",
+}
 
 
 @dataclass(frozen=True)
@@ -117,9 +126,7 @@ class Pods:
         }
 
     def _env(self, given: list[Json]) -> list[Json]:
-        ours = {"HOME": "/tmp", "RAY_USAGE_STATS_ENABLED": "0", "RAY_worker_niceness": "0"}
-        if not self.token_auth:
-            ours["RAY_AUTH_MODE"] = "disabled"
+        ours = _ENV if self.token_auth else _ENV | {"RAY_AUTH_MODE": "disabled"}
         taken = {variable["name"] for variable in given}
         return [{"name": k, "value": v} for k, v in ours.items() if k not in taken] + given
 
