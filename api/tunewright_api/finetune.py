@@ -1,18 +1,18 @@
 """FineTuneJob: train a model on a data set, and export the result."""
 
-from typing import Annotated, Self
+from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
-from tunewright_api.base import Record
+from tunewright_api.base import Json, Record
 from tunewright_api.kind import Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.data import Data
-from tunewright_api.spec.job import JobSpec, Output
+from tunewright_api.spec.job import FROM_SWEEP, JobSpec, Output
 from tunewright_api.spec.model import ModelSource, Reference
 from tunewright_api.spec.tracking import Tracking
-from tunewright_api.spec.training import Training
-from tunewright_api.status import Message, Results, Status, StoredUri, Tally
+from tunewright_api.spec.training import Training, overlaid
+from tunewright_api.status import Message, Results, Status, StoredUri, Tally, Upstream
 
 Figure = Annotated[float, Field(ge=0)]
 
@@ -36,7 +36,7 @@ class FineTuneSpec(JobSpec):
     tracking: Tracking = Tracking()
     """Where to send the curves, besides metrics.jsonl in the run directory."""
 
-    rules = (
+    rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             f"!(has(self.model.quantization) && {_FULL})",
             lambda spec: not spec.model.quantization or spec.training.method != "full",
@@ -64,6 +64,23 @@ class FineTuneSpec(JobSpec):
 
     def with_model_at(self, uri: str) -> Self:
         return self.but(model=self.model.but(uri=uri, from_=None))
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        if (name := self.training.from_sweep) is None:
+            return super().references
+        return super().references | {FROM_SWEEP: Reference(kind="HyperSweep", name=name)}
+
+    def given(self, upstream: Upstream) -> Self:
+        spec = super().given(upstream)
+        if upstream.training is None:
+            return spec
+        training = overlaid(upstream.training, self.training.as_written()) | {"fromSweep": None}
+        return self.model_validate(spec.essentials() | {"training": training})
+
+    def computation(self) -> Json:
+        written = {"training": self.training.as_written()} if self.training.from_sweep else {}
+        return super().computation() | written
 
     def input_uris(self) -> list[str]:
         sources = (self.model.uri, *(source.uri for source in self.data.sources.values()))
@@ -113,6 +130,8 @@ class Tracked(Record):
 
 
 class FineTuneResults(Results):
+    checkpoint_uri: StoredUri | None = None
+    """The latest complete checkpoint."""
     data: DataSummary | None = None
     """What became of the rows."""
     metrics: Metrics | None = None
@@ -131,6 +150,14 @@ class FineTuneResults(Results):
     @property
     def complete(self) -> bool:
         return self.model_uri is not None
+
+    @property
+    def model(self) -> Upstream | None:
+        return Upstream.of(self.model_uri, self.base_model_uri, self.merged_model_uri)
+
+    @property
+    def saved(self) -> object:
+        return self.checkpoint_uri
 
     def describe(self) -> str:
         parts = []

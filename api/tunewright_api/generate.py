@@ -42,6 +42,8 @@ def _rows(prefix: str, parent: Json) -> Iterator[str]:
         if name in parent.get("required", []):
             kind += ", required"
         yield f"| `{prefix}{name}` | {kind} | {field['description']} |"
+        if f"{prefix}{name}" == "search.space":  # the same few fields for every setting
+            field = {"properties": {"lora.rank": field["properties"]["lora.rank"]}}
         yield from _rows(f"{prefix}{name}.", field)
         yield from _rows(f"{prefix}{name}[].", field.get("items", {}))
 

@@ -1,10 +1,15 @@
-"""What a job takes from another that it names, for the operator and the local runner alike."""
+"""What a job takes from others that it names, for the operator and the local runner alike."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
-from tunewright_api.finetune import FineTuneResults
+from pydantic import ValidationError
+
+from tunewright_api.report import Failure, Retry
+from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP, JobSpec
 from tunewright_api.spec.model import Reference
-from tunewright_api.status import Phase, Status, Upstream
+from tunewright_api.status import Phase, Status, Upstream, shorten
+from tunewright_api.sweep import SweepResults
 
 
 class Blocked(NamedTuple):
@@ -12,16 +17,37 @@ class Blocked(NamedTuple):
     message: str
 
 
-def upstream_of(reference: Reference, status: Status | None) -> Upstream | Blocked:
-    """`status` is that of the resource that is named, if there is one."""
-    subject = f"model.from names {reference.kind} {reference.name}, which"
+def gather(spec: JobSpec, statuses: Mapping[Reference, Status]) -> Upstream | Blocked | Failure:
+    """`statuses` are those of the named resources that exist."""
+    found: dict[str, object] = {}
+    for field, reference in spec.references.items():
+        part = upstream_of(reference, statuses.get(reference), field)
+        if isinstance(part, Blocked):
+            return part
+        found |= {name: value for name, value in part if value is not None}
+    upstream = Upstream.model_validate(found)
+    try:
+        spec.given(upstream)
+    except ValidationError as invalid:
+        message = (
+            f"The settings that {FROM_SWEEP} brings do not go with this job's own: "
+            f"{invalid.errors()[0]['msg']}. The sweep's winner is {upstream.training}."
+        )
+        return Failure(reason="SettingsInvalid", message=shorten(message), retry=Retry.NEVER)
+    return upstream
+
+
+def upstream_of(
+    reference: Reference, status: Status | None, field: str = FROM_MODEL
+) -> Upstream | Blocked:
+    """`status` is that of the resource that `field` names, if there is one."""
+    subject = f"{field} names {reference.kind} {reference.name}, which"
     if status is None:
         return Blocked("UpstreamMissing", f"{subject} is not in this namespace. Create it.")
     if status.phase is Phase.FAILED:
         return Blocked("UpstreamFailed", f"{subject} has failed ({status.reason}). Mend that job.")
-    if status.phase is Phase.SUCCEEDED and isinstance(status, FineTuneResults):
-        if status.merged_model_uri:
-            return Upstream(model_uri=status.merged_model_uri)
-        if status.model_uri:
-            return Upstream(model_uri=status.model_uri, base_model_uri=status.base_model_uri)
+    if status.phase is Phase.SUCCEEDED and status.model:
+        if field == FROM_SWEEP and isinstance(status, SweepResults) and status.best:
+            return Upstream(training=status.best.config)
+        return status.model
     return Blocked("WaitingForUpstream", f"{subject} has not succeeded yet.")

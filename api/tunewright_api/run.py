@@ -60,11 +60,7 @@ def digest(*parts: object) -> str:
 
 def identity(resource: Resource) -> str:
     """A hash of what the job computes. It is stored with runs, so it must never change."""
-    aside = {*resource.spec.mutable, "tracking"}
-    fixed = resource.spec.model_dump(
-        mode="json", by_alias=True, exclude_defaults=True, exclude=aside
-    )
-    return digest(resource.kind.name, fixed)
+    return digest(resource.kind.name, resource.spec.computation())
 
 
 def resolve(
@@ -86,6 +82,6 @@ def resolve(
         attempt=attempt,
         identity=identity(resource),
         uri=uris.join(output.uri or default_output, f"{metadata.name}-{run_id}"),
-        spec=resource.spec.with_model_at(upstream.model_uri) if upstream else resource.spec,
+        spec=resource.spec.given(upstream) if upstream else resource.spec,
         upstream=upstream,
     )

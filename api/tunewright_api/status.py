@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from tunewright_api.base import Record
+from tunewright_api.base import Json, Record
 
 MESSAGE_LIMIT = 2000
 
@@ -34,9 +34,9 @@ class Progress(Record):
     stage: Reason
     """What the job is doing, such as PreparingData or Training."""
     completed: Tally = 0
-    """Steps done."""
+    """Steps done; of a sweep, trials."""
     total: Tally = 0
-    """Steps in all; 0 until that is known."""
+    """How many there are in all; 0 until that is known."""
     percent: Annotated[int, Field(ge=0, le=100)] = 0
     """Completed as a share of total."""
     eta_seconds: Tally | None = None
@@ -53,6 +53,21 @@ class Progress(Record):
         )
 
 
+class Upstream(Record):
+    model_uri: StoredUri | None = None
+    """The model of the job that model.from names."""
+    base_model_uri: StoredUri | None = None
+    """The folder that this model needs, if it is an adapter."""
+    training: Json | None = None
+    """The best.config of the sweep that training.fromSweep names."""
+
+    @classmethod
+    def of(cls, model: str | None, base: str | None, merged: str | None) -> Self | None:
+        if merged:
+            return cls(model_uri=merged)
+        return cls(model_uri=model, base_model_uri=base) if model else None
+
+
 class Results(Record):
     """The part of a status that the job itself reports. Each kind adds its own fields."""
 
@@ -60,13 +75,25 @@ class Results(Record):
     """The run directory."""
     progress: Progress | None = None
     """How far the job has come."""
-    checkpoint_uri: StoredUri | None = None
-    """The latest complete checkpoint."""
 
     @property
     def complete(self) -> bool:
         """Whether everything that success promises is there."""
         return False
+
+    @property
+    def model(self) -> Upstream | None:
+        """What another job gets that names this one in model.from."""
+        return None
+
+    @property
+    def saved(self) -> object:
+        """Stands for the work that a new attempt need not do again. None while there is none."""
+        return None
+
+    def known(self) -> dict[str, object]:
+        """The fields that replace what an earlier report said."""
+        return {name: value for name, value in self if value is not None}
 
     def describe(self) -> str:
         """These results in one line, for the status message."""
@@ -88,13 +115,6 @@ class Condition(Record):
     """When the condition last turned."""
 
 
-class Upstream(Record):
-    model_uri: StoredUri
-    """Its model."""
-    base_model_uri: StoredUri | None = None
-    """The folder that this model needs, if it is an adapter."""
-
-
 class Pins(Record):
     output_uri: StoredUri
     """The folder of the run directory."""
@@ -103,7 +123,7 @@ class Pins(Record):
     cuda_image: str
     """The chart's image for jobs with GPUs."""
     upstream: Upstream | None = None
-    """The result of the job that model.from names."""
+    """The results of the jobs that this one names."""
 
 
 class Ledger(Record):

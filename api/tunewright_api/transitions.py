@@ -12,7 +12,7 @@ def enter(status: Status, phase: Phase, reason: str, message: str) -> Status:
 
 def take_results(status: Status, report: Report[Results]) -> Status:
     """Copy what the report knows. What it leaves out stays, as an earlier attempt found it."""
-    known = {name: value for name, value in report.results if value is not None}
+    known = report.results.known()
     if status.progress and (progress := report.results.progress) and not progress.total:
         known["progress"] = status.progress.but(stage=progress.stage, eta_seconds=None)
     return status.but(**known)

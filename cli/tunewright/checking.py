@@ -1,19 +1,24 @@
 """`tunewright check`: a job's checks, on this machine, up to where it would load weights."""
 
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
+
+from pydantic import ValidationError
 
 from tunewright import display, findings_view
 from tunewright.loading import Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.resource import Resource
 from tunewright_api.run import resolve
-from tunewright_api.status import Phase
+from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
+from tunewright_api.status import Phase, Upstream
+from tunewright_api.sweep import SweepSpec
 from tunewright_trainer.checking.check import check
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
 
 class Checker:
@@ -28,16 +33,17 @@ class Checker:
     ) -> None:
         self._workdir, self._as_text = workdir.resolve(), as_text
         self._rows, self._gpu_memory = rows, gpu_memory
-        self._first = {id(entry): manifests.lineage(entry)[0] for entry in manifests.entries}
-        for entry in manifests.entries:
+        self._manifests = manifests
+        for entry in manifests.in_order():
             mount_config_maps(entry.resource.spec, manifests, self._workdir)
 
     def check(self, entry: Entry) -> Json:
         """Returns the status."""
-        resource = _starting_as(self._first[id(entry)], entry.resource)
-        run = resolve(resource, default_output=str(self._workdir), origin="", attempt=1)
-        run = run.but(mounts=self._workdir, base=entry.folder)
+        resource = entry.resource
         try:
+            stand_in = replace(resource, spec=self._stand_in(entry))
+            run = resolve(stand_in, default_output=str(self._workdir), origin="", attempt=1)
+            run = run.but(mounts=self._workdir, base=entry.folder)
             with display.stdout_to_stderr(), display.waiting(f"{run.name}: checking"):
                 findings = check(run, self._rows, self._gpu_memory)
         except JobError as error:
@@ -49,13 +55,21 @@ class Checker:
             findings_view.show(f"{run.kind} {run.name}", findings)
         return findings.to_json()
 
+    def _stand_in(self, entry: Entry) -> FineTuneSpec:
+        """With what can be known of the results that it waits for.
 
-def _starting_as(first: Entry, resource: Resource) -> Resource:
-    """A job's result has the shape and the tokenizer of the model that its line began with."""
-    spec = cast(FineTuneSpec, resource.spec)
-    if spec.model.from_ is None:
-        return resource
-    model = cast(FineTuneSpec, first.resource.spec).model.but(quantization=spec.model.quantization)
-    if model.uri and "://" not in model.uri:
-        model = model.but(uri=str(first.folder / Path(model.uri).expanduser()))
-    return replace(resource, spec=spec.but(model=model))
+        A job's result has the shape and the tokenizer of the model that its line began with, and
+        a sweep's winner needs at most what its largest trial needs.
+        """
+        spec, named = cast(FineTuneSpec, entry.resource.spec), self._manifests.named_by(entry)
+        if sweep := named.get(FROM_SWEEP):
+            searched = cast(SweepSpec, self._stand_in(sweep))
+            winner = Upstream(training=inheritable(largest_trial(searched)))
+            with suppress(ValidationError):  # another trial may yet suit this job
+                spec = spec.given(winner)
+        if first := named.get(FROM_MODEL):
+            model = self._stand_in(first).model.but(quantization=spec.model.quantization)
+            if model.uri and "://" not in model.uri:
+                model = model.but(uri=str(first.folder / Path(model.uri).expanduser()))
+            spec = spec.but(model=model)
+        return spec

@@ -1,20 +1,27 @@
 """What a person sees: a progress bar and notes on standard error, and a closing summary."""
 
+import json
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
+from typing import Any
 
-from rich.console import Console
+from rich.console import Console, Group, RenderableType
+from rich.live import Live
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
+from tunewright import sweep_view
 from tunewright_api.base import Json
 from tunewright_api.report import Report
 from tunewright_api.resource import Resource
 from tunewright_api.status import Phase, Results, Status
+
+_TABLES: dict[str, Callable[[Any], RenderableType | None]] = {"HyperSweep": sweep_view.leaderboard}
+"""What a kind shows of its results besides their figures, live and in the summary."""
 
 
 def plain_console(*, stderr: bool) -> Console:
@@ -48,9 +55,8 @@ def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
         TimeElapsedColumn(),
         TextColumn("{task.fields[detail]}", markup=False),
         console=_stderr,
-        transient=True,
-        disable=not _stderr.is_terminal,
     )
+    live = Live(bar, console=_stderr, transient=True)
     task = bar.add_task(resource.metadata.name, total=None, detail="")
     logged = set()
 
@@ -66,11 +72,12 @@ def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
             total=state.total or None,
             detail=detail,
         )
-        if bar.disable and (mark := (state.stage, state.percent // 10)) not in logged:
+        live.update(Group(bar, *_table(resource, report.results)))
+        if not _stderr.is_terminal and (mark := (state.stage, state.percent // 10)) not in logged:
             logged.add(mark)
             _stderr.print(f"{title} {detail}".strip())
 
-    with bar:
+    with live if _stderr.is_terminal else nullcontext():
         yield show
 
 
@@ -102,9 +109,20 @@ def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
         for key, found in resource.kind.results.model_validate(status.to_json()).to_json().items()
         if key != "progress"
         for name, value in _flattened(key, found)
+        if not isinstance(value, list)
     }
+    for table in _table(resource, status):
+        console.print(table, soft_wrap=False)
+    width = max([18, *(len(words(name)) for name in results)])
     for name in sorted(results, key=lambda name: name.endswith("Uri")):
-        console.print(Text.assemble((f"  {words(name):<19}", "dim"), str(results[name])))
+        value = results[name]
+        shown = json.dumps(value) if isinstance(value, dict) else str(value)
+        console.print(Text.assemble((f"  {words(name):<{width}} ", "dim"), shown))
+
+
+def _table(resource: Resource, results: Results) -> list[RenderableType]:
+    draw = _TABLES.get(resource.kind.name)
+    return [table] if draw and (table := draw(results)) else []
 
 
 def _flattened(key: str, found: object) -> list[tuple[str, object]]:
@@ -120,6 +138,8 @@ def _detail(results: Json) -> str:
         parts.append(f"{state['completed']}/{state['total']}")
     if loss := results.get("metrics", {}).get("trainLoss"):
         parts.append(f"loss {loss:.3f}")
+    if best := results.get("best"):
+        parts.append(f"best eval loss {best['evalLoss']:.4f}")
     if eta := state.get("etaSeconds"):
         parts.append(f"{timedelta(seconds=eta)} left")
     return ", ".join(parts)

@@ -38,6 +38,12 @@ def show(title: str, findings: Findings) -> None:
         console.print(f"  {group.rows:,} {group.outcome}", style="yellow", end="")
         console.print(_safe(f", such as {group.first}: {group.reason}"))
 
+    if search := findings.search:
+        _heading(console, f"Search: {search.trials:,} trial(s)")
+        console.print("  Steps and memory are those of the largest.")
+        if search.warning:
+            console.print(f"  {search.warning}", style="yellow")
+
     _memory(console, findings.memory)
 
 

@@ -15,6 +15,7 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
 from tunewright_api.resource import InvalidResourceError, Resource
+from tunewright_api.spec.model import Reference
 
 _KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+")
 
@@ -43,9 +44,11 @@ class Entry:
         )
 
     @property
-    def upstream(self) -> Address | None:
-        reference = self.resource.spec.reference
-        return (reference.kind, self.address[1], reference.name) if reference else None
+    def title(self) -> str:
+        return "{0} {2}".format(*self.address)
+
+    def address_of(self, reference: Reference) -> Address:
+        return reference.kind, self.address[1], reference.name
 
 
 @dataclass
@@ -56,22 +59,31 @@ class Manifests:
     others: list[str] = field(default_factory=list)
     """Objects that only a cluster can use, such as claims."""
 
-    def lineage(self, entry: Entry) -> list[Entry]:
-        """The entry, after all that it starts from. Raises `UsageError` if one is not here."""
-        by_address, line = {each.address: each for each in self.entries}, [entry]
-        while address := line[0].upstream:
-            subject = "{0} {2}: model.from".format(*line[0].address)
-            if address not in by_address:
-                problem = f"{address[0]} {address[2]} is not in the manifests; add its file with -f"
-                raise UsageError(f"{subject}: {problem}")
-            if by_address[address] in line:
-                raise UsageError(f"{subject} leads in a circle; one job must name a model")
-            line.insert(0, by_address[address])
-        return line
+    def named_by(self, entry: Entry) -> dict[str, Entry]:
+        """By the field that names each. Raises `UsageError` if one is not here."""
+        by_address, named = {each.address: each for each in self.entries}, {}
+        for path, reference in entry.resource.spec.references.items():
+            if (other := by_address.get(entry.address_of(reference))) is None:
+                problem = f"{reference.kind} {reference.name} is not in the manifests"
+                raise UsageError(f"{entry.title}: {path}: {problem}; add its file with -f")
+            named[path] = other
+        return named
 
     def in_order(self) -> list[Entry]:
-        """As given, but each after what it starts from."""
-        return list({id(e): e for entry in self.entries for e in self.lineage(entry)}.values())
+        """As given, but each after those that it names. Raises `UsageError`."""
+        ordered: dict[int, Entry] = {}
+
+        def place(entry: Entry, *waiting: Entry) -> None:
+            for path, other in self.named_by(entry).items():
+                if other in (entry, *waiting):
+                    problem = "leads in a circle; one job must name no other"
+                    raise UsageError(f"{entry.title}: {path} {problem}")
+                place(other, entry, *waiting)
+            ordered.setdefault(id(entry), entry)
+
+        for entry in self.entries:
+            place(entry)
+        return list(ordered.values())
 
 
 def load(paths: list[Path], *, on_cluster: bool) -> Manifests:

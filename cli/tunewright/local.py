@@ -9,7 +9,8 @@ from filelock import FileLock, Timeout
 from tunewright import display
 from tunewright.loading import Address, Entry, Manifests, UsageError
 from tunewright.mounts import mount_config_maps
-from tunewright_api.references import Blocked, upstream_of
+from tunewright_api.references import Blocked, gather
+from tunewright_api.report import Failure
 from tunewright_api.resource import Resource
 from tunewright_api.run import Run, digest, identity, resolve
 from tunewright_api.spec.job import JobSpec
@@ -42,12 +43,12 @@ class LocalRunner:
             display.note(f"Not used outside a cluster: {', '.join(manifests.others)}.")
 
     def run(self, entry: Entry) -> Status:
-        """After the resource that it refers to."""
-        resource, upstream = entry.resource, None
-        if (reference := resource.spec.reference) and entry.upstream:
-            upstream = upstream_of(reference, self._ended[entry.upstream])
-        if isinstance(upstream, Blocked):
-            status = enter(resource.kind.status(), Phase.FAILED, *upstream)
+        """After the resources that it refers to."""
+        resource = entry.resource
+        named = {r: self._ended[entry.address_of(r)] for r in resource.spec.references.values()}
+        upstream = gather(resource.spec, named) if named else None
+        if isinstance(upstream, Blocked | Failure):
+            status = enter(resource.kind.status(), Phase.FAILED, upstream.reason, upstream.message)
         else:
             status = self._drive(resource, self._resolve(entry, upstream))
         self._ended[entry.address] = seal(status, resource.metadata.generation, _now())

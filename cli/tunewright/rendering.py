@@ -25,7 +25,7 @@ def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: 
         if (pins := children.pin(owner, settings)) is None:
             problem = "spec.output.uri: set it, or give the chart's default as --output-uri"
             raise UsageError(f"{owner.kind.name} {metadata.name}: {problem}")
-        if reference := owner.spec.reference:
-            display.note(f"{metadata.name} will also get the model that {reference.name} makes.")
+        for reference in owner.spec.references.values():
+            display.note(f"{metadata.name} will also get the result of {reference.name}.")
         objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
     return objects

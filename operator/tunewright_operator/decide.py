@@ -8,7 +8,7 @@ any two steps without running a job twice.
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from tunewright_api.references import Blocked, upstream_of
+from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure, Retry
 from tunewright_api.status import Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, running, seal, take_results
@@ -98,7 +98,7 @@ def _take_report(observed: Observed) -> Status:
     if report is None or report.sequence <= status.notes.sequence:
         return status
     status = take_results(status, report).noting(sequence=report.sequence)
-    if status.checkpoint_uri != observed.status.checkpoint_uri:
+    if status.saved != observed.status.saved:
         return status.noting(crashes=0)
     return status
 
@@ -120,10 +120,12 @@ def _record_attempt(
     pins = status.notes.pins or children.pin(observed.resource, settings)
     if pins is None:
         return retry.after(_OUTPUT_MISSING, status, observed.resource.spec.run_policy, now)
-    if (reference := observed.resource.spec.reference) and pins.upstream is None:
-        upstream = upstream_of(reference, observed.upstream)
+    if observed.resource.spec.references and pins.upstream is None:
+        upstream = gather(observed.resource.spec, observed.upstreams)
         if isinstance(upstream, Blocked):
             return enter(status, Phase.PENDING, *upstream)
+        if isinstance(upstream, Failure):
+            return retry.after(upstream, status, observed.resource.spec.run_policy, now)
         pins = pins.but(upstream=upstream)
     status = status.but(attempt=status.attempt + 1, start_time=status.start_time or now)
     status = status.noting(pins=pins, attempt_state="Recorded", sequence=0, not_before=None)

@@ -1,8 +1,8 @@
 """What the operator knows of one resource at one moment: the whole input of a decision."""
 
 import logging
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any
 
@@ -11,6 +11,7 @@ from pydantic import ValidationError
 from tunewright_api.base import Json
 from tunewright_api.report import REPORT_KEY, Failure, Report
 from tunewright_api.resource import Resource
+from tunewright_api.spec.model import Reference
 from tunewright_api.status import Results, Status
 from tunewright_operator.children import names
 
@@ -109,8 +110,8 @@ class Observed:
     """Pods as they were last seen. KubeRay deletes a dead pod at once, and with it the cause."""
     refusal: Failure | None = None
     """Why the attempt's objects could not be made just now."""
-    upstream: Status | None = None
-    """That of the resource that the spec refers to, if both exist."""
+    upstreams: Mapping[Reference, Status] = field(default_factory=dict)
+    """Of the resources that the spec refers to, those that exist."""
 
     @classmethod
     def of(

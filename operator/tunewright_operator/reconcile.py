@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.resource import InvalidResourceError, Resource
+from tunewright_api.spec.model import Reference
 from tunewright_api.status import Status
 from tunewright_api.transitions import enter, seal
 from tunewright_operator.cache import Cache, Key
@@ -44,11 +45,11 @@ class Reconciler:
             await self._write(owner, stored, _unreadable(owner, stored, invalid, now), now)
             return None
 
-        upstream = self._upstream(key, resource)
+        upstreams = self._upstreams(key, resource)
 
         def observe(children: list[Json]) -> Observed:
             found = Observed.of(resource, stored, children, self.cache.gone_pods(key))
-            return replace(found, upstream=upstream)
+            return replace(found, upstreams=upstreams)
 
         observed = observe(self.cache.children(key))
         decision = decide(observed, self.settings, now)
@@ -68,11 +69,12 @@ class Reconciler:
             return 0  # actions follow from the stored status
         return (decision.wake_at - now).total_seconds() if decision.wake_at else None
 
-    def _upstream(self, key: Key, resource: Resource) -> Status | None:
-        if (reference := resource.spec.reference) is None:
-            return None
-        body = self.cache.follow(Key(reference.kind, key.namespace, reference.name), follower=key)
-        return KINDS[reference.kind].status.model_validate(body.get("status", {})) if body else None
+    def _upstreams(self, key: Key, resource: Resource) -> dict[Reference, Status]:
+        return {
+            each: KINDS[each.kind].status.model_validate(body.get("status", {}))
+            for each in resource.spec.references.values()
+            if (body := self.cache.follow(Key(each.kind, key.namespace, each.name), follower=key))
+        }
 
     async def _read_children(self, resource: Resource) -> list[Json]:
         """Effects are read before their causes, so that none is seen without its cause.

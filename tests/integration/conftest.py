@@ -1,3 +1,4 @@
+import os
 import subprocess
 
 import pytest
@@ -17,13 +18,27 @@ def plane(tmp_path_factory):
         install = ["helm", "install", "tunewright", ROOT / "helm/tunewright", "-n", "tunewright"]
         done = subprocess.run([*install, plane.admin.target[0]], capture_output=True, text=True)
         assert (done.returncode, done.stderr) == (0, "")
-        plane.admin("wait", "--for=condition=Established", "crd/finetunejobs.tunewright.dev")
+        plane.admin("wait", "--for=condition=Established", "crd", "--all")
         yield plane
 
 
 @pytest.fixture
 def kubectl(plane):
     return plane.admin.in_new_namespace()
+
+
+@pytest.fixture(scope="module")
+def ray_cluster():
+    """One Ray for a module's tests, which call `drive(run, reporter, nullcontext)` on it."""
+    from tunewright_trainer import cluster
+
+    before = dict(os.environ)
+    try:
+        with cluster.embedded():
+            yield
+    finally:
+        os.environ.clear()
+        os.environ.update(before)
 
 
 @pytest.fixture(scope="session")

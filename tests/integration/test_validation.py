@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 from support.kubectl import RefusedError
 from support.manifests import GPU_COMPUTE, LOADED_POD, ROOT, manifest
 from tunewright.main import app
+from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
 
 TRAIN = {"train": {"uri": "s3://data/train.jsonl"}}
@@ -192,6 +193,62 @@ BAD = [
     ),
     ({"name": "x" * 64}, "metadata.name", "shorten it"),
 ]
+RATES = {"learningRate": {"choice": [1e-4, 1e-3]}}
+SPACE = "spec.search.space"
+BAD_SPACES = [
+    ({}, SPACE, "at least one setting"),
+    ({"lora.rnak": {"choice": [8]}}, f"{SPACE}.lora.rnak", "unknown field"),
+    ({"fromSweep": {"choice": ["a"]}}, f"{SPACE}.fromSweep", "unknown field"),
+    ({"lora.rank": {"choice": []}}, f"{SPACE}.lora.rank.choice", "at least 1 item"),
+    ({"lora.rank": {"choice": [8, 0]}}, f"{SPACE}.lora.rank.choice[1]", "than or equal to 1"),
+    ({"lora.rank": {"choice": [1.5]}}, f"{SPACE}.lora.rank.choice[0]", "integer"),
+    ({"scheduler": {"choice": ["step"]}}, f"{SPACE}.scheduler.choice[0]", "cosine"),
+    ({"lora.dropout": {}}, f"{SPACE}.lora.dropout", "exactly one of"),
+    (
+        {"lora.dropout": {"uniform": {"min": 0, "max": 1}}},
+        f"{SPACE}.lora.dropout.uniform.max",
+        "less than 1",
+    ),
+    (
+        {"batchSize": {"uniform": {"min": 8, "max": 8}}},
+        f"{SPACE}.batchSize.uniform.max",
+        "range is empty",
+    ),
+    (
+        {"weightDecay": {"logUniform": {"min": 0, "max": 0.1}}},
+        f"{SPACE}.weightDecay.logUniform.min",
+        "cannot reach zero",
+    ),
+    ({"epochs": {"choice": [1]}, "maxSteps": {"choice": [9]}}, SPACE, "remove one"),
+]
+BAD += [({"search": {"space": space}}, path, words) for space, path, words in BAD_SPACES]
+BAD += [
+    (
+        {
+            "search": {
+                "algorithm": "grid",
+                "space": {"lora.dropout": {"uniform": {"min": 0, "max": 0.1}}},
+            }
+        },
+        SPACE,
+        "list the values",
+    ),
+    (
+        {"search": {"space": RATES}, "data": TRAIN | {"evalFraction": 0}},
+        "spec.data.evalFraction",
+        "ranked by their eval loss",
+    ),
+    (
+        {"search": {"space": {"lora.rank": {"choice": [8]}}}, "training": {"method": "full"}},
+        SPACE,
+        "remove the lora paths",
+    ),
+    (
+        {"search": {"space": {"method": {"choice": ["lora", "full"]}}}, "model": NF4},
+        SPACE,
+        "need an adapter",
+    ),
+]
 
 
 @pytest.fixture(scope="module")
@@ -244,6 +301,17 @@ SHARDED = {
     "tracking": {"mlflow": {"trackingUri": "http://mlflow.mlflow:5000"}},
     "runPolicy": {"queue": "research"},
 }
+GRID = {
+    "algorithm": "grid",
+    "space": {
+        "method": {"choice": ["lora", "full"]},
+        "lora.rank": {"uniform": {"min": 8, "max": 32, "step": 8}},
+        "lora.targetModules": {"choice": [["q_proj"], ["q_proj", "v_proj"]]},
+        "lora.dora": {"choice": [True, False]},
+        "weightDecay": {"choice": [0, 0.1]},
+    },
+    "asha": {"reductionFactor": 2},
+}
 
 
 @pytest.mark.parametrize(
@@ -253,6 +321,7 @@ SHARDED = {
         *(json.dumps(manifest(f"data-{n}", data=data)) for n, data in enumerate(GOOD_DATA)),
         json.dumps(manifest("sharded", **SHARDED)),
         json.dumps(manifest("qlora", model=NF4)),
+        json.dumps(manifest("grid", search=GRID, training={"method": "full", "fromSweep": "a"})),
         json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
         *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
         *(Path(path).read_text() for path in os.environ.get("MORE_MANIFESTS", "").split()),
@@ -262,8 +331,7 @@ SHARDED = {
 def test_both_accept_and_read_the_same_spec(kubectl, text):
     stored = load_documents(kubectl("apply", "-f-", "-ojson", "--dry-run=server", stdin=text))
     specs = [
-        [d["spec"] for d in each if d["kind"] == "FineTuneJob"]
-        for each in (stored, load_documents(text))
+        [d["spec"] for d in each if d["kind"] in KINDS] for each in (stored, load_documents(text))
     ]
     assert specs[0] == specs[1] != []
     assert CliRunner().invoke(app, ["render", "-f", "-"], input=text).exit_code == 0
@@ -294,5 +362,9 @@ def test_how_a_job_runs_can_be_edited(kubectl):
 def test_kubectl_explains_fields_and_knows_the_category(kubectl):
     kubectl.apply(manifest("listed"))
     assert "over all workers" in kubectl("explain", "finetunejob.spec.training.batchSize")
+    kubectl.apply(manifest("listed", search={"space": RATES}))
+    assert "ENDED   TRIALS   BEST EVAL LOSS" in kubectl("get", "sweeps")
+    with pytest.raises(RefusedError, match=r"spec\.search: .*use a new metadata\.name"):
+        kubectl.patch("sweep", "listed", {"spec": {"search": {"trials": 3}}})
     header, *_ = kubectl("get", "tunewright").splitlines()
     assert header.split() == ["NAME", "PHASE", "PROGRESS", "EVAL", "LOSS", "REASON", "AGE"]

@@ -19,11 +19,14 @@ _SPEC = {
 
 
 def manifest(name="job", **sections):
-    """A valid FineTuneJob. A section that is given replaces the default, and None removes it."""
+    """A valid FineTuneJob, or with `search` a HyperSweep.
+
+    A section that is given replaces the default, and None removes it.
+    """
     spec = {key: value for key, value in (_SPEC | sections).items() if value is not None}
     return {
         "apiVersion": "tunewright.dev/v1alpha1",
-        "kind": "FineTuneJob",
+        "kind": "HyperSweep" if "search" in sections else "FineTuneJob",
         "metadata": {"name": name},
         "spec": spec,
     }

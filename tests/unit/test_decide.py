@@ -9,6 +9,8 @@ import pytest
 from support.manifests import resource
 from tunewright_api.finetune import FineTuneStatus
 from tunewright_api.report import Failure, Retry
+from tunewright_api.spec.model import Reference
+from tunewright_api.sweep import SweepStatus
 from tunewright_operator.children import names
 from tunewright_operator.decide import Delete, Launch, decide
 from tunewright_operator.observed import Observed
@@ -25,7 +27,7 @@ class World:
         self.sections, self.settings = sections, Settings()
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.status, self.objects, self.gone, self.launches = FineTuneStatus(), {}, [], []
-        self.sequence, self.upstream = 0, None
+        self.sequence, self.upstreams = 0, {}
 
     @property
     def owner(self):
@@ -41,7 +43,7 @@ class World:
 
     def observed(self):
         found = Observed.of(self.owner, self.status, self.objects.values(), self.gone)
-        return replace(found, upstream=self.upstream)
+        return replace(found, upstreams=self.upstreams)
 
     def step(self):
         self.decision = decide(self.observed(), self.settings, self.now)
@@ -122,17 +124,52 @@ def test_an_attempt_is_recorded_before_it_is_launched():
     assert [launch.attempt for launch in world.launches] == [1]
 
 
+FIRST, SWEEP = Reference(name="first"), Reference(kind="HyperSweep", name="search")
+
+
+def won_by(**config):
+    best = {"trial": "3", "config": config, "evalLoss": 1, "step": 5, "checkpointUri": "s3://c"}
+    return SweepStatus(phase="Succeeded", best=best | {"modelUri": "s3://models/search"})
+
+
+def test_a_job_waits_for_both_its_model_and_its_settings():
+    world = World(model={"from": {"name": "first"}}, training={"fromSweep": "search"})
+    world.upstreams = {FIRST: FineTuneStatus(phase="Succeeded", modelUri="s3://models/first")}
+    assert world.settle() == ("Pending", "UpstreamMissing")
+    assert world.status.message.startswith("training.fromSweep names HyperSweep search")
+    world.upstreams[SWEEP] = won_by(learningRate=0.01)
+    world.run()
+    assert world.launches[0].pins.upstream.to_json() == {
+        "modelUri": "s3://models/first",
+        "training": {"learningRate": 0.01},
+    }
+
+
+def test_a_job_can_start_from_the_model_of_a_sweep():
+    world = World(model={"from": SWEEP.to_json()})
+    world.upstreams = {SWEEP: won_by(learningRate=0.01)}
+    world.run()
+    assert world.launches[0].pins.upstream.to_json() == {"modelUri": "s3://models/search"}
+
+
+def test_a_winner_that_does_not_suit_the_job_fails_it_without_a_cluster():
+    world = World(training={"fromSweep": "search", "maxSteps": 5})
+    world.upstreams = {SWEEP: won_by(warmupSteps=20)}
+    assert (world.settle(), world.launches) == (("Failed", "SettingsInvalid"), [])
+    assert "make warmupSteps smaller" in world.status.message
+
+
 def test_a_job_waits_for_its_model_and_then_keeps_it():
     world = World(model={"from": {"name": "first"}}, runPolicy={"startDeadlineSeconds": 60})
     assert world.settle() == ("Pending", "UpstreamMissing")
     for phase, reason in [("Failed", "UpstreamFailed"), ("Running", "WaitingForUpstream")]:
-        world.upstream = FineTuneStatus(phase=phase)
+        world.upstreams = {FIRST: FineTuneStatus(phase=phase)}
         assert world.settle(3600) == ("Pending", reason)
     assert world.launches == []
 
-    world.upstream = FineTuneStatus(phase="Succeeded", modelUri="s3://models/first")
+    world.upstreams = {FIRST: FineTuneStatus(phase="Succeeded", modelUri="s3://models/first")}
     world.run()
-    world.upstream = None
+    world.upstreams = {}
     world.crash()
     world.settle()
     world.settle(600)

@@ -22,7 +22,10 @@ Connect = Callable[[], AbstractContextManager[None]]
 Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
 
 # By name, since importing these takes seconds that a finished run need not spend.
-_WORK = {"FineTuneJob": "tunewright_trainer.finetune:fine_tune"}
+_WORK = {
+    "FineTuneJob": "tunewright_trainer.finetune:fine_tune",
+    "HyperSweep": "tunewright_trainer.sweep.job:sweep",
+}
 
 
 def drive(run: Run, reporter: Reporter, connect: Connect) -> None:

@@ -4,7 +4,8 @@ import hashlib
 from typing import cast
 
 from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.run import Run
+from tunewright_api.run import Run, digest
+from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.storage import Location
@@ -17,6 +18,8 @@ def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, st
     spec, found = cast(FineTuneSpec, run.spec), dict[str, str]()
     if spec.model.uri:
         found[spec.model.uri] = of_model(Location.of(spec.model.uri, run))
+    if run.upstream and run.upstream.training is not None:
+        found[FROM_SWEEP] = digest(run.upstream.training)
     for role, source in spec.data.sources.items():
         key = sources.key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None

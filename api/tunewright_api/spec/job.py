@@ -4,14 +4,17 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field
 
-from tunewright_api.base import Section
+from tunewright_api.base import Json, Section
 from tunewright_api.rules import matches
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.labels import LabelValue
 from tunewright_api.spec.model import Reference
 from tunewright_api.spec.pod import Pod
 from tunewright_api.spec.source import Count
+from tunewright_api.status import Upstream
 from tunewright_api.uris import FolderUri
+
+FROM_MODEL, FROM_SWEEP = "model.from", "training.fromSweep"
 
 RunId = Annotated[
     str,
@@ -69,6 +72,20 @@ class JobSpec(Section):
     def with_model_at(self, uri: str) -> Self:
         """With that reference resolved."""
         return self
+
+    @property
+    def references(self) -> dict[str, Reference]:
+        """Every resource that this job waits for, by the field that names it."""
+        return {FROM_MODEL: self.reference} if self.reference else {}
+
+    def given(self, upstream: Upstream) -> Self:
+        """With those references resolved. Raises pydantic's `ValidationError`."""
+        return self.with_model_at(upstream.model_uri) if upstream.model_uri else self
+
+    def computation(self) -> Json:
+        """What decides the result, in a form that means the same to every release."""
+        aside = {*self.mutable, "tracking"}
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=aside)
 
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""

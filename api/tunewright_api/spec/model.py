@@ -20,7 +20,7 @@ HubName = Annotated[
 
 
 class Reference(Section):
-    kind: Literal["FineTuneJob"] = "FineTuneJob"
+    kind: Literal["FineTuneJob", "HyperSweep"] = "FineTuneJob"
     """The kind of the resource."""
     name: ObjectName
     """Its name, in this namespace."""

@@ -4,13 +4,28 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tunewright_api.base import Section
+from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive
+from tunewright_api.spec.pod import ObjectName
 from tunewright_api.spec.source import Count
 
 Positive = Annotated[float, Field(gt=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 ModuleName = Annotated[str, Field(min_length=1, max_length=256)]
+
+ALTERNATIVES = (("epochs", "maxSteps"), ("lora.alpha", "lora.alphaRatio"))
+"""Pairs of settings that say one thing in two ways."""
+DURATION_AND_CADENCE = (
+    "epochs",
+    "maxSteps",
+    "earlyStopping",
+    "evalEverySteps",
+    "checkpointEverySteps",
+    "checkpointEverySeconds",
+    "keepCheckpoints",
+    "logEverySteps",
+)
+"""What a job does not inherit from a sweep, whose trials are mostly short."""
 
 
 class Lora(Section):
@@ -51,6 +66,9 @@ class EarlyStopping(Section):
 
 
 class Training(Section):
+    from_sweep: ObjectName | None = None
+    """A HyperSweep in this namespace. This job waits for it, and takes from its best.config every
+    setting that is not written here."""
     method: Literal["lora", "full"] = "lora"
     """Which weights are trained: those of an adapter, or all."""
     lora: Lora = Lora()
@@ -110,3 +128,22 @@ class Training(Section):
     @property
     def peak_learning_rate(self) -> float:
         return self.learning_rate or (2e-4 if self.method == "lora" else 2e-5)
+
+    def as_written(self) -> Json:
+        """Also the fields that are set to their default, since those win over a sweep's."""
+        return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)
+
+
+def overlaid(under: Json, over: Json, prefix: str = "") -> Json:
+    """Settings of `training`, without those of `under` that `over` replaces or rules out."""
+    merged = dict(under)
+    for name, value in over.items():
+        if isinstance(value, dict):
+            value = overlaid(under.get(name, {}), value, f"{prefix}{name}.")
+        for pair in ALTERNATIVES:
+            for path in pair if prefix + name in pair else ():
+                merged.pop(path.removeprefix(prefix), None)
+        merged[name] = value
+    if over.get("method") == "full":
+        merged.pop("lora", None)
+    return merged

@@ -14,10 +14,10 @@ metadata:
   labels: {{- include "tunewright.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tunewright.dev]
-    resources: [finetunejobs]
+    resources: [finetunejobs, hypersweeps]
     verbs: [get, list, watch]
   - apiGroups: [tunewright.dev]
-    resources: [finetunejobs/status]
+    resources: [finetunejobs/status, hypersweeps/status]
     verbs: [update]
   - apiGroups: [ray.io]
     resources: [rayjobs]

@@ -34,6 +34,6 @@ def reopen(status: Status) -> Status:
     With no checkpoint to protect, it also takes up the chart's present defaults, since a wrong
     default image or output may be what failed it.
     """
-    pins = status.notes.pins if status.checkpoint_uri else None
+    pins = status.notes.pins if status.saved else None
     status = status.noting(pins=pins, crashes=0, not_before=None, active_seconds=0)
     return enter(status, Phase.PENDING, "Retrying", "runPolicy.retryToken has changed.")

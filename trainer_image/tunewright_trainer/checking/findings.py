@@ -76,6 +76,11 @@ class Memory(Record):
     advice: str | None = None
 
 
+class SearchFound(Record):
+    trials: int
+    warning: str | None = None
+
+
 class Findings(Record):
     data: DataSummary
     preview: list[Preview]
@@ -84,3 +89,4 @@ class Findings(Record):
     issues: list[IssueGroup]
     steps: int
     memory: Memory
+    search: SearchFound | None = None

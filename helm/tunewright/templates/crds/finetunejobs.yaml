@@ -470,10 +470,11 @@ spec:
                     type: object
                     properties:
                       kind:
-                        type: string
-                        description: 'The kind of the resource. Default: FineTuneJob.'
                         enum:
                         - FineTuneJob
+                        - HyperSweep
+                        type: string
+                        description: 'The kind of the resource. Default: FineTuneJob.'
                       name:
                         type: string
                         maxLength: 253
@@ -953,6 +954,14 @@ spec:
               training:
                 type: object
                 properties:
+                  fromSweep:
+                    type: string
+                    maxLength: 253
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                      message: use lower-case letters and digits, with '-' or '.' between them
+                    description: A HyperSweep in this namespace. This job waits for it, and takes from
+                      its best.config every setting that is not written here.
                   method:
                     enum:
                     - lora
@@ -1212,12 +1221,12 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps done.
+                    description: Steps done; of a sweep, trials.
                   total:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps in all; 0 until that is known.
+                    description: How many there are in all; 0 until that is known.
                   percent:
                     type: integer
                     maximum: 100
@@ -1231,10 +1240,6 @@ spec:
                 required:
                 - stage
                 description: How far the job has come.
-              checkpointUri:
-                type: string
-                maxLength: 2048
-                description: The latest complete checkpoint.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -1333,14 +1338,16 @@ spec:
                           modelUri:
                             type: string
                             maxLength: 2048
-                            description: Its model.
+                            description: The model of the job that model.from names.
                           baseModelUri:
                             type: string
                             maxLength: 2048
                             description: The folder that this model needs, if it is an adapter.
-                        required:
-                        - modelUri
-                        description: The result of the job that model.from names.
+                          training:
+                            type: object
+                            description: The best.config of the sweep that training.fromSweep names.
+                            x-kubernetes-preserve-unknown-fields: true
+                        description: The results of the jobs that this one names.
                     required:
                     - outputUri
                     - cpuImage
@@ -1382,6 +1389,10 @@ spec:
                     type: string
                     description: The last runPolicy.retryToken seen.
                 description: The operator's notes on attempts and deadlines. They are removed on success.
+              checkpointUri:
+                type: string
+                maxLength: 2048
+                description: The latest complete checkpoint.
               data:
                 type: object
                 properties:

@@ -1,0 +1,214 @@
+"""HyperSweep: train with many settings, and export the model of the best."""
+
+import json
+from typing import Annotated
+
+from pydantic import AfterValidator, Field
+
+from tunewright_api.base import Json, Record
+from tunewright_api.finetune import DataSummary, Figure, FineTuneSpec, Tracked
+from tunewright_api.kind import Column, Kind
+from tunewright_api.rules import Rule
+from tunewright_api.spec.search import Search
+from tunewright_api.spec.space import DIMENSIONS, in_cel
+from tunewright_api.spec.training import Training
+from tunewright_api.status import Message, Reason, Results, Status, StoredUri, Tally, Upstream
+
+LISTED = 10
+"""The most trials in each list of a status."""
+
+_LORA_PATHS = [path for path in DIMENSIONS if path.startswith("lora.")]
+_TRIES_LORA = " || ".join(f"has(self.search.space.{in_cel(path)})" for path in _LORA_PATHS)
+_TRIES_FULL = "(has(self.search.space.method) && 'full' in self.search.space.method.choice)"
+
+
+class SweepSpec(FineTuneSpec):
+    training: Training = Training()
+    """What every trial shares."""
+    search: Search
+    """What the trials differ in."""
+
+    rules = (
+        *FineTuneSpec.rules,
+        Rule(
+            "!has(self.data.evalFraction) || self.data.evalFraction > 0.0",
+            lambda spec: spec.data.eval_fraction != 0,
+            "trials are ranked by their eval loss; raise evalFraction, or remove it",
+            field="data.evalFraction",
+        ),
+        Rule(
+            "!has(self.training) || !has(self.training.method) || self.training.method != 'full'"
+            f" || has(self.search.space.method) || !({_TRIES_LORA})",
+            lambda spec: (
+                spec.training.method != "full"
+                or spec.search.choices("method")
+                or spec.search.dimensions.keys().isdisjoint(_LORA_PATHS)
+            ),
+            "the method full trains no adapter; remove the lora paths, or training.method",
+            field="search.space",
+        ),
+        Rule(
+            f"!{_TRIES_FULL} || !(has(self.model.quantization)"
+            " || has(self.output) && has(self.output.merge) && self.output.merge)",
+            lambda spec: (
+                "full" not in spec.search.choices("method")
+                or not (spec.model.quantization or spec.output.merge)
+            ),
+            "model.quantization and output.merge need an adapter; remove them, or the method full",
+            field="search.space",
+        ),
+    )
+
+
+def _small(values: Json) -> Json:
+    if len(json.dumps(values)) > 4096:
+        raise ValueError("too large for a status")
+    return values
+
+
+def _of_training(settings: Json) -> Json:
+    Training.model_validate(settings)
+    return settings
+
+
+TrialName = Annotated[str, Field(max_length=16)]
+
+
+class TrialCounts(Record):
+    total: Tally
+    """Trials in all."""
+    running: Tally = 0
+    """Trials at work."""
+    completed: Tally = 0
+    """Trials that ran to their end."""
+    pruned: Tally = 0
+    """Trials that search.asha or the time budget cut short. They are ranked like the others."""
+    failed: Tally = 0
+    """Trials that diverged or crashed. They cannot win."""
+    skipped: Tally | None = None
+    """Trials that the time budget left no time for, if any."""
+
+    @property
+    def ended(self) -> int:
+        return self.completed + self.pruned + self.failed
+
+
+class Standing(Record):
+    trial: TrialName
+    """The trial's number."""
+    state: Reason
+    """Running, Completed, Pruned or Failed."""
+    params: Annotated[Json, AfterValidator(_small)]
+    """Its values, by their paths in search.space. A list is joined into one short text."""
+    eval_loss: Figure | None = None
+    """Its best eval loss."""
+    step: Tally | None = None
+    """The step that scored it."""
+    reason: Reason | None = None
+    """Why it failed, in one word."""
+    message: Message | None = None
+    """Why it failed, in full."""
+
+
+class Winner(Record):
+    trial: TrialName
+    """The trial's number."""
+    config: Annotated[Json, AfterValidator(_of_training)]
+    """Its settings without duration and cadence, as training.fromSweep inherits them. They can be
+    pasted under training."""
+    eval_loss: Figure
+    """The lowest eval loss of any trial at any evaluation."""
+    step: Tally
+    """The step that scored it."""
+    checkpoint_uri: StoredUri
+    """The checkpoint of that step."""
+    model_uri: StoredUri | None = None
+    """At the end: the verified export of that checkpoint."""
+    base_model_uri: StoredUri | None = None
+    """The model that the adapter belongs on, if that is a folder and not on the Hub."""
+    merged_model_uri: StoredUri | None = None
+    """With output.merge: the adapter merged into its base, as a verified transformers folder."""
+
+
+class SweepMetrics(Record):
+    base_eval_loss: Figure | None = None
+    """The loss of the untrained model on the rows that every trial is scored on."""
+    test_loss: Figure | None = None
+    """The loss of the winner on the test rows."""
+
+
+class SweepResults(Results):
+    data: DataSummary | None = None
+    """What became of the rows."""
+    trials: TrialCounts | None = None
+    """How many trials are in each state."""
+    metrics: SweepMetrics | None = None
+    """What to hold best.evalLoss against."""
+    best: Winner | None = None
+    """The best checkpoint so far."""
+    leaderboard: Annotated[list[Standing], Field(max_length=LISTED)] | None = None
+    """The best ten trials."""
+    failures: Annotated[list[Standing], Field(max_length=LISTED)] | None = None
+    """The first ten trials that failed."""
+    trials_uri: StoredUri | None = None
+    """At the end: a CSV file with a row for every trial."""
+    warning: Message | None = None
+    """Where the search does less than it seems to ask for."""
+    mlflow: Tracked | None = None
+    """What became of tracking.mlflow."""
+
+    @property
+    def complete(self) -> bool:
+        return self.model is not None
+
+    @property
+    def model(self) -> Upstream | None:
+        if (best := self.best) is None:
+            return None
+        return Upstream.of(best.model_uri, best.base_model_uri, best.merged_model_uri)
+
+    @property
+    def saved(self) -> object:
+        counts = self.trials
+        state = counts and counts.completed + counts.pruned, self.best and self.best.checkpoint_uri
+        return state if any(state) else None
+
+    def known(self) -> dict[str, object]:
+        """The counts vouch for the lists and the best, which may be gone with a failed trial."""
+        ranking = ("best", "leaderboard", "failures") if self.trials else ()
+        return super().known() | {name: getattr(self, name) for name in ranking}
+
+    def describe(self) -> str:
+        parts = []
+        if counts := self.trials:
+            parts.append(f"{counts.ended} of {counts.total} trials have ended.")
+        if best := self.best:
+            base = self.metrics and self.metrics.base_eval_loss
+            before = "" if base is None else f", {base:.4f} before training"
+            parts.append(f"Best: trial {best.trial}, eval loss {best.eval_loss:.4f}{before}.")
+            if best.model_uri:
+                parts.append(f"Model: {best.model_uri}")
+        if self.failures:
+            named = ", ".join(f"{each.trial} ({each.reason})" for each in self.failures)
+            parts.append(f"Failed trials: {named}.")
+        return " ".join(filter(None, [*parts, self.warning])) or "The driver is running."
+
+
+class SweepStatus(SweepResults, Status):
+    pass
+
+
+HYPER_SWEEP = Kind(
+    name="HyperSweep",
+    plural="hypersweeps",
+    short_names=("sweep", "sweeps"),
+    description="Searches for the best training settings, and exports the winner's verified model.",
+    spec=SweepSpec,
+    results=SweepResults,
+    status=SweepStatus,
+    columns=(
+        Column("Ended", "integer", ".status.progress.completed"),
+        Column("Trials", "integer", ".status.trials.total"),
+        Column("Best Eval Loss", "number", ".status.best.evalLoss"),
+    ),
+)
