@@ -86,6 +86,13 @@ def worker_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
+def is_draining() -> bool:
+    """Whether a pod has been told to stop. Ray Train finds that out in the same way."""
+    import ray
+
+    return bool(ray._private.state.state.get_draining_nodes())
+
+
 def total(resource: str) -> float:
     return float(sum(node["Resources"].get(resource, 0) for node in worker_nodes()))
 

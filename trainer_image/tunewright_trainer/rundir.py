@@ -67,6 +67,10 @@ class RunDirectory:
     def __truediv__(self, name: str) -> Location:
         return self.root / name
 
+    def folder(self, within: str) -> Location:
+        """The directory itself, if `within` is empty."""
+        return self.root / within if within else self.root
+
     def pinned(self, name: str) -> Any:
         return self._record().pins.get(name)
 

@@ -1,4 +1,4 @@
-"""Checks a FineTuneJob with the very code that prepares its data, and stores nothing."""
+"""Checks a job that trains with the very code that prepares its data, and stores nothing."""
 
 import re
 from collections import Counter
@@ -11,6 +11,8 @@ import numpy as np
 
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
+from tunewright_api.spec.training import Training
+from tunewright_api.sweep import SweepSpec
 from tunewright_trainer import inputs
 from tunewright_trainer.checking import fitting, footprint
 from tunewright_trainer.checking.findings import (
@@ -20,6 +22,7 @@ from tunewright_trainer.checking.findings import (
     Lengths,
     Part,
     Preview,
+    SearchFound,
     SourceFound,
 )
 from tunewright_trainer.data.chunks import Feed
@@ -31,6 +34,9 @@ from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.pretrained import Pretrained, Tokenizer
 from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
+from tunewright_trainer.sweep import rehearsal as of_sweep
+from tunewright_trainer.sweep.sampler import Sampler
+from tunewright_trainer.sweep.settings import largest_trial
 from tunewright_trainer.training import rehearsal
 from tunewright_trainer.training.schedule import Schedule
 
@@ -50,15 +56,23 @@ def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
         if inheritance := Inheritance.of(source, settings, run):
             inheritance.write_settings(settings := Path(merged))
         model = Pretrained.of(settings, source.name)
-        rehearsal.with_model(spec, model)
+        if isinstance(spec, SweepSpec):
+            of_sweep.with_model(spec, model)
+        else:
+            rehearsal.with_model(spec, model)
         preparation = Preparation.of(run, spec.data, model, pins={})
         data = preparation.write(folder, spec.training.seed, start_ray=None)
-        rehearsal.with_rows(spec.training, data.summary)
+        training, compute, search = spec.training, spec.compute, None
+        if isinstance(spec, SweepSpec):
+            warning = of_sweep.with_rows(spec, data.summary)
+            search = SearchFound(trials=Sampler(spec.search).total, warning=warning)
+            training, compute = Training.model_validate(largest_trial(spec)), compute.but(workers=1)
+        rehearsal.with_rows(training, data.summary)
         train = data.open(Location.local(folder)).train
-        schedule = Schedule(spec.training, len(train))
+        schedule = Schedule(training, len(train))
         first = TokenRows.open(folder / "train.arrow").select(slice(preview_rows)).examples()
         setup = footprint.Setup(
-            spec.training, spec.compute, preparation.limits.length, spec.model.quantization
+            training, compute, preparation.limits.length, spec.model.quantization
         )
         return Findings(
             data=data.summary,
@@ -68,6 +82,7 @@ def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
             issues=_groups(IssueLog(folder)),
             steps=schedule.steps,
             memory=fitting.assess(footprint.Estimator(model.config, train), setup, gpu_memory),
+            search=search,
         )
 
 

@@ -17,9 +17,13 @@ from tunewright_trainer.training.task import Task
 from tunewright_trainer.training.tensors import Model
 
 
-def build(task: Task, device: torch.device) -> Model:
-    """The whole model, on one device."""
-    base = open_model(
+def build(task: Task, device: torch.device, base: Model = None) -> Model:
+    """The whole model, on one device. `base` spares it the loading."""
+    return make_trainable(task, open_base(task, device) if base is None else base)
+
+
+def open_base(task: Task, device: torch.device) -> Model:
+    return open_model(
         task.model_folder,
         task.source.name,
         method_of(task.training).base_dtype(task.precision),
@@ -27,7 +31,6 @@ def build(task: Task, device: torch.device) -> Model:
         packed=True,
         quantization=task.quantization,
     )
-    return make_trainable(task, base)
 
 
 def make_trainable(task: Task, base: Model) -> Model:

@@ -68,12 +68,13 @@ class Checkpoint(Marker):
 @dataclass(frozen=True)
 class Checkpoints:
     directory: RunDirectory
+    within: str = ""
 
     def name_for(self, step: int) -> str:
         return f"step-{step}-start-{self.directory.start}"
 
     def location(self, name: str) -> Location:
-        return self.directory / "checkpoints" / name
+        return self._folder / name
 
     def latest(self) -> str | None:
         return next((name for name, _ in self._whole()), None)
@@ -108,9 +109,16 @@ class Checkpoints:
         """Keep the latest, and the best weights that each of those refers to."""
         recent = dict(islice(self._whole(), keep))
         bests = {state.best.checkpoint for state in recent.values() if state.best}
+        self.keep_only(*recent, *bests)
+
+    def keep_only(self, *names: str) -> None:
         for name, (_, start) in self._positions().items():
-            if name not in recent and name not in bests and start <= self.directory.start:
+            if name not in names and start <= self.directory.start:
                 self.location(name).remove()
+
+    @property
+    def _folder(self) -> Location:
+        return self.directory.folder(self.within) / "checkpoints"
 
     def _whole(self) -> Iterator[tuple[str, State]]:
         """The latest first."""
@@ -120,5 +128,5 @@ class Checkpoints:
                 yield name, checkpoint.state
 
     def _positions(self) -> dict[str, tuple[int, int]]:
-        matches = map(_NAME.fullmatch, (self.directory / "checkpoints").children())
+        matches = map(_NAME.fullmatch, self._folder.children())
         return {match[0]: (int(match[1]), int(match[2])) for match in matches if match}

@@ -27,7 +27,7 @@ from tunewright_trainer.training.journal import Emit
 from tunewright_trainer.training.task import Task
 from tunewright_trainer.training.worker import Crash, work
 
-_SECONDS_TO_SAVE = 20
+SECONDS_TO_SAVE = 20
 
 
 def launch(task: Task, emit: Emit) -> None:
@@ -75,7 +75,7 @@ def launch(task: Task, emit: Emit) -> None:
 def _fit(trainer: Any, stop_file: Path) -> Exception | None:
     """SIGTERM asks the workers to save and stop. If they take too long it becomes SIGINT, the
     only signal for which Ray Train stops them."""
-    impatience = threading.Timer(_SECONDS_TO_SAVE, os.kill, (os.getpid(), signal.SIGINT))
+    impatience = threading.Timer(SECONDS_TO_SAVE, os.kill, (os.getpid(), signal.SIGINT))
 
     def ask_to_stop(*_: object) -> None:
         if not stop_file.exists():

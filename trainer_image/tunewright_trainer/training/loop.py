@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import torch
 
@@ -15,6 +15,7 @@ from tunewright_trainer.training.journal import Emit, Journal
 from tunewright_trainer.training.passes import Passes
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.strategies import start_strategy
+from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import Task
 
 Notice = Callable[[], bool]
@@ -26,26 +27,39 @@ _TRIES_IN_FP16 = 24
 
 class Loop:
     def __init__(
-        self, task: Task, device: torch.device, emit: Emit, notice: Notice = lambda: False
+        self,
+        task: Task,
+        device: torch.device,
+        emit: Emit,
+        notice: Notice = lambda: False,
+        start: Callable[[Task, Group], Strategy] = start_strategy,
     ) -> None:
         self.settings, self._precision, self._notice = task.training, task.precision, notice
         self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
         self.schedule = Schedule(self.settings, len(self.train_rows))
-        self.checkpoints, self._sharding = Checkpoints(task.directory), Sharding.of(task.compute)
+        self.checkpoints = Checkpoints(task.directory, task.within)
+        self._sharding, self._base_eval_loss = Sharding.of(task.compute), task.base_eval_loss
 
         self.group = Group(device)
-        self.strategy = start_strategy(task, self.group)
+        self.strategy = start(task, self.group)
         self.passes = Passes(self.strategy, task.compute.micro_batch_size, task.precision)
         self.state = self._load(task.resume_from) if task.resume_from else State()
-        metrics_file = task.directory / "metrics.jsonl" if self.group.rank == 0 else None
+        folder = task.directory.folder(task.within)
+        metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.journal = Journal(metrics_file, emit, self.state, self.schedule.steps)
         self._saved_at = self._asked_at = time.monotonic()
 
     def run(self) -> None:
         """Afterwards the model holds the best weights, or with no eval rows the last."""
+        for _ in self.steps():
+            pass
+        self.take_best()
+
+    def steps(self) -> Iterator[float | None]:
+        """Takes one step after another, and yields the eval loss of those that have one."""
         self.journal.show("Training", self.state)
         if self.eval_rows and self.state.base_eval_loss is None:
-            self.state = self.state.but(base_eval_loss=self._evaluate())
+            self.state = self.state.but(base_eval_loss=self._evaluate(self._base_eval_loss))
             self.journal.show("Training", self.state)
 
         for step, positions in self.schedule.batches(after=self.state.step):
@@ -53,11 +67,19 @@ class Loop:
                 self.journal.stop_early(self.state)
                 break
             self._step(step, self.train_rows.select(positions).examples())
-            improved = bool(self.eval_rows) and self.schedule.evaluates_at(step) and self._judge()
+            loss = self._judge() if self.eval_rows and self.schedule.evaluates_at(step) else None
             last = self._out_of_patience()
-            self._save_if(improved or last or self.schedule.checkpoints_at(step))
+            self._save_if(self._is_best() or last or self.schedule.checkpoints_at(step))
+            yield loss
 
-        if self.state.best and self.state.best.step != self.state.step:
+    def score_now(self) -> float:
+        """For a run that ends between two evaluations."""
+        loss = self._judge()
+        self._save_if(self._is_best())
+        return loss
+
+    def take_best(self) -> None:
+        if self.state.best and not self._is_best():
             self._load(self.state.best.checkpoint)
         if self.test_rows:
             self.state = self.state.but(test_loss=self._loss_on(self.test_rows))
@@ -79,25 +101,29 @@ class Loop:
         if self.schedule.logs_at(step):
             self.journal.record(step, trainLoss=loss, learningRate=rate, gradNorm=norm)
 
-    def _judge(self) -> bool:
-        """Evaluates, and returns whether these weights are the best so far."""
+    def _judge(self) -> float:
+        """Evaluates, and notes whether these weights are the best so far."""
         loss, state = self._evaluate(), self.state
         if stopping := self.settings.early_stopping:
             if state.loss_to_beat is None or loss < state.loss_to_beat - stopping.min_delta:
                 self.state = state.but(loss_to_beat=loss, evaluations_in_vain=0)
             else:
                 self.state = state.but(evaluations_in_vain=state.evaluations_in_vain + 1)
-        if improved := state.best is None or loss < state.best.eval_loss:
+        if state.best is None or loss < state.best.eval_loss:
             name = self.checkpoints.name_for(state.step)
             self.state = self.state.but(best=Best(step=state.step, eval_loss=loss, checkpoint=name))
-        return improved
+        return loss
+
+    def _is_best(self) -> bool:
+        return self.state.best is not None and self.state.best.step == self.state.step
 
     def _out_of_patience(self) -> bool:
         stopping = self.settings.early_stopping
         return stopping is not None and self.state.evaluations_in_vain >= stopping.patience
 
-    def _evaluate(self) -> float:
-        self.journal.record(self.state.step, evalLoss=(loss := self._loss_on(self.eval_rows)))
+    def _evaluate(self, known: float | None = None) -> float:
+        loss = self._loss_on(self.eval_rows) if known is None else known
+        self.journal.record(self.state.step, evalLoss=loss)
         return loss
 
     def _loss_on(self, rows: TokenRows) -> float:

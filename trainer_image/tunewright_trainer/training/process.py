@@ -1,5 +1,8 @@
 """What one training process does from start to end."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
 import torch
 
 from tunewright_api.finetune import FineTuneResults
@@ -15,18 +18,19 @@ _PROBE_ROWS = 2
 def train_and_export(
     task: Task, device: torch.device, emit: Emit, notice: Notice = lambda: False
 ) -> None:
+    with naming_gpu_oom(task):
+        _publish(task, _draft(task, Loop(task, device, emit, notice), Loop.run), device, emit)
+
+
+def export_checkpoint(task: Task, device: torch.device, emit: Emit) -> None:
+    """The one that the task resumes from."""
+    _publish(task, _draft(task, Loop(task, device, emit), Loop.take_best), device, emit)
+
+
+@contextmanager
+def naming_gpu_oom(task: Task) -> Iterator[None]:
     try:
-        if draft := _train(task, device, emit, notice):
-            export.verify(task, draft, device)
-            merged = export.merge(task, draft, device).uri if task.merge else None
-            on_folder = task.training.method == "lora" and task.source.folder
-            emit(
-                FineTuneResults(
-                    model_uri=(task.directory / "model").uri,
-                    base_model_uri=task.source.name if on_folder else None,
-                    merged_model_uri=merged,
-                )
-            )
+        yield
     except torch.OutOfMemoryError as error:
         fix = "use strategy fsdp" if task.compute.strategy == "ddp" else "lower microBatchSize"
         raise JobError(
@@ -36,12 +40,26 @@ def train_and_export(
         ) from error
 
 
-def _train(task: Task, device: torch.device, emit: Emit, notice: Notice) -> export.Draft | None:
-    """A function of its own, so that the model and the optimizer are freed on return."""
-    loop = Loop(task, device, emit, notice)
-    loop.run()
+def _draft(task: Task, loop: Loop, work: Callable[[Loop], None]) -> export.Draft | None:
+    """Nothing else holds the loop, so that the model and the optimizer are freed on return."""
+    work(loop)
     loop.journal.show("Exporting", loop.state)
     probe = loop.train_rows.select(slice(_PROBE_ROWS)).examples()
     draft = export.write(task, loop.strategy, loop.state, probe)
     loop.strategy.close()
     return draft
+
+
+def _publish(task: Task, draft: export.Draft | None, device: torch.device, emit: Emit) -> None:
+    if draft is None:
+        return
+    export.verify(task, draft, device)
+    merged = export.merge(task, draft, device).uri if task.merge else None
+    on_folder = task.training.method == "lora" and task.source.folder
+    emit(
+        FineTuneResults(
+            model_uri=(task.directory / "model").uri,
+            base_model_uri=task.source.name if on_folder else None,
+            merged_model_uri=merged,
+        )
+    )

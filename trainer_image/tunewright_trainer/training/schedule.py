@@ -35,6 +35,10 @@ class Schedule:
     def steps(self) -> int:
         return self.training.max_steps or (self.training.epochs or 1) * self.steps_per_epoch
 
+    @property
+    def evaluations(self) -> int:
+        return math.ceil(self.steps / (self.training.eval_every_steps or self.steps_per_epoch))
+
     def batches(self, after: int) -> Iterator[tuple[int, Indices]]:
         size, order = self.training.batch_size, None
         for done in range(after, self.steps):

@@ -33,3 +33,7 @@ class Task(Plan):
     model_folder: Path
     """The base model's files, which every node has at this path."""
     precision: str
+    within: str = ""
+    """For a trial of a sweep: its folder in the run directory."""
+    base_eval_loss: float | None = None
+    """If an earlier trial has found it."""

@@ -19,6 +19,7 @@ from tunewright_trainer.training.methods import method_of
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.strategies.optimizer import Stepper, norm_of, trained_weights
 from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import Model
 
 _OPTIMIZER_FILE = "optimizer.pt"
 
@@ -26,8 +27,8 @@ _OPTIMIZER_FILE = "optimizer.pt"
 class Ddp(Strategy):
     in_lockstep = False
 
-    def __init__(self, task: Task, group: Group) -> None:
-        self.group, self.model = group, build(task, group.device)
+    def __init__(self, task: Task, group: Group, base: Model = None) -> None:
+        self.group, self.model = group, build(task, group.device, base)
         self._method, weights = method_of(task.training), trained_weights(self.model)
         self._stepper = Stepper(weights, task.training, task.precision)
 

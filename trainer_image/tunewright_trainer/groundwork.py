@@ -1,0 +1,77 @@
+"""What every job that trains settles before it loads weights: its inputs, model and rows."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_api.status import shorten
+from tunewright_trainer import inputs
+from tunewright_trainer.data.prepare import Preparation
+from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.inheritance import Inheritance
+from tunewright_trainer.pretrained import Pretrained
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
+from tunewright_trainer.training.task import Plan
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Groundwork:
+    run: Run
+    directory: RunDirectory
+    fingerprints: dict[str, str]
+    source: Source
+    model: Pretrained
+    inheritance: Inheritance | None
+
+    @classmethod
+    def lay(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "Groundwork":
+        """Until the run has `begun` to learn from its inputs, they can be mended."""
+        fingerprints = inputs.fingerprints(run, directory.pinned("inputs") if begun else None)
+        if begun:
+            inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
+        elif directory.pinned("inputs") != fingerprints:
+            (directory / "data").remove()
+            (directory / "base").remove()
+            directory.pin("inputs", fingerprints)
+        named = Source.of(cast(FineTuneSpec, run.spec).model, run, fingerprints)
+        source, settings = _pin_model(named, directory)
+        if inheritance := Inheritance.of(source, settings, run):
+            source = inheritance.prepare(directory)
+            settings = source.fetch_settings()
+        model = Pretrained.of(settings, source.name)
+        return cls(run, directory, fingerprints, source, model, inheritance)
+
+    def plan(self, start_ray: Callable[[], object] | None, resume_from: str | None = None) -> Plan:
+        """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
+        spec = cast(FineTuneSpec, self.run.spec)
+        data = PreparedData.of_whole(self.directory / "data") or self._prepare(spec, start_ray)
+        rest = self.source, resume_from, spec.model.quantization, spec.output.merge
+        return Plan(spec.training, spec.compute, self.directory, data, *rest)
+
+    def _prepare(self, spec: FineTuneSpec, start_ray: Callable[[], object] | None) -> PreparedData:
+        preparation = Preparation.of(self.run, spec.data, self.model, self.fingerprints)
+        for role, feed in preparation.feeds.items():
+            if skipped := feed.listing.skipped:
+                log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
+        with TemporaryDirectory() as scratch:
+            data = preparation.write(Path(scratch), spec.training.seed, start_ray)
+            self.directory.ensure_current()
+            data = data.but(token=self.directory.token)
+            return data.publish(Path(scratch), self.directory / "data")
+
+
+def _pin_model(source: Source, directory: RunDirectory) -> tuple[Source, Path]:
+    """A branch on the Hub can move between attempts, and even between two nodes' downloads."""
+    if source.folder:
+        return source, source.fetch_settings()
+    source = replace(source, version=directory.pinned("modelCommit") or source.version)
+    settings = source.fetch_settings()
+    return replace(source, version=directory.pin("modelCommit", settings.name)), settings

@@ -1,0 +1,105 @@
+"""Every trial of a sweep, as stored in `trials/`, and which of their checkpoints are kept.
+
+Of all the trials that have ended, only the best has a checkpoint, and only that of its best step.
+"""
+
+import json
+from typing import Literal
+
+from tunewright_api.base import Json
+from tunewright_api.report import Failure
+from tunewright_trainer.bundles import Stored
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.storage import Location
+from tunewright_trainer.training.checkpoints import Checkpoints, Sharding, State
+
+
+class Trial(Stored):
+    """Stored when it begins and when it ends. In between, its checkpoints are the truth."""
+
+    file_name = "trial.json"
+
+    number: int
+    params: Json
+    state: Literal["Running", "Completed", "Pruned", "Failed"] = "Running"
+    training: State = State()
+    losses: tuple[float, ...] = ()
+    """Of each evaluation."""
+    failure: Failure | None = None
+
+    @property
+    def within(self) -> str:
+        return f"trials/{self.number}"
+
+    @property
+    def ended(self) -> bool:
+        return self.state != "Running"
+
+    @property
+    def loss(self) -> float | None:
+        """What it is ranked by. A failed trial has none, since its settings are not to be used."""
+        return self.training.best.eval_loss if self.training.best and not self.failure else None
+
+    @property
+    def best_checkpoint(self) -> str:
+        return self.training.best.checkpoint if self.training.best else ""
+
+
+class Board:
+    def __init__(self, directory: RunDirectory, sharding: Sharding) -> None:
+        """Takes up what earlier drivers left."""
+        self._directory, self._sharding = directory, sharding
+        numbers = sorted(int(n) for n in (directory / "trials").children() if n.isdecimal())
+        stored = filter(None, (Trial.load(directory / f"trials/{n}") for n in numbers))
+        self.trials = {t.number: t if t.ended else self._caught_up(t) for t in stored}
+        if leader := self._leader():
+            self.checkpoints(leader).open(leader.best_checkpoint, sharding)
+        self._tidy(*self.trials.values())
+
+    def ranking(self) -> list[Trial]:
+        """The best first, and of equals the earliest."""
+        scored = (trial for trial in self.trials.values() if trial.loss is not None)
+        return sorted(scored, key=lambda trial: (trial.loss, trial.number))
+
+    def having(self, state: str) -> list[Trial]:
+        return [trial for trial in self.trials.values() if trial.state == state]
+
+    def folder(self, trial: Trial) -> Location:
+        return self._directory / trial.within
+
+    def checkpoints(self, trial: Trial) -> Checkpoints:
+        return Checkpoints(self._directory, trial.within)
+
+    def note(self, trial: Trial) -> None:
+        self.trials[trial.number] = trial
+
+    def store(self, trial: Trial) -> None:
+        former = self._leader()
+        self._directory.ensure_current()
+        trial.save(self.folder(trial))
+        self.note(trial)
+        self._tidy(trial, *([former] if former and former is not self._leader() else []))
+
+    def _leader(self) -> Trial | None:
+        """Among those that have ended, since one that runs may yet fail."""
+        return next((trial for trial in self.ranking() if trial.ended), None)
+
+    def _tidy(self, *trials: Trial) -> None:
+        leader = self._leader()
+        for trial in trials:
+            if trial is leader:
+                self.checkpoints(trial).keep_only(trial.best_checkpoint)
+            elif trial.ended:
+                (self.folder(trial) / "checkpoints").remove()
+
+    def _caught_up(self, trial: Trial) -> Trial:
+        if (latest := self.checkpoints(trial).latest()) is None:
+            return trial
+        state = self.checkpoints(trial).open(latest, self._sharding).state
+        lines = map(json.loads, (self.folder(trial) / "metrics.jsonl").read().splitlines())
+        losses = (
+            line["evalLoss"]
+            for line in lines
+            if "evalLoss" in line and 0 < line["step"] <= state.step
+        )
+        return trial.but(training=state, losses=tuple(losses))

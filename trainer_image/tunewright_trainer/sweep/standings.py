@@ -1,0 +1,135 @@
+"""The board as users see it: bounded in a status, whole in a table, and as runs in MLflow."""
+
+import csv
+import json
+from dataclasses import dataclass
+from io import StringIO
+
+from tunewright_api.finetune import FineTuneResults
+from tunewright_api.spec.training import Training
+from tunewright_api.status import Progress, shorten
+from tunewright_api.sweep import (
+    LISTED,
+    Standing,
+    SweepMetrics,
+    SweepResults,
+    SweepSpec,
+    TrialCounts,
+    Winner,
+)
+from tunewright_trainer.sweep.board import Board, Trial
+from tunewright_trainer.sweep.clock import Clock
+from tunewright_trainer.sweep.settings import inheritable, settings_of
+from tunewright_trainer.tracking.pages import Page, parameters
+from tunewright_trainer.training.journal import metrics_of
+
+_IN_MLFLOW = {"Running": "RUNNING", "Interrupted": "KILLED", "Failed": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Standings:
+    spec: SweepSpec
+    board: Board
+    total: int
+    active: set[int]
+    """The trials that a worker is at."""
+
+    @property
+    def base_eval_loss(self) -> float | None:
+        known = (trial.training.base_eval_loss for trial in self.board.trials.values())
+        return next((loss for loss in known if loss is not None), None)
+
+    def results(self, stage: str, clock: Clock, exported: FineTuneResults | None) -> SweepResults:
+        ranking, failed = self.board.ranking(), self.board.having("Failed")
+        is_over = stage != "Searching"
+        counts = TrialCounts(
+            total=self.total,
+            running=0 if is_over else len(self.active),
+            completed=len(self.board.having("Completed")),
+            pruned=len(self.board.having("Pruned")),
+            failed=len(failed),
+            skipped=(self.total - len(self.board.trials) or None) if is_over else None,
+        )
+        of_all = counts.ended if is_over else self.total
+        eta = clock.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
+        eta = min((each for each in (eta, clock.left) if each is not None), default=None)
+        base = self.base_eval_loss
+        return SweepResults(
+            progress=Progress.of(stage, counts.ended, of_all, eta),
+            trials=counts,
+            metrics=SweepMetrics(
+                base_eval_loss=base and round(base, 5),
+                test_loss=exported.metrics.test_loss if exported and exported.metrics else None,
+            ),
+            best=self._winner(ranking[0], exported or FineTuneResults()) if ranking else None,
+            leaderboard=list(map(self._standing, ranking[:LISTED])) or None,
+            failures=list(map(self._standing, failed[:LISTED])) or None,
+        )
+
+    def table(self) -> bytes:
+        """As CSV, the best first."""
+        paths, ranking = list(self.spec.search.dimensions), self.board.ranking()
+        writer = csv.writer(text := StringIO())
+        figures = ["trial", "state", "evalLoss", "step", "lastStep", "seconds"]
+        writer.writerow([*figures, *paths, "reason", "message"])
+        for trial in [*ranking, *(t for t in self.board.trials.values() if t.loss is None)]:
+            row, state = self._standing(trial), trial.training
+            values = (trial.params[path] for path in paths)
+            writer.writerow(
+                [
+                    *(row.trial, row.state, row.eval_loss, row.step),
+                    *(state.step, round(state.seconds, 1)),
+                    *(each if isinstance(each, str) else json.dumps(each) for each in values),
+                    *(row.reason, trial.failure and trial.failure.message),
+                ]
+            )
+        return text.getvalue().encode(errors="backslashreplace")
+
+    def children(self) -> list[Page]:
+        """Another thread may call this."""
+        return list(map(self._page, list(self.board.trials.values())))
+
+    def _page(self, trial: Trial) -> Page:
+        training = Training.model_validate(settings_of(self.spec, trial.params))
+        state, figures = self._state(trial), metrics_of(trial.training)
+        final = {"step": trial.training.step, "bestEvalLoss": figures.eval_loss}
+        return Page(
+            name=f"trial-{trial.number}",
+            folder=self.board.folder(trial),
+            status=_IN_MLFLOW.get(state, "FINISHED"),
+            parameters=parameters(self.spec, training),
+            final=final if trial.ended and not trial.failure else {},
+            tags={"state": state} | ({"failure": trial.failure.message} if trial.failure else {}),
+        )
+
+    def _state(self, trial: Trial) -> str:
+        return trial.state if trial.ended or trial.number in self.active else "Interrupted"
+
+    def _standing(self, trial: Trial) -> Standing:
+        best, failure = trial.training.best, trial.failure
+        return Standing(
+            trial=str(trial.number),
+            state=self._state(trial),
+            params={
+                path: shorten(",".join(value), 100) if isinstance(value, list) else value
+                for path, value in trial.params.items()
+            },
+            eval_loss=metrics_of(trial.training).eval_loss,
+            step=best.step if best else None,
+            reason=failure.reason if failure else None,
+            message=shorten(failure.message, 500) if failure else None,
+        )
+
+    def _winner(self, trial: Trial, exported: FineTuneResults) -> Winner | None:
+        if (best := trial.training.best) is None:
+            return None
+        return Winner(
+            trial=str(trial.number),
+            config=inheritable(settings_of(self.spec, trial.params)),
+            eval_loss=round(best.eval_loss, 5),
+            step=best.step,
+            checkpoint_uri=self.board.checkpoints(trial).location(best.checkpoint).uri,
+            model_uri=exported.model_uri,
+            base_model_uri=exported.base_model_uri,
+            merged_model_uri=exported.merged_model_uri,
+        )

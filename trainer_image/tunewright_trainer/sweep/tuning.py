@@ -1,0 +1,149 @@
+"""Runs a director's orders on Ray Tune, which places the actors, reuses them and watches them.
+
+Tune's own snapshots are not used. They forget the newest trials after a kill, and they are pickles
+that another release of Ray may not open. The board is the only state.
+"""
+
+import logging
+import os
+import signal
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray
+from ray import tune
+from ray.tune.schedulers import FIFOScheduler
+from ray.tune.search import Searcher
+
+from tunewright_api.report import Retry
+from tunewright_api.spec.compute import Compute
+from tunewright_trainer import cluster
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.hardware import cpus_per_process
+from tunewright_trainer.storage import Location
+from tunewright_trainer.sweep.crew import Hands
+from tunewright_trainer.sweep.director import Director
+from tunewright_trainer.sweep.messages import Broken
+from tunewright_trainer.sweep.trainable import Worker
+from tunewright_trainer.training.launch import SECONDS_TO_SAVE
+
+_QUIET = {
+    "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
+    "TUNE_DISABLE_SIGINT_HANDLER": "1",
+    "TUNE_GLOBAL_CHECKPOINT_S": str(10**9),
+    "RAY_AIR_NEW_OUTPUT": "0",
+}
+
+
+def search(director: Director, compute: Compute, leave_flag: Location) -> None:
+    os.environ.update(_QUIET)
+    logging.getLogger("ray.tune").setLevel(logging.ERROR)
+    warnings.filterwarnings("ignore", "fail_fast='raise' detected")
+    cpus, size = cpus_per_process(compute.but(gpus_per_worker=0)), max(1, compute.gpus_per_worker)
+    hands = Hands(size, bool(compute.gpus_per_worker), threads=max(1, int(cpus / size)))
+    departure = _Departure(director, leave_flag)
+    with TemporaryDirectory() as scratch, departure.on_sigterm():
+        tuner = tune.Tuner(
+            tune.with_resources(Worker, {"cpu": cpus, "gpu": compute.gpus_per_worker}),
+            tune_config=tune.TuneConfig(
+                search_alg=_Orders(director, departure, hands=hands, leave_flag=leave_flag),
+                scheduler=_Verdicts(director, departure),
+                num_samples=-1,
+                max_concurrent_trials=compute.workers,
+                reuse_actors=True,
+                trial_dirname_creator=lambda trial: str(trial.trial_id),
+            ),
+            run_config=tune.RunConfig(
+                name="sweep",
+                storage_path=scratch,
+                verbose=0,
+                checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=False),
+                # A trial's own failure comes as news. What raises is the cluster's, or ours.
+                failure_config=tune.FailureConfig(fail_fast="raise"),
+            ),
+        )
+        try:
+            tuner.fit()
+        except ray.exceptions.RayActorError as error:
+            if error.preempted or cluster.is_draining():
+                raise _evicted() from error
+            died = JobError("WorkerDied", "A worker died without an error.", Retry.COUNTED)
+            died.add_note(str(error))
+            raise died from error
+
+
+class _Departure:
+    """On SIGTERM, or when a pod is being taken away, every trial is asked to save its step."""
+
+    def __init__(self, director: Director, flag: Location) -> None:
+        self._director, self._flag = director, flag
+        self._signalled, self._looked_at = False, 0.0
+        self._began: float | None = None
+
+    @contextmanager
+    def on_sigterm(self) -> Iterator[None]:
+        def note(*_: object) -> None:
+            self._signalled = True
+
+        before = signal.signal(signal.SIGTERM, note)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGTERM, before)
+
+    def under_way(self, *, look_now: bool = False) -> bool:
+        """Raises once it is over."""
+        now = time.monotonic()
+        if self._began is None and (look_now or now - self._looked_at >= 1):
+            self._looked_at = now
+            if self._signalled or cluster.is_draining():
+                self._began = now
+                self._flag.write(b"")
+        if self._began and (not self._director.active or now - self._began > SECONDS_TO_SAVE):
+            raise KeyboardInterrupt if self._signalled else _evicted()
+        return self._began is not None
+
+
+class _Unsaved:
+    def __getstate__(self) -> None:
+        """Tune pickles its settings into its scratch folder, and never reads them back."""
+
+
+class _Orders(_Unsaved, Searcher):
+    def __init__(self, director: Director, departure: _Departure, **for_the_actor: object) -> None:
+        super().__init__()
+        self._director, self._departure, self._shared = director, departure, for_the_actor
+
+    def suggest(self, trial_id: str) -> Any:
+        if self._director.done:
+            return Searcher.FINISHED
+        order = None if self._departure.under_way() else self._director.next_order()
+        return order and {"order": order, **self._shared}
+
+    def on_trial_complete(self, *_: Any, **__: Any) -> None:
+        pass  # the director has heard
+
+    def save(self, checkpoint_path: str) -> None:
+        pass
+
+
+class _Verdicts(_Unsaved, FIFOScheduler):
+    def __init__(self, director: Director, departure: _Departure) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self._director, self._departure = director, departure
+
+    def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
+        number, news = trial.config["order"].trial, result["news"]
+        is_broken = isinstance(news, Broken)
+        if self._departure.under_way(look_now=is_broken) and is_broken:
+            self._director.interrupt(number)  # whatever it says, the trial is not to blame
+            return self.STOP
+        return self.CONTINUE if self._director.hear(number, news) else self.STOP
+
+
+def _evicted() -> JobError:
+    return JobError("Evicted", "A pod is being taken away.", Retry.FREE)
