@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from types import NoneType
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Generic, TypeVar, get_args, get_origin
 
-from pydantic import BaseModel, Field, create_model
+from pydantic import BaseModel, ConfigDict, Field, create_model
 
 from tunewright_api.base import Section
 from tunewright_api.rules import Rule
@@ -19,11 +19,14 @@ V = TypeVar("V")
 Values = Annotated[list[V], Field(min_length=1, max_length=64)]
 
 
-class Range(Section, Generic[V]):
-    min: V
-    """The smallest value."""
-    max: V
-    """The largest value."""
+class _Part(Section):
+    # For every type argument, pydantic would search the whole call stack for docstrings.
+    model_config = ConfigDict(use_attribute_docstrings=False)
+
+
+class Range(_Part, Generic[V]):
+    min: V = Field(description="The smallest value.")
+    max: V = Field(description="The largest value.")
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -48,22 +51,20 @@ class LogRange(Range[V], Generic[V]):
 
 
 class StepRange(Range[V], Generic[V]):
-    step: Count = 1
-    """Try only min and what lies a multiple of this above it."""
+    step: Count = Field(1, description="Try only min and what lies a multiple of this above it.")
 
 
-class Choice(Section, Generic[V]):
-    choice: Values[V]
-    """One of these."""
+class Choice(_Part, Generic[V]):
+    choice: Values[V] = Field(description="One of these.")
 
 
-class Reals(Section, Generic[V]):
-    choice: Values[V] | None = None
-    """One of these."""
-    uniform: Range[V] | None = None
-    """Any number in a range."""
-    log_uniform: LogRange[V] | None = None
-    """Any number in a range, with each order of magnitude as likely as the next."""
+class Reals(_Part, Generic[V]):
+    choice: Values[V] | None = Field(None, description="One of these.")
+    uniform: Range[V] | None = Field(None, description="Any number in a range.")
+    log_uniform: LogRange[V] | None = Field(
+        None,
+        description="Any number in a range, with each order of magnitude as likely as the next.",
+    )
 
     rules = (
         Rule(
@@ -75,8 +76,7 @@ class Reals(Section, Generic[V]):
 
 
 class Integers(Reals[V], Generic[V]):
-    uniform: StepRange[V] | None = None
-    """Any whole number in a range."""
+    uniform: StepRange[V] | None = Field(None, description="Any whole number in a range.")
 
 
 def _settings(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -112,7 +112,7 @@ def _not_both(first: str, second: str) -> Rule:
     )
 
 
-class _Rules(Section):
+class _Rules(_Part):
     rules = (
         Rule(
             " || ".join(f"has(self.{in_cel(path)})" for path in DIMENSIONS),
