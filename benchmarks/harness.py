@@ -16,14 +16,17 @@ SMOLLM_CHAT = f"{SMOLLM}-Instruct"
 _CHILD = "--child"
 
 
-def local_run(spec: Json, folder: Path) -> Run:
-    document = {
+def document_of(spec: Json) -> Json:
+    return {
         "apiVersion": API_VERSION,
-        "kind": "FineTuneJob",
+        "kind": "HyperSweep" if "search" in spec else "FineTuneJob",
         "metadata": {"name": "benchmark"},
         "spec": spec,
     }
-    owner = Resource.parse(document, on_cluster=False)
+
+
+def local_run(spec: Json, folder: Path) -> Run:
+    owner = Resource.parse(document_of(spec), on_cluster=False)
     return resolve(owner, default_output=str(folder), origin="", attempt=1).but(mounts=folder)
 
 

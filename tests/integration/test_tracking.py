@@ -10,6 +10,7 @@ from support import servers
 from support.command import run_locally
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.sweeps import Sweep, grid
 from support.training import KilledError, curve, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
 from tunewright_trainer import tracking
@@ -104,3 +105,40 @@ def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, ser
     assert run.data.metrics["bestEvalLoss"] == first["metrics"]["evalLoss"]
     assert run.data.params["training.maxSteps"] == "6"
     assert run.data.params["training.lora.rank"] == "16"
+
+
+def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_model, server):
+    mlflow = {"mlflow": {"trackingUri": server[0], "experiment": "sweep"}}
+    sections = {"search": grid(lora_alpha=[8, 1e38, 32]), "tracking": mlflow}
+    run = local_run(tmp_path, tiny_model, sums(20), training=TRAINING, **sections)
+
+    def follow(meanwhile):
+        sweep = Sweep(run)
+        children = sweep.director.standings.children
+        with tracking.tracking(run, sweep.directory, lambda: sweep.results, children) as state:
+            sweep.run(meanwhile)
+        return sweep, state()
+
+    def kill(order, news):
+        if order.trial == 3:
+            raise KilledError
+
+    with pytest.raises(KilledError):
+        follow(kill)
+    sweep, state = follow(lambda *_: None)
+    client = MlflowClient(server[0])
+    found = client.search_runs([client.get_experiment_by_name("sweep").experiment_id])
+    parent, *trials = sorted(found, key=lambda each: each.info.run_name)
+    assert (parent.info.run_id, parent.info.status) == (state.run_id, "FINISHED")
+    assert parent.data.metrics["bestEvalLoss"] == sweep.results.best.eval_loss
+    assert parent.data.tags["tunewright.modelUri"] == sweep.results.best.model_uri
+    assert [
+        (t.data.tags["mlflow.parentRunId"], t.data.params["training.lora.alpha"], t.info.status)
+        for t in trials
+    ] == [
+        (state.run_id, "8.0", "FINISHED"),
+        (state.run_id, "1e+38", "FAILED"),
+        (state.run_id, "32.0", "FINISHED"),
+    ]
+    losses = [loss for step, loss in history(client, trials[2].info.run_id, "evalLoss") if step]
+    assert losses == list(sweep.board.trials[3].losses)

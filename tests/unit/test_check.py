@@ -200,3 +200,17 @@ def test_counting_blocks_gives_what_tracing_them_all_does(
     rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 4
     whole = peak_of_pass(estimator._model(setup), rows, "fp32")
     assert estimator.peak_of_pass(setup, rows) == pytest.approx(whole, rel=0.01)
+
+
+def test_a_sweep_and_its_heir_are_sized_by_the_largest_trial(check, tmp_path, no_weights):
+    search = {"space": {"lora.rank": {"choice": [1, 4096]}}, "trials": 5}
+    plain = check(sums(40), "-o", "json", training={"lora": {"rank": 4096}})
+    found = check(sums(40), "-o", "json", search=search)
+    assert found["search"]["trials"] == 2
+    assert found["memory"] == plain["memory"] != check(sums(40), "-o", "json")["memory"]
+    assert "only 2 combination(s)" in check(sums(40), search=search)
+
+    shared = {"model": {"uri": str(no_weights)}, "data": {"train": {"uri": "train.jsonl"}}}
+    others = [manifest("search", search=search, **shared)]
+    heir = check(sums(40), "-o", "json", training={"fromSweep": "search"}, others=others)
+    assert heir["memory"] == plain["memory"]

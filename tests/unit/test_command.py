@@ -46,6 +46,8 @@ def test_render_needs_an_output(tmp_path):
         (json.dumps(manifest() | {"kind": "FinetuneJob"}), "use FineTuneJob"),
         (json.dumps(manifest(training={"learning_rate": 1})), "did you mean learningRate?"),
         (json.dumps(manifest(data={"train": {"uri": "configmap://a/b"}})), "no ConfigMap a"),
+        (json.dumps(manifest(training={"fromSweep": "a"})), "HyperSweep a is not in the manifests"),
+        (json.dumps(manifest(model={"from": {"name": "job"}})), "leads in a circle"),
     ],
 )
 def test_bad_input_exits_with_2_and_runs_nothing(tmp_path, content, words):

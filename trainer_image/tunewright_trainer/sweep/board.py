@@ -4,6 +4,7 @@ Of all the trials that have ended, only the best has a checkpoint, and only that
 """
 
 import json
+from collections.abc import Iterable
 from typing import Literal
 
 from tunewright_api.base import Json
@@ -52,14 +53,13 @@ class Board:
         numbers = sorted(int(n) for n in (directory / "trials").children() if n.isdecimal())
         stored = filter(None, (Trial.load(directory / f"trials/{n}") for n in numbers))
         self.trials = {t.number: t if t.ended else self._caught_up(t) for t in stored}
-        if leader := self._leader():
+        self._leader = _best_ended(*self.trials.values())
+        if leader := self._leader:
             self.checkpoints(leader).open(leader.best_checkpoint, sharding)
         self._tidy(*self.trials.values())
 
     def ranking(self) -> list[Trial]:
-        """The best first, and of equals the earliest."""
-        scored = (trial for trial in self.trials.values() if trial.loss is not None)
-        return sorted(scored, key=lambda trial: (trial.loss, trial.number))
+        return _ranked(self.trials.values())
 
     def having(self, state: str) -> list[Trial]:
         return [trial for trial in self.trials.values() if trial.state == state]
@@ -74,20 +74,16 @@ class Board:
         self.trials[trial.number] = trial
 
     def store(self, trial: Trial) -> None:
-        former = self._leader()
         self._directory.ensure_current()
         trial.save(self.folder(trial))
         self.note(trial)
-        self._tidy(trial, *([former] if former and former is not self._leader() else []))
-
-    def _leader(self) -> Trial | None:
-        """Among those that have ended, since one that runs may yet fail."""
-        return next((trial for trial in self.ranking() if trial.ended), None)
+        rivals = [trial, *filter(None, [self._leader])]
+        self._leader = _best_ended(*rivals)
+        self._tidy(*(rivals if trial is self._leader else [trial]))
 
     def _tidy(self, *trials: Trial) -> None:
-        leader = self._leader()
         for trial in trials:
-            if trial is leader:
+            if trial is self._leader:
                 self.checkpoints(trial).keep_only(trial.best_checkpoint)
             elif trial.ended:
                 (self.folder(trial) / "checkpoints").remove()
@@ -103,3 +99,14 @@ class Board:
             if "evalLoss" in line and 0 < line["step"] <= state.step
         )
         return trial.but(training=state, losses=tuple(losses))
+
+
+def _ranked(trials: Iterable[Trial]) -> list[Trial]:
+    """The best first, and of equals the earliest."""
+    scored = [(loss, trial.number, trial) for trial in trials if (loss := trial.loss) is not None]
+    return [trial for _, _, trial in sorted(scored)]
+
+
+def _best_ended(*trials: Trial) -> Trial | None:
+    """One that still runs may yet fail, so it displaces none."""
+    return next((trial for trial in _ranked(trials) if trial.ended), None)

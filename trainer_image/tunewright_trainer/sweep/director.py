@@ -80,9 +80,9 @@ class Director:
     def hear(self, number: int, news: News | None) -> bool:
         """Returns whether the order goes on. Raises if the sweep cannot."""
         trial = self._board.trials[number]
+        self._clock.store(only_if_due=True)
         match news:
             case None:
-                self._clock.store(only_if_due=True)
                 return True
             case Scored(loss, state):
                 self._board.note(trial := _advanced(trial, state, loss))
@@ -163,7 +163,6 @@ class Director:
 
     def _end(self, trial: Trial) -> None:
         self._board.store(trial)
-        self._clock.store()
         self._sampler.learn(trial.params, trial.loss)
         self.active.remove(trial.number)
         detail = trial.failure.message if trial.failure else f"best eval loss {trial.loss}"

@@ -92,6 +92,10 @@ class _Departure:
         before = signal.signal(signal.SIGTERM, note)
         try:
             yield
+        except JobError:
+            if not self._signalled:
+                raise
+            raise KeyboardInterrupt from None  # only now, or Tune would leave its actors behind
         finally:
             signal.signal(signal.SIGTERM, before)
 
@@ -104,7 +108,7 @@ class _Departure:
                 self._began = now
                 self._flag.write(b"")
         if self._began and (not self._director.active or now - self._began > SECONDS_TO_SAVE):
-            raise KeyboardInterrupt if self._signalled else _evicted()
+            raise _evicted()
         return self._began is not None
 
 

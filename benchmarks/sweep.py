@@ -1,0 +1,133 @@
+"""The CPU time of a sweep, against the common recipe on the same trials, rows and steps.
+
+    .venv/bin/python benchmarks/sweep.py dolly.jsonl
+
+Each side has one core's worth of Ray, and is charged for every process that it starts. The recipe
+is spared tokenizing, and exports nothing. Both winners are then scored by plain peft.
+"""
+
+import argparse
+import json
+import os
+import pickle
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+import psutil
+import torch
+from peft import PeftModel
+
+import sweep_recipe
+from harness import SMOLLM_CHAT, child_arguments, child_command, document_of, local_run
+from tunewright_api.base import Json
+from tunewright_api.sweep import SweepSpec
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sweep.job import plan
+from tunewright_trainer.sweep.sampler import Sampler
+from tunewright_trainer.sweep.settings import Params, settings_of
+from tunewright_trainer.training.base_model import open_model
+from tunewright_trainer.training.task import Task
+
+
+def spec_of(options: argparse.Namespace) -> Json:
+    return {
+        "model": {"name": options.model},
+        "data": {
+            "train": {"uri": str(options.rows.resolve()), "limit": 200},
+            "evalRows": options.eval_rows,
+            "maxLength": sweep_recipe.MAX_LENGTH,
+        },
+        "training": {
+            "lora": {"targetModules": options.targets},
+            "scheduler": "constant",
+            "maxSteps": options.steps,
+            "evalEverySteps": options.steps // 3,
+        },
+        "search": {
+            "trials": 8,
+            "space": {
+                "learningRate": {"logUniform": {"min": 1e-4, "max": 1e-2}},
+                "lora.rank": {"choice": [8, 16, 32]},
+                "lora.alphaRatio": {"choice": [1, 2]},
+                "lora.dropout": {"uniform": {"min": 0, "max": 0.1}},
+                "weightDecay": {"choice": [0, 0.01]},
+                "batchSize": {"choice": [2, 4]},
+            },
+            "asha": {"gracePeriod": 1, "reductionFactor": 2},
+        },
+    }
+
+
+def cpu_time(command: list[str], output: Path) -> float:
+    """Ray's daemons never wait for their children, so those are watched as they run."""
+    seen: dict[psutil.Process, float] = {}
+    with output.open("w") as file, psutil.Popen(command, stdout=file) as root:
+        while root.poll() is None:
+            with suppress(psutil.Error):
+                for process in (root, *root.children(recursive=True)):
+                    seen[process] = sum(process.cpu_times()[:2])
+            time.sleep(0.25)
+        if root.returncode:
+            raise subprocess.CalledProcessError(root.returncode, command)
+    return sum(seen.values())
+
+
+@torch.no_grad()
+def score(task: Task, adapter: str) -> float:
+    base = open_model(task.model_folder, task.source.name, torch.float32, "cpu")
+    model, rows = PeftModel.from_pretrained(base, adapter), task.data.open(task.directory / "data")
+    total = 0.0
+    for row in rows.eval.examples():
+        ids = torch.tensor([row.input_ids])
+        labels = ids.masked_fill(~torch.tensor([row.supervised]), -100)
+        total += model(input_ids=ids, labels=labels).loss.item() * sum(row.supervised)
+    return total / rows.eval.supervised_tokens()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("--model", default=SMOLLM_CHAT, help="a causal one")
+    parser.add_argument("--targets", nargs="+", default=[f"{each}_proj" for each in "qkvo"])
+    parser.add_argument("--steps", type=int, default=6, help="of a whole trial; a multiple of 3")
+    parser.add_argument("--eval-rows", type=int, default=8)
+    written = spec_of(parser.parse_args())
+    os.environ.update(OMP_NUM_THREADS="1", RAY_OVERRIDE_RESOURCES=json.dumps({"CPU": 1}))
+    with TemporaryDirectory() as scratch:
+        folder, run = Path(scratch), local_run(written, Path(scratch))
+        planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
+        task, spec = planned.on(planned.source.fetch_weights(), "fp32"), cast(SweepSpec, run.spec)
+        sampler, drawn = Sampler(spec.search), list[Params]()
+        for number in range(1, sampler.total + 1):
+            drawn.append(sampler.draw(number, drawn))
+        settings = [settings_of(spec, params) for params in drawn]
+        (folder / "task.pickle").write_bytes(pickle.dumps((task, settings, spec.search.asha)))
+        (manifest := folder / "sweep.yaml").write_text(json.dumps(document_of(written)))
+
+        program = str(Path(sys.executable).with_name("tunewright"))
+        command = [program, "run", "-f", str(manifest), "--workdir", scratch, "-o", "json"]
+        our_time = cpu_time(command, folder / "ours.json")
+        their_time = cpu_time(child_command({"folder": scratch}), folder / "recipe.log")
+
+        status = json.loads((folder / "ours.json").read_text())["items"][0]["status"]
+        ours = status["best"] | {"pruned": status["trials"]["pruned"]}
+        theirs = json.loads((folder / "recipe.json").read_text())
+        print(f"Eval loss before training: {status['metrics']['baseEvalLoss']}")
+        print("| sweep | CPU-seconds | against ours | pruned | winner | its step | its eval loss |")
+        for name, spent, best in (("Tunewright", our_time, ours), ("recipe", their_time, theirs)):
+            pace = f"{spent:.0f} | {spent / our_time:.2f}x | {best['pruned']}"
+            loss = score(task, best["modelUri"])
+            print(f"| {name} | {pace} | trial {best['trial']} | {best['step']} | {loss:.4f} |")
+
+
+if __name__ == "__main__":
+    if arguments := child_arguments():
+        sweep_recipe.search(Path(arguments["folder"]))
+    else:
+        main()

@@ -1,0 +1,107 @@
+"""A sweep as it is commonly written: Ray Tune's ASHA over transformers' Trainer.
+
+Each trial has a fresh actor and model, and rows are padded to 512. It gets our rows in our order,
+and our first adapter weights.
+"""
+
+import json
+import pickle
+from dataclasses import replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tunewright_api.base import Json
+from tunewright_trainer import cluster
+
+MAX_LENGTH = 512
+
+
+def search(folder: Path) -> None:
+    _, settings, asha = pickle.loads((folder / "task.pickle").read_bytes())
+    with cluster.embedded():
+        from ray import cloudpickle, tune
+        from ray.tune.schedulers import ASHAScheduler
+
+        cloudpickle.register_pickle_by_value(__import__(__name__))
+        scheduler = ASHAScheduler(
+            grace_period=asha.grace_period, reduction_factor=asha.reduction_factor
+        )
+        results = tune.Tuner(
+            _trial,
+            param_space={"folder": str(folder), "index": tune.grid_search(range(len(settings)))},
+            tune_config=tune.TuneConfig(
+                metric="eval_loss", mode="min", scheduler=scheduler, max_concurrent_trials=1
+            ),
+            run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
+        ).fit()
+    if results.errors:
+        raise results.errors[0]
+    best: Any = results.get_best_result()
+    every: Any = results
+    outcome = {
+        "trial": best.config["index"] + 1,
+        "step": best.metrics["step"],
+        "modelUri": best.checkpoint.path,
+        "pruned": sum(each.metrics["step"] < settings[0]["maxSteps"] for each in every),
+    }
+    (folder / "recipe.json").write_text(json.dumps(outcome))
+
+
+def _trial(config: Json) -> None:
+    import datasets
+    import torch
+    import transformers
+    from ray import tune
+
+    from tunewright_api.spec.training import Training
+    from tunewright_trainer.data.tokens import Example
+    from tunewright_trainer.training.base_model import make_trainable, open_model
+    from tunewright_trainer.training.schedule import Schedule
+
+    task, settings, _ = pickle.loads(Path(config["folder"], "task.pickle").read_bytes())
+    training = Training.model_validate(settings[config["index"]])
+    base = open_model(task.model_folder, task.source.name, torch.float32, "cpu")
+    base.config.use_cache = False
+    model = make_trainable(replace(task, training=training), base)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(task.model_folder)
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+
+    def table(rows: list[Example]) -> Any:
+        labels = [[t if learn else -100 for t, learn in zip(*row, strict=True)] for row in rows]
+        ids = [row.input_ids for row in rows]
+        return datasets.Dataset.from_dict({"input_ids": ids, "labels": labels})
+
+    class Reports(transformers.TrainerCallback):
+        def on_evaluate(self, *given: Any, **details: Any) -> None:
+            state = given[1]
+            with TemporaryDirectory() as scratch:
+                model.save_pretrained(scratch)
+                figures = {"eval_loss": details["metrics"]["eval_loss"], "step": state.global_step}
+                tune.report(figures, checkpoint=tune.Checkpoint.from_directory(scratch))
+
+    train, held_out, _ = task.data.open(task.directory / "data")
+    steps = Schedule(training, len(train)).batches(after=0)
+    arguments: Json = {
+        "output_dir": config["folder"],
+        "use_cpu": True,
+        "per_device_train_batch_size": training.batch_size,
+        "per_device_eval_batch_size": training.batch_size,
+        "max_steps": training.max_steps,
+        "learning_rate": training.peak_learning_rate,
+        "weight_decay": training.weight_decay,
+        "lr_scheduler_type": training.scheduler,
+        "train_sampling_strategy": "sequential",
+        "eval_strategy": "steps",
+        "eval_steps": training.eval_every_steps,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+    transformers.Trainer(
+        model,
+        transformers.TrainingArguments(**arguments),
+        transformers.DataCollatorForSeq2Seq(tokenizer, padding="max_length", max_length=MAX_LENGTH),
+        train_dataset=table([row for _, at in steps for row in train.select(at).examples()]),
+        eval_dataset=table(held_out.examples()),
+        callbacks=[Reports()],
+    ).train()

@@ -1,0 +1,143 @@
+"""Sweeps on a real Ray Tune, and a worker's training processes."""
+
+import os
+import signal
+import time
+from contextlib import nullcontext
+from pathlib import Path
+
+import psutil
+import pytest
+import torch
+
+from support.command import run_locally
+from support.kubectl import eventually
+from support.manifests import jsonl, manifest, sums
+from support.sweeps import Sweep, grid
+from support.training import local_run, start, train
+from tunewright_trainer.driver import drive
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.sweep.crew import Crew, Hands
+
+DATA = {"evalRows": 6}
+TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "constant"}
+
+
+def ranks():
+    def is_rank(process):
+        try:
+            return "tunewright_trainer.sweep.rank" in process.cmdline()
+        except psutil.Error:
+            return False
+
+    return set(filter(is_rank, psutil.Process().children(recursive=True)))
+
+
+def test_one_command_runs_a_sweep_and_the_job_that_inherits_its_winner(tmp_path, tiny_model):
+    (tmp_path / "train.jsonl").write_text(jsonl(sums(30)))
+    data = {"train": {"uri": "train.jsonl"}, **DATA}
+    shared = {"model": {"uri": str(tiny_model)}, "data": data, "output": None}
+    search = grid(learningRate=[1e-4, 1e-2], lora_rank=[2])
+    sweep, job = run_locally(
+        tmp_path,
+        manifest("final", training={"fromSweep": "search", "maxSteps": 6}, **shared),
+        manifest("search", training=TRAINING, search=search, **shared),
+        every=True,
+    )
+    best = sweep["best"]
+    assert best["config"] == {
+        "batchSize": 4,
+        "scheduler": "constant",
+        "learningRate": 1e-2,
+        "lora": {"rank": 2},
+    }
+    assert (best["step"], best["evalLoss"]) == (6, pytest.approx(job["metrics"]["evalLoss"], 1e-4))
+
+
+def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
+    ray_cluster, tmp_path, tiny_model
+):
+    """S3, S6."""
+    import ray
+
+    search = grid(learningRate=[1e-2, 9e-3, 1e-5, 2e-5, 3e-5, 4e-5]) | {"asha": {}}
+    training = TRAINING | {"maxSteps": 60, "evalEverySteps": 10}
+    sections = {"training": training, "search": search, "compute": {"workers": 2}}
+    run, seen = local_run(tmp_path, tiny_model, sums(30), DATA, **sections), set()
+
+    def terminate(report):
+        if report.results.best and report.results.trials.running:
+            os.kill(os.getpid(), signal.SIGTERM)
+            time.sleep(1.1)  # the trial waits meanwhile, and is then due to ask for news
+
+    def have_released():
+        return not ranks() and ray.available_resources() == ray.cluster_resources()
+
+    with pytest.raises(KeyboardInterrupt):
+        drive(run, Reporter(run, terminate), nullcontext)
+    eventually(have_released, 60)
+    saved = max(Sweep(run).board.having("Running"), key=lambda trial: trial.training.step)
+    assert saved.training.step % 10, "saved between two evaluations"
+
+    drive(run, reporter := Reporter(run, lambda _: seen.update(ranks())), nullcontext)
+    counts = reporter.results.trials
+    assert reporter.report.succeeded, reporter.report.failure
+    assert (counts.ended, counts.running, counts.failed) == (6, 0, 0)
+    assert counts.pruned >= 4
+    log = Path(reporter.results.run_uri, "logs/start-3-driver.log").read_text()
+    assert f"Trial {saved.number} resumes from step-{saved.training.step}-start-1" in log
+    assert len(seen) == 2, "one process for each worker, from the first trial to the export"
+    eventually(have_released, 60)
+
+
+def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tiny_model, crews):
+    """S2."""
+    crew, _ = crews("cpu")
+    sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
+    sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
+    crew.begin(order := sweep.director.next_order())
+    assert sweep.director.hear(order.trial, crew.listen(timeout=None))
+    ranks().pop().kill()
+    assert not sweep.director.hear(order.trial, crew.listen(timeout=None))
+    assert not ranks()
+    work_off(sweep, crew)
+    assert (sweep.results.trials.failed, sweep.results.best.trial) == (1, "2")
+
+
+def work_off(sweep, crew):
+    while not sweep.director.done:
+        crew.begin(order := sweep.director.next_order())
+        while sweep.director.hear(order.trial, crew.listen(timeout=60)):
+            pass
+
+
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "deepspeed"])
+def test_the_processes_of_one_worker_train_a_trial_as_one_does(
+    tmp_path, tiny_model, strategy, device, crews
+):
+    """Trial after trial in the same processes: one that is pruned, and one that diverges."""
+    search = grid(lora_alpha=[32, 1e-3, 1e38, 64]) | {"asha": {}}
+    training = TRAINING | {"learningRate": 0.005}
+    crew, size = crews(device)
+    compute = {"strategy": strategy, "gpusPerWorker": size}
+    sections = {"training": training, "search": search, "compute": compute}
+    work_off(sweep := Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections)), crew)
+    states = [trial.state for trial in sweep.board.trials.values()]
+    assert states == ["Completed", "Pruned", "Failed", "Completed"]
+
+    best = sweep.results.best
+    alone = local_run(tmp_path / "job", tiny_model, sums(30), DATA, training=training | best.config)
+    assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
+
+
+@pytest.fixture(scope="module")
+def crews():
+    started = {}
+
+    def crew_on(device):
+        size = min(2, torch.cuda.device_count()) if device == "cuda" else 2
+        return started.setdefault(device, Crew(Hands(size, device == "cuda", threads=1))), size
+
+    yield crew_on
+    for crew in started.values():
+        crew.close()
