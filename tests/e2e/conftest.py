@@ -17,7 +17,7 @@ def kubectl():
         pytest.exit("Run these with `make e2e`; they never use the current context.", 2)
     kubectl = Kubectl((f"--context={context}",)).in_new_namespace()
     yield kubectl
-    print(kubectl("get", "finetunejobs,rayjobs,pods"), kubectl("events"), sep="\n")
+    print(kubectl("get", "tunewright,rayjobs,pods"), kubectl("events"), sep="\n")
     kubectl("delete", "namespace", kubectl.namespace, "--timeout=5m")
 
 

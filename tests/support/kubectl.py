@@ -38,12 +38,12 @@ class Kubectl:
     def patch(self, kind, name, changes, *flags):
         self("patch", kind, name, "--type=merge", "--patch", json.dumps(changes), *flags)
 
-    def status(self, name):
-        return self.get("finetunejob", name).get("status", {})
+    def status(self, name, kind="finetunejob"):
+        return self.get(kind, name).get("status", {})
 
-    def await_status(self, name, timeout=30, **wanted):
+    def await_status(self, name, timeout=30, kind="finetunejob", **wanted):
         def reached():
-            status = self.status(name)
+            status = self.status(name, kind)
             if status.get("phase") == "Failed" and wanted.get("phase") == "Succeeded":
                 pytest.fail(f"{name} failed: {status['message']}")
             assert wanted.items() <= status.items(), status
