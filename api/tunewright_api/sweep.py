@@ -97,7 +97,7 @@ class Standing(Record):
     trial: TrialName
     """The trial's number."""
     state: Reason
-    """Running, Completed, Pruned or Failed."""
+    """Running, Completed, Pruned, Failed, or Interrupted until a worker takes it up again."""
     params: Annotated[Json, AfterValidator(_small)]
     """Its values, by their paths in search.space. A list is joined into one short text."""
     eval_loss: Figure | None = None
@@ -169,13 +169,14 @@ class SweepResults(Results):
 
     @property
     def saved(self) -> object:
-        counts = self.trials
-        state = counts and counts.completed + counts.pruned, self.best and self.best.checkpoint_uri
-        return state if any(state) else None
+        if not (self.trials and self.leaderboard):
+            return None
+        bests = [(row.trial, row.step) for row in self.leaderboard]
+        return self.trials.completed + self.trials.pruned, bests
 
     def known(self) -> dict[str, object]:
         """The counts vouch for the lists and the best, which may be gone with a failed trial."""
-        ranking = ("best", "leaderboard", "failures") if self.trials else ()
+        ranking = ("best", "leaderboard", "failures", "trials_uri") if self.trials else ()
         return super().known() | {name: getattr(self, name) for name in ranking}
 
     def describe(self) -> str:

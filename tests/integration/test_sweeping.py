@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from contextlib import nullcontext
-from pathlib import Path
 
 import psutil
 import pytest
@@ -33,6 +32,12 @@ def ranks():
     return set(filter(is_rank, psutil.Process().children(recursive=True)))
 
 
+def have_released():
+    import ray
+
+    return not ranks() and ray.available_resources() == ray.cluster_resources()
+
+
 def test_one_command_runs_a_sweep_and_the_job_that_inherits_its_winner(tmp_path, tiny_model):
     (tmp_path / "train.jsonl").write_text(jsonl(sums(30)))
     data = {"train": {"uri": "train.jsonl"}, **DATA}
@@ -58,8 +63,6 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
     ray_cluster, tmp_path, tiny_model
 ):
     """S3, S6."""
-    import ray
-
     search = grid(learningRate=[1e-2, 9e-3, 1e-5, 2e-5, 3e-5, 4e-5]) | {"asha": {}}
     training = TRAINING | {"maxSteps": 60, "evalEverySteps": 10}
     sections = {"training": training, "search": search, "compute": {"workers": 2}}
@@ -70,23 +73,32 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
             os.kill(os.getpid(), signal.SIGTERM)
             time.sleep(1.1)  # the trial waits meanwhile, and is then due to ask for news
 
-    def have_released():
-        return not ranks() and ray.available_resources() == ray.cluster_resources()
-
     with pytest.raises(KeyboardInterrupt):
         drive(run, Reporter(run, terminate), nullcontext)
     eventually(have_released, 60)
     saved = max(Sweep(run).board.having("Running"), key=lambda trial: trial.training.step)
-    assert saved.training.step % 10, "saved between two evaluations"
+    logs = tmp_path / run.uri / "logs"
+    assert f"Step {saved.training.step} is saved" in (logs / "start-1-driver.log").read_text()
 
     drive(run, reporter := Reporter(run, lambda _: seen.update(ranks())), nullcontext)
     counts = reporter.results.trials
     assert reporter.report.succeeded, reporter.report.failure
     assert (counts.ended, counts.running, counts.failed) == (6, 0, 0)
     assert counts.pruned >= 4
-    log = Path(reporter.results.run_uri, "logs/start-3-driver.log").read_text()
+    log = (logs / "start-3-driver.log").read_text()
     assert f"Trial {saved.number} resumes from step-{saved.training.step}-start-1" in log
     assert len(seen) == 2, "one process for each worker, from the first trial to the export"
+    eventually(have_released, 60)
+
+
+def test_one_failure_too_many_stops_the_trials_that_run(ray_cluster, tmp_path, tiny_model):
+    """S2."""
+    search = grid(lora_alpha=[8, 1e38, 16]) | {"maxFailedTrials": 0}
+    sections = {"training": {"maxSteps": 10**6}, "search": search, "compute": {"workers": 2}}
+    run = local_run(tmp_path, tiny_model, sums(30), DATA, **sections)
+    drive(run, reporter := Reporter(run, lambda _: None), nullcontext)
+    assert reporter.report.failure.reason == "TrialsFailed"
+    assert (reporter.results.trials.running, reporter.results.trials.ended) == (0, 1)
     eventually(have_released, 60)
 
 

@@ -77,6 +77,22 @@ def test_no_combination_is_tried_twice(algorithm):
     assert "only 15 combination" in sampler_of(**search).warning
 
 
+@pytest.mark.parametrize("algorithm", ["grid", "random", "optuna"])
+def test_a_full_trial_is_not_repeated_for_each_rank(algorithm):
+    space = grid(method=["lora", "full"], lora_rank=[2, 4, 8], seed=[1, 2])["space"]
+    drawn = draws(space=space, algorithm=algorithm, trials=99)
+    assert Counter((params["method"], params.get("lora.rank")) for params in drawn) == {
+        ("full", None): 2,
+        **{("lora", rank): 2 for rank in (2, 4, 8)},
+    }
+
+
+def test_a_range_that_rounding_has_used_up_repeats_a_value():
+    taken = [{"weightDecay": n / 10_000} for n in range(1000, 2001)]
+    sampler = sampler_of(space={"weightDecay": {"uniform": {"min": 0.1, "max": 0.2}}})
+    assert sampler.draw(1002, taken) in taken
+
+
 def test_a_part_of_a_grid_is_spread_over_it_and_a_huge_one_is_refused():
     many = {"uniform": {"min": 1, "max": 1000}}
     search = {"algorithm": "grid", "space": {"lora.rank": many, "batchSize": many}}
@@ -117,7 +133,8 @@ def test_drawn_values_replace_the_shared_ones_and_their_alternatives(params, set
 
 
 def test_the_largest_trial_has_the_largest_of_everything():
-    search = grid(lora_rank=[4, 64, 8], lora_dora=[False, True], precision=["bf16", "fp32"])
+    search = grid(lora_dora=[False, True], precision=["bf16", "fp32"])
+    search["space"]["lora.rank"] = {"uniform": {"min": 16, "max": 70, "step": 16}}
     assert largest_trial(resource(search=search).spec) == {
         "lora": {"rank": 64, "dora": True},
         "precision": "fp32",

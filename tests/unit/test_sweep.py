@@ -139,12 +139,24 @@ def test_one_failure_too_many_ends_the_sweep_and_a_retry_runs_those_trials_again
     assert Sweep(run).run().trials.completed == 5
 
 
-def test_an_outage_is_not_the_fault_of_a_trial(run_of):
-    director = Sweep(run := run_of(grid(seed=[1, 2]))).director
-    with pytest.raises(JobError) as caught:
-        director.hear(director.next_order().trial, broken("StorageUnavailable"))
+def test_failing_storage_is_not_the_fault_of_a_trial(run_of):
+    sweep = Sweep(run := run_of(grid(seed=[1, 2])))
+    (sweep.root / "trials/1/metrics.jsonl").mkdir(parents=True)
+    with pytest.raises(JobError, match="storage failed") as caught:
+        sweep.run()
     assert caught.value.failure.retry == "Counted"
     assert Sweep(run).director.next_order().trial == 1
+
+
+def test_a_kill_does_not_spare_a_trial_its_verdict(run_of):
+    def kill(order, news):
+        if order.trial == 2:
+            raise KilledError
+
+    with pytest.raises(KilledError):
+        Sweep(run := run_of(grid(learningRate=[1e-2, 1e-5]) | {"asha": {}})).run(kill)
+    second = Sweep(run).board.trials[2]
+    assert (second.state, second.training.step) == ("Pruned", 2)
 
 
 @pytest.mark.parametrize("algorithm", ["random", "optuna"])
@@ -234,12 +246,14 @@ def test_a_leader_that_fails_is_taken_out_of_the_status(run_of):
 def test_a_spent_budget_scores_what_runs_and_starts_nothing_more(run_of):
     """The time of an earlier driver counts."""
     search = grid(seed=[1, 2, 3]) | {"timeBudgetSeconds": 1000}
-    first = Sweep(run := run_of(search, {"maxSteps": 10**6, "evalEverySteps": 10**6}))
+    first = Sweep(
+        run := run_of(search, {"maxSteps": 10**6, "evalEverySteps": 10**6, "warmupSteps": 5})
+    )
     first.director.next_order()
     first.director.close()
     stored = first.root / "trials" / clock.Spent.file_name
     assert json.loads(stored.read_text())["seconds"] < 999
-    stored.write_text('{"seconds": 999.5}')
+    stored.write_text('{"seconds": 1000}')
     results = Sweep(run).run()
     assert results.trials.to_json() == {
         "total": 3,

@@ -14,6 +14,8 @@ from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.checkpoints import Checkpoints, Sharding, State
 
+_REOPENING = "reopening"
+
 
 class Trial(Stored):
     """Stored when it begins and when it ends. In between, its checkpoints are the truth."""
@@ -57,6 +59,7 @@ class Board:
         if leader := self._leader:
             self.checkpoints(leader).open(leader.best_checkpoint, sharding)
         self._tidy(*self.trials.values())
+        self.reopen([self.trials[number] for number in directory.pinned(_REOPENING) or ()])
 
     def ranking(self) -> list[Trial]:
         return _ranked(self.trials.values())
@@ -80,6 +83,13 @@ class Board:
         rivals = [trial, *filter(None, [self._leader])]
         self._leader = _best_ended(*rivals)
         self._tidy(*(rivals if trial is self._leader else [trial]))
+
+    def reopen(self, failed: list[Trial]) -> None:
+        """All of them, also if this driver is killed halfway."""
+        self._directory.pin(_REOPENING, [trial.number for trial in failed] or None)
+        for trial in failed:
+            self.store(Trial(number=trial.number, params=trial.params))
+        self._directory.pin(_REOPENING, None)
 
     def _tidy(self, *trials: Trial) -> None:
         for trial in trials:

@@ -24,6 +24,7 @@ from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import settings_of
 from tunewright_trainer.sweep.standings import Standings
 from tunewright_trainer.training.checkpoints import State
+from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import Task
 
 log = logging.getLogger(__name__)
@@ -86,11 +87,12 @@ class Director:
                 return True
             case Scored(loss, state):
                 self._board.note(trial := _advanced(trial, state, loss))
-                if self._pruner and self._pruner.stops(number, len(trial.losses), loss):
+                if self._falls_behind(trial, len(trial.losses)):
                     self._end(trial.but(state="Pruned"))
             case Finished(last_loss, state, cut_short):
-                outcome = "Pruned" if cut_short else "Completed"
-                self._end(_advanced(trial, state, last_loss).but(state=outcome))
+                trial = _advanced(trial, state, last_loss)
+                self._falls_behind(trial, len(trial.losses))  # as a mark for longer trials
+                self._end(trial.but(state="Pruned" if cut_short else "Completed"))
             case Broken():
                 self._break(trial, news)
             case Exported(results):
@@ -99,8 +101,9 @@ class Director:
         self._tell()
         return number in self.active
 
-    def interrupt(self, number: int) -> None:
-        """The order has ended, and is the next driver's to take up."""
+    def interrupt(self, number: int, news: Broken) -> None:
+        """The job is being stopped, so whatever the news says, the trial is not to blame."""
+        log.info("Trial %d is interrupted: %s", number, news.failure.message)
         self.active.remove(number)
 
     def close(self) -> None:
@@ -110,17 +113,26 @@ class Director:
         self._tell()
 
     def _take_up(self) -> None:
+        """Tells the sampler and the pruner again of all that earlier drivers saw."""
         failed = self._board.having("Failed")
         # Whoever retries a sweep that its trials have failed has mended something for them.
         if len(failed) > self._most_failures or (failed and self._is_lost()):
-            for trial in failed:
-                self._board.store(Trial(number=trial.number, params=trial.params))
-        for trial in self._board.trials.values():
+            self._board.reopen(failed)
+        for trial in sorted(self._board.trials.values(), key=lambda trial: not trial.ended):
+            verdicts = [self._falls_behind(trial, n + 1) for n in range(len(trial.losses))]
             if trial.ended:
                 self._sampler.learn(trial.params, trial.loss)
-            for evaluations, loss in enumerate(trial.losses, start=1):
-                if self._pruner:
-                    self._pruner.stops(trial.number, evaluations, loss)
+            elif verdicts[-1:] == [True] and self._awaits_verdict(trial):
+                self._end(trial.but(state="Pruned"))
+
+    def _awaits_verdict(self, trial: Trial) -> bool:
+        """Whether its latest checkpoint is that of an evaluation, and not of its last step."""
+        schedule = Schedule(self._training(trial), self._shared.data.summary.train_rows)
+        return schedule.evaluates_at(step := trial.training.step) and step < schedule.steps
+
+    def _falls_behind(self, trial: Trial, evaluations: int) -> bool:
+        loss = trial.losses[evaluations - 1]
+        return self._pruner is not None and self._pruner.stops(trial.number, evaluations, loss)
 
     def _unfinished(self) -> Trial | None:
         return next((t for t in self._board.having("Running") if t.number not in self.active), None)
@@ -149,8 +161,11 @@ class Director:
         self._stage, winner = "Exporting", self._board.ranking()[0]
         return Order(winner.number, self._task(winner, winner.best_checkpoint), export=True)
 
+    def _training(self, trial: Trial) -> Training:
+        return Training.model_validate(settings_of(self._spec, trial.params))
+
     def _task(self, trial: Trial, resume_from: str | None) -> bytes:
-        training = Training.model_validate(settings_of(self._spec, trial.params))
+        training = self._training(trial)
         task = replace(
             self._shared,
             training=training,
@@ -164,7 +179,7 @@ class Director:
     def _end(self, trial: Trial) -> None:
         self._board.store(trial)
         self._sampler.learn(trial.params, trial.loss)
-        self.active.remove(trial.number)
+        self.active.discard(trial.number)
         detail = trial.failure.message if trial.failure else f"best eval loss {trial.loss}"
         log.info("Trial %d: %s, %s", trial.number, trial.state.lower(), detail)
 

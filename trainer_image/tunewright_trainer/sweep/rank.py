@@ -20,7 +20,8 @@ with heavy_imports():
     import transformers
 
     from tunewright_api.finetune import FineTuneResults
-    from tunewright_trainer.errors import JobError, failure_of, storage_error
+    from tunewright_api.report import Retry
+    from tunewright_trainer.errors import JobError, failure_of
     from tunewright_trainer.sweep.messages import Broken, Exported, Finished, News, Order, Scored
     from tunewright_trainer.sweep.shelf import Shelf
     from tunewright_trainer.training.loop import Loop, Notice
@@ -45,10 +46,13 @@ class Rank:
                 return self._export(task) if order.export else self._trial(task, order.deadline)
         except JobError as error:
             return Broken(error.failure)
+        except OSError as error:  # no setting is to blame for a full disk or a lost file
+            outage = JobError(
+                "StorageUnavailable", f"A worker's storage failed: {error}", Retry.COUNTED
+            )
+            return Broken(outage.failure, traceback.format_exc())
         except Exception as error:
-            outage = storage_error("Crashed", "", error).failure
-            is_outage = isinstance(error, OSError) and outage.reason != "Crashed"
-            return Broken(outage if is_outage else failure_of(error), traceback.format_exc())
+            return Broken(failure_of(error), traceback.format_exc())
 
     def _trial(self, task: Task, deadline: float | None) -> Finished:
         loop = Loop(task, self._device, lambda _: None, self._notice, self._shelf.start_strategy)
@@ -56,7 +60,8 @@ class Rank:
             for loss in loop.steps():
                 if loop.state.step == loop.schedule.steps:
                     return Finished(loss, loop.state.to_json(), cut_short=False)
-                if deadline and loop.group.any(time.time() > deadline)[0]:
+                has_learnt = loop.schedule.rate_at(loop.state.step) > 0  # warm-up starts at zero
+                if deadline and has_learnt and loop.group.any(time.time() > deadline)[0]:
                     loss = loop.score_now() if loss is None else loss
                     loop.journal.flush()
                     return Finished(loss, loop.state.to_json(), cut_short=True)

@@ -4,8 +4,7 @@ import math
 import random
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import count
-from typing import Any
+from typing import Any, TypeVar
 
 import optuna
 from optuna.distributions import (
@@ -19,6 +18,8 @@ from tunewright_api.base import Json
 from tunewright_api.spec.search import MOST_TRIALS, Search
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.sweep.settings import Params
+
+T = TypeVar("T")
 
 _DEFAULT_TRIALS = 10
 _REDRAWS = 20
@@ -63,8 +64,13 @@ class Sampler:
         self._axes = {path: Axis(each) for path, each in search.dimensions.items()}
         self._distributions = {path: axis.distribution for path, axis in self._axes.items()}
         self._study = optuna.create_study()
-        sizes = [len(axis.values) if axis.values else math.inf for axis in self._axes.values()]
-        self._size = math.prod(sizes)
+        self._branches = [self._axes]
+        if "method" in self._axes:
+            self._branches = [
+                _applying(self._axes | {"method": Axis({"choice": [method]})}, method)
+                for method in self._axes["method"].values or ()
+            ]
+        self._size = sum(map(_combinations, self._branches))
         wanted = search.trials or (self._size if search.algorithm == "grid" else _DEFAULT_TRIALS)
         if wanted > MOST_TRIALS:
             message = f"The grid has {wanted:,} combinations, and a sweep at most {MOST_TRIALS:,}."
@@ -83,8 +89,8 @@ class Sampler:
         """A trial without a loss has failed, which Optuna is to steer away from."""
         if self._search.algorithm == "optuna":
             trial = optuna.trial.create_trial(
-                params={path: axis.to_optuna(params[path]) for path, axis in self._axes.items()},
-                distributions=self._distributions,
+                params={path: self._axes[path].to_optuna(value) for path, value in params.items()},
+                distributions={path: self._distributions[path] for path in params},
                 value=math.inf if loss is None else loss,
             )
             self._study.add_trial(trial)
@@ -93,7 +99,10 @@ class Sampler:
         """Trials count from 1. Apart from Optuna's, a draw does not depend on any result."""
         if self._search.algorithm == "grid":
             return self._at(self._grid[number - 1])
-        return next(params for params in self._candidates(number) if params not in taken)
+        for params in self._candidates(number):
+            if params not in taken:
+                break
+        return params  # a repeat only if rounding has left a range no new values
 
     def _candidates(self, number: int) -> Iterator[Params]:
         seed = random.Random(f"{self._search.seed} {number}").getrandbits(32)
@@ -102,15 +111,16 @@ class Sampler:
             self._study.sampler = optuna.samplers.TPESampler(seed=seed, n_startup_trials=warm_up)
             yield self._ask(self._study)
         blind = optuna.create_study(sampler=optuna.samplers.RandomSampler(seed))
-        for redraws in count():
-            if redraws > _REDRAWS and self._size < math.inf:  # few combinations are left
-                yield from map(self._at, range(int(self._size)))
+        for _ in range(_REDRAWS):
             yield self._ask(blind)
+        if self._size < math.inf:  # few combinations are left
+            yield from map(self._at, range(int(self._size)))
 
     def _ask(self, study: optuna.Study) -> Params:
         trial = study.ask(self._distributions)
         study.tell(trial, state=optuna.trial.TrialState.FAIL)  # `learn` adds it anew, as rounded
-        return {path: self._axes[path].from_optuna(value) for path, value in trial.params.items()}
+        params = {path: self._axes[path].from_optuna(drawn) for path, drawn in trial.params.items()}
+        return _applying(params, params.get("method"))
 
     @cached_property
     def _grid(self) -> list[int]:
@@ -121,8 +131,21 @@ class Sampler:
         return sorted(chosen)
 
     def _at(self, index: int) -> Params:
+        for axes in self._branches:
+            if index < (size := _combinations(axes)):
+                break
+            index -= int(size)
         params = {}
-        for path, axis in reversed(self._axes.items()):
+        for path, axis in reversed(axes.items()):
             index, position = divmod(index, len(values := axis.values or ()))
             params[path] = values[position]
         return dict(reversed(params.items()))
+
+
+def _applying(by_path: dict[str, T], method: str | None) -> dict[str, T]:
+    """Full trials that differed only in an adapter's settings would be one and the same."""
+    return {p: each for p, each in by_path.items() if method != "full" or not p.startswith("lora.")}
+
+
+def _combinations(axes: dict[str, Axis]) -> float:
+    return math.prod(len(axis.values) if axis.values else math.inf for axis in axes.values())

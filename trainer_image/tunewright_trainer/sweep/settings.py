@@ -28,7 +28,9 @@ def ends(spec: SweepSpec) -> tuple[Params, Params]:
     low, high = {}, {}
     for path, dimension in spec.search.dimensions.items():
         [(form, values)] = dimension.items()
-        values = values if form == "choice" else [values["min"], values["max"]]
+        if form != "choice":
+            unreached = (values["max"] - values["min"]) % values["step"] if "step" in values else 0
+            values = [values["min"], values["max"] - unreached]
         if isinstance(values[0], int | float):
             low[path], high[path] = min(values), max(values)
     return low, high

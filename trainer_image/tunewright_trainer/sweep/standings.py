@@ -74,7 +74,7 @@ class Standings:
         writer.writerow([*figures, *paths, "reason", "message"])
         for trial in [*ranking, *(t for t in self.board.trials.values() if t.loss is None)]:
             row, state = self._standing(trial), trial.training
-            values = (trial.params[path] for path in paths)
+            values = (trial.params.get(path, "") for path in paths)
             writer.writerow(
                 [
                     *(row.trial, row.state, row.eval_loss, row.step),

@@ -95,9 +95,10 @@ class _Departure:
         except JobError:
             if not self._signalled:
                 raise
-            raise KeyboardInterrupt from None  # only now, or Tune would leave its actors behind
         finally:
             signal.signal(signal.SIGTERM, before)
+        if self._signalled:
+            raise KeyboardInterrupt  # only now, or Tune would leave its actors behind
 
     def under_way(self, *, look_now: bool = False) -> bool:
         """Raises once it is over."""
@@ -142,9 +143,9 @@ class _Verdicts(_Unsaved, FIFOScheduler):
 
     def on_trial_result(self, tune_controller: Any, trial: Any, result: dict[str, Any]) -> str:
         number, news = trial.config["order"].trial, result["news"]
-        is_broken = isinstance(news, Broken)
-        if self._departure.under_way(look_now=is_broken) and is_broken:
-            self._director.interrupt(number)  # whatever it says, the trial is not to blame
+        leaving = self._departure.under_way(look_now=isinstance(news, Broken))
+        if leaving and isinstance(news, Broken):
+            self._director.interrupt(number, news)
             return self.STOP
         return self.CONTINUE if self._director.hear(number, news) else self.STOP
 
