@@ -3,24 +3,29 @@
 from rich.table import Table
 from rich.text import Text
 
-from tunewright_api.sweep import SweepResults
+from tunewright_api.sweep import Standing, SweepResults
+
+_LONGEST_UNBROKEN = 16
 
 
 def leaderboard(results: SweepResults) -> Table | None:
-    """With the failed trials under it."""
-    rows = [*(results.leaderboard or ()), *(results.failures or ())]
-    if not rows:
+    """With the failed trials under it. If it is too wide, headings break and figures do not."""
+    standings = [*(results.leaderboard or ()), *(results.failures or ())]
+    if not standings:
         return None
+    paths = list(dict.fromkeys(path for each in standings for path in each.params))
+    rows = [_cells(each, paths) for each in standings]
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    paths = list(dict.fromkeys(path for row in rows for path in row.params))
-    for name in ("trial", "state", "eval loss", "step", *paths):
-        table.add_column(name, justify="left" if name == "state" else "right", overflow="fold")
-    for row in rows:
-        loss = None if row.eval_loss is None else f"{row.eval_loss:.4f}"
-        cells = row.trial, row.reason or row.state, loss, row.step, *map(row.params.get, paths)
-        leads = results.best and results.best.trial == row.trial
-        table.add_row(
-            *(Text("" if cell is None else str(cell)) for cell in cells),
-            style="red" if row.reason else "bold" if leads else None,
-        )
+    for name, *cells in zip(("trial", "state", "eval loss", "step", *paths), *rows, strict=True):
+        width = min(max(map(len, cells)), _LONGEST_UNBROKEN)
+        table.add_column(name, justify="right", overflow="fold", min_width=width)
+    for each, cells in zip(standings, rows, strict=True):
+        leads = results.best and results.best.trial == each.trial
+        table.add_row(*map(Text, cells), style="red" if each.reason else "bold" if leads else None)
     return table
+
+
+def _cells(row: Standing, paths: list[str]) -> list[str]:
+    loss = None if row.eval_loss is None else f"{row.eval_loss:.4f}"
+    cells = row.trial, row.reason or row.state, loss, row.step, *map(row.params.get, paths)
+    return ["" if cell is None else str(cell) for cell in cells]
