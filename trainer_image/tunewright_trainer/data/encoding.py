@@ -6,6 +6,7 @@ length goes wrong wherever a token spans the border; and at inference, too, the 
 
 import re
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 from uuid import uuid4
 
@@ -55,11 +56,31 @@ class Encoder:
 
     def encode(self, samples: list[Sample]) -> list[Encoded | UnusableRowError]:
         rows = list(self._in_pieces(samples))
+        spelt = self._spell(rows)
+        return [self._joined(row, spelt) if isinstance(row, list) else row for row in rows]
+
+    def prompts(self, samples: list[Sample]) -> list[list[int] | UnusableRowError]:
+        """The ids that `encode` puts before each last answer, or before a text's end. None is cut."""
+        rows = [
+            row[: 1 if self._prompts.encoder_decoder else 2 if isinstance(sample, str) else -2]
+            if isinstance(row, list)
+            else row
+            for sample, row in zip(samples, self._in_pieces(samples), strict=True)
+        ]
+        spelt = self._spell(rows)
+
+        def ids(piece: _Piece) -> list[int]:
+            return next(spelt)[0] if isinstance(piece.content, str) else piece.content
+
+        return [list(chain(*map(ids, row))) if isinstance(row, list) else row for row in rows]
+
+    def _spell(
+        self, rows: list[list[_Piece] | UnusableRowError]
+    ) -> Iterator[tuple[list[int], str]]:
         pieces = [piece for row in rows if isinstance(row, list) for piece in row]
-        spelt = self._speller.spell(
+        return self._speller.spell(
             [(piece.content, piece.continues) for piece in pieces if isinstance(piece.content, str)]
         )
-        return [self._joined(row, spelt) if isinstance(row, list) else row for row in rows]
 
     def _in_pieces(self, samples: list[Sample]) -> Iterator[list[_Piece] | UnusableRowError]:
         histories = self._render([each for each in samples if not isinstance(each, str)])

@@ -1,0 +1,171 @@
+"""Rows per CPU-second of our engine, and of transformers' own ways to generate.
+
+    .venv/bin/python benchmarks/inference.py dolly.jsonl
+
+Each contender is a process with one thread. They take turns on the same prompts, in fp32 and
+greedy, and the table counts the answers that equal ours token for token.
+"""
+
+import argparse
+import json
+from collections.abc import Callable, Iterator
+from itertools import islice
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from transformers import ContinuousBatchingConfig, GenerationConfig
+
+from harness import SMOLLM_CHAT, child_arguments
+from tunewright_api.base import Json
+from tunewright_api.spec.generation import Generation
+from tunewright_trainer.data.encoding import Encoder
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.limits import Limits
+from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.inference.engines import choice, onednn
+from tunewright_trainer.inference.engines.decoding import Decoding, Request
+from tunewright_trainer.pretrained import Pretrained
+from tunewright_trainer.sources import Source
+from tunewright_trainer.training.base_model import open_model
+from tunewright_trainer.training.tensors import Model
+from turns import Turn, take_turns
+
+FLAN = "google/flan-t5-small"
+DOLLY = Layout(format="alpaca", columns=("instruction", "response", "input", "context"))
+LONGEST_PROMPT = 512
+OURS = "Tunewright"
+CONTENDERS: dict[str, Json] = {
+    OURS: {"way": "ours"},
+    "Tunewright, plain matrix products": {"way": "ours", "plain": True},
+    "generate, file order, batch 16": {"way": "generate", "batch": 16},
+    "generate, sorted, batch 8": {"way": "generate", "batch": 8, "by_length": True},
+    "generate, sorted, batch 16": {"way": "generate", "batch": 16, "by_length": True},
+    "generate, sorted, batch 32": {"way": "generate", "batch": 32, "by_length": True},
+    "generate_batch, 16 at once": {"way": "generate_batch", "batch": 16},
+    "generate_batch, 32 at once": {"way": "generate_batch", "batch": 32},
+}
+
+Rows = list[list[int]]
+Generate = Callable[[Rows], Rows]
+
+
+def ours(model: Model, decoding: Decoding, plain: bool = False) -> Generate:
+    with patch.object(onednn, "lay_out", (lambda model: None) if plain else onednn.lay_out):
+        engine = choice.engine_for(model, decoding)
+
+    def run(prompts: Rows) -> Rows:
+        limit = decoding.generation.max_new_tokens
+        requests = [Request(n, prompt, limit) for n, prompt in enumerate(prompts)]
+        engine.generate(requests)
+        return [request.tokens for request in requests]
+
+    return run
+
+
+def generate(model: Model, decoding: Decoding, batch: int, by_length: bool = False) -> Generate:
+    seq2seq, tokenizer = model.config.is_encoder_decoder, decoding.tokenizer
+
+    def run(prompts: Rows) -> Rows:
+        order = sorted(range(len(prompts)), key=lambda n: len(prompts[n]) if by_length else n)
+        answers = {}
+        for first in range(0, len(order), batch):
+            rows = order[first : first + batch]
+            inputs = tokenizer.pad(
+                {"input_ids": [prompts[n] for n in rows]},
+                padding_side="right" if seq2seq else "left",
+                return_tensors="pt",
+            )
+            output = model.generate(**inputs, generation_config=_greedy(model, decoding))
+            new = output[:, 1 if seq2seq else inputs["input_ids"].shape[1] :].tolist()
+            for n, tokens in zip(rows, new, strict=True):
+                ends = (at + 1 for at, token in enumerate(tokens) if token in decoding.stop_ids)
+                answers[n] = tokens[: next(ends, None)]
+        return [answers[n] for n in range(len(prompts))]
+
+    return run
+
+
+def generate_batch(model: Model, decoding: Decoding, batch: int) -> Generate:
+    def run(prompts: Rows) -> Rows:
+        batching = ContinuousBatchingConfig(
+            page_size=32, num_blocks=1024, max_batch_tokens=512, max_requests_per_batch=batch
+        )
+        outputs = model.generate_batch(
+            prompts, _greedy(model, decoding), batching, progress_bar=False
+        )
+        found = {tuple(each.prompt_ids): each.generated_tokens for each in outputs.values()}
+        return [found[tuple(prompt)] for prompt in prompts]
+
+    return run
+
+
+def _greedy(model: Model, decoding: Decoding) -> GenerationConfig:
+    return GenerationConfig(
+        do_sample=False,
+        max_new_tokens=decoding.generation.max_new_tokens,
+        eos_token_id=list(decoding.stop_ids),
+        pad_token_id=decoding.tokenizer.pad_token_id,
+        decoder_start_token_id=model.generation_config.decoder_start_token_id,
+    )
+
+
+def prompts_of(file: str, model: Pretrained) -> Iterator[list[int]]:
+    tokenizer, seq2seq = model.tokenizer(), model.config.is_encoder_decoder
+    style = PromptFormat.choose(DOLLY, tokenizer, model.stop_token_ids(), encoder_decoder=seq2seq)
+    encoder = Encoder(tokenizer, style, Limits(LONGEST_PROMPT))
+    for line in Path(file).read_bytes().splitlines():
+        [prompt] = encoder.prompts([DOLLY.sample(json.loads(line))])
+        if isinstance(prompt, list) and len(prompt) <= LONGEST_PROMPT:
+            yield prompt
+
+
+def contend(file: str, name: str, rows: int, new_tokens: int, way: str, **options: Any) -> None:
+    torch.set_num_threads(1)
+    turn, folder = Turn(torch.device("cpu")), Source(name, None).fetch_weights()
+    settings = Pretrained.of(folder, name)
+    stops = frozenset(settings.stop_token_ids())
+    decoding = Decoding(Generation(max_new_tokens=new_tokens), settings.tokenizer(), stops)
+    ways: dict[str, Any] = {"ours": ours, "generate": generate, "generate_batch": generate_batch}
+    run = ways[way](open_model(folder, name, torch.float32, "cpu"), decoding, **options)
+    prompts, answers = prompts_of(file, settings), list[list[int]]()
+    while True:
+        batch = list(islice(prompts, rows))
+        turn.end(answers=answers)  # type: ignore[arg-type]
+        answers = run(batch)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("file", help="rows with instruction, context and response")
+    parser.add_argument("--models", nargs="+", default=[SMOLLM_CHAT, FLAN])
+    parser.add_argument("--rows", type=int, default=128, help="in each turn")
+    parser.add_argument("--turns", type=int, default=1)
+    parser.add_argument("--new-tokens", type=int, default=128)
+    options = parser.parse_args()
+    for name in options.models:
+        common = {"file": options.file, "name": name, "rows": options.rows}
+        children = {
+            title: {**common, "new_tokens": options.new_tokens, **how}
+            for title, how in CONTENDERS.items()
+            if name != FLAN or how["way"] != "generate_batch"  # it fails on T5
+        }
+        figures = take_turns(children, options.turns)
+        seconds = {title: sum(t["seconds"] for t in turns) for title, turns in figures.items()}
+        answers = {title: [a for t in turns for a in t["answers"]] for title, turns in figures.items()}
+        count, tokens = len(answers[OURS]), sum(map(len, answers[OURS]))
+        print(f"\n{name}: {count} rows, {tokens} new tokens")
+        print("| | rows per CPU-second | ours by it | same answers | peak GiB |")
+        for title, spent in seconds.items():
+            same = sum(a == b for a, b in zip(answers[title], answers[OURS], strict=True))
+            peak = figures[title][-1]["peak"]
+            rates = f"{count / spent:.2f} | {spent / seconds[OURS]:.2f}x"
+            print(f"| {title} | {rates} | {same} | {peak:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    if arguments := child_arguments():
+        contend(**arguments)
+    else:
+        main()

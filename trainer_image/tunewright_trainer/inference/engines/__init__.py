@@ -1,0 +1,1 @@
+"""From prompts' token ids to answers' token ids. `choice` is the way in, and none needs Ray."""

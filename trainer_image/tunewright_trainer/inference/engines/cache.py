@@ -1,0 +1,165 @@
+"""One flat cache of keys and values, and attention over it for rows that lie end to end.
+
+A row owns one stretch of cells, a cell for each token. Nothing is padded, and nothing is moved
+when a row ends.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import torch
+from torch.nn.attention.varlen import varlen_attn
+from torch.nn.functional import pad, scaled_dot_product_attention
+from transformers import AttentionInterface, PreTrainedConfig
+
+from tunewright_trainer.training.tensors import on_device
+
+ATTENTION = "tunewright_cached"
+"""A model with this attention takes the keyword `attend`, and leaves the work to that."""
+
+
+class Shape(NamedTuple):
+    """Of one token's keys."""
+
+    layers: int
+    heads: int
+    channels: int
+
+    @classmethod
+    def of(cls, config: PreTrainedConfig) -> "Shape":
+        config = config.get_text_config(decoder=True) if config.model_type != "t5" else config
+        heads = config.num_attention_heads
+        return cls(
+            getattr(config, "num_decoder_layers", None) or config.num_hidden_layers,
+            getattr(config, "num_key_value_heads", None) or heads,
+            getattr(config, "head_dim", None) or config.hidden_size // heads,
+        )
+
+    def cell_bytes(self, dtype: torch.dtype) -> int:
+        return 2 * self.layers * self.heads * self.channels * dtype.itemsize
+
+
+class Span(NamedTuple):
+    """A row's share of one pass through the model."""
+
+    start: int
+    """The first cell of its stretch."""
+    known: int
+    """Cells that are filled already."""
+    new: int
+
+
+@dataclass(frozen=True)
+class Pass:
+    cache: torch.Tensor
+    """By layer, key or value, cell, head and channel."""
+    spans: list[Span]
+
+    @cached_property
+    def positions(self) -> torch.Tensor:
+        each = [at for _, known, new in self.spans for at in range(known, known + new)]
+        return on_device(each, self.cache.device)
+
+    @cached_property
+    def bounds(self) -> torch.Tensor:
+        return self._integers(list(accumulate((span.new for span in self.spans), initial=0)))
+
+    @cached_property
+    def _cells(self) -> torch.Tensor:
+        starts = [span.start for span in self.spans for _ in range(span.new)]
+        return on_device(starts, self.cache.device) + self.positions
+
+    @cached_property
+    def _extents(self) -> tuple[torch.Tensor, torch.Tensor]:
+        starts = [*(span.start for span in self.spans), 0]
+        return self._integers(starts), self._integers([s.known + s.new for s in self.spans])
+
+    def store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
+        for cells, fresh in zip(self.cache[layer], (key, value), strict=True):
+            cells.index_copy_(0, self._cells, fresh.to(cells.dtype))
+
+    def attend(
+        self, layer: int, query: torch.Tensor, scale: float, window: int | None
+    ) -> torch.Tensor:
+        """Each new token sees its row up to itself. In and out: (token, head, channel)."""
+        keys, values = self.cache[layer]
+        if not query.is_cpu:
+            starts, used = self._extents
+            longest = max(s.new for s in self.spans), max(s.known + s.new for s in self.spans)
+            output = varlen_attn(
+                *(query, keys, values, self.bounds, starts, *longest),
+                scale=scale,
+                window_size=((window or 0) - 1, 0),
+                enable_gqa=True,
+                seqused_k=used,
+            )
+            return torch.as_tensor(output)
+        keys, values = heads_first(keys), heads_first(values)
+        if len(query) == len(self.spans):
+            return self._one_token_each(query, keys, values, scale, window)
+        outputs = []
+        for (start, known, new), own in zip(
+            self.spans, query.split([span.new for span in self.spans]), strict=True
+        ):
+            length, mask = known + new, None
+            if window and length > window:
+                mask = torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
+            output = scaled_dot_product_attention(
+                pad(heads_first(own), (0, 0, known, 0)),  # is_causal counts from the first key
+                keys.narrow(2, start, length),
+                values.narrow(2, start, length),
+                mask,
+                is_causal=mask is None,
+                scale=scale,
+                enable_gqa=True,
+            )
+            outputs.append(output[0, :, known:].transpose(0, 1))
+        return torch.cat(outputs)
+
+    def _one_token_each(
+        self,
+        query: torch.Tensor,
+        keys: torch.Tensor,
+        values: torch.Tensor,
+        scale: float,
+        window: int | None,
+    ) -> torch.Tensor:
+        """Heads that share their keys go in as the tokens of one, so that those are read once."""
+        outputs = []
+        grouped = query.unflatten(1, (keys.shape[1], -1))
+        for (start, known, _), own in zip(self.spans, grouped.split(1), strict=True):
+            seen = min(known + 1, window or known + 1)
+            first = start + known + 1 - seen
+            key, value = keys.narrow(2, first, seen), values.narrow(2, first, seen)
+            outputs.append(scaled_dot_product_attention(own, key, value, scale=scale))
+        return torch.cat(outputs).flatten(1, 2)
+
+    def _integers(self, values: list[int]) -> torch.Tensor:
+        return on_device(values, self.cache.device, torch.int32)
+
+
+def heads_first(tensor: torch.Tensor) -> torch.Tensor:
+    """From (token, head, channel) to (1, head, token, channel)."""
+    return tensor.transpose(0, 1)[None]
+
+
+def _delegate(
+    module: torch.nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    attend: Any,
+    scaling: float,
+    sliding_window: int | None = None,
+    **_: object,
+) -> tuple[torch.Tensor, None]:
+    parts = query.to(value.dtype), key, value  # rotary positions may widen the first two
+    flat = (part.transpose(1, 2).flatten(0, 1) for part in parts)
+    return attend(module, *flat, scaling, sliding_window)[None], None
+
+
+AttentionInterface.register(ATTENTION, _delegate)

@@ -1,0 +1,113 @@
+"""Which token comes next, and when an answer is over. Every engine goes by these rules.
+
+Only the job's settings count. A model's own generation_config.json would otherwise bring in a
+temperature or a repetition penalty that nobody asked for.
+"""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
+
+from tunewright_api.spec.generation import Generation
+from tunewright_trainer.pretrained import Tokenizer
+
+_SEED_STRIDE = 0x9E3779B1
+"""Keeps the rows of neighbouring seeds apart. A generator on the CPU takes only 32 bits."""
+
+
+class Answer(NamedTuple):
+    prediction: str | None
+    finish_reason: str
+    error: str | None = None
+
+    @classmethod
+    def failed(cls, error: object) -> "Answer":
+        return cls(None, "error", str(error))
+
+
+@dataclass(eq=False)
+class Request:
+    row_index: int
+    prompt: list[int]
+    limit: int
+    """The most tokens to add."""
+    tokens: list[int] = field(default_factory=list)
+    ended: bool = False
+    overflowed: bool = False
+    generator: torch.Generator | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.prompt) + self.limit
+
+
+@dataclass(frozen=True)
+class Decoding:
+    generation: Generation
+    tokenizer: Tokenizer
+    stop_ids: frozenset[int]
+    answer_prefix: str = ""
+
+    def seed_of(self, row_index: int) -> int:
+        return (self.generation.seed * _SEED_STRIDE + row_index) % 2**32
+
+    def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
+        """Gives each request its next token, from its row of `logits`."""
+        logits = logits.float()
+        best = logits.amax(-1, keepdim=True)
+        if self.generation.temperature:
+            logits = self._perturbed(requests, logits - best)
+        # On a CPU, NumPy's argmax takes a ninth of the time.
+        chosen = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()
+        sound = best.isfinite().flatten().tolist()
+        for request, token, finite in zip(requests, chosen, sound, strict=True):
+            request.tokens.append(token)
+            request.overflowed = not finite
+            if not finite or len(request.tokens) == request.limit or self._stops(request.tokens):
+                request.ended, request.generator = True, None
+
+    def answer(self, request: Request) -> Answer:
+        if request.overflowed:
+            return Answer.failed("the model's output is not a number; try a wider precision")
+        stopped = bool(self.stop_ids.intersection(request.tokens[-1:]))
+        text = self._text(request.tokens[:-1] if stopped else request.tokens)
+        cuts = [text.index(stop) for stop in self.generation.stop if stop in text]
+        return Answer(text[: min(cuts, default=None)], "stop" if stopped or cuts else "length")
+
+    def _perturbed(self, requests: list[Request], logits: torch.Tensor) -> torch.Tensor:
+        """With Gumbel noise added, the largest score is a sample.
+
+        Each row has noise of its own, so its answer does not depend on the rows beside it.
+        """
+        settings, filters = self.generation, LogitsProcessorList()
+        if settings.top_k:
+            filters.append(TopKLogitsWarper(settings.top_k))
+        if settings.top_p:
+            filters.append(TopPLogitsWarper(settings.top_p))
+        noise = torch.empty_like(logits)
+        for request, own in zip(requests, noise, strict=True):
+            if request.generator is None:
+                seed = self.seed_of(request.row_index)
+                request.generator = torch.Generator(logits.device).manual_seed(seed)
+            own.uniform_(generator=request.generator)
+        gumbel = noise.clamp_(min=torch.finfo().tiny).log_().neg_().log_().neg_()
+        scores: torch.Tensor = filters(None, logits / settings.temperature)  # type: ignore[arg-type]
+        return scores + gumbel
+
+    def _stops(self, tokens: list[int]) -> bool:
+        if tokens[-1] in self.stop_ids:
+            return True
+        if not (stops := self.generation.stop):
+            return False
+        # A token has at least a byte. A tail may read otherwise alone, so the whole must agree.
+        tail = tokens[-2 - max(len(stop.encode()) for stop in stops) :]
+        texts = map(self._text, (tail, tokens))
+        return all(any(stop in text for stop in stops) for text in texts)
+
+    def _text(self, tokens: list[int]) -> str:
+        text: str = self.tokenizer.decode(
+            tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
+        )
+        return text.removeprefix(self.answer_prefix)

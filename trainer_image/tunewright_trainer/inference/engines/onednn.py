@@ -1,0 +1,38 @@
+"""Linear layers whose weights are laid out once for oneDNN's kernels.
+
+The plain matrix product copies a weight into such a layout on every call, which for the few
+tokens of a decoding step costs about as much as the arithmetic. The two operators are the ones
+that torch.compile emits for frozen weights.
+"""
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from tunewright_trainer.training.tensors import Model
+
+_USUAL_ROWS = 64
+
+
+class _LaidOut(torch.nn.Module):
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
+        super().__init__()
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
+        self.bias = bias
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        product = torch.ops.mkldnn._linear_pointwise
+        return torch.as_tensor(product(inputs, self.weight, self.bias, "none", [], ""))
+
+
+def lay_out(model: Model) -> None:
+    """For fp32 on an x86 CPU. Any other model is left as it is."""
+    on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    usable = on_x86 and torch.backends.mkldnn.is_available()
+    if not (usable and model.device.type == "cpu" and model.dtype == torch.float32):
+        return
+    if hasattr(model, "peft_config"):  # an adapter that is not merged reads its layers' weights
+        return
+    for name in [n for n, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)]:
+        layer = model.get_submodule(name)
+        weight = layer.weight.detach()
+        model.set_submodule(name, _LaidOut(weight.T if type(layer) is Conv1D else weight, layer.bias))
