@@ -153,7 +153,9 @@ def main() -> None:
         }
         figures = take_turns(children, options.turns)
         seconds = {title: sum(t["seconds"] for t in turns) for title, turns in figures.items()}
-        answers = {title: [a for t in turns for a in t["answers"]] for title, turns in figures.items()}
+        answers = {
+            title: [a for t in turns for a in t["answers"]] for title, turns in figures.items()
+        }
         count, tokens = len(answers[OURS]), sum(map(len, answers[OURS]))
         print(f"\n{name}: {count} rows, {tokens} new tokens")
         print("| | rows per CPU-second | ours by it | same answers | peak GiB |")

@@ -66,8 +66,8 @@ spec:
                     type: integer
                     maximum: 1024
                     minimum: 1
-                    description: 'Worker pods. Each runs one training process per GPU, or one if it has
-                      no GPU. Default: 1.'
+                    description: 'Worker pods. Each runs one process per GPU, or one if it has no GPU.
+                      Default: 1.'
                   gpusPerWorker:
                     type: integer
                     maximum: 64
@@ -540,7 +540,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -638,7 +638,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -748,7 +748,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -1218,7 +1218,7 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps done; of a sweep, trials.
+                    description: Steps done; of a sweep, trials; of an inference, rows.
                   total:
                     type: integer
                     maximum: 9007199254740992

@@ -34,7 +34,7 @@ class Progress(Record):
     stage: Reason
     """What the job is doing, such as PreparingData or Training."""
     completed: Tally = 0
-    """Steps done; of a sweep, trials."""
+    """Steps done; of a sweep, trials; of an inference, rows."""
     total: Tally = 0
     """How many there are in all; 0 until that is known."""
     percent: Annotated[int, Field(ge=0, le=100)] = 0

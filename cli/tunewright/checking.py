@@ -7,17 +7,20 @@ from typing import cast
 
 from pydantic import ValidationError
 
-from tunewright import display, findings_view
+from tunewright import answers_view, display, findings_view
 from tunewright.loading import Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.run import resolve
+from tunewright_api.inference import InferenceSpec
+from tunewright_api.run import Run, resolve
 from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
 from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import SweepSpec
 from tunewright_trainer.checking.check import check
+from tunewright_trainer.checking.findings import Findings
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.check import Outlook, look_ahead
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
 
@@ -41,19 +44,30 @@ class Checker:
         """Returns the status."""
         resource = entry.resource
         try:
-            stand_in = replace(resource, spec=self._stand_in(entry))
-            run = resolve(stand_in, default_output=str(self._workdir), origin="", attempt=1)
-            run = run.but(mounts=self._workdir, base=entry.folder)
+            run = self._run_of(entry)
             with display.stdout_to_stderr(), display.waiting(f"{run.name}: checking"):
-                findings = check(run, self._rows, self._gpu_memory)
+                findings = self._findings(entry, run)
         except JobError as error:
             fields = {"reason": error.failure.reason, "message": error.failure.message}
             status = resource.kind.status().but(phase=Phase.FAILED, **fields)
             display.summarize(resource, status, to_stderr=not self._as_text)
             return {"phase": status.phase, **fields}
-        if self._as_text:
+        if self._as_text and isinstance(findings, Outlook):
+            answers_view.show_outlook(f"{run.kind} {run.name}", findings)
+        if self._as_text and isinstance(findings, Findings):
             findings_view.show(f"{run.kind} {run.name}", findings)
         return findings.to_json()
+
+    def _findings(self, entry: Entry, run: Run) -> Findings | Outlook:
+        if not isinstance(run.spec, InferenceSpec):
+            return check(run, self._rows, self._gpu_memory)
+        trainer = self._manifests.named_by(entry).get(FROM_MODEL)
+        return look_ahead(run, self._rows, self._run_of(trainer) if trainer else None)
+
+    def _run_of(self, entry: Entry) -> Run:
+        stand_in = replace(entry.resource, spec=self._stand_in(entry))
+        run = resolve(stand_in, default_output=str(self._workdir), origin="", attempt=1)
+        return run.but(mounts=self._workdir, base=entry.folder)
 
     def _stand_in(self, entry: Entry) -> FineTuneSpec:
         """With what can be known of the results that it waits for.
@@ -68,7 +82,10 @@ class Checker:
             with suppress(ValidationError):  # another trial may yet suit this job
                 spec = spec.given(winner)
         if first := named.get(FROM_MODEL):
-            model = self._stand_in(first).model.but(quantization=spec.model.quantization)
+            begun = self._stand_in(first).model
+            model = spec.model.but(
+                from_=None, name=begun.name, revision=begun.revision, uri=begun.uri
+            )
             if model.uri and "://" not in model.uri:
                 model = model.but(uri=str(first.folder / Path(model.uri).expanduser()))
             spec = spec.but(model=model)

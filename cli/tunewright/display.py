@@ -22,6 +22,12 @@ from tunewright_api.status import Phase, Results, Status
 
 _TABLES: dict[str, Callable[[Any], RenderableType | None]] = {"HyperSweep": sweep_view.leaderboard}
 """What a kind shows of its results besides their figures, live and in the summary."""
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def printable(text: str) -> str:
+    """A row's control characters would reach the terminal as commands."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def plain_console(*, stderr: bool) -> Console:
@@ -138,6 +144,8 @@ def _detail(results: Json) -> str:
         parts.append(f"{state['completed']}/{state['total']}")
     if loss := results.get("metrics", {}).get("trainLoss"):
         parts.append(f"loss {loss:.3f}")
+    if rate := results.get("metrics", {}).get("rowsPerSecond"):
+        parts.append(f"{rate:,.1f} rows/s")
     if best := results.get("best"):
         parts.append(f"best eval loss {best['evalLoss']:.4f}")
     if eta := state.get("etaSeconds"):

@@ -1,25 +1,21 @@
 """What `tunewright check` prints. Piped, it says the same without colour."""
 
-import re
-
 from rich.console import Console
 from rich.text import Text
 
-from tunewright.display import plain_console, words
+from tunewright.display import plain_console, printable, words
 from tunewright_api.status import shorten
 from tunewright_trainer.checking.findings import Findings, Lengths, Memory, Preview, SourceFound
 
 _BAR = 40
 _PART = 700
-# A row's control characters would reach the terminal as commands.
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def show(title: str, findings: Findings) -> None:
     console = plain_console(stderr=False)
     console.print(title, style="bold")
     for role, source in findings.sources.items():
-        console.print(_safe(f"  {role}: {_source(source)}"))
+        console.print(printable(f"  {role}: {_source(source)}"))
 
     if findings.preview:
         _heading(console, "First rows, with what is learnt between [[ and ]]")
@@ -36,7 +32,7 @@ def show(title: str, findings: Findings) -> None:
         _heading(console, "Rows that are not used as they stand")
     for group in findings.issues:
         console.print(f"  {group.rows:,} {group.outcome}", style="yellow", end="")
-        console.print(_safe(f", such as {group.first}: {group.reason}"))
+        console.print(printable(f", such as {group.first}: {group.reason}"))
 
     if search := findings.search:
         _heading(console, f"Search: {search.trials:,} trial(s)")
@@ -64,7 +60,7 @@ def _source(source: SourceFound) -> str:
 def _row(row: Preview) -> Text:
     text = Text()
     for part in row.in_order():
-        shown = _safe(shorten(part.text, _PART))
+        shown = printable(shorten(part.text, _PART))
         text.append(
             f"[[{shown}]]" if part.supervised else shown, "green" if part.supervised else "dim"
         )
@@ -95,7 +91,3 @@ def _memory(console: Console, memory: Memory) -> None:
         console.print(f"  {verdict} in {memory.available:g} GiB{whose}.", style=style)
     if memory.advice:
         console.print(f"  {memory.advice}")
-
-
-def _safe(text: str) -> str:
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)

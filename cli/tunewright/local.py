@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from tunewright import display
+from tunewright import answers_view, display
 from tunewright.loading import Address, Entry, Manifests, UsageError
 from tunewright.mounts import mount_config_maps
 from tunewright_api.references import Blocked, gather
@@ -19,6 +19,7 @@ from tunewright_api.transitions import enter, follow, seal
 from tunewright_trainer import cluster, inputs
 from tunewright_trainer.driver import drive
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.examples import Examples
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.storage import Location
 
@@ -33,6 +34,7 @@ class LocalRunner:
     def __init__(self, workdir: Path, manifests: Manifests) -> None:
         self._workdir = workdir.resolve()
         self._ended: dict[Address, Status] = {}
+        self._runs: dict[Address, Run] = {}
         try:
             (self._workdir / "locks").mkdir(parents=True, exist_ok=True)
         except OSError as error:
@@ -50,9 +52,19 @@ class LocalRunner:
         if isinstance(upstream, Blocked | Failure):
             status = enter(resource.kind.status(), Phase.FAILED, upstream.reason, upstream.message)
         else:
-            status = self._drive(resource, self._resolve(entry, upstream))
+            self._runs[entry.address] = self._resolve(entry, upstream)
+            status = self._drive(resource, self._runs[entry.address])
         self._ended[entry.address] = seal(status, resource.metadata.generation, _now())
         return self._ended[entry.address]
+
+    def summarize(self, entry: Entry, *, to_stderr: bool) -> None:
+        """After it has run."""
+        status = self._ended[entry.address]
+        display.summarize(entry.resource, status, to_stderr=to_stderr)
+        if status.phase is Phase.SUCCEEDED:
+            run = self._runs[entry.address]
+            if examples := Examples.load(Location.of(run.uri, run)):
+                answers_view.show_examples(examples, to_stderr=to_stderr)
 
     def _drive(self, resource: Resource, run: Run) -> Status:
         if unused := _cluster_only_fields(resource.spec):

@@ -77,7 +77,7 @@ def run(
     try:
         for entry in entries:
             status = runner.run(entry)
-            display.summarize(entry.resource, status, to_stderr=output is Output.JSON)
+            runner.summarize(entry, to_stderr=output is Output.JSON)
             items.append({**entry.document, "status": status.to_json()})
     except KeyboardInterrupt:
         display.note("Interrupted. The same command goes on from the last checkpoint.")
@@ -98,7 +98,7 @@ def check(
     ] = None,
     output: OutputOption = Output.TEXT,
 ) -> None:
-    """Show what each job would learn from, and the memory it needs. No weights are loaded."""
+    """Show the rows as each job's model would see them. No weights are loaded."""
     with _usage_errors():
         manifests = load([*files, *(more or [])], on_cluster=False)
         _require_trainer("check")

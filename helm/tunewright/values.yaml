@@ -11,7 +11,7 @@ operator:
   tolerations: []
 
 trainer:
-  image: # a job gets <repository>:<tag>-cpu, or -cuda if it asks for GPUs
+  image: # a job gets <repository>:<tag>-cpu; -cuda if it asks for GPUs; -cuda-vllm for vLLM
     repository: tunewright-trainer
     tag: "" # empty: the chart's appVersion
     pullPolicy: IfNotPresent

@@ -24,6 +24,7 @@ Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
 # By name, since importing these takes seconds that a finished run need not spend.
 _WORK = {
     "FineTuneJob": "tunewright_trainer.finetune:fine_tune",
+    "BatchInference": "tunewright_trainer.inference.job:infer",
     "HyperSweep": "tunewright_trainer.sweep.job:sweep",
 }
 

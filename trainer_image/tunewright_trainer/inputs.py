@@ -4,6 +4,7 @@ import hashlib
 from typing import cast
 
 from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_trainer.data.locating import sources
@@ -15,9 +16,10 @@ _SAMPLE = 1 << 20
 
 def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
     """By URI as written. A data set on the Hub stays at the commit in `pinned`."""
-    spec, found = cast(FineTuneSpec, run.spec), dict[str, str]()
-    if spec.model.uri:
-        found[spec.model.uri] = of_model(Location.of(spec.model.uri, run))
+    spec, found = cast(FineTuneSpec | InferenceSpec, run.spec), dict[str, str]()
+    for uri in spec.model_uris() if isinstance(spec, InferenceSpec) else [spec.model.uri]:
+        if uri:
+            found[uri] = of_model(Location.of(uri, run))
     if run.upstream and run.upstream.training is not None:
         found[FROM_SWEEP] = digest(run.upstream.training)
     for role, source in spec.data.sources.items():

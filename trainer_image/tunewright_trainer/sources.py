@@ -10,7 +10,7 @@ from huggingface_hub import constants, errors, snapshot_download
 
 from tunewright_api.report import Retry
 from tunewright_api.run import Run
-from tunewright_api.spec.model import ModelSource
+from tunewright_api.spec.model import AdapterSource, NamedModel
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.storage import Location, download_folder
 
@@ -29,7 +29,9 @@ class Source:
     folder: Location | None = None
 
     @classmethod
-    def of(cls, model: ModelSource, run: Run, fingerprints: dict[str, str]) -> "Source":
+    def of(
+        cls, model: NamedModel | AdapterSource, run: Run, fingerprints: dict[str, str]
+    ) -> "Source":
         if model.uri:
             folder = Location.of(model.uri, run)
             return cls(folder.uri, fingerprints[model.uri], folder)

@@ -4,6 +4,7 @@ A file appears whole or not at all. Nothing else is assumed: no append, no renam
 """
 
 import os
+import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -23,6 +24,8 @@ from tunewright_api import uris
 from tunewright_api.run import Run, digest
 
 _CHUNK = 8 << 20
+DRAFT = re.compile(r"\.[0-9a-f]{32}\.tmp")
+"""The name of a file on a disk while it is written, which a kill leaves behind."""
 
 
 @dataclass(frozen=True)

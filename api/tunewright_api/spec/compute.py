@@ -81,7 +81,7 @@ _OPTIMIZER, _PARAMETERS = map(_OFFLOADS.format, ("optimizer", "parameters"))
 
 class Compute(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
-    """Worker pods. Each runs one training process per GPU, or one if it has no GPU."""
+    """Worker pods. Each runs one process per GPU, or one if it has no GPU."""
     gpus_per_worker: Annotated[int, Field(ge=0, le=64)] = 0
     """NVIDIA GPUs in each worker."""
     gpu_type: Annotated[LabelValue, Field(min_length=1)] | None = None

@@ -87,6 +87,11 @@ class JobSpec(Section):
         aside = {*self.mutable, "tracking"}
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=aside)
 
+    @property
+    def image_suffix(self) -> str:
+        """What is added to the tag of the chart's image, for a job that needs more libraries."""
+        return ""
+
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""
         return []

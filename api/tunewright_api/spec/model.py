@@ -1,6 +1,6 @@
 """Which model a job starts from."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -26,7 +26,7 @@ class Reference(Section):
     """Its name, in this namespace."""
 
 
-class ModelSource(Section):
+class NamedModel(Section):
     name: HubName | None = None
     """A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B."""
     revision: Annotated[str, Field(min_length=1, max_length=200)] | None = None
@@ -36,10 +36,8 @@ class ModelSource(Section):
     merged into its base model first."""
     from_: Annotated[Reference | None, Field(alias="from")] = None
     """Another job, whose result is the model, in place of name. This job waits for it."""
-    quantization: Literal["nf4"] | None = None
-    """Hold the frozen weights in 4 bits while an adapter is trained (QLoRA). It needs ddp."""
 
-    rules = (
+    rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
             "has(self.name) || has(self.uri) || has(self.from)",
             lambda model: model.name or model.uri or model.from_,
@@ -57,5 +55,44 @@ class ModelSource(Section):
             lambda model: model.name or not model.revision,
             "revision applies only to a Hub name; remove it",
             field="revision",
+        ),
+    )
+
+
+class ModelSource(NamedModel):
+    quantization: Literal["nf4"] | None = None
+    """Hold the frozen weights in 4 bits while an adapter is trained (QLoRA). It needs ddp."""
+
+
+class AdapterSource(Section):
+    name: HubName | None = None
+    """An adapter on the Hugging Face Hub."""
+    revision: Annotated[str, Field(min_length=1, max_length=200)] | None = None
+    """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
+    uri: FolderUri | None = None
+    """A folder written by peft's save_pretrained, in place of name."""
+
+    rules = (
+        Rule(
+            "has(self.name) || has(self.uri)",
+            lambda adapter: adapter.name or adapter.uri,
+            "set name (an adapter on the Hub) or uri (a folder)",
+        ),
+        exclusive("name", "uri"),
+        exclusive("uri", "revision"),
+    )
+
+
+class AnsweringModel(NamedModel):
+    adapter: AdapterSource | None = None
+    """A LoRA adapter to put on that model, whatever base the adapter itself names."""
+
+    rules = (
+        *NamedModel.rules,
+        Rule(
+            "!(has(self.from) && has(self.adapter))",
+            lambda model: not (model.from_ and model.adapter),
+            "from brings the job's own adapter; remove adapter, or name a model",
+            field="adapter",
         ),
     )

@@ -48,7 +48,8 @@ class Source(Section):
         Annotated[_Name, matches("[-._a-zA-Z0-9]+", "write a split's name; for a part, use limit")]
         | None
     ) = None
-    """Which split of a Hub data set. Unset: train, validation or test, after this field's name."""
+    """Which split of a Hub data set. Unset: train, validation or test, after this field's name;
+    for input, the only split or else test."""
     revision: _Name | None = None
     """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
     limit: Count | None = None

@@ -14,10 +14,10 @@ metadata:
   labels: {{- include "tunewright.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tunewright.dev]
-    resources: [finetunejobs, hypersweeps]
+    resources: [finetunejobs, hypersweeps, batchinferences]
     verbs: [get, list, watch]
   - apiGroups: [tunewright.dev]
-    resources: [finetunejobs/status, hypersweeps/status]
+    resources: [finetunejobs/status, hypersweeps/status, batchinferences/status]
     verbs: [update]
   - apiGroups: [ray.io]
     resources: [rayjobs]

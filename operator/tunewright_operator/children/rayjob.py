@@ -16,7 +16,8 @@ QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_auth: bool) -> Json:
     compute = run.spec.compute
-    image = run.spec.pod.image or (pins.cuda_image if compute.gpus_per_worker else pins.cpu_image)
+    usual = pins.cuda_image if compute.gpus_per_worker else pins.cpu_image
+    image = run.spec.pod.image or usual + run.spec.image_suffix
     pods = Pods(owner, run, settings, image, token_auth)
     cluster: Json = {
         "rayVersion": RAY_VERSION,

@@ -60,7 +60,7 @@ class Encoder:
         return [self._joined(row, spelt) if isinstance(row, list) else row for row in rows]
 
     def prompts(self, samples: list[Sample]) -> list[list[int] | UnusableRowError]:
-        """The ids that `encode` puts before each last answer, or before a text's end. None is cut."""
+        """The ids that `encode` puts before each last answer, or before a text's end, uncut."""
         rows = [
             row[: 1 if self._prompts.encoder_decoder else 2 if isinstance(sample, str) else -2]
             if isinstance(row, list)

@@ -33,7 +33,7 @@ _ACTOR_MEMORY = 1 << 30
 
 def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tokenized"]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    start = ray.data.from_arrow(_block((feed, layout)))
+    start = ray.data.from_arrow(as_block((feed, layout)))
     context = start.context
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
@@ -57,7 +57,7 @@ def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tok
     refusal = None
     # To the end even after an error, so that Ray Data's threads are done before Ray may stop.
     for block in tokenized.iter_batches(batch_size=None, batch_format="pyarrow"):
-        for item in _items(block):
+        for item in items_of(block):
             if isinstance(item, JobError):
                 refusal = item
             else:
@@ -67,11 +67,11 @@ def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tok
 
 
 def _read(block: pa.Table) -> Iterator[pa.Table]:
-    [(feed, layout)] = _items(block)
+    [(feed, layout)] = items_of(block)
     try:
-        yield from map(_block, feed.chunks(layout))
+        yield from map(as_block, feed.chunks(layout))
     except JobError as error:  # as data, so that it keeps its reason and is not retried
-        yield _block(error)
+        yield as_block(error)
 
 
 class _Tokenize:
@@ -83,13 +83,13 @@ class _Tokenize:
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         from tunewright_trainer.data.tokenizing import tokenize
 
-        for item in _items(block):
-            yield _block(item if isinstance(item, JobError) else tokenize(self._encoder, item))
+        for item in items_of(block):
+            yield as_block(item if isinstance(item, JobError) else tokenize(self._encoder, item))
 
 
-def _block(item: object) -> pa.Table:
+def as_block(item: object) -> pa.Table:
     return pa.table({"item": pa.array([pickle.dumps(item)], pa.large_binary())})
 
 
-def _items(block: pa.Table) -> list[Any]:
+def items_of(block: pa.Table) -> list[Any]:
     return [pickle.loads(cell.as_buffer()) for cell in block["item"]]

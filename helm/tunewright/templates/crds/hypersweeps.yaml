@@ -75,8 +75,8 @@ spec:
                     type: integer
                     maximum: 1024
                     minimum: 1
-                    description: 'Worker pods. Each runs one training process per GPU, or one if it has
-                      no GPU. Default: 1.'
+                    description: 'Worker pods. Each runs one process per GPU, or one if it has no GPU.
+                      Default: 1.'
                   gpusPerWorker:
                     type: integer
                     maximum: 64
@@ -549,7 +549,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -647,7 +647,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -757,7 +757,7 @@ spec:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
                           message: write a split's name; for a part, use limit
                         description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name.'
+                          after this field''s name; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
@@ -2902,7 +2902,7 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps done; of a sweep, trials.
+                    description: Steps done; of a sweep, trials; of an inference, rows.
                   total:
                     type: integer
                     maximum: 9007199254740992

@@ -22,7 +22,7 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.storage import Location
 
 _PREFIX = "hf://datasets/"
-_SPLITS = {"train": "train", "eval": "validation", "test": "test"}
+_SPLITS = {"train": "train", "eval": "validation", "test": "test", "input": "test"}
 
 
 def commit_of(source: Source) -> str:
@@ -37,7 +37,8 @@ def list_files(source: Source, role: str, commit: str) -> Listing:
         splits = _splits(source, commit)
         split = source.split or _SPLITS[role]
         # A split is not taken for another: scoring on the training rows would mislead.
-        if not source.split and len(splits) == 1 and (role == "train" or _parse(source)[1]):
+        any_will_do = role in ("train", "input") or _parse(source)[1]
+        if not source.split and len(splits) == 1 and any_will_do:
             [split] = splits
         if split not in splits:
             message = (

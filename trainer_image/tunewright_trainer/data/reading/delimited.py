@@ -17,10 +17,10 @@ _DELIMITERS = ",;\t|"
 csv.field_size_limit(MAX_ROW_SIZE)
 
 
-def read(text: Text, options: Csv, wanted: Wanted) -> Iterator[Row]:
+def read(text: Text, options: Csv, wanted: Wanted, *, whole: bool) -> Iterator[Row]:
     if found := _header(text.head, options, wanted):
         header, dialect = found
-        yield from table.rows_under(header, _lines(text, header, dialect))
+        yield from table.rows_under(header, _lines(text, header, dialect), whole=whole)
 
 
 def _header(head: str, options: Csv, wanted: Wanted) -> tuple[Line, dict[str, Any]] | None:

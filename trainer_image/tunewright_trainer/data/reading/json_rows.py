@@ -14,6 +14,7 @@ from tunewright_trainer.data.reading.rows import (
     MAX_DEPTH,
     MAX_ROW_SIZE,
     BadFileError,
+    Number,
     Row,
     too_deep,
     too_large,
@@ -21,7 +22,7 @@ from tunewright_trainer.data.reading.rows import (
 
 _BLOCK = 1 << 20
 _GAP = re.compile(r"[\s,\ufeff]*")  # files that were joined keep their byte order marks
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str)
+DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number)
 
 
 def read(text: Text) -> Iterator[Row]:
@@ -80,7 +81,7 @@ class _Cursor:
     def _decode(self) -> tuple[dict[str, Any], int]:
         while True:
             try:
-                return _DECODER.raw_decode(self._buffer, self.position)
+                return DECODER.raw_decode(self._buffer, self.position)
             except RecursionError:
                 raise too_deep(self.line) from None
             except json.JSONDecodeError as error:

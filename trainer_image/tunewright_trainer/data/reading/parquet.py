@@ -21,24 +21,34 @@ from tunewright_trainer.data.reading.rows import (
 _BATCH = 128
 
 
-def read(stream: BinaryIO) -> Iterator[Row]:
+class Typed(dict[str, Any]):
+    """A row's cells, and where they are to be had in their own types."""
+
+    batch: pa.RecordBatch
+    index: int
+
+
+def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
     number = 0
     # Without these two, Arrow holds a whole row group, which is often the whole file.
     file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
     if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
         raise too_deep(None)
     names = file.schema_arrow.names
-    twice = ambiguous(names)
+    twice = ambiguous(names, whole=whole)
     for batch in file.iter_batches(_BATCH, use_threads=False):
-        columns = [_cells(column) for column in batch.columns]
-        for values in zip(*columns, strict=True):
+        columns = [cells_of(column) for column in batch.columns]
+        for index, values in enumerate(zip(*columns, strict=True)):
             number += 1
             if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
                 raise too_large(number, "row")
-            yield Row(None, dict(zip(names, values, strict=True)) | twice)
+            cells = Typed(zip(names, values, strict=True))
+            cells.update(twice)
+            cells.batch, cells.index = batch, index
+            yield Row(None, cells)
 
 
-def _cells(column: pa.Array) -> list[Any]:
+def cells_of(column: pa.Array) -> list[Any]:
     if pa.types.is_floating(column.type):
         column = pc.if_else(pc.is_nan(column), None, column)  # what pandas writes for none
     if pa.types.is_timestamp(column.type):
@@ -50,7 +60,7 @@ def _cells(column: pa.Array) -> list[Any]:
     except (pa.ArrowException, ValueError, OverflowError):
         if len(column) == 1:
             return [Unreadable(f"holds {column.type}, which is not text")]
-        return [cell for row in range(len(column)) for cell in _cells(column.slice(row, 1))]
+        return [cell for row in range(len(column)) for cell in cells_of(column.slice(row, 1))]
 
 
 def _depth(kind: pa.DataType) -> int:

@@ -17,11 +17,16 @@ from tunewright_trainer.data.reading.rows import BadFileError, Row, Wanted
 from tunewright_trainer.errors import JobError, storage_error, unreadable_input
 
 
-def read_rows(file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
-    """Holds little more than a row at a time. A blank line is not a row."""
+def read_rows(
+    file: DataFile, source: Source, wanted: Wanted, *, whole: bool = False
+) -> Iterator[Row]:
+    """Holds little more than a row at a time. A blank line is not a row.
+
+    `whole` is for a job that writes the rows out again, and so must lose no column.
+    """
     try:
         with ExitStack() as stack:
-            yield from _read(stack, file, source, wanted)
+            yield from _read(stack, file, source, wanted, whole)
     except BadFileError as error:
         raise JobError("DataInvalid", f"{file.uri}{error}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -31,7 +36,9 @@ def read_rows(file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
         raise unreadable_input(file.uri, error) from error
 
 
-def _read(stack: ExitStack, file: DataFile, source: Source, wanted: Wanted) -> Iterator[Row]:
+def _read(
+    stack: ExitStack, file: DataFile, source: Source, wanted: Wanted, whole: bool
+) -> Iterator[Row]:
     stream = stack.enter_context(file.open())
     if packed := stream.peek().startswith(b"\x1f\x8b"):
         stream = BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 20)
@@ -46,16 +53,18 @@ def _read(stack: ExitStack, file: DataFile, source: Source, wanted: Wanted) -> I
         kind = kind or file_types.of_text(text.head, file.name, source, wanted)
     match kind:
         case "csv":
-            yield from delimited.read(text, options, wanted)
+            yield from delimited.read(text, options, wanted, whole=whole)
         case "json":
             yield from json_rows.read(text)
         case "text":
             yield from _text_rows(text)
         case "parquet":
-            rows = parquet.read(_seekable(stack, stream) if packed else stream)
+            rows = parquet.read(_seekable(stack, stream) if packed else stream, whole=whole)
             yield from _blaming(file, "Parquet", rows)
         case "xlsx":
-            rows = xlsx.read(_seekable(stack, stream) if packed else stream, source.sheet, wanted)
+            rows = xlsx.read(
+                _seekable(stack, stream) if packed else stream, source.sheet, wanted, whole=whole
+            )
             yield from _blaming(file, "xlsx", rows)
 
 

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -26,6 +26,14 @@ class Unreadable:
     """In place of a cell. It harms its row only if the job uses that column."""
 
     reason: str
+    shown: str = field(default="", compare=False)
+    """What a spreadsheet shows there."""
+
+
+class Number(str):
+    """A JSON number, as it is written."""
+
+    __slots__ = ()
 
 
 class BadFileError(Exception):
@@ -44,10 +52,13 @@ def too_deep(line: int | None) -> BadFileError:
     return BadFileError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it", line)
 
 
-def ambiguous(names: list[str]) -> Cells:
+def ambiguous(names: list[str], *, whole: bool) -> Cells:
     """What to put in place of the cells of columns that share a name."""
     cell = Unreadable("is the name of several columns; rename the others")
-    return {name: cell for name, count in Counter(names).items() if count > 1}
+    twice = {name: cell for name, count in Counter(names).items() if count > 1}
+    if whole and twice:
+        raise BadFileError(f"{min(twice)} {cell.reason}, since the output keeps every column")
+    return twice
 
 
 @lru_cache(1024)

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import NamedTuple
 
-from tunewright_trainer.data.reading.rows import Row, Unreadable, Wanted, ambiguous
+from tunewright_trainer.data.reading.rows import Cells, Row, Unreadable, Wanted, ambiguous
 
 TOP = 50
 """The header is among this many rows."""
@@ -58,13 +59,21 @@ def find_header(top: list[Line], wanted: Wanted) -> Header | None:
     return Header(line, wanted(line.names), width)
 
 
-def rows_under(header: Line, lines: Iterable[Line]) -> Iterator[Row]:
+def rows_under(header: Line, lines: Iterable[Line], *, whole: bool) -> Iterator[Row]:
     names = header.names
-    twice = ambiguous(names)
+    twice = ambiguous(list(filter(None, names)), whole=whole)
     for line in lines:
         # Files that were joined keep their headers.
         if line.blank or (names[-1] in str(line.cells[-1]) and line.names == names):
             continue
         cells = dict(zip(names, line.cells, strict=False)) | twice
         cells.pop("", None)  # such as the index that pandas writes
+        if whole and len(cells) < len(line.cells):
+            cells = _with_unnamed(names, line)
         yield Row(line.number, cells)
+
+
+def _with_unnamed(names: list[str], line: Line) -> Cells:
+    """A cell under no name is kept unless it is empty, by the name that pandas gives it."""
+    named = enumerate(zip(chain(names, repeat("")), line.cells, strict=False))
+    return {name or f"Unnamed: {n}": cell for n, (name, cell) in named if name or cell}

@@ -32,7 +32,7 @@ _PLAIN_NUMBER = re.compile(r"(?P<groups>#,##)?(?P<digits>0+)(\.(?P<decimals>0+))
 warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it would not save again
 
 
-def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted) -> Iterator[Row]:
+def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted, *, whole: bool) -> Iterator[Row]:
     if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
         raise BadFileError(f"it unpacks to over {MAX_UNPACKED >> 30} GiB; export it as CSV")
     # openpyxl gives either the results of formulas or the formulas.
@@ -43,7 +43,8 @@ def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted) -> Iterator[R
         }
         if found := _choose(sheets, wanted):
             title, header = found
-            yield from table.rows_under(header, islice(_lines(*sheets[title]), header.number, None))
+            lines = islice(_lines(*sheets[title]), header.number, None)
+            yield from table.rows_under(header, lines, whole=whole)
 
 
 def _titles(book: Any, wanted: str | None) -> list[str]:
@@ -87,9 +88,8 @@ def _shown(cell: Any, written: Any) -> str | Unreadable:
         case None:
             return ""
         case str(text):
-            return (
-                Unreadable(f"holds the error {text}") if cell.data_type == "e" else unescape(text)
-            )
+            failed = cell.data_type == "e"
+            return Unreadable(f"holds the error {text}", text) if failed else unescape(text)
         case bool(flag):
             return json.dumps(flag)
         case int(number) | float(number):

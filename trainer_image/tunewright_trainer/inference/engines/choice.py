@@ -56,4 +56,6 @@ def _has_flash(model: Model) -> bool:
     """On a GPU, attention row by row would be slower than padding."""
     channels = Shape.of(model.config).channels
     new_enough = torch.cuda.get_device_capability(model.device) >= (8, 0)
-    return bool(new_enough and model.dtype != torch.float32 and channels % 8 == 0 and channels <= 256)
+    return bool(
+        new_enough and model.dtype != torch.float32 and channels % 8 == 0 and channels <= 256
+    )

@@ -32,7 +32,11 @@ def lay_out(model: Model) -> None:
         return
     if hasattr(model, "peft_config"):  # an adapter that is not merged reads its layers' weights
         return
-    for name in [n for n, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)]:
+    for name in [
+        n for n, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)
+    ]:
         layer = model.get_submodule(name)
         weight = layer.weight.detach()
-        model.set_submodule(name, _LaidOut(weight.T if type(layer) is Conv1D else weight, layer.bias))
+        model.set_submodule(
+            name, _LaidOut(weight.T if type(layer) is Conv1D else weight, layer.bias)
+        )

@@ -1,0 +1,146 @@
+"""BatchInference: have a model answer every row of a data set, once."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field
+
+from tunewright_api.base import Record
+from tunewright_api.finetune import Figure
+from tunewright_api.kind import Column, Kind
+from tunewright_api.rules import Rule
+from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.generation import Generation
+from tunewright_api.spec.job import JobSpec, Output
+from tunewright_api.spec.model import AnsweringModel, Reference
+from tunewright_api.spec.questions import Questions
+from tunewright_api.status import Results, Status, StoredUri, Tally
+
+OutputFormat = Literal["parquet", "jsonl", "csv"]
+Score = Annotated[float, Field(ge=0, le=1)]
+
+_VLLM = "(has(self.generation) && has(self.generation.engine) && self.generation.engine == 'vllm')"
+
+
+def _only_for_training(field: str, attribute: str, default: str) -> Rule:
+    return Rule(
+        f"!has(self.compute) || !has(self.compute.{field}) || self.compute.{field} == {default}",
+        lambda spec: getattr(spec.compute, attribute) == getattr(Compute(), attribute),
+        f"{field} applies only to training; remove it",
+        field=f"compute.{field}",
+    )
+
+
+class InferenceOutput(Output):
+    format: OutputFormat = "parquet"
+    """The type of the files in status.outputUri."""
+
+
+class InferenceSpec(JobSpec):
+    output: InferenceOutput = InferenceOutput()
+    """Where results are stored. Deleting the resource never deletes them."""
+    model: AnsweringModel
+    """The model that answers. Each GPU, or each worker without one, holds a whole copy."""
+    data: Questions
+    """The rows to answer."""
+    generation: Generation = Generation()
+    """How answers are written."""
+
+    rules = (
+        Rule(
+            f"!{_VLLM} || (has(self.compute) && has(self.compute.gpusPerWorker)"
+            " && self.compute.gpusPerWorker > 0)",
+            lambda spec: spec.generation.engine != "vllm" or spec.compute.gpus_per_worker,
+            "vllm needs a GPU; set compute.gpusPerWorker, or use the engine transformers",
+            field="generation.engine",
+        ),
+        _only_for_training("strategy", "strategy", "'ddp'"),
+        _only_for_training("activationCheckpointing", "activation_checkpointing", "false"),
+    )
+
+    @property
+    def reference(self) -> Reference | None:
+        return self.model.from_
+
+    @property
+    def image_suffix(self) -> str:
+        return "-vllm" if self.generation.engine == "vllm" else ""
+
+    def with_model_at(self, uri: str) -> Self:
+        return self.but(model=self.model.but(uri=uri, from_=None))
+
+    def model_uris(self) -> list[str]:
+        adapter = self.model.adapter
+        return [uri for uri in (self.model.uri, adapter and adapter.uri) if uri]
+
+    def input_uris(self) -> list[str]:
+        return [*self.model_uris(), self.data.input.uri]
+
+
+class RowCounts(Record):
+    total: Tally
+    """Rows of the input."""
+    succeeded: Tally = 0
+    """Rows that are stored with an answer."""
+    failed: Tally = 0
+    """Rows that are stored with an error."""
+    cut_short: Tally | None = None
+    """Answers that reached maxNewTokens or the end of the context, if there are any."""
+    scored: Tally | None = None
+    """Rows with a reference. One that failed scores 0."""
+
+
+class InferenceMetrics(Record):
+    exact_match: Score | None = None
+    """The share of scored rows whose prediction is the reference, but for white space around."""
+    rouge_l: Score | None = None
+    """The mean ROUGE-L F-measure of the scored rows."""
+    rows_per_second: Figure | None = None
+    """The speed of this attempt over all workers, once the model is loaded."""
+
+
+class InferenceResults(Results):
+    rows: RowCounts | None = None
+    """What has become of the rows."""
+    metrics: InferenceMetrics | None = None
+    """Scores and speed."""
+    output_uri: StoredUri | None = None
+    """Once every row is stored: the folder with the input's columns, and row_index, prediction,
+    finish_reason and error."""
+
+    @property
+    def complete(self) -> bool:
+        return self.output_uri is not None
+
+    @property
+    def saved(self) -> object:
+        return (self.rows and self.rows.succeeded + self.rows.failed) or None
+
+    def describe(self) -> str:
+        parts = []
+        if rows := self.rows:
+            failed = f", {rows.failed} failed" if rows.failed else ""
+            parts.append(f"{rows.succeeded} of {rows.total} rows answered{failed}.")
+        if (metrics := self.metrics) and metrics.exact_match is not None:
+            parts.append(f"Exact match {metrics.exact_match:.4f}, ROUGE-L {metrics.rouge_l:.4f}.")
+        if self.output_uri:
+            parts.append(f"Output: {self.output_uri}")
+        return " ".join(parts) or "The driver is running."
+
+
+class InferenceStatus(InferenceResults, Status):
+    pass
+
+
+BATCH_INFERENCE = Kind(
+    name="BatchInference",
+    plural="batchinferences",
+    short_names=("infer", "inference"),
+    description="Has a language model answer every row of a data set, and stores the answers.",
+    spec=InferenceSpec,
+    results=InferenceResults,
+    status=InferenceStatus,
+    columns=(
+        Column("Answered", "integer", ".status.rows.succeeded"),
+        Column("Failed", "integer", ".status.rows.failed"),
+    ),
+)

@@ -1,0 +1,47 @@
+"""What the command shows of a BatchInference: its prompts before a run, and answers after it."""
+
+from typing import TYPE_CHECKING
+
+from rich.table import Table
+from rich.text import Text
+
+from tunewright.display import plain_console, printable
+from tunewright_api.status import shorten
+from tunewright_trainer.inference.examples import Examples
+
+if TYPE_CHECKING:  # showing a finished run is spared torch
+    from tunewright_trainer.inference.check import Outlook
+
+_PROMPT = 1400
+
+
+def show_examples(examples: Examples, *, to_stderr: bool) -> None:
+    scored = any(row.reference for row in examples.rows)
+    table = Table(header_style="dim", show_lines=True, border_style="dim")
+    for name in ("input", "prediction", *(["reference"] if scored else [])):
+        table.add_column(name, overflow="fold")
+    for row in examples.rows:
+        cells = [(row.prompt, ""), (row.error, "red") if row.error else (row.prediction, "green")]
+        cells += [(row.reference, "")] if scored else []
+        table.add_row(*(Text(printable(text or ""), style) for text, style in cells))
+    plain_console(stderr=to_stderr).print(table, soft_wrap=False)
+
+
+def show_outlook(title: str, outlook: "Outlook") -> None:
+    console = plain_console(stderr=False)
+    console.print(title, style="bold")
+    kept = shorten(", ".join(f"{name} ({kind})" for name, kind in outlook.columns.items()), 600)
+    console.print(printable(f"  prompt from: {', '.join(outlook.prompt_columns)}"))
+    console.print(printable(f"  columns kept: {kept}"))
+    if outlook.preview:
+        console.print("\nFirst prompts, as the model sees them", style="bold")
+    for number, prompt in enumerate(outlook.preview, start=1):
+        console.print(f"  --- {number}", style="dim")
+        console.print("  " + printable(shorten(prompt.context, _PROMPT)).replace("\n", "\n  "))
+    console.print(f"\nRows: {outlook.rows.total:,}", style="bold")
+    if lengths := outlook.lengths:
+        spread = f"{lengths.shortest:,} to {lengths.longest:,}, median {lengths.median:,}"
+        console.print(f"  Tokens per prompt: {spread}")
+    if outlook.first_error:
+        console.print(f"  {outlook.rows.failed:,} will get an error", style="yellow", end="")
+        console.print(printable(f", such as {outlook.first_error}"))

@@ -1,0 +1,55 @@
+"""What one worker does with the transformers engine. It needs no Ray."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.engines.choice import engine_for
+from tunewright_trainer.inference.engines.decoding import Request
+from tunewright_trainer.inference.model import Weights
+from tunewright_trainer.inference.pacing import Pace, Ticket
+from tunewright_trainer.inference.plan import Plan
+from tunewright_trainer.inference.scoring import Tally
+
+
+class Done(NamedTuple):
+    """News of a part that is stored."""
+
+    tally: Tally
+    seconds: float
+
+
+class Answerer:
+    def __init__(self, plan: Plan, weights: Weights, precision: str, device: torch.device) -> None:
+        self._plan, self._prompter, self._pace = plan, plan.prompter(), Pace()
+        rows = plan.spec.compute.micro_batch_size
+        try:
+            self._engine = engine_for(
+                weights.load(precision, device), self._prompter.decoding, rows
+            )
+        except torch.OutOfMemoryError as error:
+            raise _out_of_memory("Each holds the whole model; choose larger ones", error) from error
+
+    def answer(self, ticket: Ticket) -> Iterator[Done]:
+        plan, left = self._plan, ticket.rows
+        chunk = plan.chunk(ticket.chunk)
+        while left:
+            began, rows = time.perf_counter(), chunk.within(self._pace.next_of(left))
+            asked = self._prompter.requests(rows)
+            requests = [each for each in asked if isinstance(each, Request)]
+            try:
+                self._engine.generate(requests)
+            except torch.OutOfMemoryError as error:
+                raise _out_of_memory("Lower compute.microBatchSize", error) from error
+            tally = plan.parts.write(rows, self._prompter.answers(asked), plan.columns)
+            seconds, left = time.perf_counter() - began, left[len(asked) :]
+            if requests:
+                self._pace.took(len(requests), seconds)
+            yield Done(tally, seconds)
+
+
+def _out_of_memory(fix: str, error: Exception) -> JobError:
+    return JobError("GpuOutOfMemory", f"A GPU ran out of memory. {fix}. ({error})")

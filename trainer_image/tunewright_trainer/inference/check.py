@@ -1,0 +1,99 @@
+"""Checks a BatchInference with the very code that builds its prompts, and keeps nothing."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+from statistics import median_low
+from tempfile import TemporaryDirectory
+from typing import cast
+
+from tunewright_api.base import Record
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.inference import RowCounts
+from tunewright_api.run import Run
+from tunewright_trainer import inputs
+from tunewright_trainer.data.prepare import Preparation
+from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.inference.engines.decoding import Answer, Request
+from tunewright_trainer.inference.job import failures_among
+from tunewright_trainer.inference.plan import Plan
+from tunewright_trainer.inference.questions import needed
+from tunewright_trainer.inheritance import Inheritance
+from tunewright_trainer.pretrained import Pretrained
+from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
+
+
+class Prompt(Record):
+    context: str
+    """As the model sees it, special tokens included."""
+
+
+class PromptLengths(Record):
+    shortest: int
+    median: int
+    longest: int
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> "PromptLengths":
+        return cls(shortest=min(lengths), median=median_low(lengths), longest=max(lengths))
+
+
+class Outlook(Record):
+    """As JSON it is the resource's status."""
+
+    rows: RowCounts
+    first_error: str | None
+    prompt_columns: list[str]
+    columns: dict[str, str]
+    """All that the input has, with their types in Parquet."""
+    preview: list[Prompt]
+    lengths: PromptLengths | None
+
+
+def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outlook:
+    """Raises the `JobError` that the job would fail with.
+
+    `training` is the job that is yet to make the model, and so settles the prompt format.
+    """
+    trained = _prompt_format(training) if training else None
+    with TemporaryDirectory() as scratch:
+        directory = RunDirectory.claim(run.but(uri=scratch))
+        plan = Plan.of(run, directory, checking=True, trained=trained)
+        prompter, lengths = plan.prompter(), array("i")
+
+        def measured(asked: Request | Answer) -> Request | Answer:
+            lengths.extend([len(asked.prompt)] if isinstance(asked, Request) else [])
+            return asked
+
+        tally = failures_among(map(measured, plan.requests(prompter)))
+        plan.ensure_few_failed(tally)
+        usable = (each for each in plan.requests(prompter) if isinstance(each, Request))
+        texts = [
+            prompter.encoder.tokenizer.decode(each.prompt, clean_up_tokenization_spaces=False)
+            for each in islice(usable, preview_rows)
+        ]
+    used = set(map(fold, needed(plan.layout) + plan.layout.optional))
+    if plan.layout.format != "chat":
+        used.discard(fold(plan.spec.data.columns.reference or ""))
+    return Outlook(
+        rows=RowCounts(total=plan.total, failed=tally.failed),
+        first_error=tally.first_error and "row_index {}: {}".format(*tally.first_error),
+        prompt_columns=[name for name in plan.columns.names if fold(name) in used],
+        columns={column.name: str(column.type) for column in plan.columns},
+        preview=[Prompt(context=text) for text in texts],
+        lengths=PromptLengths.of(lengths) if lengths else None,
+    )
+
+
+def _prompt_format(training: Run) -> PromptFormat:
+    spec, fingerprints = cast(FineTuneSpec, training.spec), inputs.fingerprints(training)
+    source = Source.of(spec.model, training, fingerprints)
+    with TemporaryDirectory() as merged:
+        settings = source.fetch_settings()
+        if inheritance := Inheritance.of(source, settings, training):
+            inheritance.write_settings(settings := Path(merged))
+        model = Pretrained.of(settings, source.name)
+        return Preparation.of(training, spec.data, model, fingerprints).prompts

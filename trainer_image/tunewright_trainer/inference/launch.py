@@ -1,0 +1,144 @@
+"""Runs the workers as a Ray Data actor pool, and relays what they have stored.
+
+Only tickets go in and only tallies come out. The rows go from storage to storage, so Ray Data
+never guesses a type and the driver never holds them. Nothing is retried here: the operator decides
+that, and the next attempt finds the parts.
+"""
+
+import logging
+import os
+import pickle
+import signal
+import traceback
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import ray
+import ray.data
+from ray.core.generated import common_pb2
+
+from tunewright_api.report import Retry
+from tunewright_trainer.data.ray_data import as_block, items_of
+from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.hardware import cpus_per_process
+from tunewright_trainer.imports import heavy_imports
+from tunewright_trainer.inference.pacing import Ticket
+
+if TYPE_CHECKING:  # a worker imports these itself, out of the garbage collector's sight
+    from tunewright_trainer.inference.answering import Answerer, Done
+    from tunewright_trainer.inference.model import Weights
+    from tunewright_trainer.inference.plan import Plan
+
+NO_RETRY: dict[str, Any] = {"max_restarts": 0, "max_task_retries": 0}
+_TAKEN_AWAY = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_PREEMPTED", "AUTOSCALER_DRAIN_IDLE")
+
+
+def pipeline(
+    plan: "Plan", weights: "Weights", precision: str, tickets: list[Ticket]
+) -> ray.data.Dataset:
+    compute = plan.spec.compute
+    cpus, gpus = cpus_per_process(compute), min(1, compute.gpus_per_worker)
+    pool = ray.data.ActorPoolStrategy(
+        size=min(compute.processes, len(tickets)), max_tasks_in_flight_per_actor=1
+    )
+    return dataset_of(tickets).map_batches(
+        _Worker,
+        fn_constructor_args=[pickle.dumps((plan, weights, precision)), max(1, int(cpus)), gpus],
+        batch_format="pyarrow",
+        compute=pool,
+        num_cpus=cpus,
+        num_gpus=gpus,
+        **NO_RETRY,
+    )
+
+
+def dataset_of(tickets: list[Ticket]) -> ray.data.Dataset:
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
+    warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
+    dataset: ray.data.Dataset = ray.data.from_blocks(list(map(as_block, tickets)))
+    context = dataset.context
+    context.enable_progress_bars = context.print_on_execution_start = False
+    context.target_max_block_size = context.target_min_block_size = 1  # news goes out at once
+    return dataset
+
+
+def follow(dataset: ray.data.Dataset, hear: "Callable[[Done], None]") -> None:
+    """Runs the pipeline to its end, or to the first error."""
+    bundles = None
+    try:
+        with _sigterm_as_interrupt():
+            bundles = dataset.iter_internal_ref_bundles()
+            for bundle in bundles:
+                for block in ray.get(list(bundle.block_refs)):
+                    for item in items_of(block):
+                        if isinstance(item, JobError):
+                            raise item
+                        hear(item)
+    except ray.exceptions.RayTaskError:
+        raise
+    except ray.exceptions.RayError as error:
+        raise _explain_death(error) from error
+    finally:
+        del bundles  # which stops Ray Data's threads, before Ray itself may stop
+
+
+def as_news(work: "Iterator[Done]") -> Iterator[pa.Table]:
+    """An error travels as data, so that it keeps its reason."""
+    try:
+        yield from map(as_block, work)
+    except JobError as error:
+        yield as_block(error)
+    except Exception as error:
+        failure = failure_of(error)
+        crash = JobError(failure.reason, failure.message, failure.retry)
+        crash.add_note(traceback.format_exc())
+        yield as_block(crash)
+
+
+class _Worker:
+    def __init__(self, work: bytes, threads: int, gpus: int) -> None:
+        os.environ["TOKENIZERS_PARALLELISM"] = "false"
+        with heavy_imports():
+            import torch
+            import transformers
+
+            from tunewright_trainer.inference import answering
+
+            arguments = pickle.loads(work)
+        torch.set_num_threads(threads)
+        transformers.logging.disable_progress_bar()
+        device = torch.device("cuda" if gpus else "cpu")
+        self._load: Any = lambda: answering.Answerer(*arguments, device)  # type: ignore[call-arg]
+        self._answerer: Answerer | None = None
+
+    def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
+        yield from as_news(self._answer(block))
+
+    def _answer(self, block: pa.Table) -> "Iterator[Done]":
+        self._answerer = answerer = self._answerer or self._load()  # here, so that errors are told
+        for ticket in items_of(block):
+            yield from answerer.answer(ticket)
+
+
+@contextmanager
+def _sigterm_as_interrupt() -> Iterator[None]:
+    """All that can be kept is stored already."""
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+def _explain_death(error: Exception) -> JobError:
+    """For a process that ended with no chance to say why."""
+    name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
+    reasons = (name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"])
+    if getattr(error, "preempted", False) or any(reason in _TAKEN_AWAY for reason in reasons):
+        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+    died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
+    died.add_note(str(error))
+    return died

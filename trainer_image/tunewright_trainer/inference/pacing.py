@@ -1,0 +1,50 @@
+"""How the rows are shared among workers, and how many of them go into one part."""
+
+from bisect import bisect_right
+from collections.abc import Iterator
+from itertools import pairwise
+from typing import NamedTuple
+
+SECONDS_A_PART = 60
+_FIRST_PART, _SMALLEST_PART, _GROWTH = 32, 8, 8
+_TICKETS_A_WORKER = 4
+_FULL_BATCHES = 256
+
+
+class Ticket(NamedTuple):
+    """Rows of one chunk, for one worker."""
+
+    chunk: int
+    rows: range
+
+
+def tickets(gaps: list[range], bounds: list[int], workers: int) -> list[Ticket]:
+    """Several a worker, so that a slow one takes fewer, unless batches would go half empty."""
+    share = -(-sum(map(len, gaps)) // workers)
+    size = max(min(share, _FULL_BATCHES), -(-share // _TICKETS_A_WORKER))
+    found = []
+    for gap in gaps:
+        inner = bounds[bisect_right(bounds, gap.start) : bisect_right(bounds, gap.stop - 1)]
+        for start, stop in pairwise([gap.start, *inner, gap.stop]):
+            chunk = bounds[bisect_right(bounds, start) - 1]
+            found += [Ticket(chunk, rows) for rows in cut(range(start, stop), size)]
+    return found
+
+
+def cut(rows: range, size: int) -> Iterator[range]:
+    return (rows[start : start + size] for start in range(0, len(rows), size))
+
+
+class Pace:
+    """A kill loses the part at work. Its rows are therefore counted out by the time they take."""
+
+    def __init__(self) -> None:
+        self._size = _FIRST_PART
+
+    def next_of(self, rows: range) -> range:
+        """A few rows that would be left over are taken along."""
+        return rows if len(rows) <= self._size * 5 // 4 else rows[: self._size]
+
+    def took(self, rows: int, seconds: float) -> None:
+        fitting = int(rows * SECONDS_A_PART / seconds)
+        self._size = max(_SMALLEST_PART, min(fitting, self._size * _GROWTH))

@@ -1,0 +1,85 @@
+"""From questions to requests for an engine, and from what that writes to answers."""
+
+from dataclasses import dataclass
+
+from tunewright_api.inference import InferenceSpec
+from tunewright_trainer import pretrained
+from tunewright_trainer.data.encoding import Encoder
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.limits import Limits
+from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
+from tunewright_trainer.inference.model import Subject
+from tunewright_trainer.inference.staging import Rows
+
+_WITHOUT_A_CONTEXT = 2048
+_AT_ONCE = 256
+
+
+@dataclass(frozen=True)
+class Prompter:
+    encoder: Encoder
+    decoding: Decoding
+    longest: int
+    """The most tokens of a prompt."""
+    context: int | None
+    encoder_decoder: bool
+    vocabulary: int
+
+    @classmethod
+    def of(cls, spec: InferenceSpec, subject: Subject, layout: Layout) -> "Prompter":
+        model, tokenizer = subject.settings(), subject.tokenizer()
+        stops, seq2seq = model.stop_token_ids(), model.config.is_encoder_decoder
+        style = subject.trained or PromptFormat.choose(
+            layout, tokenizer, stops, encoder_decoder=seq2seq
+        )
+        # Whoever trained an adapter may have taught it to end with another token than its base.
+        taught = [tokenizer.eos_token_id] if subject.adapter and not subject.trained else []
+        ends = frozenset(
+            each for each in (*stops, *taught, style.stop_token_id) if each is not None
+        )
+        prefix = "" if layout.format == "text" else style.answer_prefix
+
+        context, asked = pretrained.context_length(model.config), spec.data.max_length
+        if asked and context and asked > context:
+            message = f"data.maxLength is {asked}; lower it to the model's {context}."
+            raise JobError("SettingsInvalid", message)
+        room = context and (context if seq2seq else context - 1)  # a causal answer shares it
+        longest = min(filter(None, (asked, room)), default=_WITHOUT_A_CONTEXT)
+        return cls(
+            Encoder(tokenizer, style, Limits(longest)),
+            Decoding(spec.generation, tokenizer, ends, prefix),
+            longest,
+            context,
+            seq2seq,
+            model.config.get_text_config().vocab_size,
+        )
+
+    def requests(self, rows: Rows) -> list[Request | Answer]:
+        """A row that cannot be asked has its answer already, which is an error."""
+        found: list[Request | Answer] = []
+        for start in rows.indices[::_AT_ONCE]:
+            some = rows.within(range(start, start + _AT_ONCE))
+            questions = some.questions()
+            prompts = iter(self.encoder.prompts([q.sample for q in questions if q.sample]))
+            for index, question in zip(some.indices, questions, strict=True):
+                ids = next(prompts) if question.sample else question.error
+                found.append(self._request(index, ids) if type(ids) is list else Answer.failed(ids))
+        return found
+
+    def answers(self, asked: list[Request | Answer]) -> list[Answer]:
+        return [self.decoding.answer(a) if isinstance(a, Request) else a for a in asked]
+
+    def _request(self, index: int, ids: list[int]) -> Request | Answer:
+        if not ids:
+            return Answer.failed("the tokenizer leaves nothing of the prompt")
+        if len(ids) > self.longest:
+            return Answer.failed(f"the prompt takes {len(ids)} tokens, and {self.longest} fit")
+        if max(ids) >= self.vocabulary:
+            token = self.encoder.tokenizer.convert_ids_to_tokens(max(ids))
+            return Answer.failed(f"the tokenizer has the token {token}, and the model has not")
+        limit = self.decoding.generation.max_new_tokens
+        if self.context:
+            limit = min(limit, self.context - (1 if self.encoder_decoder else len(ids)))
+        return Request(index, ids, limit)

@@ -1,0 +1,206 @@
+"""Reads the input once, from the top, and stores it in chunks that a worker can take on its own.
+
+Only such a pass knows each row's index, how many there are and every column's type. A broken file
+thus fails before a model is loaded, and all parts of the output get one schema.
+"""
+
+import json
+from base64 import b64decode, b64encode
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from tunewright_api.spec.source import Source
+from tunewright_trainer.bundles import Marker
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.locating.files import DataFile, Listing
+from tunewright_trainer.data.reading.parquet import Typed
+from tunewright_trainer.data.reading.reader import read_rows
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference import cells
+from tunewright_trainer.inference.questions import Asker, Question
+from tunewright_trainer.storage import Location
+
+ADDED = pa.schema(
+    {
+        "row_index": pa.int64(),
+        "prediction": pa.string(),
+        "finish_reason": pa.string(),
+        "error": pa.string(),
+    }
+)
+
+_CHUNK_ROWS = 8192
+_CHUNK_SIZE = 8 << 20
+_ROWS_TO_DETECT_BY = 20
+_MOST_COLUMNS = 10_000
+_STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+
+
+class Rows(NamedTuple):
+    """A run of rows of one chunk."""
+
+    first: int
+    table: pa.Table
+
+    @property
+    def indices(self) -> range:
+        return range(self.first, self.first + self.table.num_rows)
+
+    def within(self, wanted: range) -> "Rows":
+        return Rows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
+
+    def questions(self) -> list[Question]:
+        return [Question(*json.loads(text)) for text in self.table["question"].to_pylist()]
+
+
+class Staged(Marker):
+    file_name = "staged.json"
+
+    bounds: list[int]
+    """The first row of each chunk, and the number of rows."""
+    layout: Layout
+    """That of the first file."""
+    arrow_schema: str
+
+    @property
+    def total(self) -> int:
+        return self.bounds[-1]
+
+    @property
+    def columns(self) -> pa.Schema:
+        return pa.ipc.read_schema(pa.py_buffer(b64decode(self.arrow_schema)))
+
+
+def read_chunk(folder: Location, first: int) -> Rows:
+    return Rows(first, pa.ipc.open_stream((folder / _name(first)).read()).read_all())
+
+
+def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> Staged:
+    columns, chunk, first_layout = _Columns(), _Chunk(), None
+    bounds, files = [0], dict[str, int]()
+
+    def store() -> None:
+        content, name = chunk.content(), _name(bounds[-1])
+        (folder / name).write(content)
+        files[name] = len(content)
+        bounds.append(bounds[-1] + len(chunk.questions))
+
+    rows = chain.from_iterable(_rows_of(file, source, asker) for file in listing.files)
+    for uri, layout, values in islice(rows, source.limit):
+        first_layout = first_layout or layout
+        if (layout.format == "text") != (first_layout.format == "text"):
+            message = f"{uri} has the format {layout.format}, and the first {first_layout.format}."
+            raise JobError("DataInvalid", f"{message} Choose one with data.columns.")
+        if (columns.see(values, uri) or chunk.full) and chunk.questions:
+            store()
+            chunk = _Chunk()
+        chunk.add(values, asker.question(layout, values))
+    if first_layout is None:
+        raise JobError("DataInvalid", f"{source.shown} has no rows.")
+    store()
+    schema = b64encode(columns.schema().serialize()).decode()
+    return Staged(files=files, bounds=bounds, layout=first_layout, arrow_schema=schema)
+
+
+def _name(first: int) -> str:
+    return f"rows-{first}.arrows"
+
+
+def _rows_of(
+    file: DataFile, source: Source, asker: Asker
+) -> Iterator[tuple[str, Layout, dict[str, Any]]]:
+    rows = (row.cells for row in read_rows(file, source, asker.wanted, whole=True))
+    if top := list(islice(rows, min(_ROWS_TO_DETECT_BY, source.limit or _ROWS_TO_DETECT_BY))):
+        layout = asker.layout_of(dict.fromkeys(chain(*top)), file.uri)
+        yield from ((file.uri, layout, values) for values in chain(top, rows))
+
+
+@dataclass
+class _Chunk:
+    questions: list[str] = field(default_factory=list)
+    texts: list[str] = field(default_factory=list)
+    places: list[tuple[pa.RecordBatch, int]] = field(default_factory=list)
+    size: int = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.questions) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
+
+    def add(self, values: dict[str, Any], question: Question) -> None:
+        self.questions.append(json.dumps(question))
+        self.size += len(self.questions[-1])
+        if isinstance(values, Typed):
+            self.places.append((values.batch, values.index))
+            self.size += 0 if values.index else values.batch.nbytes
+        else:
+            self.texts.append(cells.storable(cells.as_json(values)))
+            self.size += len(self.texts[-1])
+
+    def content(self) -> bytes:
+        runs = (list(run) for _, run in groupby(self.places, lambda place: id(place[0])))
+        slices = [run[0][0].slice(run[0][1], len(run)).to_struct_array() for run in runs]
+        kept = pa.chunked_array(slices) if slices else pa.array(self.texts, pa.large_string())
+        table, sink = pa.table({"cells": kept, "question": self.questions}), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, table.schema) as writer:
+            writer.write_table(table)
+        return bytes(sink.getvalue())
+
+
+class _Columns:
+    """Those of all rows so far, in the order in which they turn up."""
+
+    def __init__(self) -> None:
+        self._kinds: dict[str, cells.Kind] = {}
+        self._types: dict[str, pa.DataType] = {}
+        self._batch: pa.RecordBatch | None = None
+
+    def see(self, values: dict[str, Any], uri: str) -> bool:
+        """Returns whether the row's Arrow schema is another than that of the row before."""
+        known, changed = len(self._kinds) + len(self._types), False
+        if not isinstance(values, Typed):
+            for name, value in values.items():
+                self._kinds[name] = cells.widened(self._kinds.get(name), value)
+        elif values.batch is not self._batch:
+            changed = self._batch is None or self._batch.schema != values.batch.schema
+            self._batch = values.batch
+            for column in values.batch.schema if changed else ():
+                self._types[column.name] = self._common_type(column, uri)
+        if len(self._kinds) + len(self._types) > known:
+            self._check(uri)
+        return changed
+
+    def schema(self) -> pa.Schema:
+        inferred = {name: cells.arrow_type(kind) for name, kind in self._kinds.items()}
+        return pa.schema(self._types | inferred)
+
+    def _common_type(self, column: pa.Field, uri: str) -> pa.DataType:
+        earlier = self._types.get(column.name, column.type)
+        if earlier in _STRINGS and column.type in _STRINGS:
+            return earlier
+        try:
+            both = [pa.schema({"cell": kind}) for kind in (earlier, column.type)]
+            return pa.unify_schemas(both).types[0]
+        except pa.ArrowException as error:
+            raise JobError(
+                "DataInvalid",
+                f"{column.name} is {column.type} in {uri}, and {earlier} in the files before it. "
+                "Write them with one schema, or give each kind a job of its own.",
+            ) from error
+
+    def _check(self, uri: str) -> None:
+        names = [*self._kinds, *self._types]
+        if clash := next((name for name in ADDED.names if name in names), None):
+            problem = f"has a column {clash}, which the output adds. Rename it."
+        elif self._kinds and self._types:
+            problem = "mixes Parquet with files of another type. Give each a job of its own."
+        elif len(names) > _MOST_COLUMNS:
+            problem = f"has over {_MOST_COLUMNS} different keys. Move them into one object."
+        elif any(name != cells.storable(name) for name in names):
+            problem = "has a key that holds half of a surrogate pair. Rename it."
+        else:
+            return
+        raise JobError("DataInvalid", f"{uri} {problem}")
