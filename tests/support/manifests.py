@@ -19,14 +19,16 @@ _SPEC = {
 
 
 def manifest(name="job", **sections):
-    """A valid FineTuneJob, or with `search` a HyperSweep.
+    """A valid FineTuneJob, or with `search` a HyperSweep, or with `data.input` an inference.
 
     A section that is given replaces the default, and None removes it.
     """
     spec = {key: value for key, value in (_SPEC | sections).items() if value is not None}
+    kind = "HyperSweep" if "search" in sections else "FineTuneJob"
+    kind = "BatchInference" if "input" in spec.get("data", {}) else kind
     return {
         "apiVersion": "tunewright.dev/v1alpha1",
-        "kind": "HyperSweep" if "search" in sections else "FineTuneJob",
+        "kind": kind,
         "metadata": {"name": name},
         "spec": spec,
     }

@@ -11,12 +11,11 @@ from tunewright_api.base import Section
 from tunewright_api.rules import Rule
 
 _SHARE = "(100|[0-9]{1,2}([.][0-9]{1,6})?)%"
-_ALLOWANCE = "write a number of rows, such as 10, or a share, such as 0.5%"
 
 
 def _int_or_string(value: object) -> object:
     if type(value) not in (int, str):
-        raise PydanticCustomError("type", _ALLOWANCE)
+        raise PydanticCustomError("type", 'write a whole number or a string, such as 10 or "0.5%"')
     return value
 
 
@@ -27,7 +26,7 @@ Allowance = Annotated[
     Rule(
         f"type(self) == int ? self >= 0 : self.matches(r'^{_SHARE}$')",
         lambda most: most >= 0 if isinstance(most, int) else re.fullmatch(_SHARE, most),
-        _ALLOWANCE,
+        "write a number of rows, such as 10, or a share, such as 0.5%",
     ),
 ]
 StopString = Annotated[str, Field(min_length=1, max_length=256)]

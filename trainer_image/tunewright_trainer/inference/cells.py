@@ -49,7 +49,7 @@ def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return b64encode(value).decode()
     if isinstance(value, dict | list | tuple | int | float):
-        return as_json(value)
+        return storable(as_json(value))
     return "" if value is None else storable(str(value))
 
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import pyarrow as pa
 import ray.data
-from ray.data.llm import build_processor, vLLMEngineProcessorConfig
+from ray.data.llm import Processor, build_processor, vLLMEngineProcessorConfig
 
 from tunewright_trainer.data.ray_data import items_of
 from tunewright_trainer.inference import launch
@@ -37,12 +37,6 @@ def pipeline(
     plan: Plan, weights: Weights, precision: str, tickets: list[Ticket]
 ) -> ray.data.Dataset:
     parts = [Ticket(chunk, rows) for chunk, whole in tickets for rows in cut(whole, _ROWS_A_PART)]
-    processor = build_processor(
-        configuration(plan, weights, precision),
-        preprocess_map_kwargs=_SIDE_WORK,
-        postprocess=outcome,
-        postprocess_map_kwargs=_SIDE_WORK,
-    )
     one: dict[str, Any] = {
         "fn_constructor_args": [pickle.dumps(plan), weights],
         "batch_format": "pyarrow",
@@ -53,11 +47,11 @@ def pipeline(
         Ask, compute=ray.data.ActorPoolStrategy(size=1), **one
     )
     asked.context.target_max_block_size = ray.data.DataContext.get_current().target_max_block_size
-    answered: ray.data.Dataset = processor(asked)
+    answered: ray.data.Dataset = processor(plan, weights, precision)(asked)
     return answered.map_batches(Gather, compute=ray.data.ActorPoolStrategy(size=1), **one)
 
 
-def configuration(plan: Plan, weights: Weights, precision: str) -> vLLMEngineProcessorConfig:
+def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
     compute, prompter = plan.spec.compute, plan.prompter()
     longest = prompter.longest + plan.spec.generation.max_new_tokens
     engine: dict[str, Any] = {
@@ -71,7 +65,7 @@ def configuration(plan: Plan, weights: Weights, precision: str) -> vLLMEnginePro
         rank = plan.subject.adapter_settings()["r"]
         most = next((each for each in _LORA_RANKS if each >= rank), rank)
         engine |= {"enable_lora": True, "max_lora_rank": most}
-    return vLLMEngineProcessorConfig(
+    configuration = vLLMEngineProcessorConfig(
         model_source=str(weights.base),
         engine_kwargs=engine,
         concurrency=(compute.processes, compute.processes),  # a lone number would start with one
@@ -81,6 +75,12 @@ def configuration(plan: Plan, weights: Weights, precision: str) -> vLLMEnginePro
         detokenize_stage=False,
         should_continue_on_error=True,
         log_engine_metrics=False,
+    )
+    return build_processor(
+        configuration,
+        preprocess_map_kwargs=_SIDE_WORK,
+        postprocess=_outcome,
+        postprocess_map_kwargs=_SIDE_WORK,
     )
 
 
@@ -120,7 +120,7 @@ class Ask:
         }
 
 
-def outcome(row: dict[str, Any]) -> dict[str, Any]:
+def _outcome(row: dict[str, Any]) -> dict[str, Any]:
     """Only rows without an error come here."""
     return {name: row[name] for name in ("part", "row_index", "generated_tokens")}
 

@@ -1,0 +1,195 @@
+"""BatchInference on a real Ray, with workers that are slow or die."""
+
+import json
+import pickle
+from contextlib import nullcontext, suppress
+from pathlib import Path
+
+import psutil
+import pyarrow as pa
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+
+from support import tiny
+from support.inference import answer, chat_ids, column, generated, inference_run, plan_of, read
+from support.manifests import sums
+from support.tables import as_csv
+from tunewright_trainer.driver import drive
+from tunewright_trainer.inference.engines.choice import engine_for
+from tunewright_trainer.inference.engines.decoding import Request
+from tunewright_trainer.inference.pacing import Ticket
+from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.reporting import Reporter
+
+pytestmark = [
+    pytest.mark.usefixtures("ray_cluster"),
+    pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
+]
+
+
+def run_on_ray(run, on_rows=lambda done: None):
+    """Returns every report. `on_rows` is told how many rows are stored, whenever that grows."""
+    reports = []
+
+    def hear(report):
+        before = reports[-1].results.saved if reports else None
+        reports.append(report)
+        if report.results.saved != before:
+            on_rows(report.results.saved)
+
+    drive(run, Reporter(run, hear), nullcontext)
+    return reports
+
+
+def workers():
+    """Those of this process's own Ray."""
+    ours = psutil.Process().children(recursive=True)
+    titled = [(each, " ".join(each.as_dict(["cmdline"])["cmdline"] or ())) for each in ours]
+    return [each for each, title in titled if "MapBatches(_Worker)" in title]
+
+
+def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(tmp_path, tiny_model):
+    """B2"""
+    tokenizer, model = load_tokenizer(tiny_model, ""), tiny.llama()
+    expected = {
+        prompt: generated(model, tokenizer, chat_ids(tokenizer, prompt), 20)
+        for prompt in column(sums(7), "prompt")
+    }
+    asked = list(expected) * 300
+    rows = [
+        {"id": f"{n:03}", "prompt": prompt, "gold": "wrong" if n % 4 else f" {expected[prompt]}"}
+        for n, prompt in enumerate(asked)
+    ]
+    run = inference_run(
+        tmp_path,
+        tiny_model,
+        as_csv(rows),
+        {"columns": {"reference": "gold"}},
+        {"maxNewTokens": 20},
+        file="in.csv",
+        compute={"workers": 2},
+    )
+    held = []
+
+    def hold_one_up(done):
+        if not held:
+            held.extend(workers())
+            held[0].suspend()
+        elif done >= len(rows) * 0.7:
+            with suppress(psutil.NoSuchProcess):
+                held[0].resume()
+
+    reports = run_on_ray(run, hold_one_up)
+    assert reports[-1].succeeded, reports[-1].failure
+    assert len(held) == 2
+    results = reports[-1].results
+    assert read(results.output_uri) == [
+        row
+        | {"row_index": n, "prediction": expected[row["prompt"]], "error": None}
+        | {"finish_reason": stored["finish_reason"]}
+        for n, (row, stored) in enumerate(zip(rows, read(results.output_uri), strict=True))
+    ]
+    assert (results.rows.succeeded, results.metrics.exact_match) == (2100, 0.25)
+    midway = [r.results for r in reports if 0 < (r.results.saved or 0) < len(rows)]
+    assert len(midway) > 7
+    assert all(r.progress.eta_seconds is not None and r.metrics.rows_per_second for r in midway)
+
+
+def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(tmp_path, tiny_model):
+    """B5"""
+    options = {"generation": {"maxNewTokens": 30}, "output": {"format": "jsonl"}}
+    run = inference_run(tmp_path, tiny_model, sums(1000), **options)
+    failure = run_on_ray(run, lambda done: [each.kill() for each in workers()])[-1].failure
+    assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
+    folder = Path(run.base, run.uri, "predictions")
+    kept = {file: file.stat().st_mtime_ns for file in folder.glob("part-*")}
+    done = len(read(folder))
+    assert 0 < done < 1000
+
+    told = []
+    assert run_on_ray(run, told.append)[-1].succeeded
+    assert (told[0], told[-1]) == (done, 1000)
+    assert column(read(folder), "row_index") == list(range(1000))
+    assert kept == {file: file.stat().st_mtime_ns for file in kept}
+
+
+def with_adapter(folder, base):
+    torch.manual_seed(1)
+    adapted = get_peft_model(tiny.llama(), LoraConfig(r=12, init_lora_weights=False))
+    adapted.save_pretrained(folder / "adapter")
+    return {"uri": str(base), "adapter": {"uri": str(folder / "adapter")}}
+
+
+ROWS = [*sums(4), {"prompt": ""}]
+VLLM = {"engine": "vllm", "maxFailedRows": 1, "stop": ["e"]}
+
+
+def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, tiny_model):
+    """vLLM itself needs a GPU, so between Ray's request and its output stands our own engine."""
+    from ray.llm._internal.batch.stages.vllm_engine_stage import vLLMEngineRequest, vLLMOutputData
+
+    from tunewright_trainer.data.ray_data import as_block, items_of
+    from tunewright_trainer.inference import vllm
+
+    model = with_adapter(tmp_path, tiny_model)
+    plan = plan_of(inference_run(tmp_path, model, ROWS, None, VLLM, compute={"gpusPerWorker": 2}))
+    weights, ticket = plan.subject.fetch(), Ticket(0, range(5))
+    processor = vllm.processor(plan, weights, "bf16")
+    [stage] = processor.stages.values()
+    pool, engine = stage.map_batches_kwargs["compute"], stage.fn_constructor_kwargs["engine_kwargs"]
+    assert (pool.min_size, pool.max_size, stage.map_batches_kwargs["num_gpus"]) == (2, 2, 1)
+    assert (engine["dtype"], engine["max_model_len"], engine["max_lora_rank"]) == (
+        "bfloat16",
+        128,
+        16,
+    )
+
+    ours = engine_for(weights.load("fp32", torch.device("cpu")), plan.prompter().decoding)
+    [asked], answered = vllm.Ask(pickle.dumps(plan), weights)(as_block(ticket)), []
+    for row in asked.to_pylist():
+        data = processor.preprocess(row)[processor.DATA_COLUMN]
+        if not data["__inference_error__"]:
+            assert stage.get_required_input_keys().keys() <= data.keys()
+            assert {"model", "tokenized_prompt"} <= data.keys() & stage.get_optional_input_keys()
+            assert data["model"] == str(weights.adapter) != stage.fn_constructor_kwargs["model"]
+            ids, settings = data["tokenized_prompt"], data["sampling_params"]
+            sent = vLLMEngineRequest(
+                request_id=0, idx_in_batch=0, prompt_token_ids=ids, params=settings
+            )
+            ours.generate([own := Request(0, sent.prompt_token_ids, settings["max_tokens"])])
+            output = vLLMOutputData(prompt="", num_input_tokens=1, generated_tokens=own.tokens)
+            data |= output.model_dump()
+        answered.append(processor.postprocess({processor.DATA_COLUMN: data}))
+    gather = vllm.Gather(pickle.dumps(plan), weights)
+    news = [done for row in answered[::-1] for done in gather(pa.Table.from_pylist([row]))]
+    assert [done.tally.failed for block in news for done in items_of(block)] == [1]
+
+    plain = inference_run(tmp_path / "plain", model, ROWS, None, VLLM | {"engine": "transformers"})
+    assert read(plan.parts.folder.path) == read(answer(plain))
+    assert vllm.pipeline(plan, weights, "bf16", [ticket])  # Ray Data takes every option
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("engine", ["transformers", "vllm"])
+def test_on_a_gpu_an_engine_answers_as_the_cpu_does(tmp_path, example_model, engine):
+    if engine == "vllm":
+        pytest.importorskip("vllm")
+    from transformers import AutoModelForCausalLM
+
+    base = AutoModelForCausalLM.from_pretrained(example_model)
+    adapted = get_peft_model(base, LoraConfig(target_modules=["q_proj", "v_proj"]))
+    for name, weight in adapted.named_parameters():
+        if "lora_B" in name:
+            weight.data.normal_(std=0.01)
+    adapted.save_pretrained(tmp_path / "adapter")
+    model = {"name": example_model, "adapter": {"uri": str(tmp_path / "adapter")}}
+    rows = [{"prompt": f"What is the capital of {land}?"} for land in ("France", "Japan", "Italy")]
+    rows, settings = [*rows, {"prompt": ""}], {"maxFailedRows": 1, "maxNewTokens": 7}
+    expected = read(answer(inference_run(tmp_path / "cpu", model, rows, None, settings)))
+    run = inference_run(
+        tmp_path, model, rows, None, settings | {"engine": engine}, compute={"gpusPerWorker": 1}
+    )
+    report = run_on_ray(run)[-1]
+    assert report.succeeded, json.dumps(report.to_json())
+    assert read(report.results.output_uri) == expected
