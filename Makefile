@@ -4,6 +4,7 @@ PYTHON ?= python3
 TORCH_BACKEND ?=
 # For `make images` and `make push`, with its trailing slash: registry.example.com/ml/
 REGISTRY ?=
+# Add cuda-vllm for jobs with the engine vllm.
 VARIANTS ?= cpu cuda
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)

@@ -5,12 +5,13 @@ FROM ${BASE_IMAGE}
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
-# cpu or cuda. torch's CUDA wheel brings its own CUDA libraries, so the base image needs none.
+# cpu, cuda or cuda-vllm. torch's CUDA wheel brings its own CUDA libraries, so the base image needs none.
 ARG VARIANT=cpu
 # Where to get torch. Unset: torch's own index for cpu, and pip's for cuda.
 ARG TORCH_INDEX_URL=
 COPY constraints.txt ./
-RUN if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's torch"; \
+RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
+    if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's torch"; \
     elif [ -n "$TORCH_INDEX_URL" ]; then \
         pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch \
         && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch; \
@@ -22,11 +23,18 @@ RUN if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's
     && found=$(python -c "import torch; print('cuda' if torch.version.cuda else 'cpu')") \
     && { [ "$found" = "$VARIANT" ] || { echo "VARIANT is $VARIANT, but torch is for $found"; false; }; }
 
+# vLLM sets the versions of torch and transformers, and compiles kernels as it starts. Its
+# transformers is older than training needs, so that variant is for inference alone.
 # Ray and torch need a user that has a name.
 COPY pyproject.toml scripts/requirements.py ./
-RUN python requirements.py trainer deepspeed qlora mlflow >requirements.txt \
-    && grep -v '^torch==' constraints.txt >all-but-torch.txt \
-    && pip install --quiet -c all-but-torch.txt -r requirements.txt \
+RUN if [ "$VARIANT" = cuda-vllm ]; then \
+        { python requirements.py trainer | grep -v '^transformers'; echo 'ray[llm]'; } >requirements.txt \
+        && grep -E '^(ray|peft|pyarrow|rouge-score)==' constraints.txt >pins.txt \
+        && apt-get -qq update && apt-get -qq install --no-install-recommends g++ \
+        && rm -rf /var/lib/apt/lists/*; \
+    else python requirements.py trainer deepspeed qlora mlflow >requirements.txt \
+        && grep -v '^torch==' constraints.txt >pins.txt; fi \
+    && pip install --quiet -c pins.txt -r requirements.txt \
     && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
 
 COPY . .
@@ -34,7 +42,7 @@ COPY . .
 RUN pip install --quiet --no-deps . \
     && own=$(python -c "import sys; print(sys.prefix)")/lib/libstdc++.so.6 \
     && if [ -e "$own" ]; then cp -L "$own" /usr/local/lib/ && ldconfig; fi \
-    && python -c "import pyarrow, ray, tunewright_trainer.finetune"
+    && python -c "import pyarrow, ray, tunewright_trainer.finetune, tunewright_trainer.inference.job"
 
 ENV RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_PROGRESS_BARS=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

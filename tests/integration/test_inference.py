@@ -1,7 +1,10 @@
 """BatchInference on a real Ray, with workers that are slow or die."""
 
 import json
+import os
 import pickle
+import signal
+import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from support.inference import answer, chat_ids, column, generated, inference_run
 from support.manifests import sums
 from support.tables import as_csv
 from tunewright_trainer.driver import drive
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.choice import engine_for
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.pacing import Ticket
@@ -168,6 +172,41 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
     plain = inference_run(tmp_path / "plain", model, ROWS, None, VLLM | {"engine": "transformers"})
     assert read(plan.parts.folder.path) == read(answer(plain))
     assert vllm.pipeline(plan, weights, "bf16", [ticket])  # Ray Data takes every option
+
+
+def test_a_pod_that_is_told_to_stop_is_an_eviction():
+    """Last of those on a CPU, since its Ray remembers the node."""
+    import ray
+    from ray._private.node import Node
+    from ray._private.parameter import RayParams
+
+    from tunewright_trainer.inference import launch
+
+    class Stuck:
+        def __call__(self, block):
+            os.kill(raylet, signal.SIGTERM)
+            time.sleep(60)
+
+    settings = RayParams(
+        gcs_address=ray.get_runtime_context().gcs_address,
+        num_cpus=0,
+        resources={"pod": 1},
+        object_store_memory=80 << 20,
+        include_dashboard=False,
+        dashboard_agent_listen_port=0,
+    )
+    node = Node(settings, shutdown_at_exit=False, spawn_reaper=False)
+    try:
+        raylet = node.all_processes["raylet"][0].process.pid
+        pool = ray.data.ActorPoolStrategy(size=1)
+        dataset = launch.dataset_of([Ticket(0, range(1))]).map_batches(
+            Stuck, compute=pool, num_cpus=0, resources={"pod": 1}, **launch.NO_RETRY
+        )
+        with pytest.raises(JobError) as caught:
+            launch.follow(dataset, print)
+    finally:
+        node.kill_all_processes(check_alive=False)
+    assert (caught.value.failure.reason, caught.value.failure.retry) == ("Evicted", "Free")
 
 
 @pytest.mark.gpu

@@ -44,6 +44,7 @@ from tunewright_trainer.inference.scoring import Tally
 from tunewright_trainer.pretrained import load_tokenizer
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.storage import Location
+from tunewright_trainer.training.base_model import open_model
 from tunewright_trainer.training.export import Export
 
 TALK = [
@@ -159,6 +160,21 @@ def test_an_adapter_from_elsewhere_answers_as_under_peft(tmp_path, models, famil
         [generated(m, tokenizer, p) for p in prompts(run)] for m in (adapted, build())
     )
     assert column(read(answer(run))) == expected != without
+
+
+def test_a_qlora_adapter_answers_on_the_quantized_base_that_it_knew(tmp_path, tiny_model):
+    task = start(local_run(tmp_path, tiny_model, sums(1), NO_EVAL))
+    export = tmp_path / "export"
+    save_adapter(export, open_model(tiny_model, "", torch.float32, "cpu"))
+    Export(step=1, prompts=task.data.prompts, quantization="nf4").save(Location.local(export))
+    run, tokenizer = inference_run(tmp_path, export, sums(4)), load_tokenizer(tiny_model, "")
+
+    def under_peft(quantization):
+        base = open_model(tiny_model, "", torch.float32, "cpu", quantization=quantization)
+        model = PeftModel.from_pretrained(base, export)
+        return [generated(model, tokenizer, prompt) for prompt in prompts(run)]
+
+    assert column(read(answer(run))) == under_peft("nf4") != under_peft(None)
 
 
 def without_ray(run):

@@ -17,7 +17,9 @@ from tunewright_trainer.training.merging import tied_target
 from tunewright_trainer.training.tensors import Model
 
 
-def ensure_fits(adapter: Source, base: pretrained.Pretrained, *, with_weights: bool) -> None:
+def ensure_fits(
+    adapter: Source, settings: Path, base: pretrained.Pretrained, *, with_weights: bool
+) -> None:
     """No weight of the base is needed for this."""
 
     def misfit(problem: object) -> JobError:
@@ -25,7 +27,7 @@ def ensure_fits(adapter: Source, base: pretrained.Pretrained, *, with_weights: b
         return JobError("ModelUnsupported", f"{message}. Name the base that it was trained on.")
 
     try:
-        config = PeftConfig.from_pretrained(str(adapter.fetch_settings()))
+        config = PeftConfig.from_pretrained(str(settings))
         if config.peft_type != "LORA" or getattr(config, "alora_invocation_tokens", None):
             message = f"{adapter.name} is not a plain LoRA adapter. Merge it, and name the result."
             raise JobError("ModelUnsupported", message)

@@ -33,6 +33,10 @@ class Answerer:
         except torch.OutOfMemoryError as error:
             raise _out_of_memory("Each holds the whole model; choose larger ones", error) from error
 
+    def ready(self) -> Done:
+        """News that the model is loaded."""
+        return Done(Tally(), 0)
+
     def answer(self, ticket: Ticket) -> Iterator[Done]:
         plan, left = self._plan, ticket.rows
         chunk = plan.chunk(ticket.chunk)

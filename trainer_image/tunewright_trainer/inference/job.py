@@ -36,7 +36,7 @@ def infer(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
     )
     if plan.spec.generation.engine == "vllm" and not find_spec("vllm"):
         message = (
-            "The engine vllm needs vLLM. Use our -cuda-vllm image, or install tunewright[vllm]."
+            "The engine vllm needs vLLM. Run the job in the cuda-vllm image, or use transformers."
         )
         raise JobError("LibraryMissing", message)
 
@@ -94,7 +94,7 @@ class _Meter:
         self._began = min(self._began or now, now - done.seconds)
         self._tally += done.tally
         self._new_rows += done.tally.rows
-        self._rate = self._new_rows / (now - self._began)
+        self._rate = self._new_rows and self._new_rows / (now - self._began)
         self._report("Generating")
 
     def _report(self, stage: str) -> None:

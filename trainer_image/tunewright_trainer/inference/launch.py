@@ -13,6 +13,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -111,16 +112,18 @@ class _Worker:
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
         device = torch.device("cuda" if gpus else "cpu")
-        self._load: Any = lambda: answering.Answerer(*arguments, device)  # type: ignore[call-arg]
+        self._load = partial(answering.Answerer, *arguments, device=device)
         self._answerer: Answerer | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         yield from as_news(self._answer(block))
 
     def _answer(self, block: pa.Table) -> "Iterator[Done]":
-        self._answerer = answerer = self._answerer or self._load()  # here, so that errors are told
+        if self._answerer is None:  # not in __init__, whose errors would lose their reason
+            self._answerer = self._load()
+            yield self._answerer.ready()
         for ticket in items_of(block):
-            yield from answerer.answer(ticket)
+            yield from self._answerer.answer(ticket)
 
 
 @contextmanager

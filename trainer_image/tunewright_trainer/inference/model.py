@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
@@ -21,7 +21,14 @@ from tunewright_trainer.training.base_model import open_model
 from tunewright_trainer.training.export import Export
 from tunewright_trainer.training.tensors import DTYPES, Model
 
-Pin = Callable[[str, Source], Source]
+
+class Found(NamedTuple):
+    source: Source
+    folder: Path
+    """Has the settings. Every node that fetches the weights has them at this same path."""
+
+
+Pin = Callable[[str, Source], Found]
 """Holds a model on the Hub at one commit, which is recorded under the given name."""
 
 
@@ -29,8 +36,8 @@ Pin = Callable[[str, Source], Source]
 class Subject:
     """It is small, so that it can be sent to the workers."""
 
-    base: Source
-    adapter: Source | None
+    base: Found
+    adapter: Found | None
     trained: PromptFormat | None
     """Unless the model is not one of our exports."""
     quantization: str | None
@@ -43,34 +50,38 @@ class Subject:
         base, adapter = pin("modelCommit", Source.of(model, run, fingerprints)), None
         if model.adapter:
             adapter = pin("adapterCommit", Source.of(model.adapter, run, fingerprints))
-        elif inheritance := Inheritance.of(base, base.fetch_settings(), run):
+        elif inheritance := Inheritance.of(*base, run):
             base, adapter = pin("baseCommit", inheritance.base), base
-        exports = (Export.load(Location.local(s.fetch_settings())) for s in (adapter, base) if s)
+        exports = (Export.load(Location.local(each.folder)) for each in (adapter, base) if each)
         if (export := next(filter(None, exports), None)) is None:
             return cls(base, adapter, None, None)
         return cls(base, adapter, export.prompts, export.quantization)
 
     def settings(self) -> Pretrained:
-        return Pretrained.of(self.base.fetch_settings(), self.base.name)
+        return Pretrained.of(self.base.folder, self.base.source.name)
 
     def adapter_settings(self) -> dict[str, Any]:
         if self.adapter is None:
             return {}
-        if not (file := self.adapter.fetch_settings() / "adapter_config.json").exists():
-            message = f"{self.adapter.name} has no {file.name}. Name what peft's save_pretrained"
-            raise JobError("ModelNotFound", f"{message} writes, or remove model.adapter.")
-        return dict(json.loads(file.read_text(encoding="utf-8")))
+        name, file = self.adapter.source.name, self.adapter.folder / "adapter_config.json"
+        try:
+            return dict(json.loads(file.read_text(encoding="utf-8")))
+        except (FileNotFoundError, ValueError) as error:
+            message = f"{name} has no sound {file.name}. Name what peft's save_pretrained writes."
+            raise JobError("ModelNotFound", message) from error
 
     def tokenizer(self) -> Tokenizer:
         """The adapter's has the chat template that it was trained with."""
-        if self.adapter and (self.adapter.fetch_settings() / "tokenizer_config.json").exists():
-            return load_tokenizer(self.adapter.fetch_settings(), self.adapter.name)
-        return load_tokenizer(self.base.fetch_settings(), self.base.name)
+        owner = self.base
+        if self.adapter and (self.adapter.folder / "tokenizer_config.json").exists():
+            owner = self.adapter
+        return load_tokenizer(owner.folder, owner.source.name)
 
     def fetch(self, run: Callable[[Callable[[], Path]], Path] = lambda fetch: fetch()) -> "Weights":
         """`run` may have that done elsewhere, by a process that is spared importing this module."""
-        adapter = run(self.adapter.fetch_adapter) if self.adapter else None
-        return Weights(self.base.name, run(self.base.fetch_weights), adapter, self.quantization)
+        base = self.base.source
+        adapter = run(self.adapter.source.fetch_adapter) if self.adapter else None
+        return Weights(base.name, run(base.fetch_weights), adapter, self.quantization)
 
 
 @dataclass(frozen=True)

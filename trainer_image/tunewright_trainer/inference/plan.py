@@ -18,7 +18,7 @@ from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inference.engines.decoding import Answer, Request
-from tunewright_trainer.inference.model import Subject
+from tunewright_trainer.inference.model import Found, Subject
 from tunewright_trainer.inference.parts import Parts
 from tunewright_trainer.inference.prompting import Prompter
 from tunewright_trainer.inference.questions import Asker
@@ -58,17 +58,19 @@ class Plan:
         parts = Parts(directory, spec.output.format)
         fingerprints = _pin_inputs(run, directory, begun=bool(parts.stored()))
 
-        def pin(name: str, source: Source) -> Source:
+        def pin(name: str, source: Source) -> Found:
             if source.folder:
-                return source
-            source = replace(source, version=directory.pinned(name) or source.version)
-            return replace(source, version=directory.pin(name, source.fetch_settings().name))
+                return Found(source, source.fetch_settings())
+            settings = replace(
+                source, version=directory.pinned(name) or source.version
+            ).fetch_settings()
+            return Found(replace(source, version=directory.pin(name, settings.name)), settings)
 
         subject = Subject.of(spec.model, run, fingerprints, pin)
         subject, model = replace(subject, trained=trained or subject.trained), subject.settings()
         _rehearse(spec, subject)
         if subject.adapter:
-            adapters.ensure_fits(subject.adapter, model, with_weights=not checking)
+            adapters.ensure_fits(*subject.adapter, model, with_weights=not checking)
 
         if (staged := Staged.of_whole(directory / "data")) is None:
             source, layout = spec.data.input, subject.trained.layout if subject.trained else None
@@ -122,7 +124,7 @@ def _pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, 
 def _rehearse(spec: InferenceSpec, subject: Subject) -> None:
     config, adapter = subject.settings().config, subject.adapter_settings()
     if spec.generation.precision == "fp16" and config.model_type in _OVERFLOW_IN_FP16:
-        message = f"{subject.base.name} overflows in fp16. Remove generation.precision."
+        message = f"{subject.base.source.name} overflows in fp16. Remove generation.precision."
         raise JobError("PrecisionUnsupported", message)
     if spec.generation.engine == "vllm":
         beyond = {

@@ -76,12 +76,15 @@ def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
         should_continue_on_error=True,
         log_engine_metrics=False,
     )
-    return build_processor(
+    built = build_processor(
         configuration,
         preprocess_map_kwargs=_SIDE_WORK,
         postprocess=_outcome,
         postprocess_map_kwargs=_SIDE_WORK,
     )
+    for stage in built.stages.values():  # an engine that keeps dying would be restarted for ever
+        stage.map_batches_kwargs.update(launch.NO_RETRY)
+    return built
 
 
 class Ask:
