@@ -189,6 +189,7 @@ MISTAKES = [
     ("causal", [{"prompt": "a", "error": ""}], {}, "DataInvalid", "column error, which the output"),
     ("causal", [{"prompt": "a"}] * 30 + [{"row_index": 1}], {}, "DataInvalid", "column row_index"),
     ("causal", [{"Frage": "a"}], {}, "DataInvalid", "data.columns.prompt"),
+    ("causal", [{"question": "a", "input": "b"}], {}, "DataInvalid", "leave out question"),
     ("causal", b"", {}, "DataInvalid", "has no rows"),
     ("causal", b'{"prompt": "a"}\n{"prompt": }\n', {}, "DataInvalid", "line 2"),
     ("causal", b"prompt,id,id\na,1,2\n", {"file": "in.csv"}, "DataInvalid", "id is the name of"),

@@ -17,7 +17,7 @@ _KNOWN: dict[Format, list[tuple[str, ...]]] = {
     "completion": [("prompt", "completion"), ("prompt", "response"), ("input", "output")],
     "text": [("text",)],
 }
-_PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
+PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
 _MOST_LISTED = 30
 
 
@@ -68,7 +68,7 @@ class Detector:
             )
         if layout and layout.format == "text" and self._data.system_prompt:
             return "That is plain text, which has no prompt. Remove data.systemPrompt."
-        others = (name for name in cells if any(part in fold(name) for part in _PART_OF_A_PROMPT))
+        others = (name for name in cells if any(part in fold(name) for part in PART_OF_A_PROMPT))
         if layout and layout.columns == ("input", "output") and (other := next(others, None)):
             suggestion = advice.suggestion(cells, self._data)
             return f"Reading input and output alone would leave out {other}. {suggestion}"

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from tunewright_api.spec.questions import Questions
 from tunewright_trainer.data import turns
 from tunewright_trainer.data.cells import Cells, UnusableRowError
+from tunewright_trainer.data.detection import PART_OF_A_PROMPT
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.errors import JobError
@@ -25,6 +26,7 @@ _USUAL = (
     Layout(format="text", columns=("text",)),
 )
 _MOST_LISTED = 30
+_FIX = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
 
 
 class Question(NamedTuple):
@@ -65,6 +67,8 @@ class Asker:
                 f"{reference} is both the reference and in the prompt, which would show the model "
                 "the answer. Change data.columns or data.promptTemplate."
             )
+        elif other := self._overlooked(layout, names):
+            problem = f"Reading input alone would leave out {other}. {_FIX}"
         else:
             return layout
         raise JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
@@ -85,6 +89,13 @@ class Asker:
         except UnusableRowError as error:
             return Question(None, str(error), reference)
 
+    def _overlooked(self, layout: Layout, names: Collection[str]) -> str | None:
+        """A column named input is often but a part of the prompt."""
+        if self._own or self._trained or needed(layout) != ["input"]:
+            return None
+        others = (name for name in names if fold(name) != fold(self._reference or _NO_ANSWER))
+        return next((n for n in others if any(part in fold(n) for part in PART_OF_A_PROMPT)), None)
+
     def _reference_in(self, values: dict[str, Any]) -> str | None:
         text = Cells(values).text(self._reference) if self._reference else ""
         return text if text.strip() else None
@@ -97,16 +108,15 @@ class Asker:
         return next((c for c in self._candidates if there.issuperset(map(fold, needed(c)))), None)
 
     def _advice(self, names: Collection[str]) -> str:
-        fix = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
         if not (self._own or self._trained):
-            return f"None of {', '.join(each.columns[0] for each in _USUAL)} is among them. {fix}"
+            return f"None of {', '.join(each.columns[0] for each in _USUAL)} is among them. {_FIX}"
         there = set(map(fold, names))
         missing = next(name for name in needed(self._candidates[0]) if fold(name) not in there)
         if self._own:
             return f"The prompt needs {missing}; {_hint(missing, names)}"
         template = self._candidates[0].prompt_template
         how = f" in the template {json.dumps(template[:200])}" if template else ""
-        return f"The model was trained on {missing}{how}, which is not among them. {fix}"
+        return f"The model was trained on {missing}{how}, which is not among them. {_FIX}"
 
 
 def needed(layout: Layout) -> list[str]:

@@ -16,6 +16,7 @@ from tunewright_trainer.training.tensors import Model
 CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
 """The causal types for which a test proves the flat cache equal to `generate`."""
 
+_FLASH_CHANNELS = range(8, 257, 8)
 _HOST_CACHE = 1 << 30
 _SHARE_OF_FREE_GPU = 0.6
 _UNKNOWN_CELL_BYTES = 1 << 18
@@ -56,6 +57,4 @@ def _has_flash(model: Model) -> bool:
     """On a GPU, attention row by row would be slower than padding."""
     channels = Shape.of(model.config).channels
     new_enough = torch.cuda.get_device_capability(model.device) >= (8, 0)
-    return bool(
-        new_enough and model.dtype != torch.float32 and channels % 8 == 0 and channels <= 256
-    )
+    return new_enough and model.dtype != torch.float32 and channels in _FLASH_CHANNELS

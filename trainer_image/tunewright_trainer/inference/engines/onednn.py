@@ -10,6 +10,7 @@ from transformers.pytorch_utils import Conv1D
 
 from tunewright_trainer.training.tensors import Model
 
+_LINEAR = (torch.nn.Linear, Conv1D)
 _USUAL_ROWS = 64
 
 
@@ -32,11 +33,8 @@ def lay_out(model: Model) -> None:
         return
     if hasattr(model, "peft_config"):  # an adapter that is not merged reads its layers' weights
         return
-    for name in [
-        n for n, layer in model.named_modules() if type(layer) in (torch.nn.Linear, Conv1D)
-    ]:
+    names = [name for name, layer in model.named_modules() if type(layer) in _LINEAR]
+    for name in names:  # one at a time, so that each old weight is freed
         layer = model.get_submodule(name)
-        weight = layer.weight.detach()
-        model.set_submodule(
-            name, _LaidOut(weight.T if type(layer) is Conv1D else weight, layer.bias)
-        )
+        weight = layer.weight.T if type(layer) is Conv1D else layer.weight
+        model.set_submodule(name, _LaidOut(weight.detach(), layer.bias))
