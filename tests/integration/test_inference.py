@@ -7,6 +7,7 @@ import signal
 import time
 from contextlib import nullcontext, suppress
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pyarrow as pa
@@ -53,69 +54,73 @@ def workers():
     return [each for each, title in titled if "MapBatches(_Worker)" in title]
 
 
-def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(tmp_path, tiny_model):
-    """B2"""
+@pytest.fixture(scope="module")
+def story(ray_cluster, tmp_path_factory, tiny_model):
+    """A job's only worker is killed. It goes on with two, of which one stalls for long."""
     tokenizer, model = load_tokenizer(tiny_model, ""), tiny.llama()
     expected = {
         prompt: generated(model, tokenizer, chat_ids(tokenizer, prompt), 20)
         for prompt in column(sums(7), "prompt")
     }
-    asked = list(expected) * 300
     rows = [
         {"id": f"{n:03}", "prompt": prompt, "gold": "wrong" if n % 4 else f" {expected[prompt]}"}
-        for n, prompt in enumerate(asked)
+        for n, prompt in enumerate(list(expected) * 300)
     ]
-    run = inference_run(
-        tmp_path,
-        tiny_model,
-        as_csv(rows),
-        {"columns": {"reference": "gold"}},
-        {"maxNewTokens": 20},
-        file="in.csv",
-        compute={"workers": 2},
-    )
-    held = []
+    folder, held = tmp_path_factory.mktemp("story"), []
+
+    def run_with(count):
+        sections = {"columns": {"reference": "gold"}}, {"maxNewTokens": 20}
+        content, compute = as_csv(rows), {"workers": count}
+        return inference_run(folder, tiny_model, content, *sections, "in.csv", compute=compute)
 
     def hold_one_up(done):
-        if not held:
+        if not held and done > stored:
             held.extend(workers())
             held[0].suspend()
-        elif done >= len(rows) * 0.7:
+        elif held and len(rows) - done < (len(rows) - stored) * 0.3:
             with suppress(psutil.NoSuchProcess):
                 held[0].resume()
 
-    reports = run_on_ray(run, hold_one_up)
-    assert reports[-1].succeeded, reports[-1].failure
+    first = run_on_ray(run_with(1), lambda done: [each.kill() for each in workers()])
+    output = Path(first[-1].results.run_uri, "predictions")
+    kept, stored = (
+        {file: file.stat().st_mtime_ns for file in output.glob("part-*")},
+        len(read(output)),
+    )
+    second = run_on_ray(run_with(2), hold_one_up)
+    assert second[-1].succeeded, second[-1].failure
     assert len(held) == 2
-    results = reports[-1].results
-    assert read(results.output_uri) == [
-        row
-        | {"row_index": n, "prediction": expected[row["prompt"]], "error": None}
-        | {"finish_reason": stored["finish_reason"]}
-        for n, (row, stored) in enumerate(zip(rows, read(results.output_uri), strict=True))
+    return SimpleNamespace(
+        rows=rows, expected=expected, first=first, second=second, kept=kept, stored=stored
+    )
+
+
+def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(story):
+    """B2"""
+    results = story.second[-1].results
+    output = [
+        {k: v for k, v in row.items() if k != "finish_reason"} for row in read(results.output_uri)
+    ]
+    assert output == [
+        row | {"row_index": n, "prediction": story.expected[row["prompt"]], "error": None}
+        for n, row in enumerate(story.rows)
     ]
     assert (results.rows.succeeded, results.metrics.exact_match) == (2100, 0.25)
-    midway = [r.results for r in reports if 0 < (r.results.saved or 0) < len(rows)]
-    assert len(midway) > 7
-    assert all(r.progress.eta_seconds is not None and r.metrics.rows_per_second for r in midway)
 
 
-def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(tmp_path, tiny_model):
+def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(story):
     """B5"""
-    options = {"generation": {"maxNewTokens": 30}, "output": {"format": "jsonl"}}
-    run = inference_run(tmp_path, tiny_model, sums(1000), **options)
-    failure = run_on_ray(run, lambda done: [each.kill() for each in workers()])[-1].failure
+    failure = story.first[-1].failure
     assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
-    folder = Path(run.base, run.uri, "predictions")
-    kept = {file: file.stat().st_mtime_ns for file in folder.glob("part-*")}
-    done = len(read(folder))
-    assert 0 < done < 1000
+    counts = [report.results.saved for report in story.second if report.results.rows]
+    assert 0 < story.stored == counts[0] < 2100 == max(counts)
+    assert story.kept == {file: file.stat().st_mtime_ns for file in story.kept}
 
-    told = []
-    assert run_on_ray(run, told.append)[-1].succeeded
-    assert (told[0], told[-1]) == (done, 1000)
-    assert column(read(folder), "row_index") == list(range(1000))
-    assert kept == {file: file.stat().st_mtime_ns for file in kept}
+
+def test_status_shows_the_rate_and_the_time_left(story):
+    midway = [r.results for r in story.second if story.stored < (r.results.saved or 0) < 2100]
+    assert len(midway) > 3
+    assert all(r.progress.eta_seconds is not None and r.metrics.rows_per_second for r in midway)
 
 
 def with_adapter(folder, base):

@@ -2,8 +2,8 @@
 
 A file appears whole or not at all, so what is left to do is the gaps between the names. Ray
 Data's own checkpoints would not serve. To resume, they start a filtering actor that holds a whole
-CPU, for which a worker of one core waits for ever, and they work only with Ray's own writers,
-which retype JSON and CSV cells.
+CPU, for which a worker of one core waits for ever, and they are made for Ray's own readers and
+writers, which retype JSON and CSV cells.
 """
 
 import re
