@@ -3229,7 +3229,8 @@ spec:
                       type: string
                       maxLength: 64
                       pattern: ^[A-Z][a-zA-Z]*$
-                      description: Running, Completed, Pruned or Failed.
+                      description: Running, Completed, Pruned, Failed, or Interrupted until a worker takes
+                        it up again.
                     params:
                       type: object
                       description: Its values, by their paths in search.space. A list is joined into one
@@ -3272,7 +3273,8 @@ spec:
                       type: string
                       maxLength: 64
                       pattern: ^[A-Z][a-zA-Z]*$
-                      description: Running, Completed, Pruned or Failed.
+                      description: Running, Completed, Pruned, Failed, or Interrupted until a worker takes
+                        it up again.
                     params:
                       type: object
                       description: Its values, by their paths in search.space. A list is joined into one

@@ -108,11 +108,11 @@ class _Worker:
 
             from tunewright_trainer.inference import answering
 
-            arguments = pickle.loads(work)
+            plan, weights, precision = pickle.loads(work)
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
         device = torch.device("cuda" if gpus else "cpu")
-        self._load = partial(answering.Answerer, *arguments, device=device)
+        self._load = partial(answering.Answerer, plan, weights, precision, device)
         self._answerer: Answerer | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:

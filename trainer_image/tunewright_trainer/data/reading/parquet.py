@@ -24,8 +24,9 @@ _BATCH = 128
 class Typed(dict[str, Any]):
     """A row's cells, and where they are to be had in their own types."""
 
-    batch: pa.RecordBatch
-    index: int
+    def __init__(self, cells: dict[str, Any], batch: pa.RecordBatch, index: int) -> None:
+        super().__init__(cells)
+        self.batch, self.index = batch, index
 
 
 def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
@@ -42,10 +43,8 @@ def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
             number += 1
             if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
                 raise too_large(number, "row")
-            cells = Typed(zip(names, values, strict=True))
-            cells.update(twice)
-            cells.batch, cells.index = batch, index
-            yield Row(None, cells)
+            cells = dict(zip(names, values, strict=True)) | twice
+            yield Row(None, Typed(cells, batch, index) if whole else cells)
 
 
 def cells_of(column: pa.Array) -> list[Any]:
