@@ -72,7 +72,7 @@ def measure(model: str, rows: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000])
+    parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 100_000, 200_000])
     sizes = parser.parse_args().rows
     print("| rows | seconds | CPU-seconds | CPU-ms for each further row | driver's peak GiB |")
     with TemporaryDirectory() as model:
