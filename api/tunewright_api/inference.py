@@ -85,6 +85,8 @@ class RowCounts(Record):
     """Rows that are stored with an error."""
     cut_short: Tally | None = None
     """Answers that reached maxNewTokens or the end of the context, if there are any."""
+    unspellable: Tally | None = None
+    """Prompts with characters that the tokenizer turns into its unknown token, if there are any."""
     scored: Tally | None = None
     """Rows with a reference. One that failed scores 0."""
 

@@ -9,12 +9,19 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Final
 
-from pydantic import GetCoreSchemaHandler, GetJsonSchemaHandler, ValidationInfo
+from pydantic import (
+    GetCoreSchemaHandler,
+    GetJsonSchemaHandler,
+    PlainValidator,
+    ValidationInfo,
+    WithJsonSchema,
+)
 from pydantic.alias_generators import to_camel
 from pydantic_core import CoreSchema, PydanticCustomError, core_schema
 
 ON_CLUSTER: Final = "on a cluster"
 """The validation context that turns on the rules which a local run does not need."""
+INT_OR_STRING = WithJsonSchema({"x-kubernetes-int-or-string": True, "maxLength": 16})
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,19 @@ def matches(pattern: str, message: str, *, cluster_only: bool = False) -> Rule:
         message,
         cluster_only=cluster_only,
     )
+
+
+def int_or_string(examples: str) -> PlainValidator:
+    """Pair it with `INT_OR_STRING`."""
+
+    def check(value: object) -> object:
+        if type(value) not in (int, str):
+            raise PydanticCustomError(
+                "type", f"write a whole number or a string, such as {examples}"
+            )
+        return value
+
+    return PlainValidator(check)
 
 
 def exclusive(first: str, second: str) -> Rule:

@@ -91,6 +91,10 @@ class Results(Record):
         """Stands for the work that a new attempt need not do again. None while there is none."""
         return None
 
+    def at_rest(self) -> Self:
+        """Without what holds only while a driver works."""
+        return self
+
     def known(self) -> dict[str, object]:
         """The fields that replace what an earlier report said."""
         return {name: value for name, value in self if value is not None}

@@ -1,7 +1,7 @@
 """HyperSweep: train with many settings, and export the model of the best."""
 
 import json
-from typing import Annotated
+from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field
 
@@ -173,6 +173,15 @@ class SweepResults(Results):
             return None
         bests = [(row.trial, row.step) for row in self.leaderboard]
         return self.trials.completed + self.trials.pruned, bests
+
+    def at_rest(self) -> Self:
+        if not (self.trials and self.trials.running):
+            return self
+        rows = [
+            row.but(state="Interrupted") if row.state == "Running" else row
+            for row in self.leaderboard or ()
+        ]
+        return self.but(trials=self.trials.but(running=0), leaderboard=rows or None)
 
     def known(self) -> dict[str, object]:
         """The counts vouch for the lists and the best, which may be gone with a failed trial."""

@@ -33,6 +33,8 @@ def running(status: Status) -> Status:
 
 def seal(status: Status, generation: int, now: datetime) -> Status:
     """Fill in all that follows from the phase. Sealing an unchanged status changes nothing."""
+    if status.phase in (Phase.PENDING, Phase.SUSPENDED, Phase.FAILED):
+        status = status.at_rest()
     holds = {
         "Ready": status.phase is Phase.SUCCEEDED,
         "Reconciling": not status.phase.finished and status.phase is not Phase.SUSPENDED,

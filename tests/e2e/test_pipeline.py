@@ -26,6 +26,12 @@ def test_a_sweep_outlasts_its_head_and_the_jobs_after_it_follow(kubectl, volume,
         "learningRate": {"logUniform": {"min": 1e-4, "max": 1e-2}},
         "lora.rank": {"choice": [4, 16]},
     }
+    asking = {
+        "model": {"from": {"name": "final"}},
+        "data": {"input": rows | {"limit": 400}, "maxLength": 256},
+        "generation": {"maxNewTokens": 16, "maxFailedRows": "25%"},
+        "output": {"uri": "pvc://work/runs", "format": "jsonl"},
+    }
     documents = [
         manifest(
             "search",
@@ -34,6 +40,7 @@ def test_a_sweep_outlasts_its_head_and_the_jobs_after_it_follow(kubectl, volume,
             **shared,
         ),
         manifest("final", training={"fromSweep": "search", "maxSteps": 9}, **shared),
+        manifest("answers", **shared | asking),
     ]
     kubectl("apply", "-f-", stdin="\n---\n".join(map(json.dumps, documents)))
     kubectl.await_status("final", MINUTES, phase="Pending", reason="WaitingForUpstream")
@@ -65,5 +72,20 @@ def test_a_sweep_outlasts_its_head_and_the_jobs_after_it_follow(kubectl, volume,
     )
     assert training["learningRate"] == config["learningRate"]
     assert (training["batchSize"], training["lora"]["rank"]) == (4, config["lora"]["rank"])
+
+    def answering():
+        counts = kubectl.status("answers", "inference").get("rows", {})
+        assert 0 < counts.get("succeeded", 0) + counts.get("failed", 0) < counts.get("total", 0)
+        return counts
+
+    total = eventually(answering, 5 * MINUTES)["total"]
+    [worker, *_] = kubectl.all("pods", "-l", "ray.io/node-type=worker,tunewright.dev/name=answers")
+    kubectl("delete", "pod", worker["metadata"]["name"], "--wait=false")
+    answers = kubectl.await_status("answers", 10 * MINUTES, "inference", phase="Succeeded")
+    folder = answers["outputUri"].removeprefix("pvc://work/")
+    output = list(map(json.loads, volume.run("sh", "-c", f"cat {folder}/*").split("\n")[:-1]))
+    assert [row["row_index"] for row in output] == list(range(total))
+    assert sum(row["error"] is None for row in output) == answers["rows"]["succeeded"]
+    assert answers["attempt"] == 2
 
     eventually(lambda: kubectl.all("pods", "-l", "ray.io/cluster") == [], 3 * MINUTES)

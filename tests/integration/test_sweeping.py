@@ -4,17 +4,21 @@ import os
 import signal
 import time
 from contextlib import nullcontext
+from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from peft import AutoPeftModelForCausalLM
 
 from support.command import run_locally
+from support.inference import chat_ids, column, generated, read
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.sweeps import Sweep, grid
 from support.training import local_run, start, train
 from tunewright_trainer.driver import drive
+from tunewright_trainer.pretrained import load_tokenizer
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.sweep.crew import Crew, Hands
 
@@ -38,13 +42,19 @@ def have_released():
     return not ranks() and ray.available_resources() == ray.cluster_resources()
 
 
-def test_one_command_runs_a_sweep_and_the_job_that_inherits_its_winner(tmp_path, tiny_model):
+def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, tiny_model):
     (tmp_path / "train.jsonl").write_text(jsonl(sums(30)))
     data = {"train": {"uri": "train.jsonl"}, **DATA}
     shared = {"model": {"uri": str(tiny_model)}, "data": data, "output": None}
     search = grid(learningRate=[1e-4, 1e-2], lora_rank=[2])
-    sweep, job = run_locally(
+    questions = {
+        "input": {"uri": "train.jsonl", "limit": 5},
+        "columns": {"reference": "completion"},
+    }
+    asking = {"model": {"from": {"name": "final"}}, "generation": {"maxNewTokens": 6}}
+    sweep, job, answers = run_locally(
         tmp_path,
+        manifest("answers", data=questions, output=None, **asking),
         manifest("final", training={"fromSweep": "search", "maxSteps": 6}, **shared),
         manifest("search", training=TRAINING, search=search, **shared),
         every=True,
@@ -57,6 +67,13 @@ def test_one_command_runs_a_sweep_and_the_job_that_inherits_its_winner(tmp_path,
         "lora": {"rank": 2},
     }
     assert (best["step"], best["evalLoss"]) == (6, pytest.approx(job["metrics"]["evalLoss"], 1e-4))
+
+    model = AutoPeftModelForCausalLM.from_pretrained(job["modelUri"])
+    tokenizer = load_tokenizer(Path(job["modelUri"]), "")
+    assert column(read(answers["outputUri"])) == [
+        generated(model, tokenizer, chat_ids(tokenizer, row["prompt"])) for row in sums(5)
+    ]
+    assert answers["rows"]["scored"] == 5
 
 
 def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(

@@ -26,7 +26,7 @@ from support.inference import (
     read,
     work,
 )
-from support.manifests import jsonl, manifest, resource, sums
+from support.manifests import FLAN, jsonl, manifest, resource, sums
 from support.training import local_run, sets_of, start, train
 from tunewright.answers_view import show_examples
 from tunewright.main import app
@@ -128,6 +128,47 @@ def test_the_trained_stop_token_ends_an_answer(tmp_path, tiny_model):
     export = shutil.copytree(tiny_model, tmp_path / "export")
     Export(step=1, prompts=task.data.prompts.but(stop_token_id=2)).save(Location.local(export))
     assert plan_of(inference_run(tmp_path, export, sums(1))).prompter().decoding.stop_ids == {0, 2}
+
+
+def test_a_special_token_can_be_a_stop_string(tmp_path, tiny_model):
+    run = inference_run(tmp_path, tiny_model, sums(1), None, {"stop": ["<|start|>", "yes"]})
+    assert plan_of(run).prompter().decoding.stop_ids == {0, 3}
+
+
+def test_a_trained_model_is_not_given_half_a_prompt(tmp_path, tiny_model):
+    task = start(local_run(tmp_path, tiny_model, sums(1), NO_EVAL))
+    export = shutil.copytree(tiny_model, tmp_path / "export")
+    Export(step=1, prompts=task.data.prompts).save(Location.local(export))
+    with pytest.raises(JobError, match="would leave out question"):
+        plan_of(inference_run(tmp_path, export, [{"question": "Why?", "input": "cat"}]))
+
+
+def test_a_reference_that_is_not_text_costs_no_answer(tmp_path, tiny_model):
+    rows, data = [{"prompt": "Add", "gold": ["x"]}], {"columns": {"reference": "gold"}}
+    [done] = work(plan_of(inference_run(tmp_path, tiny_model, rows, data)))
+    assert (done.tally.failed, done.tally.scored) == (0, 0)
+
+
+def test_prompts_that_the_tokenizer_cannot_spell_are_counted(tmp_path):
+    rows = [{"prompt": "東京 {x}"}, {"prompt": "Tokyo"}]
+    plan = plan_of(inference_run(tmp_path, {"name": FLAN}, rows))
+    assert (prompter := plan.prompter()).unspellable(plan.requests(prompter)) == 1
+
+
+def test_empty_rows_far_down_fail_the_job_before_any_answer(tmp_path, tiny_model):
+    rows = [{"prompt": "a"}] * 9000 + [{"prompt": ""}] * 100
+    with pytest.raises(JobError, match=r"100 row.* row_index 9000"):
+        plan_of(inference_run(tmp_path, tiny_model, rows))
+
+
+def test_the_base_of_an_adapter_cannot_change_halfway(tmp_path, tiny_model):
+    base = shutil.copytree(tiny_model, tmp_path / "base")
+    save_adapter(tmp_path / "adapter", tiny.llama().from_pretrained(base))
+    next(work(plan_of(run := inference_run(tmp_path, tmp_path / "adapter", sums(50)))))
+    plan_of(run)
+    tiny.causal("llama", initializer_range=0.1).save_pretrained(base)
+    with pytest.raises(JobError, match="base has changed"):
+        plan_of(run)
 
 
 def save_adapter(folder, base, config=None, **options):
@@ -312,7 +353,7 @@ def test_the_input_can_be_mended_until_an_answer_is_stored(tmp_path, tiny_model)
 def test_an_error_in_the_last_file_alone_leaves_one_table(tmp_path, tiny_model):
     """B6, also for an input column that only the last row has."""
     rows = [*sums(69), {"prompt": "", "note": [1]}]
-    folder = answer(inference_run(tmp_path, tiny_model, rows))
+    folder = answer(inference_run(tmp_path, tiny_model, rows, None, {"maxFailedRows": 1}))
     first, last = (pq.read_schema(file) for file in sorted(folder.iterdir()))
     assert first == last
     assert first.field("error").type == pa.string()
@@ -345,6 +386,13 @@ def test_a_part_comes_to_take_a_minute(rate, size):
     assert len(pace.next_of(range(10**6))) == size
 
 
+def test_long_answers_do_not_shrink_a_part_below_a_batch():
+    pace = Pace(smallest=256)
+    for _ in range(4):
+        pace.took(len(pace.next_of(range(10**6))), 75)
+    assert len(pace.next_of(range(10**6))) == 256
+
+
 def tally(*pairs):
     questions = [Question("", None, reference) for reference, _ in pairs]
     answers = [Answer(given, "stop") if given else Answer.failed("bad") for _, given in pairs]
@@ -372,7 +420,8 @@ def test_stored_rows_renew_the_retries():
 
 def test_the_command_shows_inputs_beside_answers(tmp_path, tiny_model, capsys):
     rows = [{"prompt": "Add [red]\x1b", "gold": "It is"}, {"prompt": None, "gold": "no"}]
-    folder = answer(inference_run(tmp_path, tiny_model, rows, {"columns": {"reference": "gold"}}))
+    sections = {"columns": {"reference": "gold"}}, {"maxFailedRows": 1}
+    folder = answer(inference_run(tmp_path, tiny_model, rows, *sections))
     examples = Examples.load(Location.local(folder.parent))
     assert examples.rows[0].prediction == read(folder)[0]["prediction"]
     show_examples(examples, to_stderr=False)

@@ -130,6 +130,26 @@ def test_parquet_types_are_spelt_out_in_json(carry):
     }
 
 
+def test_odd_numbers_and_dates_of_parquet_give_valid_json(carry):
+    table = pa.table(
+        {
+            "prompt": ["a", "b"],
+            "real": pa.array([0.1, float("nan")], pa.float32()),
+            "reals": [[float("-inf")], []],
+            "day": pa.array([3_000_000, 0], pa.date32()),
+        }
+    )
+    assert inputs_of(carry(as_parquet(table), "in.parquet", "jsonl")) == [
+        {"prompt": "a", "real": 0.1, "reals": ["-Infinity"], "day": "10183-09-21"},
+        {"prompt": "b", "real": "NaN", "reals": [], "day": "1970-01-01"},
+    ]
+
+
+def test_a_column_that_differs_from_ours_only_in_case_is_refused(carry):
+    with pytest.raises(JobError, match="has a column Prediction, which the output adds"):
+        carry(b"prompt,Prediction\na,b\n", "in.csv", "csv")
+
+
 def test_files_of_a_folder_may_differ_in_columns_but_not_in_types(carry, tmp_path):
     (folder := tmp_path / "in").mkdir()
     (folder / "1.parquet").write_bytes(as_parquet([{"prompt": "a", "n": None}]))
@@ -146,6 +166,9 @@ def test_files_of_a_folder_may_differ_in_columns_but_not_in_types(carry, tmp_pat
 def test_a_column_without_a_name_and_an_error_cell_are_kept(carry):
     assert inputs_of(carry(b",prompt,\n0,a,\n", "in.csv", "csv")) == [
         {"Unnamed: 0": "0", "prompt": "a"}
+    ]
+    assert inputs_of(carry(b",Unnamed: 0,prompt\n7,99,a\n", "in.csv", "parquet")) == [
+        {"Unnamed: 0.1": "7", "Unnamed: 0": "99", "prompt": "a"}
     ]
     sheet = workbook(Rows=[["prompt", "price"], ["a", "#N/A"]])
     assert inputs_of(carry(sheet, "in.xlsx", "jsonl")) == [{"prompt": "a", "price": "#N/A"}]

@@ -2,6 +2,7 @@
 
 import csv
 import json
+from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
@@ -10,9 +11,9 @@ from support.manifests import jsonl, sums
 from support.sweeps import Sweep, grid, task_of
 from support.training import KilledError, curve, local_run, same_weights, start, train
 from tunewright_api.report import Failure
-from tunewright_api.status import Upstream
+from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import HYPER_SWEEP, SweepStatus
-from tunewright_api.transitions import take_results
+from tunewright_api.transitions import seal, take_results
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.sweep import clock, shelf
 from tunewright_trainer.sweep.messages import Broken, Finished, Scored
@@ -239,6 +240,8 @@ def test_a_leader_that_fails_is_taken_out_of_the_status(run_of):
     tell(sweep, 0.1, end=False)
     status = shown(SweepStatus())
     assert (status.best.trial, status.trials.running) == ("1", 1)
+    suspended = seal(status.but(phase=Phase.SUSPENDED), 1, datetime.now(UTC))
+    assert (suspended.trials.running, suspended.leaderboard[0].state) == (0, "Interrupted")
     sweep.director.hear(1, broken())
     assert (shown(status).best, shown(status).leaderboard) == (None, None)
 

@@ -33,16 +33,9 @@ class Groundwork:
 
     @classmethod
     def lay(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "Groundwork":
-        """Until the run has `begun` to learn from its inputs, they can be mended."""
-        fingerprints = inputs.fingerprints(run, directory.pinned("inputs") if begun else None)
-        if begun:
-            inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
-        elif directory.pinned("inputs") != fingerprints:
-            (directory / "data").remove()
-            (directory / "base").remove()
-            directory.pin("inputs", fingerprints)
+        fingerprints = inputs.pin(run, directory, begun=begun)
         named = Source.of(cast(FineTuneSpec, run.spec).model, run, fingerprints)
-        source, settings = _pin_model(named, directory)
+        source, settings = pin_model(named, directory)
         if inheritance := Inheritance.of(source, settings, run):
             source = inheritance.prepare(directory)
             settings = source.fetch_settings()
@@ -68,10 +61,12 @@ class Groundwork:
             return data.publish(Path(scratch), self.directory / "data")
 
 
-def _pin_model(source: Source, directory: RunDirectory) -> tuple[Source, Path]:
+def pin_model(
+    source: Source, directory: RunDirectory, name: str = "modelCommit"
+) -> tuple[Source, Path]:
     """A branch on the Hub can move between attempts, and even between two nodes' downloads."""
     if source.folder:
         return source, source.fetch_settings()
-    source = replace(source, version=directory.pinned("modelCommit") or source.version)
+    source = replace(source, version=directory.pinned(name) or source.version)
     settings = source.fetch_settings()
-    return replace(source, version=directory.pin("modelCommit", settings.name)), settings
+    return replace(source, version=directory.pin(name, settings.name)), settings

@@ -9,6 +9,7 @@ from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.errors import JobError, unreadable_input
+from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
 
 _SAMPLE = 1 << 20
@@ -26,6 +27,18 @@ def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, st
         key = sources.key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None
         found[key] = found.get(key) or kept or sources.fingerprint(source, role, run)
+    return found
+
+
+def pin(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
+    """Until the run has `begun` to store work, its inputs can be mended."""
+    found = fingerprints(run, directory.pinned("inputs") if begun else None)
+    if begun:
+        ensure_unchanged(directory.pinned("inputs"), found)
+    elif directory.pinned("inputs") != found:
+        (directory / "data").remove()
+        (directory / "base").remove()
+        directory.pin("inputs", found)
     return found
 
 

@@ -3,28 +3,20 @@
 import re
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, WithJsonSchema
-from pydantic_core import PydanticCustomError
+from pydantic import Field
 
 from tunewright_api.base import Section
-from tunewright_api.rules import Rule, matches
+from tunewright_api.rules import INT_OR_STRING, Rule, int_or_string, matches
 from tunewright_api.spec.labels import Labels, LabelValue
 from tunewright_api.spec.source import Count
 
 _ABOVE_ZERO = "[1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*"
 _CORES = f"{_ABOVE_ZERO}|[1-9][0-9]*m"
 
-
-def _int_or_string(value: object) -> object:
-    if type(value) not in (int, str):
-        raise PydanticCustomError("type", 'write a whole number or a string, such as 2 or "0.5"')
-    return value
-
-
 Cores = Annotated[
     int | str,
-    PlainValidator(_int_or_string),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "maxLength": 16}),
+    int_or_string('2 or "0.5"'),
+    INT_OR_STRING,
     Rule(
         f"type(self) == int ? self > 0 : self.matches(r'^({_CORES})$')",
         lambda cores: re.fullmatch(_CORES, str(cores)),

@@ -4,25 +4,17 @@ import re
 from fractions import Fraction
 from typing import Annotated, Literal
 
-from pydantic import Field, PlainValidator, WithJsonSchema
-from pydantic_core import PydanticCustomError
+from pydantic import Field
 
 from tunewright_api.base import Section
-from tunewright_api.rules import Rule
+from tunewright_api.rules import INT_OR_STRING, Rule, int_or_string
 
 _SHARE = "(100|[0-9]{1,2}([.][0-9]{1,6})?)%"
 
-
-def _int_or_string(value: object) -> object:
-    if type(value) not in (int, str):
-        raise PydanticCustomError("type", 'write a whole number or a string, such as 10 or "0.5%"')
-    return value
-
-
 Allowance = Annotated[
     int | str,
-    PlainValidator(_int_or_string),
-    WithJsonSchema({"x-kubernetes-int-or-string": True, "maxLength": 16}),
+    int_or_string('10 or "0.5%"'),
+    INT_OR_STRING,
     Rule(
         f"type(self) == int ? self >= 0 : self.matches(r'^{_SHARE}$')",
         lambda most: most >= 0 if isinstance(most, int) else re.fullmatch(_SHARE, most),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.inference.engines.choice import engine_for
+from tunewright_trainer.inference.engines.choice import ROWS_ON_A_GPU, engine_for
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.model import Weights
 from tunewright_trainer.inference.pacing import Pace, Ticket
@@ -24,8 +24,10 @@ class Done(NamedTuple):
 
 class Answerer:
     def __init__(self, plan: Plan, weights: Weights, precision: str, device: torch.device) -> None:
-        self._plan, self._prompter, self._pace = plan, plan.prompter(), Pace()
+        self._plan, self._prompter = plan, plan.prompter()
         rows = plan.spec.compute.micro_batch_size
+        # A GPU takes about as long for a few rows as for a full batch.
+        self._pace = Pace(rows or ROWS_ON_A_GPU) if device.type == "cuda" else Pace()
         try:
             self._engine = engine_for(
                 weights.load(precision, device), self._prompter.decoding, rows
@@ -48,7 +50,8 @@ class Answerer:
                 self._engine.generate(requests)
             except torch.OutOfMemoryError as error:
                 raise _out_of_memory("Lower compute.microBatchSize", error) from error
-            tally = plan.parts.write(rows, self._prompter.answers(asked), plan.columns)
+            answers, lossy = self._prompter.answers(asked), self._prompter.unspellable(asked)
+            tally = plan.parts.write(rows, answers, plan.columns, unspellable=lossy)
             seconds, left = time.perf_counter() - began, left[len(asked) :]
             if requests:
                 self._pace.took(len(requests), seconds)

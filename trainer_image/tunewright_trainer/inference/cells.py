@@ -5,6 +5,7 @@ a type only on the way into Parquet: the narrowest that holds every cell of the 
 """
 
 import json
+import math
 from base64 import b64encode
 from decimal import Decimal
 from typing import Any
@@ -59,9 +60,23 @@ def storable(text: str) -> str:
 
 
 def values_of(column: pa.ChunkedArray) -> list[Any]:
-    """For JSON and CSV. Times are written as Arrow writes them, which keeps nanoseconds."""
-    as_written = pa.types.is_timestamp(column.type) or pa.types.is_time(column.type)
-    return cells_of(column.combine_chunks()) if as_written else list(column.to_pylist())
+    """For JSON and CSV. Times and floats are written as Arrow writes them, which keeps
+    nanoseconds, and adds no digits to a float32."""
+    kind = column.type
+    if pa.types.is_timestamp(kind) or pa.types.is_time(kind) or pa.types.is_date(kind):
+        return cells_of(column.combine_chunks())
+    if pa.types.is_floating(kind):
+        return [text and float(text) for text in column.cast(pa.string()).to_pylist()]
+    return list(column.to_pylist())
+
+
+def finite(value: Any) -> Any:
+    """JSON has no NaN and no infinity, so those become strings."""
+    if isinstance(value, dict):
+        return {name: finite(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(finite, value))
+    return _encode(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def widened(kind: Kind, value: Any) -> Kind:

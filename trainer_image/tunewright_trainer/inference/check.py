@@ -62,9 +62,11 @@ def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outl
     with TemporaryDirectory() as scratch:
         directory = RunDirectory.claim(run.but(uri=scratch))
         plan = Plan.of(run, directory, checking=True, trained=trained)
-        prompter, lengths = plan.prompter(), array("i")
+        prompter, lengths, unspellable = plan.prompter(), array("i"), 0
 
         def measured(asked: Request | Answer) -> Request | Answer:
+            nonlocal unspellable
+            unspellable += prompter.unspellable([asked])
             lengths.extend([len(asked.prompt)] if isinstance(asked, Request) else [])
             return asked
 
@@ -79,7 +81,7 @@ def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outl
     if plan.layout.format != "chat":
         used.discard(fold(plan.spec.data.columns.reference or ""))
     return Outlook(
-        rows=RowCounts(total=plan.total, failed=tally.failed),
+        rows=RowCounts(total=plan.total, failed=tally.failed, unspellable=unspellable or None),
         first_error=tally.first_error and "row_index {}: {}".format(*tally.first_error),
         prompt_columns=[name for name in plan.columns.names if fold(name) in used],
         columns={column.name: str(column.type) for column in plan.columns},

@@ -29,7 +29,8 @@ def content(rows: Rows, answers: list[Answer], columns: pa.Schema, kind: OutputF
     if kind == "parquet":
         return _parquet([*kept, *added], pa.schema([*columns, *ADDED]))
     lines = zip(
-        *(c if isinstance(c, list) else cells.values_of(c) for c in [*kept, *added]), strict=True
+        *(c if isinstance(c, list) else cells.finite(cells.values_of(c)) for c in [*kept, *added]),
+        strict=True,
     )
     if kind == "jsonl":
         objects = (cells.as_json(dict(zip(names, line, strict=True))) for line in lines)

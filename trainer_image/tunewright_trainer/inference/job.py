@@ -108,6 +108,7 @@ class _Meter:
                 succeeded=tally.rows - tally.failed,
                 failed=tally.failed,
                 cut_short=tally.cut_short or None,
+                unspellable=tally.unspellable or None,
                 scored=tally.scored or None,
             ),
             metrics=InferenceMetrics(

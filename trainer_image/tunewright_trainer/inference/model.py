@@ -29,7 +29,7 @@ class Found(NamedTuple):
 
 
 Pin = Callable[[str, Source], Found]
-"""Holds a model on the Hub at one commit, which is recorded under the given name."""
+"""Holds the model that has the given role to what the run first found."""
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class Subject:
     def of(
         cls, model: AnsweringModel, run: Run, fingerprints: dict[str, str], pin: Pin
     ) -> "Subject":
-        base, adapter = pin("modelCommit", Source.of(model, run, fingerprints)), None
+        base, adapter = pin("model", Source.of(model, run, fingerprints)), None
         if model.adapter:
-            adapter = pin("adapterCommit", Source.of(model.adapter, run, fingerprints))
+            adapter = pin("adapter", Source.of(model.adapter, run, fingerprints))
         elif inheritance := Inheritance.of(*base, run):
-            base, adapter = pin("baseCommit", inheritance.base), base
+            base, adapter = pin("base", inheritance.base), base
         exports = (Export.load(Location.local(each.folder)) for each in (adapter, base) if each)
         if (export := next(filter(None, exports), None)) is None:
             return cls(base, adapter, None, None)

@@ -38,8 +38,8 @@ def cut(rows: range, size: int) -> Iterator[range]:
 class Pace:
     """A kill loses the part at work. Its rows are therefore counted out by the time they take."""
 
-    def __init__(self) -> None:
-        self._size = _FIRST_PART
+    def __init__(self, smallest: int = _SMALLEST_PART) -> None:
+        self._smallest, self._size = smallest, max(smallest, _FIRST_PART)
 
     def next_of(self, rows: range) -> range:
         """A few rows that would be left over are taken along."""
@@ -47,4 +47,4 @@ class Pace:
 
     def took(self, rows: int, seconds: float) -> None:
         fitting = int(rows * SECONDS_A_PART / seconds)
-        self._size = max(_SMALLEST_PART, min(fitting, self._size * _GROWTH))
+        self._size = max(self._smallest, min(fitting, self._size * _GROWTH))

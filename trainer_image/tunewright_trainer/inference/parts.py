@@ -30,10 +30,12 @@ class Parts:
     def folder(self) -> Location:
         return self.directory / "predictions"
 
-    def write(self, rows: Rows, answers: list[Answer], columns: pa.Schema) -> Tally:
+    def write(
+        self, rows: Rows, answers: list[Answer], columns: pa.Schema, unspellable: int = 0
+    ) -> Tally:
         """The part goes last, and vouches for the rest."""
         questions = rows.questions()
-        tally = Tally.of(rows.indices, questions, answers)
+        tally = Tally.of(rows.indices, questions, answers).but(unspellable=unspellable)
         content = formats.content(rows, answers, columns, self.format)
         self.directory.ensure_current()
         if rows.first == 0:

@@ -16,6 +16,7 @@ from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.groundwork import pin_model
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.model import Found, Subject
@@ -26,7 +27,7 @@ from tunewright_trainer.inference.scoring import Tally
 from tunewright_trainer.inference.staging import Rows, Staged, read_chunk, stage
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
-from tunewright_trainer.training.rehearsal import _OVERFLOW_IN_FP16
+from tunewright_trainer.training.rehearsal import OVERFLOW_IN_FP16
 
 log = logging.getLogger(__name__)
 
@@ -56,15 +57,15 @@ class Plan:
         one that is yet to be `trained`."""
         spec = cast(InferenceSpec, run.spec)
         parts = Parts(directory, spec.output.format)
-        fingerprints = _pin_inputs(run, directory, begun=bool(parts.stored()))
+        fingerprints = inputs.pin(run, directory, begun=(begun := bool(parts.stored())))
 
-        def pin(name: str, source: Source) -> Found:
-            if source.folder:
-                return Found(source, source.fetch_settings())
-            settings = replace(
-                source, version=directory.pinned(name) or source.version
-            ).fetch_settings()
-            return Found(replace(source, version=directory.pin(name, settings.name)), settings)
+        def pin(role: str, source: Source) -> Found:
+            if source.folder and source.name not in fingerprints:  # such as an adapter's own base
+                found = {source.name: str(source.version)}
+                if begun:
+                    inputs.ensure_unchanged(directory.pinned(f"{role}Folder"), found)
+                directory.pin(f"{role}Folder", found)
+            return Found(*pin_model(source, directory, f"{role}Commit"))
 
         subject = Subject.of(spec.model, run, fingerprints, pin)
         subject, model = replace(subject, trained=trained or subject.trained), subject.settings()
@@ -81,7 +82,9 @@ class Plan:
             staged = stage(source, listing, asker, directory / "data")
             directory.ensure_current()
             staged.save(directory / "data")
-        return cls(spec, subject, parts, staged.bounds, staged.layout, staged.columns)
+        plan = cls(spec, subject, parts, staged.bounds, staged.layout, staged.columns)
+        plan.ensure_few_failed(Tally(failed=staged.unusable, first_error=staged.first_unusable))
+        return plan
 
     @property
     def total(self) -> int:
@@ -111,19 +114,9 @@ class Plan:
             )
 
 
-def _pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
-    """Until the run has `begun` to store answers, its inputs can be mended."""
-    fingerprints = inputs.fingerprints(run, directory.pinned("inputs") if begun else None)
-    if begun:
-        inputs.ensure_unchanged(directory.pinned("inputs"), fingerprints)
-    elif directory.pinned("inputs") != fingerprints:
-        (directory / "data").remove()
-    return directory.pin("inputs", fingerprints)
-
-
 def _rehearse(spec: InferenceSpec, subject: Subject) -> None:
     config, adapter = subject.settings().config, subject.adapter_settings()
-    if spec.generation.precision == "fp16" and config.model_type in _OVERFLOW_IN_FP16:
+    if spec.generation.precision == "fp16" and config.model_type in OVERFLOW_IN_FP16:
         message = f"{subject.base.source.name} overflows in fp16. Remove generation.precision."
         raise JobError("PrecisionUnsupported", message)
     if spec.generation.engine == "vllm":

@@ -1,5 +1,6 @@
 """From questions to requests for an engine, and from what that writes to answers."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tunewright_api.inference import InferenceSpec
@@ -36,9 +37,12 @@ class Prompter:
         )
         # Whoever trained an adapter may have taught it to end with another token than its base.
         taught = [tokenizer.eos_token_id] if subject.adapter and not subject.trained else []
-        ends = frozenset(
-            each for each in (*stops, *taught, style.stop_token_id) if each is not None
-        )
+        # A special token is no part of an answer's text, so as a stop string it would never match.
+        special = tokenizer.added_tokens_decoder.items()
+        named = [
+            id_ for id_, token in special if token.content in spec.generation.stop and token.special
+        ]
+        ends = frozenset({*stops, *taught, *named, style.stop_token_id} - {None})
         prefix = "" if layout.format == "text" else style.answer_prefix
 
         context, asked = pretrained.context_length(model.config), spec.data.max_length
@@ -70,6 +74,13 @@ class Prompter:
 
     def answers(self, asked: list[Request | Answer]) -> list[Answer]:
         return [self.decoding.answer(a) if isinstance(a, Request) else a for a in asked]
+
+    def unspellable(self, asked: Iterable[Request | Answer]) -> int:
+        """How many prompts have the unknown token. A tokenizer with none may name its EOS."""
+        tokenizer = self.encoder.tokenizer
+        if (unknown := tokenizer.unk_token_id) in (None, tokenizer.eos_token_id):
+            return 0
+        return sum(isinstance(each, Request) and unknown in each.prompt for each in asked)
 
     def _request(self, index: int, ids: list[int]) -> Request | Answer:
         if not ids:

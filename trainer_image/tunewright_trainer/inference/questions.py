@@ -6,6 +6,7 @@ conversation, whether the input has answers or not, and no real answer gets near
 
 import json
 from collections.abc import Collection
+from contextlib import suppress
 from difflib import get_close_matches
 from typing import Any, NamedTuple
 
@@ -74,31 +75,33 @@ class Asker:
         raise JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
 
     def question(self, layout: Layout, values: dict[str, Any]) -> Question:
-        reference, hidden = None, fold(self._reference or _NO_ANSWER)
+        reference, hidden = self._reference_in(values), fold(self._reference or _NO_ANSWER)
         shown = {name: value for name, value in values.items() if fold(name) != hidden}
         try:
             if layout.format == "chat":
                 [column] = layout.columns
+                reference = None if fold(column) == hidden else reference
                 messages = turns.read_turns(Cells(values).get(column), column)
                 last = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
-                reference = last if fold(column) == hidden else self._reference_in(values)
+                reference = last if fold(column) == hidden else reference
                 shown[column] = [*messages, _STAND_IN]
-            else:
-                reference = self._reference_in(values)
             return Question(layout.sample(shown | {_NO_ANSWER: "."}), None, reference)
         except UnusableRowError as error:
             return Question(None, str(error), reference)
 
     def _overlooked(self, layout: Layout, names: Collection[str]) -> str | None:
         """A column named input is often but a part of the prompt."""
-        if self._own or self._trained or needed(layout) != ["input"]:
+        is_chosen = self._own or (self._trained and needed(self._trained) == ["input"])
+        if is_chosen or needed(layout) != ["input"]:
             return None
         others = (name for name in names if fold(name) != fold(self._reference or _NO_ANSWER))
         return next((n for n in others if any(part in fold(n) for part in PART_OF_A_PROMPT)), None)
 
     def _reference_in(self, values: dict[str, Any]) -> str | None:
-        text = Cells(values).text(self._reference) if self._reference else ""
-        return text if text.strip() else None
+        """One that is not text leaves its row unscored, and not unanswered."""
+        with suppress(UnusableRowError):
+            return Cells(values).required(self._reference or _NO_ANSWER)
+        return None
 
     def _has_reference(self, names: Collection[str]) -> bool:
         return self._reference is not None and fold(self._reference) in map(fold, names)

@@ -8,13 +8,14 @@ from tunewright_api.base import Record
 from tunewright_trainer.inference.engines.decoding import Answer
 from tunewright_trainer.inference.questions import Question
 
-_SUMS = ("rows", "failed", "cut_short", "scored", "exact", "rouge")
+_SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "exact", "rouge")
 
 
 class Tally(Record):
     rows: int = 0
     failed: int = 0
     cut_short: int = 0
+    unspellable: int = 0
     scored: int = 0
     exact: int = 0
     rouge: float = 0

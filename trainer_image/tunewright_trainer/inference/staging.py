@@ -19,6 +19,7 @@ from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating.files import DataFile, Listing
 from tunewright_trainer.data.reading.parquet import Typed
 from tunewright_trainer.data.reading.reader import read_rows
+from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.questions import Asker, Question
@@ -65,6 +66,9 @@ class Staged(Marker):
     layout: Layout
     """That of the first file."""
     arrow_schema: str
+    unusable: int
+    """Rows of which no prompt can be made."""
+    first_unusable: tuple[int, str] | None = None
 
     @property
     def total(self) -> int:
@@ -82,6 +86,7 @@ def read_chunk(folder: Location, first: int) -> Rows:
 def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> Staged:
     columns, chunk, first_layout = _Columns(), _Chunk(), None
     bounds, files = [0], dict[str, int]()
+    unusable, first_unusable = 0, None
 
     def store() -> None:
         content, name = chunk.content(), _name(bounds[-1])
@@ -90,7 +95,7 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         bounds.append(bounds[-1] + len(chunk.questions))
 
     rows = chain.from_iterable(_rows_of(file, source, asker) for file in listing.files)
-    for uri, layout, values in islice(rows, source.limit):
+    for index, (uri, layout, values) in enumerate(islice(rows, source.limit)):
         first_layout = first_layout or layout
         if (layout.format == "text") != (first_layout.format == "text"):
             message = f"{uri} has the format {layout.format}, and the first {first_layout.format}."
@@ -98,12 +103,21 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         if (columns.see(values, uri) or chunk.full) and chunk.questions:
             store()
             chunk = _Chunk()
-        chunk.add(values, asker.question(layout, values))
+        chunk.add(values, question := asker.question(layout, values))
+        if question.error:
+            unusable, first_unusable = unusable + 1, first_unusable or (index, question.error)
     if first_layout is None:
         raise JobError("DataInvalid", f"{source.shown} has no rows.")
     store()
     schema = b64encode(columns.schema().serialize()).decode()
-    return Staged(files=files, bounds=bounds, layout=first_layout, arrow_schema=schema)
+    return Staged(
+        files=files,
+        bounds=bounds,
+        layout=first_layout,
+        arrow_schema=schema,
+        unusable=unusable,
+        first_unusable=first_unusable,
+    )
 
 
 def _name(first: int) -> str:
@@ -193,7 +207,7 @@ class _Columns:
 
     def _check(self, uri: str) -> None:
         names = [*self._kinds, *self._types]
-        if clash := next((name for name in ADDED.names if name in names), None):
+        if clash := next((name for name in names if fold(name) in ADDED.names), None):
             problem = f"has a column {clash}, which the output adds. Rename it."
         elif self._kinds and self._types:
             problem = "mixes Parquet with files of another type. Give each a job of its own."

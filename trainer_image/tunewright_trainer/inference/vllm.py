@@ -18,10 +18,11 @@ from ray.data.llm import Processor, build_processor, vLLMEngineProcessorConfig
 from tunewright_trainer.data.ray_data import items_of
 from tunewright_trainer.inference import launch
 from tunewright_trainer.inference.answering import Done
-from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
+from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.model import Weights
 from tunewright_trainer.inference.pacing import Ticket, cut
 from tunewright_trainer.inference.plan import Plan
+from tunewright_trainer.inference.prompting import Prompter
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
@@ -82,8 +83,10 @@ def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
         postprocess=_outcome,
         postprocess_map_kwargs=_SIDE_WORK,
     )
-    for stage in built.stages.values():  # an engine that keeps dying would be restarted for ever
-        stage.map_batches_kwargs.update(launch.NO_RETRY)
+    # By default an engine that keeps dying is restarted for ever, and each claims a core, which in
+    # a small pod leaves none for the work around it.
+    for stage in built.stages.values():
+        stage.map_batches_kwargs.update(launch.NO_RETRY, num_cpus=0)
     return built
 
 
@@ -133,7 +136,7 @@ class Gather:
 
     def __init__(self, plan: bytes, _: Weights) -> None:
         self._plan: Plan = pickle.loads(plan)
-        self._decoding: Decoding = self._plan.prompter().decoding
+        self._prompter: Prompter = self._plan.prompter()
         self._waiting = defaultdict[tuple[int, ...], dict[int, Answer]](dict)
         self._since: float | None = None
 
@@ -147,10 +150,14 @@ class Gather:
             self._waiting[part][index] = self._answer(row)
             if len(self._waiting[part]) == len(wanted := range(*part[1:])):
                 answers = list(map(self._waiting.pop(part).__getitem__, wanted))
-                tally = plan.parts.write(plan.chunk(part[0]).within(wanted), answers, plan.columns)
+                whole = plan.chunk(part[0]).within(wanted)
+                lossy = self._prompter.unspellable(self._prompter.requests(whole))
+                tally = plan.parts.write(whole, answers, plan.columns, unspellable=lossy)
                 yield Done(tally, perf_counter() - self._since)
 
     def _answer(self, row: dict[str, Any]) -> Answer:
         if row[_ERROR]:
             return Answer.failed(row[_ERROR])
-        return self._decoding.answer(Request(row["row_index"], [], 0, row["generated_tokens"]))
+        return self._prompter.decoding.answer(
+            Request(row["row_index"], [], 0, row["generated_tokens"])
+        )

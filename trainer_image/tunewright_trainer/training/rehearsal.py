@@ -9,11 +9,11 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.training.merging import tied_target
 from tunewright_trainer.training.methods import method_of
 
-_OVERFLOW_IN_FP16 = frozenset({"t5", "mt5", "umt5", "longt5"})
+OVERFLOW_IN_FP16 = frozenset({"t5", "mt5", "umt5", "longt5"})
 
 
 def with_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
-    if spec.training.precision == "fp16" and model.config.model_type in _OVERFLOW_IN_FP16:
+    if spec.training.precision == "fp16" and model.config.model_type in OVERFLOW_IN_FP16:
         message = f"{model.name} overflows in fp16. Remove training.precision, or use bf16 or fp32."
         raise JobError("PrecisionUnsupported", message)
     method_of(spec.training).rehearse(model.config)

@@ -1034,6 +1034,12 @@ spec:
                     minimum: 0
                     description: Answers that reached maxNewTokens or the end of the context, if there
                       are any.
+                  unspellable:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Prompts with characters that the tokenizer turns into its unknown token,
+                      if there are any.
                   scored:
                     type: integer
                     maximum: 9007199254740992

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, repeat
+from itertools import chain, count, repeat
 from typing import NamedTuple
 
 from tunewright_trainer.data.reading.rows import Cells, Row, Unreadable, Wanted, ambiguous
@@ -76,4 +76,9 @@ def rows_under(header: Line, lines: Iterable[Line], *, whole: bool) -> Iterator[
 def _with_unnamed(names: list[str], line: Line) -> Cells:
     """A cell under no name is kept unless it is empty, by the name that pandas gives it."""
     named = enumerate(zip(chain(names, repeat("")), line.cells, strict=False))
-    return {name or f"Unnamed: {n}": cell for n, (name, cell) in named if name or cell}
+    return {name or _unnamed(n, names): cell for n, (name, cell) in named if name or cell}
+
+
+def _unnamed(position: int, taken: list[str]) -> str:
+    names = (f"Unnamed: {position}" + (f".{n}" if n else "") for n in count())
+    return next(name for name in names if name not in taken)

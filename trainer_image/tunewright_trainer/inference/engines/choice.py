@@ -16,6 +16,8 @@ from tunewright_trainer.training.tensors import Model
 CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
 """The causal types for which a test proves the flat cache equal to `generate`."""
 
+ROWS_ON_A_GPU = 256
+
 _FLASH_CHANNELS = range(8, 257, 8)
 _HOST_CACHE = 1 << 30
 _SHARE_OF_FREE_GPU = 0.6
@@ -39,7 +41,9 @@ def engine_for(model: Model, decoding: Decoding, most_rows: int | None = None) -
             module.config._attn_implementation = ATTENTION
     onednn.lay_out(model)
     passes = T5(model) if kind == "t5" else Causal(model)
-    return Continuous(model, passes, decoding, most_rows or (64 if on_cpu else 256), cells)
+    return Continuous(
+        model, passes, decoding, most_rows or (64 if on_cpu else ROWS_ON_A_GPU), cells
+    )
 
 
 def _cells(model: Model) -> int:
