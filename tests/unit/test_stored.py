@@ -1,7 +1,8 @@
 """What an earlier release stored must open whole. Never regenerate a folder in `tests/stored`.
 
 `format-1` is a work directory with a tiny random model and generated rows. It holds the job below
-twice: broken off after its second step, and finished.
+twice, broken off after its second step and finished; a sweep that was broken off in its second
+trial; and an inference that was broken off after two rows.
 """
 
 import shutil
@@ -9,7 +10,9 @@ import shutil
 import pytest
 import torch
 
+from support.inference import answer, plan_of, read
 from support.manifests import ROOT, resource
+from support.sweeps import Sweep, task_of
 from support.training import start, train, weights
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
@@ -34,6 +37,32 @@ def stored_run(workdir, run_id):
     return resolve(owner, default_output="", origin="", attempt=1).but(mounts=workdir)
 
 
+def stored_sweep(workdir, run_id="sweep"):
+    owner = resource(
+        model={"uri": "pvc://work/base"},
+        data={"train": {"uri": "pvc://work/rows.jsonl"}, "evalRows": 2},
+        training={
+            "maxSteps": 4,
+            "batchSize": 4,
+            "evalEverySteps": 2,
+            "lora": {"rank": 2, "targetModules": ["v_proj"]},
+        },
+        search={"space": {"learningRate": {"choice": [0.01, 0.02]}}, "algorithm": "grid"},
+        output={"uri": "pvc://work/runs", "runId": run_id},
+    )
+    return resolve(owner, default_output="", origin="", attempt=1).but(mounts=workdir)
+
+
+def stored_inference(workdir, run_id="answers"):
+    owner = resource(
+        model={"uri": "pvc://work/runs/job-finished/model"},
+        data={"input": {"uri": "pvc://work/rows.jsonl"}, "columns": {"reference": "completion"}},
+        generation={"maxNewTokens": 4},
+        output={"uri": "pvc://work/runs", "runId": run_id, "format": "jsonl"},
+    )
+    return resolve(owner, default_output="", origin="", attempt=1).but(mounts=workdir)
+
+
 @pytest.fixture
 def workdir(tmp_path):
     return shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "work")
@@ -54,3 +83,18 @@ def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
     torch.testing.assert_close(
         weights(runs / "job-broken/model"), weights(runs / "job-finished/model"), atol=1e-4, rtol=0
     )
+
+
+def test_a_broken_off_sweep_ends_as_a_new_one_does(workdir):
+    results = (sweep := Sweep(stored_sweep(workdir))).run()
+    assert (sweep.orders[0].trial, task_of(sweep.orders[0]).resume_from) == (2, "step-2-start-1")
+    expected = Sweep(stored_sweep(workdir, "new")).run()
+    assert [row.eval_loss for row in results.leaderboard] == pytest.approx(
+        [row.eval_loss for row in expected.leaderboard], abs=1e-4
+    )
+
+
+def test_a_broken_off_inference_ends_as_a_new_one_does(workdir):
+    parts = plan_of(run := stored_inference(workdir)).parts
+    assert parts.tally(parts.stored()).scored == 2
+    assert read(answer(run)) == read(answer(stored_inference(workdir, "new")))

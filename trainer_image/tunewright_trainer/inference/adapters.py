@@ -31,6 +31,7 @@ def ensure_fits(
         if config.peft_type != "LORA" or getattr(config, "alora_invocation_tokens", None):
             message = f"{adapter.name} is not a plain LoRA adapter. Merge it, and name the result."
             raise JobError("ModelUnsupported", message)
+        config.base_model_name_or_path = None  # or peft warns that the base is elsewhere now
         with torch.device("meta"):
             skeleton: Model = pretrained.skeleton(base.config)
             adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
