@@ -4,7 +4,6 @@ import json
 import signal
 import subprocess
 from functools import partial
-from pathlib import Path
 
 import psutil
 import pytest
@@ -104,22 +103,6 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
     stop_with(signal.SIGINT, json.loads(marker.read_text())["state"]["step"], run_again)
 
 
-def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
-    output = {"runId": "v1"}
-    start(
-        local_run(tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=TRAINING, output=output)
-    )
-    (tmp_path / "work").mkdir()
-    (tmp_path / "runs").rename(tmp_path / "work/runs")
-    (tmp_path / "work/runs/job-v1/metrics.jsonl").mkdir()  # only rank 0 trips over this
-    document = job(tmp_path, tiny_model, compute={"workers": 2}, output=output)
-    status = run_locally(tmp_path, document, exit_code=1)
-    assert (status["phase"], status["reason"]) == ("Failed", "Crashed")
-    cause, _, uri = status["message"].partition(" Traceback: ")
-    assert cause.startswith("Rank 0: IsADirectoryError")
-    assert "in flush" in Path(uri).read_text()
-
-
 def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     write_manifest(
         tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})
@@ -132,13 +115,6 @@ def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
         finally:
             command.kill()
     assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
-
-
-def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
-    status = run_locally(
-        tmp_path, job(tmp_path, tiny_model, compute={"gpusPerWorker": 64}), exit_code=1
-    )
-    assert status["reason"] == "GpuMissing"
 
 
 @pytest.mark.gpu

@@ -4,7 +4,6 @@ import os
 import signal
 import time
 from contextlib import nullcontext
-from pathlib import Path
 
 import psutil
 import pytest
@@ -16,10 +15,12 @@ from support.inference import chat_ids, column, generated, read
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.sweeps import Sweep, grid
-from support.training import local_run, start, train
+from support.training import drive_on_ray, local_run, start, train
+from tunewright_trainer.bundles import download
 from tunewright_trainer.driver import drive
 from tunewright_trainer.pretrained import load_tokenizer
 from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.storage import Location
 from tunewright_trainer.sweep.crew import Crew, Hands
 
 DATA = {"evalRows": 6}
@@ -42,10 +43,11 @@ def have_released():
     return not ranks() and ray.available_resources() == ray.cluster_resources()
 
 
-def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, tiny_model):
+def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, tiny_model, s3):
     (tmp_path / "train.jsonl").write_text(jsonl(sums(30)))
     data = {"train": {"uri": "train.jsonl"}, **DATA}
-    shared = {"model": {"uri": str(tiny_model)}, "data": data, "output": None}
+    output = {"uri": f"{s3}/pipeline"}
+    shared = {"model": {"uri": str(tiny_model)}, "data": data, "output": output}
     search = grid(learningRate=[1e-4, 1e-2], lora_rank=[2])
     questions = {
         "input": {"uri": "train.jsonl", "limit": 5},
@@ -54,7 +56,7 @@ def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, t
     asking = {"model": {"from": {"name": "final"}}, "generation": {"maxNewTokens": 6}}
     sweep, job, answers = run_locally(
         tmp_path,
-        manifest("answers", data=questions, output=None, **asking),
+        manifest("answers", data=questions, output=output, **asking),
         manifest("final", training={"fromSweep": "search", "maxSteps": 6}, **shared),
         manifest("search", training=TRAINING, search=search, **shared),
         every=True,
@@ -68,9 +70,14 @@ def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, t
     }
     assert (best["step"], best["evalLoss"]) == (6, pytest.approx(job["metrics"]["evalLoss"], 1e-4))
 
-    model = AutoPeftModelForCausalLM.from_pretrained(job["modelUri"])
-    tokenizer = load_tokenizer(Path(job["modelUri"]), "")
-    assert column(read(answers["outputUri"])) == [
+    def fetched(uri):
+        folder = Location(uri, "s3", uri.removeprefix("s3://"))
+        download(folder, list(folder.file_sizes()), tmp_path / folder.name)
+        return tmp_path / folder.name
+
+    model = AutoPeftModelForCausalLM.from_pretrained(export := fetched(job["modelUri"]))
+    tokenizer = load_tokenizer(export, "")
+    assert column(read(fetched(answers["outputUri"]))) == [
         generated(model, tokenizer, chat_ids(tokenizer, row["prompt"])) for row in sums(5)
     ]
     assert answers["rows"]["scored"] == 5
@@ -113,9 +120,9 @@ def test_one_failure_too_many_stops_the_trials_that_run(ray_cluster, tmp_path, t
     search = grid(lora_alpha=[8, 1e38, 16]) | {"maxFailedTrials": 0}
     sections = {"training": {"maxSteps": 10**6}, "search": search, "compute": {"workers": 2}}
     run = local_run(tmp_path, tiny_model, sums(30), DATA, **sections)
-    drive(run, reporter := Reporter(run, lambda _: None), nullcontext)
-    assert reporter.report.failure.reason == "TrialsFailed"
-    assert (reporter.results.trials.running, reporter.results.trials.ended) == (0, 1)
+    report = drive_on_ray(run)
+    assert report.failure.reason == "TrialsFailed"
+    assert (report.results.trials.running, report.results.trials.ended) == (0, 1)
     eventually(have_released, 60)
 
 

@@ -1,6 +1,7 @@
 """Runs the trainer's parts in the test's own process, without Ray."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import torch
@@ -9,6 +10,7 @@ from safetensors.torch import load_file
 from support.manifests import jsonl, resource
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
+from tunewright_trainer.driver import drive
 from tunewright_trainer.finetune import plan
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory
@@ -30,6 +32,12 @@ def local_run(folder, model, rows, data=None, uid="uid-1", file="train.jsonl", *
     )
     run = resolve(owner, default_output="runs", origin=uid, attempt=1)
     return run.but(base=folder, mounts=folder)
+
+
+def drive_on_ray(run):
+    """On the Ray of the fixture `ray_cluster`. Returns the last report."""
+    drive(run, reporter := Reporter(run, lambda report: None), nullcontext)
+    return reporter.report
 
 
 def planned(run):

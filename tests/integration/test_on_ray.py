@@ -1,15 +1,16 @@
-"""A source past the size at which Ray Data takes over, through the real command."""
+"""FineTuneJobs that share one Ray: a source large enough for Ray Data, and failures."""
 
 import json
 from pathlib import Path
 
 import pytest
 
-from support.command import run_locally
-from support.manifests import jsonl, manifest, sums
-from support.training import local_run, path_of, start, train
+from support.manifests import jsonl, sums
+from support.training import drive_on_ray, local_run, path_of, start, train
 from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.data.tokens import TokenRows
+
+pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
@@ -29,9 +30,10 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     # Training makes this answer less likely, so the best weights are early ones.
     (tmp_path / "eval.jsonl").write_text(jsonl([{"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}]))
     expected = start(local_run(tmp_path, tiny_t5, content, DATA, training=TRAINING))
-    data = {"train": {"uri": "train.jsonl"}, **DATA}
-    sections = {"data": data, "training": TRAINING, "compute": {"workers": 2}, "output": None}
-    status = run_locally(tmp_path, manifest(model={"uri": str(tiny_t5)}, **sections))
+    sections = {"training": TRAINING, "compute": {"workers": 2}}
+    report = drive_on_ray(local_run(tmp_path, tiny_t5, content, DATA, "uid-2", **sections))
+    assert report.succeeded, report.failure
+    status = report.results.to_json()
 
     ours, theirs = Path(status["runUri"]), path_of(expected)
     assert "on Ray Data" in (ours / "logs/start-1-driver.log").read_text()
@@ -48,8 +50,21 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
 
 
 def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
-    (tmp_path / "train.jsonl").write_bytes(content + b'{"prompt": }\n')
-    job = manifest(model={"uri": str(tiny_t5)}, data={"train": {"uri": "train.jsonl"}}, output=None)
-    status = run_locally(tmp_path, job, exit_code=1)
-    assert status["reason"] == "DataInvalid"
-    assert "train.jsonl, line 20001: not valid JSON" in status["message"]
+    failure = drive_on_ray(local_run(tmp_path, tiny_t5, content + b'{"prompt": }\n')).failure
+    assert failure.reason == "DataInvalid"
+    assert "train.jsonl, line 20001: not valid JSON" in failure.message
+
+
+def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
+    run = local_run(tmp_path, tiny_model, sums(28), training=TRAINING, compute={"workers": 2})
+    path_of(start(run), "metrics.jsonl").mkdir()  # only rank 0 trips over this
+    failure = drive_on_ray(run).failure
+    assert failure.reason == "Crashed"
+    cause, _, uri = failure.message.partition(" Traceback: ")
+    assert cause.startswith("Rank 0: IsADirectoryError")
+    assert "in flush" in Path(uri).read_text()
+
+
+def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
+    run = local_run(tmp_path, tiny_model, sums(28), compute={"gpusPerWorker": 64})
+    assert drive_on_ray(run).failure.reason == "GpuMissing"
