@@ -1,11 +1,13 @@
 """The commands and their options. Exit codes: 0 succeeded, 1 a job failed, 2 bad input."""
 
 import json
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from importlib.metadata import version
 from importlib.util import find_spec
+from io import TextIOWrapper
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -54,7 +56,8 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    pass
+    if isinstance(sys.stdout, TextIOWrapper):  # rows may hold what the locale cannot spell
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 @app.command()

@@ -214,3 +214,10 @@ def test_a_sweep_and_its_heir_are_sized_by_the_largest_trial(check, tmp_path, no
     others = [manifest("search", search=search, **shared)]
     heir = check(sums(40), "-o", "json", training={"fromSweep": "search"}, others=others)
     assert heir["memory"] == plain["memory"]
+
+
+def test_a_row_that_the_locale_cannot_spell_is_escaped(tmp_path, no_weights):
+    (tmp_path / "rows.jsonl").write_text(jsonl([{"prompt": "café", "completion": "yes"}] * 2))
+    job = manifest(model={"uri": str(no_weights)}, data={"train": {"uri": "rows.jsonl"}})
+    arguments = ["check", "-f", str(write_manifest(tmp_path, job))]
+    assert r"caf\xe9" in CliRunner(charset="ascii").invoke(app, arguments).stdout
