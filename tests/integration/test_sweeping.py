@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import psutil
@@ -123,6 +124,17 @@ def test_one_failure_too_many_stops_the_trials_that_run(ray_cluster, tmp_path, t
     report = drive_on_ray(run)
     assert report.failure.reason == "TrialsFailed"
     assert (report.results.trials.running, report.results.trials.ended) == (0, 1)
+    eventually(have_released, 60)
+
+
+def test_a_dead_actor_ends_the_attempt_and_not_its_trial(ray_cluster, tmp_path, tiny_model):
+    sections = {"training": {"maxSteps": 10**6}, "search": grid(seed=[1])}
+    run = local_run(tmp_path, tiny_model, sums(30), DATA, **sections)
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(lambda: eventually(ranks, 120).pop().parent().kill())
+        failure = drive_on_ray(run).failure
+    assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
+    assert Sweep(run).director.next_order().trial == 1
     eventually(have_released, 60)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
-from tunewright_api.report import RAY_OOM_KILL
+from tunewright_api.report import RAY_OOM_KILL, Retry
 from tunewright_api.run import NO_CLOUD_PROBE
 from tunewright_trainer.errors import JobError
 
@@ -27,6 +27,7 @@ _EMBEDDED = {
     "RAY_worker_niceness": "0",
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
 }
+_TAKEN_AWAY = {"EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_PREEMPTED", "AUTOSCALER_DRAIN_IDLE"}
 
 
 @contextmanager
@@ -91,6 +92,20 @@ def is_draining() -> bool:
     import ray
 
     return bool(ray._private.state.state.get_draining_nodes())
+
+
+def explain_death(error: Exception) -> JobError:
+    """For an actor that ended with no chance to say why."""
+    import ray
+    from ray.core.generated import common_pb2
+
+    name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
+    reasons = {name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"]}
+    if getattr(error, "preempted", False) or reasons & _TAKEN_AWAY or is_draining():
+        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+    died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
+    died.add_note(str(error))
+    return died
 
 
 def total(resource: str) -> float:

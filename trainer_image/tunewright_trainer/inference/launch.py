@@ -19,9 +19,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import ray
 import ray.data
-from ray.core.generated import common_pb2
 
-from tunewright_api.report import Retry
+from tunewright_trainer import cluster
 from tunewright_trainer.data.ray_data import as_block, items_of
 from tunewright_trainer.errors import JobError, failure_of
 from tunewright_trainer.hardware import cpus_per_process
@@ -34,7 +33,6 @@ if TYPE_CHECKING:  # a worker imports these itself, out of the garbage collector
     from tunewright_trainer.inference.plan import Plan
 
 NO_RETRY: dict[str, Any] = {"max_restarts": 0, "max_task_retries": 0}
-_TAKEN_AWAY = ("EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_PREEMPTED", "AUTOSCALER_DRAIN_IDLE")
 
 
 def pipeline(
@@ -81,7 +79,7 @@ def follow(dataset: ray.data.Dataset, hear: "Callable[[Done], None]") -> None:
     except ray.exceptions.RayTaskError:
         raise
     except ray.exceptions.RayError as error:
-        raise _explain_death(error) from error
+        raise cluster.explain_death(error) from error
     finally:
         del bundles  # which stops Ray Data's threads, before Ray itself may stop
 
@@ -134,14 +132,3 @@ def _sigterm_as_interrupt() -> Iterator[None]:
         yield
     finally:
         signal.signal(signal.SIGTERM, before)
-
-
-def _explain_death(error: Exception) -> JobError:
-    """For a process that ended with no chance to say why."""
-    name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
-    reasons = (name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"])
-    if getattr(error, "preempted", False) or any(reason in _TAKEN_AWAY for reason in reasons):
-        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
-    died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
-    died.add_note(str(error))
-    return died

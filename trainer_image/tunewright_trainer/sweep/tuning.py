@@ -69,11 +69,7 @@ def search(director: Director, compute: Compute, leave_flag: Location) -> None:
         try:
             tuner.fit()
         except ray.exceptions.RayActorError as error:
-            if error.preempted or cluster.is_draining():
-                raise _evicted() from error
-            died = JobError("WorkerDied", "A worker died without an error.", Retry.COUNTED)
-            died.add_note(str(error))
-            raise died from error
+            raise cluster.explain_death(error) from error
 
 
 class _Departure:
@@ -109,7 +105,7 @@ class _Departure:
                 self._began = now
                 self._flag.write(b"")
         if self._began and (not self._director.active or now - self._began > SECONDS_TO_SAVE):
-            raise _evicted()
+            raise JobError("Evicted", "A pod is being taken away.", Retry.FREE)
         return self._began is not None
 
 
@@ -148,7 +144,3 @@ class _Verdicts(_Unsaved, FIFOScheduler):
             self._director.interrupt(number, news)
             return self.STOP
         return self.CONTINUE if self._director.hear(number, news) else self.STOP
-
-
-def _evicted() -> JobError:
-    return JobError("Evicted", "A pod is being taken away.", Retry.FREE)
