@@ -38,6 +38,8 @@ class Report(Record, Generic[R]):
     uid: str
     attempt: Tally
     sequence: Tally
+    cluster: str | None = None
+    """The driver's RayCluster. An attempt has several if a queue preempts it."""
     results: SerializeAsAny[R]
     succeeded: bool = False
     failure: Failure | None = None

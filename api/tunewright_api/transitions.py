@@ -33,7 +33,7 @@ def running(status: Status) -> Status:
 
 def seal(status: Status, generation: int, now: datetime) -> Status:
     """Fill in all that follows from the phase. Sealing an unchanged status changes nothing."""
-    if status.phase in (Phase.PENDING, Phase.SUSPENDED, Phase.FAILED):
+    if status.phase in (Phase.PENDING, Phase.QUEUED, Phase.SUSPENDED, Phase.FAILED):
         status = status.at_rest()
     holds = {
         "Ready": status.phase is Phase.SUCCEEDED,

@@ -4,11 +4,13 @@ It may lag. That is harmless, since every step that cannot be undone is confirme
 """
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_operator.children import names
+from tunewright_operator.trimming import trim
 
 
 class Key(NamedTuple):
@@ -48,6 +50,10 @@ class Cache:
     def children(self, key: Key) -> list[Json]:
         return [body for body in self._objects.get(key, {}).values() if body["kind"] != key.kind]
 
+    def of_kinds(self, *kinds: str) -> Iterator[tuple[Key, Json]]:
+        for key, objects in self._objects.items():
+            yield from ((key, body) for (kind, _), body in objects.items() if kind in kinds)
+
     def gone_pods(self, key: Key) -> list[Json]:
         return self._gone_pods.get(key, [])
 
@@ -61,8 +67,7 @@ class Cache:
         known = self._objects[key].get(_slot(body))
         if known and _version(known) >= _version(body):
             return None
-        metadata = {k: v for k, v in body["metadata"].items() if k != "managedFields"}
-        self._objects[key][_slot(body)] = {**body, "metadata": metadata}
+        self._objects[key][_slot(body)] = trim(body)
         return key
 
     def remove(self, body: Json) -> Key | None:
@@ -78,18 +83,19 @@ class Cache:
             self._gone_pods[key].append(body)
         return key
 
-    def replace(self, kind: str, items: list[Json], version: int) -> set[Key]:
-        """Take in a full list, which shows the deletions that a broken watch has missed."""
+    def remove_unlisted(
+        self, kind: str, namespace: str | None, items: list[Json], version: int
+    ) -> set[Key]:
+        """A full list shows the deletions that a broken watch has missed."""
         listed = {item["metadata"]["uid"] for item in items}
         missing = [
             body
-            for objects in self._objects.values()
-            for body in objects.values()
-            if body["kind"] == kind
+            for key, body in self.of_kinds(kind)
+            if namespace in (None, key.namespace)
             and body["metadata"]["uid"] not in listed
             and _version(body) <= version
         ]
-        return set(filter(None, [*map(self.remove, missing), *map(self.put, items)]))
+        return set(filter(None, map(self.remove, missing)))
 
 
 def _slot(body: Json) -> tuple[str, str]:

@@ -14,7 +14,7 @@ from tunewright_api.status import Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, running, seal, take_results
 from tunewright_operator import children
 from tunewright_operator.observed import Observed, RayJob
-from tunewright_operator.policies import cleanup, deadlines, failure, retry, startup
+from tunewright_operator.policies import allowed, cleanup, deadlines, failure, retry, startup
 from tunewright_operator.settings import Settings
 
 _LAUNCH_AGAIN = timedelta(seconds=15)
@@ -57,6 +57,7 @@ def decide(observed: Observed, settings: Settings, now: datetime) -> Decision:
     actions: list[Launch | Delete] = [Delete(job) for job, at in deletions if at and at <= now]
     alarms = [at for _, at in deletions] + [status.notes.not_before]
     alarms += map(cleanup.overdue_at, observed.pods)
+    alarms += map(startup.mounts_overdue_at, observed.pods)
     alarms += [due for due, _ in deadlines.upcoming(status, policy)]
     if before.notes.attempt_state == status.notes.attempt_state == "Recorded" and status.notes.pins:
         actions.append(Launch(status.attempt, status.notes.pins))
@@ -75,18 +76,21 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
         return status if policy.retry_token == status.notes.retry_token else retry.reopen(status)
 
     status = _take_report(observed)
-    if status.notes.attempt_state == "Recorded" and (observed.ray_job or observed.current_report):
+    if status.notes.attempt_state == "Recorded" and observed.shows_launch:
         status = status.noting(attempt_state="Launched")
     if status.notes.attempt_state == "Launched" and (failed := failure.diagnose(observed)):
         return retry.after(failed, status, policy, now)
     if policy.suspend:
         message = "Set runPolicy.suspend to false to go on from the last checkpoint."
         return enter(status.noting(attempt_state="Closed"), Phase.SUSPENDED, "Suspended", message)
+    unlaunched = status.notes.attempt_state != "Launched"
+    if unlaunched and (refused := allowed.objection(observed.resource, settings.allowed)):
+        return retry.after(refused, status, policy, now)
     if status.notes.attempt_state == "Closed":
         return _record_attempt(observed, status, settings, now)
     if observed.ray_job is None:
         return _await_launch(observed, status, now)
-    status = _watch(observed, status, observed.ray_job)
+    status = _watch(observed, status, observed.ray_job, now)
     # The ledger's clock belongs to the stored phase, so a new phase is judged on the next pass.
     if status.phase is observed.status.phase and (late := deadlines.missed(status, policy, now)):
         return retry.after(late, status, policy, now)
@@ -141,9 +145,9 @@ def _await_launch(observed: Observed, status: Status, now: datetime) -> Status:
     return enter(status, Phase.PENDING, refusal.reason, refusal.message)
 
 
-def _watch(observed: Observed, status: Status, job: RayJob) -> Status:
+def _watch(observed: Observed, status: Status, job: RayJob, now: datetime) -> Status:
     if job.held:
-        return enter(status, Phase.QUEUED, "Queued", f"RayJob {job.name} waits to be admitted.")
-    if job.state == "Running" and status.notes.sequence:
+        return enter(status, Phase.QUEUED, *startup.explain_queue(status, job))
+    if job.state == "Running" and status.notes.sequence and not observed.report_predates_cluster:
         return running(status)
-    return enter(status, Phase.STARTING, *startup.explain(observed, job))
+    return enter(status, Phase.STARTING, *startup.explain(observed, job, now))

@@ -2,10 +2,11 @@
 
 import json
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from aiohttp import ClientError
 from kubernetes.aio import config
 from kubernetes.aio.client import ApiClient
 
@@ -14,7 +15,7 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 
 _TIMEOUT = 30
-_PAGE = 500
+_PAGE = 250
 
 
 class Api(NamedTuple):
@@ -25,6 +26,7 @@ class Api(NamedTuple):
 APIS = {
     "ConfigMap": Api("v1", "configmaps"),
     "Event": Api("v1", "events"),
+    "Lease": Api("coordination.k8s.io/v1", "leases"),
     "Pod": Api("v1", "pods"),
     "ServiceAccount": Api("v1", "serviceaccounts"),
     "Role": Api("rbac.authorization.k8s.io/v1", "roles"),
@@ -40,6 +42,10 @@ class ApiError(Exception):
     def __init__(self, code: int, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+
+FAILED_CALL = (ApiError, ClientError, OSError)
+"""All that a call can raise. A timeout is an `OSError`."""
 
 
 class Listing(NamedTuple):
@@ -59,8 +65,10 @@ class Kube:
                 return None
             raise
 
-    async def list(self, kind: str, namespace: str | None = None, selector: str = "") -> Listing:
-        """A kind that is not installed has no objects."""
+    async def list(
+        self, kind: str, namespace: str | None, selector: str, keep: Callable[[Json], Json] = dict
+    ) -> Listing:
+        """A kind that is not installed has no objects. `keep` is applied page by page."""
         items, query = [], {"labelSelector": selector, "limit": str(_PAGE)}
         while True:
             try:
@@ -69,15 +77,14 @@ class Kube:
                 if error.code == 404:
                     return Listing([], 0)
                 raise
-            items += [{**item, "kind": kind} for item in page["items"]]
+            items += [keep({**item, "kind": kind}) for item in page["items"]]
             if not (token := page["metadata"].get("continue")):
                 return Listing(items, int(page["metadata"]["resourceVersion"]))
             query["continue"] = token
 
-    async def create(self, body: Json, *, dry_run: bool = False) -> Json:
-        query = {"fieldValidation": "Strict", **({"dryRun": "All"} if dry_run else {})}
+    async def create(self, body: Json) -> Json:
         path = _path(body["kind"], body["metadata"]["namespace"])
-        return await self._call("POST", path, body, query)
+        return await self._call("POST", path, body, {"fieldValidation": "Strict"})
 
     async def patch(self, existing: Json, changes: Json) -> Json:
         return await self._call("PATCH", _path_of(existing), changes)

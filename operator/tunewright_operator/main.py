@@ -1,87 +1,80 @@
-"""Wires Kopf's watches to the cache and the queue.
-
-Only `on.event` handlers are used. Kopf's other handlers put annotations or finalizers on the
-user's object, and cannot wake an owner when its child changes.
-"""
+"""The life of the process: stand by until the Lease is free, then watch and work."""
 
 import asyncio
 import logging
-from typing import Any
+import os
+import signal
+import socket
+from contextlib import AsyncExitStack
 
-import kopf
-
-from tunewright_api.kinds import KINDS
-from tunewright_operator.cache import Cache, key_of
-from tunewright_operator.children import names
-from tunewright_operator.kube import APIS, Kube, connect
+from tunewright_operator import endpoints
+from tunewright_operator.cache import Cache
+from tunewright_operator.kube import Kube, connect
+from tunewright_operator.launch import Launcher
+from tunewright_operator.lease import Lease
+from tunewright_operator.metrics import Metrics
 from tunewright_operator.queue import WorkQueue
 from tunewright_operator.reconcile import Reconciler
 from tunewright_operator.settings import Settings
+from tunewright_operator.watching import Watcher
 
 log = logging.getLogger(__name__)
 
 _WORKERS = 8
-_RESYNC_SECONDS = 600
-_SELECTORS = {
-    **dict.fromkeys(("Pod", "RayCluster", "RayJob", "ConfigMap"), names.UID_LABEL),
-    **dict.fromkeys(KINDS, ""),
-}
 
 
-async def serve(settings: Settings, health_endpoint: str | None) -> None:
-    cache, queue = Cache(), WorkQueue()
-    async with connect() as kube, asyncio.TaskGroup() as tasks:
-        # A worker that met a resource before its children would move it back a phase.
-        await _resync(kube, cache, queue)
-        reconcile = Reconciler(kube, cache, settings)
-        background = [tasks.create_task(queue.work(reconcile)) for _ in range(_WORKERS)]
-        background.append(tasks.create_task(_resync_for_ever(kube, cache, queue)))
-        await _watch(cache, queue, health_endpoint)
-        for task in background:
-            task.cancel()
+class Operator:
+    def __init__(self, kube: Kube, settings: Settings, lease: Lease | None) -> None:
+        cache = Cache()
+        self._lease, self._queue = lease, WorkQueue()
+        self._watcher = Watcher(kube, cache, self._queue, settings)
+        self._reconcile = Reconciler(kube, cache, settings, Launcher(kube, settings))
+        self.metrics = Metrics(cache, self._queue)
+
+    def is_ready(self) -> bool:
+        return self._watcher.has_listed or bool(self._lease and self._lease.held_elsewhere)
+
+    def faults(self) -> list[str]:
+        """What only a restart will mend."""
+        return [
+            *(f"The watch of {watch} misses changes." for watch in self._watcher.deaf()),
+            *(f"The worker on {'/'.join(key)} hangs." for key in self._queue.stuck()),
+        ]
+
+    async def run(self) -> None:
+        """Returns on SIGTERM. If any of its tasks ends in an error, so does this."""
+        async with AsyncExitStack() as stack:
+            if self._lease:
+                await stack.enter_async_context(self._lease.held())
+            self.metrics.leader.set(1)
+            # A worker that met a resource before its children would move it back a phase.
+            await self._watcher.resync()
+            reconcile = self.metrics.measuring(self._reconcile)
+            jobs = [self._queue.work(reconcile) for _ in range(_WORKERS)]
+            jobs += [self._watcher.resync_for_ever(), self.metrics.count_gpu_time()]
+            group = await stack.enter_async_context(asyncio.TaskGroup())
+            tasks = [group.create_task(job) for job in (*jobs, self._watcher.watch())]
+            for task in tasks:
+                stack.callback(task.cancel)
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
 
 
-async def _watch(cache: Cache, queue: WorkQueue, health_endpoint: str | None) -> None:
-    """Returns on SIGTERM."""
-    registry, settings = kopf.OperatorRegistry(), kopf.OperatorSettings()
-    settings.posting.enabled = False
-    settings.networking.connect_timeout = settings.networking.request_timeout = 30
-    settings.watching.server_timeout, settings.watching.client_timeout = 600, 660
-    kopf.on.login(registry=registry)(kopf.login_via_client)
-
-    async def note(event: kopf.RawEvent, resource: kopf.Resource, **_: Any) -> None:
-        body = {**event["object"], "kind": resource.kind}
-        if key := cache.remove(body) if event["type"] == "DELETED" else cache.put(body):
-            queue.add(key)
-        for follower in cache.take_followers(key_of(body)):  # also for our own writes
-            queue.add(follower)
-
-    for kind, selector in _SELECTORS.items():
-        api = APIS[kind]
-        kopf.on.event(api.version, api.plural, id=kind, registry=registry)(note)
-        if selector:  # on the server; a filter on the handler would stream every pod
-            settings.watching.label_selectors[api.version, api.plural] = selector
-
-    await kopf.operator(
-        registry=registry,
-        settings=settings,
-        standalone=True,
-        clusterwide=True,
-        liveness_endpoint=health_endpoint,
-    )
-
-
-async def _resync(kube: Kube, cache: Cache, queue: WorkQueue) -> None:
-    for kind, selector in _SELECTORS.items():
-        for key in cache.replace(kind, *await kube.list(kind, selector=selector)):
-            for each in (key, *cache.take_followers(key)):
-                queue.add(each)
-
-
-async def _resync_for_ever(kube: Kube, cache: Cache, queue: WorkQueue) -> None:
-    while True:
-        await asyncio.sleep(_RESYNC_SECONDS)
-        try:
-            await _resync(kube, cache, queue)
-        except Exception:
-            log.exception("Could not list the resources again")
+async def serve(settings: Settings, endpoint: str | None, lease_path: str | None) -> int:
+    """`lease_path` is `namespace/name`. Returns the exit code."""
+    async with connect() as kube:
+        holder = os.environ.get("POD_NAME", socket.gethostname())
+        lease = Lease(kube, lease_path, holder, settings.lease_seconds) if lease_path else None
+        operator = Operator(kube, settings, lease)
+        async with endpoints.serving(
+            endpoint, operator.faults, operator.is_ready, operator.metrics.registry
+        ):
+            work = asyncio.create_task(operator.run())
+            asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, work.cancel)
+            try:
+                await work
+            except asyncio.CancelledError:
+                log.info("Told to stop")
+            except Exception:
+                log.exception("The operator stops, to be started afresh")
+                return 1
+    return 0

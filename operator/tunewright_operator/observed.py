@@ -14,6 +14,7 @@ from tunewright_api.resource import Resource
 from tunewright_api.spec.model import Reference
 from tunewright_api.status import Results, Status
 from tunewright_operator.children import names
+from tunewright_operator.children.pods import GPU
 
 log = logging.getLogger(__name__)
 
@@ -61,6 +62,11 @@ class RayJob(Child):
         return str(self.status.get("jobDeploymentStatus", ""))
 
     @property
+    def cluster(self) -> str | None:
+        """A queue that admits it again gives it another."""
+        return self.status.get("rayClusterName")
+
+    @property
     def ended(self) -> bool:
         return self.state in ("Complete", "Failed", "ValidationFailed")
 
@@ -88,6 +94,11 @@ class Pod(Child):
     @property
     def is_head(self) -> bool:
         return self.labels.get("ray.io/node-type") == "head"
+
+    @property
+    def gpus_held(self) -> int:
+        """From when it is given a node until it ends."""
+        return int(self.limit(GPU) or 0) if self.live and self.body["spec"].get("nodeName") else 0
 
     def container_states(self, state: str) -> list[Json]:
         """The details of each container that is `waiting`, or `terminated`."""
@@ -148,6 +159,18 @@ class Observed:
     @property
     def current_report(self) -> Report[Results] | None:
         return self.report if self.report and self.report.attempt == self.status.attempt else None
+
+    @property
+    def shows_launch(self) -> bool:
+        """Whether the current attempt's RayJob has been made, even if it is gone again."""
+        traces = (*self.ray_jobs, *self.ray_clusters, *self.pods)
+        return bool(self.current_report) or any(t.attempt == self.status.attempt for t in traces)
+
+    @property
+    def report_predates_cluster(self) -> bool:
+        """Whether its driver ran before a queue took the attempt's pods away."""
+        report, job = self.current_report, self.ray_job
+        return bool(report and job and report.cluster and report.cluster != job.cluster)
 
 
 def _report(resource: Resource, config_maps: list[Json]) -> Report[Results] | None:

@@ -2,21 +2,28 @@
 
 import asyncio
 import logging
+import time
 from collections import Counter
 from collections.abc import Awaitable, Callable
 
 from tunewright_operator.cache import Key
+from tunewright_operator.logs import about
 
 log = logging.getLogger(__name__)
 
 _FIRST_DELAY, _LONGEST_DELAY = 0.25, 60.0
+_STUCK_SECONDS = 600
+"""More than all the calls of one pass can take, since each has a time limit."""
+
+Handler = Callable[[Key], Awaitable[float | None]]
+"""It may return the seconds after which it wants the key again."""
 
 
 class WorkQueue:
     def __init__(self) -> None:
         self._ready: asyncio.Queue[Key] = asyncio.Queue()
         self._wanted: set[Key] = set()
-        self._busy: set[Key] = set()
+        self._busy: dict[Key, float] = {}
         self._alarms: dict[Key, asyncio.TimerHandle] = {}
         self._failures: Counter[Key] = Counter()
 
@@ -26,12 +33,18 @@ class WorkQueue:
             if key not in self._busy:
                 self._ready.put_nowait(key)
 
-    async def work(self, handle: Callable[[Key], Awaitable[float | None]]) -> None:
-        """Serve keys for ever. `handle` may return the seconds after which it wants a key again."""
+    def depth(self) -> int:
+        return len(self._wanted)
+
+    def stuck(self, seconds: float = _STUCK_SECONDS) -> list[Key]:
+        return [key for key, since in self._busy.items() if time.monotonic() - since > seconds]
+
+    async def work(self, handle: Handler) -> None:
+        """Serve keys for ever."""
         while True:
             key = await self._ready.get()
             self._wanted.discard(key)
-            self._busy.add(key)
+            self._busy[key] = time.monotonic()
             if alarm := self._alarms.pop(key, None):
                 alarm.cancel()
             try:
@@ -40,8 +53,9 @@ class WorkQueue:
             except Exception:
                 delay = min(_FIRST_DELAY * 2 ** min(self._failures[key], 10), _LONGEST_DELAY)
                 self._failures[key] += 1
-                log.exception("Could not reconcile %s; trying again in %g s", "/".join(key), delay)
-            self._busy.discard(key)
+                message = "Could not reconcile %s; trying again in %g s"
+                log.exception(message, "/".join(key), delay, extra=about(key))
+            del self._busy[key]
             if key in self._wanted:
                 self._ready.put_nowait(key)
             elif delay is not None:

@@ -8,14 +8,15 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.resource import InvalidResourceError, Resource
 from tunewright_api.spec.model import Reference
-from tunewright_api.status import Status
+from tunewright_api.status import Phase, Status
 from tunewright_api.transitions import enter, seal
 from tunewright_operator.cache import Cache, Key
 from tunewright_operator.children import names
 from tunewright_operator.decide import Decision, Delete, decide
 from tunewright_operator.events import event_for
 from tunewright_operator.kube import ApiError, Kube
-from tunewright_operator.launch import RefusedError, launch
+from tunewright_operator.launch import Launcher, RefusedError
+from tunewright_operator.logs import about
 from tunewright_operator.observed import Observed, RayJob
 from tunewright_operator.settings import Settings
 
@@ -30,6 +31,7 @@ class Reconciler:
     kube: Kube
     cache: Cache
     settings: Settings
+    launch: Launcher
 
     async def __call__(self, key: Key) -> float | None:
         """Returns the seconds after which to look again."""
@@ -42,7 +44,7 @@ class Reconciler:
         try:
             resource = Resource.parse(owner, on_cluster=True)
         except InvalidResourceError as invalid:
-            await self._write(owner, stored, _unreadable(owner, stored, invalid, now), now)
+            await self._write(key, owner, stored, _unreadable(owner, stored, invalid, now), now)
             return None
 
         upstreams = self._upstreams(key, resource)
@@ -53,15 +55,17 @@ class Reconciler:
 
         observed = observe(self.cache.children(key))
         decision = decide(observed, self.settings, now)
-        if decision.actions or _turns_attempt(stored, decision.status):
-            children = await self._read_children(resource)
-            if not await self._is_current(key, owner):
-                return 0
-            observed = observe(children)
-            observed = await self._act(observed, decide(observed, self.settings, now))
+        irreversible = _is_irreversible(stored, decision)
+        if irreversible:
+            observed = observe(await self._read_children(observed))
+            decision = decide(observed, self.settings, now)
+        if (irreversible or decision.actions) and not await self._is_current(key, owner):
+            return 0
+        if decision.actions:
+            observed = await self._act(observed, decision)
             decision = decide(observed, self.settings, now)
 
-        if not await self._write(owner, stored, decision.status, now):
+        if not await self._write(key, owner, stored, decision.status, now):
             return _STALE
         if decision.status.notes.attempt_state == "Closed":
             self.cache.forget_gone_pods(key)
@@ -76,19 +80,23 @@ class Reconciler:
             if (body := self.cache.follow(Key(each.kind, key.namespace, each.name), follower=key))
         }
 
-    async def _read_children(self, resource: Resource) -> list[Json]:
+    async def _read_children(self, known: Observed) -> list[Json]:
         """Effects are read before their causes, so that none is seen without its cause.
 
         The driver reports, then the RayJob ends, then its pods go.
         """
-        namespace = resource.metadata.namespace
+        resource, namespace = known.resource, known.resource.metadata.namespace
         selector = f"{names.UID_LABEL}={resource.metadata.uid}"
-        children = []
-        for kind in ("Pod", "RayCluster", "RayJob"):
+        children: list[Json | None] = []
+        for kind in ("Pod", "RayCluster"):
             children += (await self.kube.list(kind, namespace, selector)).items
-        # By name, since the job can take the labels off its report.
+        # By name: a list would search every RayJob that is kept for its log, and the job can take
+        # the labels off its report.
+        current = names.ray_job(resource, known.status.attempt)
+        for name in sorted({current, *(job.name for job in known.ray_jobs)}):
+            children.append(await self.kube.get("RayJob", namespace, name))
         report = await self.kube.get("ConfigMap", namespace, names.report_config_map(resource))
-        return [*children, report] if report else children
+        return list(filter(None, [*children, report]))
 
     async def _is_current(self, key: Key, owner: Json) -> bool:
         live = await self.kube.get(*key)
@@ -105,7 +113,7 @@ class Reconciler:
                 await self.kube.delete(action.ray_job.body)
                 continue
             try:
-                job = await launch(self.kube, observed.resource, action, self.settings)
+                job = await self.launch(observed.resource, action)
             except RefusedError as refused:
                 observed = replace(observed, refusal=refused.failure)
             else:
@@ -113,7 +121,9 @@ class Reconciler:
                 observed = replace(observed, ray_jobs=(*observed.ray_jobs, RayJob(job)))
         return observed
 
-    async def _write(self, owner: Json, before: Status, after: Status, now: datetime) -> bool:
+    async def _write(
+        self, key: Key, owner: Json, before: Status, after: Status, now: datetime
+    ) -> bool:
         """False if the resource has changed or gone in the meantime."""
         if after == before:
             return True
@@ -124,19 +134,27 @@ class Reconciler:
                 return False
             raise
         if event := event_for(owner, before, after, now):
-            subject = "{kind} {namespace}/{name}".format(**event["involvedObject"])
-            log.info("%s is %s (%s): %s", subject, after.phase, after.reason, after.message)
+            subject = f"{key.kind} {key.namespace}/{key.name}"
+            fields = about(key, phase=after.phase, reason=after.reason, attempt=after.attempt)
+            said = subject, after.phase, after.reason, after.message
+            log.info("%s is %s (%s): %s", *said, extra=fields)
             try:
                 await self.kube.create(event)
             except ApiError as error:
-                log.warning("Could not record an Event for %s: %s", subject, error)
+                log.warning("Could not record an Event for %s: %s", subject, error, extra=fields)
         return True
 
 
-def _turns_attempt(before: Status, after: Status) -> bool:
-    """Whether an attempt ends, or a later one begins."""
+def _is_irreversible(before: Status, decision: Decision) -> bool:
+    """Whether it deletes, gives an attempt up or begins a later one, which a stale child could
+    make wrong. A launch has fixed names, and a reported success never stops being one."""
+    after = decision.status
     closes = before.notes.attempt_state != "Closed" and after.notes.attempt_state == "Closed"
-    return closes or after.attempt > before.attempt > 0
+    return (
+        any(isinstance(action, Delete) for action in decision.actions)
+        or (closes and after.phase is not Phase.SUCCEEDED)
+        or after.attempt > before.attempt > 0
+    )
 
 
 def _unreadable(owner: Json, status: Status, invalid: Exception, now: datetime) -> Status:

@@ -3,17 +3,44 @@
 from importlib.metadata import version
 from typing import Literal
 
-from tunewright_api.base import Section
+from pydantic import PositiveInt
+
+from tunewright_api.base import Json, Section
+from tunewright_api.spec.pod import EnvVar, ObjectName, SecretName
 from tunewright_api.uris import FolderUri
 
 _IMAGE = f"tunewright-trainer:{version('tunewright')}"
+
+
+class ModelCache(Section):
+    claim_name: ObjectName
+    read_only: bool = False
+
+
+class Allowed(Section):
+    """Shell-style patterns for what a job may name in `pod`."""
+
+    images: list[str] = ["*"]
+    service_accounts: list[str] = ["*"]
 
 
 class Settings(Section):
     cpu_image: str = f"{_IMAGE}-cpu"
     cuda_image: str = f"{_IMAGE}-cuda"
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
+    image_pull_secrets: list[SecretName] = []
     output_uri: FolderUri | None = None
+    env: list[EnvVar] = []
+    env_from: list[Json] = []
+    offline: bool = False
+    model_cache: ModelCache | None = None
+    allowed: Allowed = Allowed()
     gpu_label: str = "nvidia.com/gpu.product"
     ray_auth: Literal["auto", "token", "disabled"] = "auto"
     kuberay_namespace: str | None = None
+
+    namespaces: list[ObjectName] = []
+    """Those to serve. Empty: all."""
+    lease_seconds: PositiveInt = 30
+    resync_seconds: PositiveInt = 60
+    log_format: Literal["json", "text"] = "json"

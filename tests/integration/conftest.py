@@ -1,24 +1,15 @@
 import os
-import subprocess
 
 import pytest
 
 from support import servers
-from support.manifests import ROOT
 
 
 @pytest.fixture(scope="session")
 def plane(tmp_path_factory):
     """A control plane with the chart installed. Having no nodes, it runs no pod."""
     with servers.control_plane(tmp_path_factory.mktemp("plane")) as plane:
-        plane.admin("create", "namespace", "tunewright")
-        plane.admin(
-            "label", "namespace", "tunewright", "pod-security.kubernetes.io/warn=restricted"
-        )
-        install = ["helm", "install", "tunewright", ROOT / "helm/tunewright", "-n", "tunewright"]
-        done = subprocess.run([*install, plane.admin.target[0]], capture_output=True, text=True)
-        assert (done.returncode, done.stderr) == (0, "")
-        plane.admin("wait", "--for=condition=Established", "crd", "--all")
+        servers.install_chart(plane)
         yield plane
 
 

@@ -43,12 +43,68 @@ def test_values_reach_the_operator():
     )
 
 
-@pytest.mark.parametrize("value", ["gpuLable=x", "rayAuth=on", "defaults.outputUri=/data"])
+def test_the_platforms_choices_reach_the_operator():
+    found = settings(
+        *("namespaces={a,b}", "offline=true", "modelCache.claimName=hub", "allowed.images={r/*}"),
+        *("defaults.env[0].name=A", "defaults.env[0].value=$(B)", "operator.logFormat=text"),
+        *("defaults.envFrom[0].secretRef.name=s3", "defaults.imagePullSecrets[0].name=r"),
+    )
+    assert found == Settings(
+        namespaces=["a", "b"],
+        offline=True,
+        model_cache={"claimName": "hub"},
+        allowed={"images": ["r/*"]},
+        env=[{"name": "A", "value": "$(B)"}],
+        env_from=[{"secretRef": {"name": "s3"}}],
+        image_pull_secrets=[{"name": "r"}],
+        log_format="text",
+    )
+
+
+def test_the_values_of_the_first_release_are_enough():
+    """They are all that `helm upgrade --reuse-values` has."""
+    later = ["namespaces", "offline", "modelCache", "allowed", "metrics"]
+    later += [f"defaults.{key}" for key in ("env", "envFrom", "imagePullSecrets")]
+    later += [
+        f"operator.{key}" for key in ("replicas", "leaseSeconds", "resyncSeconds", "logFormat")
+    ]
+    assert settings(*(f"{key}=null" for key in later)) == Settings()
+
+
+def test_the_service_monitor_finds_the_operators_port():
+    values = "metrics.serviceMonitor.enabled=true,metrics.serviceMonitor.labels.release=kps"
+    objects = {
+        o["kind"]: o for o in load_documents(helm("template", CHART, "--set", values).stdout)
+    }
+    monitor, service = objects["ServiceMonitor"], objects["Service"]
+    pod = objects["Deployment"]["spec"]["template"]
+    [port], [endpoint] = service["spec"]["ports"], monitor["spec"]["endpoints"]
+    assert monitor["metadata"]["labels"]["release"] == "kps"
+    assert (
+        monitor["spec"]["selector"]["matchLabels"].items() <= service["metadata"]["labels"].items()
+    )
+    assert service["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
+    assert endpoint["port"] == port["name"]
+    assert port["targetPort"] == pod["spec"]["containers"][0]["ports"][0]["name"]
+    assert "ServiceMonitor" not in helm("template", CHART).stdout
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "gpuLable=x",
+        "rayAuth=on",
+        "defaults.outputUri=/data",
+        "namespaces={ml-*}",
+        "defaults.env.A=b",
+    ],
+)
 def test_the_schema_refuses_a_bad_value(value):
     assert "specifications of the schema" in helm("template", CHART, f"--set={value}").stderr
 
 
 def test_an_upgrade_brings_new_fields_and_uninstalling_keeps_the_jobs(plane, kubectl, tmp_path):
+    """K12."""
     release = ("tunewright", "--namespace=tunewright", plane.admin.target[0])
     later = shutil.copytree(CHART, tmp_path / "later")
     crd = later / "templates/crds/finetunejobs.yaml"

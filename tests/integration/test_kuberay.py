@@ -72,18 +72,30 @@ def test_each_release_takes_our_ray_jobs_strictly(plane, kubectl, crd):
     kubectl("delete", "ftj", "--all")
 
 
-def test_token_auth_that_is_demanded_is_never_dropped(plane, kubectl):
+def knowing(section, without=None, **inner):
+    fields = {name: {"x-kubernetes-preserve-unknown-fields": True} for name in section} | inner
+    return {"type": "object", "properties": {k: v for k, v in fields.items() if k != without}}
+
+
+@pytest.mark.parametrize(
+    ("lacks", "ray_auth", "words"), [(None, "token", "1.5.1"), ("labels", "auto", "older than")]
+)
+def test_an_old_kuberay_is_named_and_demanded_auth_never_dropped(
+    plane, kubectl, lacks, ray_auth, words
+):
     crd = json.loads(kuberay.open_crd("RayJob"))
-    job = render(manifest(), "--no-token-auth")[-1]["spec"]
-    known = {name: {"x-kubernetes-preserve-unknown-fields": True} for name in job["rayClusterSpec"]}
+    cluster = render(manifest(), "--no-token-auth")[-1]["spec"]["rayClusterSpec"]
+    head = knowing(cluster["headGroupSpec"], without=lacks)
     spec = kuberay.ANYTHING | {
-        "properties": {"rayClusterSpec": {"type": "object", "properties": known}}
+        "properties": {"rayClusterSpec": knowing(cluster, headGroupSpec=head)}
     }
     crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"] = {"spec": spec}
-    with kuberay.installed(plane.admin, json.dumps(crd)), operator(plane, rayAuth="token"):
+    with kuberay.installed(plane.admin, json.dumps(crd)), operator(plane, rayAuth=ray_auth):
         kubectl.apply(manifest())
-        kubectl.await_status("job", phase="Pending", reason="KubeRayTooOld")
+        status = kubectl.await_status("job", phase="Pending", reason="KubeRayTooOld")
+        assert words in status["message"]
         assert kubectl.all("rayjobs") == []
+    kubectl("delete", "ftj", "--all")
 
 
 def test_a_job_waits_for_kuberay_to_be_installed(plane, kubectl):

@@ -2,6 +2,7 @@
 
 import json
 from datetime import UTC, datetime
+from unittest.mock import ANY
 
 import pytest
 
@@ -33,8 +34,8 @@ def kubectl(crds, kubectl):
 
 @pytest.fixture
 def running(crds, plane):
-    with operator(plane) as process:
-        yield process
+    with operator(plane):
+        yield
 
 
 def run_document(kubectl):
@@ -85,6 +86,7 @@ def succeed(reporter):
 
 
 def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
+    """K9."""
     tracked = manifest()
     tracked["metadata"]["labels"] = {"app.kubernetes.io/instance": "argo-app"}
     applied = kubectl.apply(tracked)
@@ -103,7 +105,13 @@ def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
         assert fact in events[0]["message"]
     stored = kubectl.get("ftj", "job")
     assert stored["spec"] == applied["spec"]
-    assert stored["metadata"]["annotations"] == applied["metadata"]["annotations"]
+    assert stored["metadata"] == applied["metadata"] | {"resourceVersion": ANY}
+
+    kubectl("delete", "rayjobs", "--all")
+    assert kubectl.apply(tracked)["status"] == stored["status"]
+    kubectl.apply(manifest("later"))
+    kubectl.await_status("later", phase="Starting")
+    assert kubectl.all("rayjobs", "-l", f"{names.NAME_LABEL}=job") == []
 
 
 def test_a_driver_that_starts_again_within_an_attempt_is_still_heard(
@@ -140,6 +148,7 @@ def test_a_quota_is_named_and_waited_out(running, kubectl):
 
 
 def test_a_clean_exit_without_a_result_fails(running, kubectl):
+    """K6."""
     kubectl.apply(manifest(runPolicy={"backoffLimit": 0}))
     kuberay_says(kubectl, "Complete")
     kubectl.await_status("job", phase="Failed", reason="NoResult")
@@ -162,10 +171,8 @@ def test_a_job_that_ends_while_the_operator_is_away(plane, kubectl, start_driver
         reporter = start_driver()
     succeed(reporter)
     kubectl("delete", "rayjobs", "--all")
-    with operator(plane) as process:
+    with operator(plane):
         kubectl.await_status("job", phase="Succeeded", attempt=1)
-        process.terminate()
-        assert process.wait(30) == 0
     assert kubectl.all("rayjobs") == []
 
 
@@ -195,6 +202,7 @@ def test_a_child_that_someone_else_made_is_not_adopted(plane, kubectl):
 
 
 def test_without_the_operator_a_job_and_its_namespace_can_be_deleted(plane, kubectl):
+    """K10."""
     with operator(plane):
         for name in ("first", "second"):
             kubectl.apply(manifest(name))

@@ -1,34 +1,64 @@
 import json
 import sys
 from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from subprocess import Popen
 from urllib.request import urlopen
+
+from prometheus_client.parser import text_string_to_metric_families
 
 from support import servers
 from support.kubectl import eventually
 
 
+@dataclass
+class Replica:
+    process: Popen
+    url: str
+    log: Path
+
+    def get(self, path):
+        with urlopen(f"{self.url}/{path}") as response:
+            return response.read().decode()
+
+    def metric(self, name, **labels):
+        """The sum of the samples that have these labels."""
+        families = text_string_to_metric_families(self.get("metrics"))
+        return sum(
+            sample.value
+            for family in families
+            for sample in family.samples
+            if sample.name == name and labels.items() <= sample.labels.items()
+        )
+
+
 @contextmanager
-def operator(plane, **settings):
-    """The real program, with the settings and only the rights that the chart gives it."""
-    admin = plane.admin
-    token = admin("create", "token", "tunewright-operator", "-n", "tunewright").strip()
-    [deployment] = admin.all("deployments", "-n", "tunewright")
+def operator(plane, release="tunewright", pod="operator", port=None, **settings):
+    """The real program, with the settings and only the rights that the chart gives it.
+
+    `port` is that of a proxy for the API server. One `pod` gets its Lease back at once.
+    """
+    token = plane.admin("create", "token", f"{release}-operator", "-n", release).strip()
+    [deployment] = plane.admin.all("deployments", "-n", release)
     env = {
-        v["name"]: v["value"]
+        v["name"]: v.get("value", pod)
         for v in deployment["spec"]["template"]["spec"]["containers"][0]["env"]
     }
     env["TUNEWRIGHT_SETTINGS"] = json.dumps(json.loads(env["TUNEWRIGHT_SETTINGS"]) | settings)
-    health = f"http://127.0.0.1:{servers.free_ports(1)[0]}/healthz"
+    url = f"http://127.0.0.1:{servers.free_ports(1)[0]}"
     env |= {
-        "KUBECONFIG": str(plane.kubeconfig("operator", token)),
-        "TUNEWRIGHT_HEALTH_ENDPOINT": health,
+        "KUBECONFIG": str(plane.kubeconfig(pod, token, port)),
+        "TUNEWRIGHT_HEALTH_ENDPOINT": url,
+        "PYTHONPATH": ":".join(sys.path),
     }
-    log = plane.folder / "operator.log"
+    log = plane.folder / f"{pod}.log"
     log.write_text("")
     command = [sys.executable, "-m", "tunewright_operator"]
     try:
         with servers.running(command, log, env=env) as process:
-            eventually(lambda: urlopen(health).read(), 60)
-            yield process
+            replica = Replica(process, url, log)
+            eventually(lambda: replica.get("readyz"), 60)
+            yield replica
     finally:
-        print(log.read_text())
+        print(log.read_text()[-20_000:], file=sys.stderr)

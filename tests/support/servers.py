@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -14,6 +14,7 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from support.kubectl import Kubectl, eventually
+from support.manifests import ROOT
 
 
 def free_ports(count):
@@ -39,14 +40,23 @@ def running(command, log, **options):
 class ControlPlane:
     folder: Path
     port: int
+    server: list
+    """The API server's command."""
+    serving: ExitStack = field(default_factory=ExitStack)
+
+    def start_server(self):
+        """Kills the one that runs."""
+        self.serving.close()
+        self.serving.enter_context(running(self.server, self.folder / "server.log"))
+        eventually(lambda: self.admin("get", "--raw=/readyz"), 120)
 
     @property
     def ca_file(self):
         return self.folder / "apiserver.crt"
 
-    def kubeconfig(self, user, token):
+    def kubeconfig(self, user, token, port=None):
         cluster = {
-            "server": f"https://127.0.0.1:{self.port}",
+            "server": f"https://127.0.0.1:{port or self.port}",
             "certificate-authority": str(self.ca_file),
         }
         config = {
@@ -78,7 +88,7 @@ def control_plane(folder):
     )
     (folder / "accounts.key").write_bytes(key)
     (folder / "tokens.csv").write_text("admin-token,admin,admin,system:masters\n")
-    plane, etcd_url = ControlPlane(folder, port), f"http://127.0.0.1:{client}"
+    etcd_url = f"http://127.0.0.1:{client}"
     etcd = [
         *("etcd", "--data-dir", folder / "etcd", "--unsafe-no-fsync"),
         *("--listen-client-urls", etcd_url, "--advertise-client-urls", etcd_url),
@@ -98,10 +108,22 @@ def control_plane(folder):
         *("kube-controller-manager", "--kubeconfig", folder / "admin.kubeconfig"),
         *("--controllers=namespace,garbagecollector", "--leader-elect=false", "--secure-port=0"),
     ]
-    with running(etcd, folder / "etcd.log"), running(server, folder / "server.log"):
-        eventually(lambda: plane.admin("get", "--raw=/readyz"), 120)
+    plane = ControlPlane(folder, port, server)
+    with running(etcd, folder / "etcd.log"), plane.serving:
+        plane.start_server()
         with running(controllers, folder / "controllers.log"):
             yield plane
+
+
+def install_chart(plane, release="tunewright", *values):
+    """Into a new namespace of the release's name, which warns of a pod that is not restricted."""
+    plane.admin("create", "namespace", release)
+    plane.admin("label", "namespace", release, "pod-security.kubernetes.io/warn=restricted")
+    command = ["helm", "install", release, ROOT / "helm/tunewright", "-n", release]
+    command += [plane.admin.target[0], *(f"--set={value}" for value in values)]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    plane.admin("wait", "--for=condition=Established", "crd", "--all")
 
 
 @contextmanager

@@ -13,10 +13,10 @@ from tunewright_operator.settings import Settings
 SETTINGS = Settings(cpu_image="trainer:cpu", cuda_image="trainer:cuda", gpu_label="gpu/model")
 
 
-def render(token_auth=True, **sections):
+def render(token_auth=True, settings=SETTINGS, **sections):
     owner = resource(**sections)
-    pins = children.pin(owner, SETTINGS)
-    return children.render(owner, pins, SETTINGS, attempt=1, token_auth=token_auth)
+    pins = children.pin(owner, settings)
+    return children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
 
 
 def templates(**options):
@@ -36,6 +36,7 @@ def container(template):
 
 
 def test_children_get_distinct_legal_names():
+    """K3."""
     chosen = [
         "qwen2.5-lora",
         "qwen2-5-lora",
@@ -104,6 +105,42 @@ def test_pod_settings_reach_the_right_pods():
         assert (main.get("envFrom") == LOADED_POD["envFrom"]) is runs_the_job
         assert (LOADED_POD["volumes"][0] in spec["volumes"]) is runs_the_job
         assert (LOADED_POD["volumeMounts"][0] in main["volumeMounts"]) is runs_the_job
+
+
+def test_the_charts_defaults_reach_every_job_and_yield_to_its_own():
+    settings = Settings(
+        env=[{"name": "HF_TOKEN", "value": "shared"}, {"name": "PROXY", "value": "p"}],
+        env_from=[{"secretRef": {"name": "shared"}}],
+        image_pull_secrets=[{"name": "mirror"}, {"name": "registry"}],
+        offline=True,
+        model_cache={"claimName": "hub", "readOnly": True},
+    )
+    pods = templates(settings=settings, compute={"workers": 2}, pod=LOADED_POD)
+    for template in pods.values():
+        assert template["spec"]["imagePullSecrets"] == [{"name": "registry"}, {"name": "mirror"}]
+    assert not {"PROXY", "HF_HUB_CACHE"} & {
+        v["name"] for v in container(pods.pop("submitter"))["env"]
+    }
+    for main in map(container, pods.values()):
+        env = {variable["name"]: variable.get("value") for variable in main["env"]}
+        assert len(env) == len(main["env"])
+        assert (env["PROXY"], env["HF_TOKEN"], env["HF_HUB_OFFLINE"]) == ("p", None, "1")
+        assert main["envFrom"] == [*settings.env_from, *LOADED_POD["envFrom"]]
+        [cache] = [m for m in main["volumeMounts"] if m["mountPath"] == env["HF_HUB_CACHE"]]
+        assert cache["readOnly"]
+
+
+@pytest.mark.parametrize("cache", ["work", "hub"])
+def test_the_model_cache_is_one_volume_even_if_the_job_uses_its_claim(cache):
+    settings = Settings(model_cache={"claimName": cache})
+    head = templates(settings=settings, output={"uri": "pvc://work/runs"})["head"]
+    claims = {
+        volume["name"]: volume["persistentVolumeClaim"]["claimName"]
+        for volume in head["spec"]["volumes"]
+        if "persistentVolumeClaim" in volume
+    }
+    assert sorted(claims.values()) == sorted({"work", cache})
+    assert claims[container(head)["volumeMounts"][-2]["name"]] == cache
 
 
 def test_each_claim_is_mounted_once_and_only_the_output_is_writable():

@@ -1,119 +1,17 @@
 """Stories of one job, told to the decision function."""
 
-import json
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import pytest
 
-from support.manifests import resource
+from support.world import DONE, TRAINING, World
 from tunewright_api.finetune import FineTuneStatus
 from tunewright_api.report import Failure, Retry
 from tunewright_api.spec.model import Reference
 from tunewright_api.sweep import SweepStatus
-from tunewright_operator.children import names
-from tunewright_operator.decide import Delete, Launch, decide
-from tunewright_operator.observed import Observed
+from tunewright_operator.decide import Delete, decide
 from tunewright_operator.settings import Settings
-
-TRAINING = {"progress": {"stage": "Training", "completed": 10, "total": 20, "percent": 50}}
-DONE = {"modelUri": "s3://models/runs/job/model", "metrics": {"evalLoss": 1, "baseEvalLoss": 2}}
-
-
-class World:
-    """Holds objects as a cluster would, and carries out the actions."""
-
-    def __init__(self, **sections):
-        self.sections, self.settings = sections, Settings()
-        self.now = datetime(2030, 1, 1, tzinfo=UTC)
-        self.status, self.objects, self.gone, self.launches = FineTuneStatus(), {}, [], []
-        self.sequence, self.upstreams = 0, {}
-
-    @property
-    def owner(self):
-        return resource(**self.sections)
-
-    @property
-    def ray_job(self):
-        return self.objects["RayJob", names.ray_job(self.owner, self.status.attempt)]
-
-    @property
-    def ray_jobs(self):
-        return [name for kind, name in self.objects if kind == "RayJob"]
-
-    def observed(self):
-        found = Observed.of(self.owner, self.status, self.objects.values(), self.gone)
-        return replace(found, upstreams=self.upstreams)
-
-    def step(self):
-        self.decision = decide(self.observed(), self.settings, self.now)
-        for action in self.decision.actions:
-            if isinstance(action, Launch):
-                self.launches.append(action)
-                self.add("RayJob", names.ray_job(self.owner, action.attempt), spec={})
-            else:
-                del self.objects["RayJob", action.ray_job.name]
-                self.objects.pop(("Pod", "head"), None)
-        changed = self.decision.actions or self.decision.status != self.status
-        self.status = self.decision.status
-        return changed
-
-    def settle(self, seconds=0):
-        self.now += timedelta(seconds=seconds)
-        assert not all(self.step() for _ in range(10)), "the decision never comes to rest"
-        return self.status.phase, self.status.reason
-
-    def add(self, kind, name, **body):
-        metadata = names.metadata(self.owner, name, self.status.attempt)
-        self.objects[kind, name] = {"kind": kind, "metadata": metadata, **body}
-        return self.objects[kind, name]
-
-    def kuberay_says(self, state, **more):
-        cluster = f"cluster-{self.status.attempt}"
-        self.ray_job["status"] = {"jobDeploymentStatus": state, "rayClusterName": cluster, **more}
-        if state == "Running":
-            self.pod("head")["metadata"]["labels"]["ray.io/node-type"] = "head"
-        if state in ("Complete", "Failed"):
-            self.objects.pop(("Pod", "head"))
-            self.ray_job["status"]["endTime"] = self.now.isoformat()
-
-    def report(self, results, **more):
-        self.sequence += 1
-        report = {"uid": "uid-1", "attempt": self.status.attempt, "sequence": self.sequence}
-        text = json.dumps(report | {"results": results} | more)
-        self.add("ConfigMap", names.report_config_map(self.owner), data={"report.json": text})
-
-    def crash(self, retry="Counted", **results):
-        self.report(results, failure={"reason": "Crashed", "message": "Boom.", "retry": retry})
-
-    def pod(self, name="worker", **status):
-        main = {"image": "trainer:typo", "resources": {"limits": {"memory": "8Gi"}}}
-        pod = self.add(
-            "Pod", name, spec={"containers": [main]}, status={"phase": "Running"} | status
-        )
-        pod["metadata"]["labels"]["ray.io/cluster"] = f"cluster-{self.status.attempt}"
-        return pod
-
-    def dead_pod(self, reason):
-        end = {"reason": reason, "exitCode": 137, "finishedAt": self.now.isoformat()}
-        return self.pod(phase="Failed", containerStatuses=[{"state": {"terminated": end}}])
-
-    def delete(self, pod, grace=30):
-        due = (self.now + timedelta(seconds=grace)).isoformat()
-        pod["metadata"] |= {"deletionTimestamp": due, "deletionGracePeriodSeconds": grace}
-
-    def remove(self, pod):
-        self.gone.append(self.objects.pop(("Pod", pod["metadata"]["name"])))
-
-    def run(self, **results):
-        self.settle()
-        self.kuberay_says("Running")
-        self.report(TRAINING | results)
-        assert self.settle() == ("Running", "Training")
-        return self
-
-    def policy(self, **changes):
-        self.sections["runPolicy"] = self.sections.get("runPolicy", {}) | changes
 
 
 def test_an_attempt_is_recorded_before_it_is_launched():
@@ -184,6 +82,13 @@ def test_a_launch_whose_status_was_never_written_is_not_repeated():
     world.status = recorded
     assert world.settle() == ("Starting", "WaitingForKubeRay")
     assert len(world.launches) == 1
+
+
+def test_an_attempt_that_has_left_pods_is_not_launched_beside_them():
+    world = World()
+    world.step()
+    world.delete(world.pod())  # the operator died after the launch, and someone deleted the RayJob
+    assert (world.settle(), world.launches) == (("Pending", "RayJobDeleted"), [])
 
 
 def test_a_reported_result_is_success_and_stays_so():
@@ -466,3 +371,96 @@ def test_a_ray_job_with_our_labels_but_another_owner_is_left_alone():
     world.add("RayJob", "theirs", spec={})["metadata"]["ownerReferences"] = []
     world.settle()
     assert world.ray_jobs == ["theirs"]
+
+
+def preempt(world):
+    """What Kueue and KubeRay do, and the last word of the driver whose pod they take."""
+    world.ray_job["spec"]["suspend"] = True
+    world.delete(head := world.objects["Pod", "head"])
+    world.report(
+        {}, failure={"reason": "Evicted", "message": "", "retry": "Free"}, cluster="cluster-1"
+    )
+    return head
+
+
+def admit_again(world):
+    world.ray_job["spec"]["suspend"] = False
+    world.kuberay_says("Running", rayClusterName="second")
+
+
+def test_a_preempted_job_keeps_its_place_in_the_queue_and_its_clock_stands():
+    world = World(runPolicy={"queue": "gpus", "backoffLimit": 0, "activeDeadlineSeconds": 60}).run()
+    head = preempt(world)
+    assert world.settle() == world.settle(9999) == ("Queued", "Preempted")
+    world.remove(head)
+    admit_again(world)
+    assert world.settle() == ("Starting", "StartingDriver")
+    world.report(TRAINING, cluster="second")
+    assert world.settle() == ("Running", "Training")
+    assert len(world.launches) == 1
+
+
+def test_a_preemption_that_the_operator_slept_through_ends_no_attempt():
+    world = World(runPolicy={"backoffLimit": 0}).run()
+    world.remove(preempt(world))
+    admit_again(world)
+    world.settle()
+    assert len(world.launches) == len(world.ray_jobs) == 1
+
+
+def test_a_pod_that_waits_long_for_its_volumes_names_them():
+    world = World()
+    world.settle()
+    world.kuberay_says("Initializing")
+    since = world.now.isoformat()
+    no_sandbox = {
+        "type": "PodReadyToStartContainers",
+        "status": "False",
+        "lastTransitionTime": since,
+    }
+    world.pod(phase="Pending", conditions=[no_sandbox])["spec"]["volumes"] = [
+        {"name": "tunewright-run", "configMap": {"name": "ours"}},
+        {"name": "certificates", "secret": {"secretName": "company-ca"}},
+    ]
+    assert world.settle() == ("Starting", "StartingPods")
+    waited = (world.decision.wake_at - world.now).total_seconds()
+    assert waited < 60
+    assert world.settle(waited) == ("Starting", "VolumesNotReady")
+    assert "It mounts Secret company-ca;" in world.status.message
+
+
+@pytest.mark.parametrize(
+    ("pod", "phase"),
+    [
+        ({}, "Starting"),
+        (
+            {"image": "registry.example.com/ml/trainer:1", "serviceAccountName": "train-a"},
+            "Starting",
+        ),
+        ({"serviceAccountName": "ours"}, "Starting"),
+        ({"image": "registry.example.com.evil.test/ml/trainer:1"}, "Failed"),
+        ({"serviceAccountName": "theirs"}, "Failed"),
+        ({"serviceAccountName": "default"}, "Failed"),
+    ],
+)
+def test_the_allow_lists_decide_what_a_job_may_name(pod, phase):
+    world = World(pod=pod)
+    accounts = ["train-*", "default/ours", "other/theirs"]
+    allowed = {"images": ["registry.example.com/ml/*"], "serviceAccounts": accounts}
+    world.settings = Settings(allowed=allowed)
+    assert (world.settle()[0], len(world.launches)) == (phase, phase == "Starting")
+
+
+def test_an_edit_does_not_get_past_an_allow_list_and_a_new_list_stops_no_attempt():
+    world = World(pod={"image": "mine"}).run()
+    world.settings = Settings(allowed={"images": []})
+    assert world.settle() == ("Running", "Training")
+
+    world = World()
+    world.settings = Settings(allowed={"images": []})
+    world.step()
+    world.sections["pod"] = {"image": "mine"}
+    assert (world.settle(), world.launches) == (("Failed", "NotAllowed"), [])
+    del world.sections["pod"]
+    world.policy(retryToken="1")
+    assert world.settle()[0] == "Starting"

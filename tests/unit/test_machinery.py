@@ -10,7 +10,7 @@ KEY = Key("FineTuneJob", "default", "job")
 
 def pod(name, version):
     metadata = names.metadata(resource(), name) | {"uid": name, "resourceVersion": str(version)}
-    return {"kind": "Pod", "metadata": metadata}
+    return {"kind": "Pod", "metadata": metadata, "spec": {"containers": [{"image": "trainer"}]}}
 
 
 def serve(script):
@@ -59,6 +59,19 @@ def test_a_key_comes_back_after_an_error_and_when_it_asks_to():
     assert serve(script) == 3
 
 
+def test_a_worker_that_hangs_is_noticed():
+    seen = []
+
+    async def script(queue, call):
+        queue.add(KEY)
+        await asyncio.sleep(0.05)
+        seen.append((queue.stuck(), queue.stuck(0.01), queue.depth()))
+        return "stop"
+
+    serve(script)
+    assert seen[0] == ([], [KEY], 1)
+
+
 def test_the_cache_never_goes_back_in_time():
     cache = Cache()
     assert cache.put(pod("a", 10)) == KEY
@@ -70,6 +83,7 @@ def test_a_list_shows_missed_deletions_but_spares_what_is_newer():
     cache = Cache()
     for each in (pod("deleted", 1), pod("listed", 2), pod("newer", 9)):
         cache.put(each)
-    assert cache.replace("Pod", [pod("listed", 2)], version=5) == {KEY}
+    assert cache.remove_unlisted("Pod", "another", [], version=5) == set()
+    assert cache.remove_unlisted("Pod", None, [pod("listed", 2)], version=5) == {KEY}
     assert cache.children(KEY) == [pod("listed", 2), pod("newer", 9)]
     assert cache.gone_pods(KEY) == [pod("deleted", 1)]

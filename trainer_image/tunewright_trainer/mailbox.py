@@ -95,4 +95,5 @@ class Mailbox:
 
 
 def _patch(report: Report[Results]) -> Json:
+    report = report.but(cluster=os.environ.get("RAY_CLUSTER_NAME"))  # KubeRay sets it
     return {"data": {REPORT_KEY: json.dumps(report.to_json())}}

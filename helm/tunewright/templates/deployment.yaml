@@ -1,13 +1,10 @@
 apiVersion: apps/v1
 kind: Deployment
-metadata:
-  name: {{ include "tunewright.name" . }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "tunewright.labels" . | nindent 4 }}
+metadata: {{- include "tunewright.metadata" . | nindent 2 }}
 spec:
-  replicas: 1 # there is no leader election; jobs run on while the operator is away
+  replicas: {{ dig "replicas" 2 .Values.operator }}
   strategy:
-    type: Recreate
+    type: RollingUpdate
   selector:
     matchLabels: {{- include "tunewright.selector" . | nindent 6 }}
   template:
@@ -19,6 +16,12 @@ spec:
       imagePullSecrets: {{ toJson $operator.imagePullSecrets }}
       nodeSelector: {{ toJson $operator.nodeSelector }}
       tolerations: {{ toJson $operator.tolerations }}
+      topologySpreadConstraints:
+        - topologyKey: kubernetes.io/hostname
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          labelSelector:
+            matchLabels: {{- include "tunewright.selector" . | nindent 14 }}
       securityContext:
         runAsNonRoot: true
         seccompProfile:
@@ -28,22 +31,27 @@ spec:
           image: "{{ $operator.image.repository }}:{{ $operator.image.tag | default .Chart.AppVersion }}"
           imagePullPolicy: {{ $operator.image.pullPolicy }}
           env:
-            - name: TUNEWRIGHT_SETTINGS
-              value: {{ include "tunewright.settings" . | quote }}
+            - name: TUNEWRIGHT_SETTINGS # the kubelet would expand a $(NAME) that is meant for a job
+              value: {{ include "tunewright.settings" . | replace "$" "\\u0024" | quote }}
             - name: TUNEWRIGHT_HEALTH_ENDPOINT
-              value: http://0.0.0.0:8080/healthz
+              value: http://0.0.0.0:8080
+            - name: TUNEWRIGHT_LEASE
+              value: {{ .Release.Namespace }}/{{ include "tunewright.name" . }}
+            - name: POD_NAME
+              valueFrom:
+                fieldRef: {fieldPath: metadata.name}
           ports:
             - name: health
               containerPort: 8080
-          # The endpoint opens once every resource has been listed.
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
             failureThreshold: 150
-          readinessProbe:
-            httpGet: {path: /healthz, port: health}
+          readinessProbe: # it has listed everything, or another replica leads
+            httpGet: {path: /readyz, port: health}
+            periodSeconds: 5
             timeoutSeconds: 5
-          livenessProbe:
+          livenessProbe: # no watch is deaf, and no worker hangs
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6

@@ -1,17 +1,33 @@
 {{- $name := include "tunewright.name" . }}
 apiVersion: v1
 kind: ServiceAccount
-metadata:
-  name: {{ $name }}
-  namespace: {{ .Release.Namespace }}
-  labels: {{- include "tunewright.labels" . | nindent 4 }}
+metadata: {{- include "tunewright.metadata" . | nindent 2 }}
+
+{{- define "tunewright.binding" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ .kind }}Binding
+metadata: {{- .metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ .kind }}
+  name: {{ (fromYaml .metadata).name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "tunewright.name" .root }}
+    namespace: {{ .root.Release.Namespace }}
+{{- end }}
+
+{{- $labels := include "tunewright.labels" . | fromYaml }}
+{{- range $namespace := .Values.namespaces | default (list "") }}
+{{- $kind := ternary "ClusterRole" "Role" (empty $namespace) }}
+{{- $metadata := dict "name" $name "labels" $labels }}
+{{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
 # No right to Secrets, to write a spec or a pod, or to delete anything but a RayJob.
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata:
-  name: {{ $name }}
-  labels: {{- include "tunewright.labels" . | nindent 4 }}
+kind: {{ $kind }}
+metadata: {{- toYaml $metadata | nindent 2 }}
 rules:
   - apiGroups: [tunewright.dev]
     resources: [finetunejobs, hypersweeps, batchinferences]
@@ -46,20 +62,25 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
+  {{- if not $namespace }}
   - apiGroups: [apiextensions.k8s.io] # to notice KubeRay being installed later
     resources: [customresourcedefinitions]
     verbs: [list, watch]
+  {{- end }}
+{{- include "tunewright.binding" (dict "root" $ "kind" $kind "metadata" (toYaml $metadata)) }}
+{{- end }}
+
+{{- $metadata := dict "name" (printf "%s-lease" $name) "namespace" .Release.Namespace "labels" $labels }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata:
-  name: {{ $name }}
-  labels: {{- include "tunewright.labels" . | nindent 4 }}
-roleRef:
-  apiGroup: rbac.authorization.k8s.io
-  kind: ClusterRole
-  name: {{ $name }}
-subjects:
-  - kind: ServiceAccount
-    name: {{ $name }}
-    namespace: {{ .Release.Namespace }}
+kind: Role
+metadata: {{- toYaml $metadata | nindent 2 }}
+rules:
+  - apiGroups: [coordination.k8s.io] # the right to create cannot be limited to a name
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [{{ $name }}]
+    verbs: [get, patch]
+{{- include "tunewright.binding" (dict "root" $ "kind" "Role" "metadata" (toYaml $metadata)) }}

@@ -23,6 +23,7 @@ _ENV = {
     "RAY_JOB_STOP_WAIT_TIME_S": "30",
     "RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S": "1",
 }
+_OFFLINE = ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE")
 
 
 @dataclass(frozen=True)
@@ -74,11 +75,15 @@ class Pods:
     def _ray_node(self, *extra: volumes.Mounted) -> Json:
         pod = self.run.spec.pod
         mounted = [*extra, *volumes.named_by_uris(self.run)]
-        template = self._template("ray", mounted, [variable.to_json() for variable in pod.env])
+        template = self._template("ray", mounted, self._job_env())
         template["spec"]["volumes"] += [volume.to_json() for volume in pod.volumes]
         container = template["spec"]["containers"][0]
         container["volumeMounts"] += [mount.to_json() for mount in pod.volume_mounts]
-        container["envFrom"] = pod.env_from
+        if cache := self.settings.model_cache:
+            added, mount = volumes.model_cache(cache, template["spec"]["volumes"])
+            template["spec"]["volumes"] += added
+            container["volumeMounts"].append(mount)
+        container["envFrom"] = [*self.settings.env_from, *pod.env_from]  # the last wins
         # KubeRay's own probes need wget, and let a hung node live for ten minutes.
         container["readinessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 10)
         container["livenessProbe"] = _probe(_AGENT_PORT, "/api/healthz", 60) | {
@@ -86,8 +91,18 @@ class Pods:
         }
         return template
 
+    def _job_env(self) -> list[Json]:
+        """The job's variables come last, since one may refer to those before it."""
+        settings, own = self.settings, self.run.spec.pod.env
+        implied = dict.fromkeys(_OFFLINE if settings.offline else (), "1")
+        if settings.model_cache:
+            implied["HF_HUB_CACHE"] = str(volumes.MODEL_CACHE)
+        shared = _overridden(_variables(implied), [each.to_json() for each in settings.env])
+        return _overridden(shared, [each.to_json() for each in own])
+
     def _template(self, name: str, mounted: list[volumes.Mounted], env: list[Json]) -> Json:
         pod = self.run.spec.pod
+        pull_secrets = dict.fromkeys([*pod.image_pull_secrets, *self.settings.image_pull_secrets])
         if all(mount.mount_path != "/tmp" for mount in pod.volume_mounts) or name == "submitter":
             mounted = [volumes.scratch(), *mounted]
         container = {
@@ -113,7 +128,7 @@ class Pods:
                 "serviceAccountName": names.service_account(self.owner),
                 "automountServiceAccountToken": False,
                 "enableServiceLinks": False,
-                "imagePullSecrets": [secret.to_json() for secret in pod.image_pull_secrets],
+                "imagePullSecrets": [secret.to_json() for secret in pull_secrets],
                 "securityContext": {
                     "runAsNonRoot": True,
                     "fsGroup": 1000,
@@ -127,8 +142,16 @@ class Pods:
 
     def _env(self, given: list[Json]) -> list[Json]:
         ours = _ENV if self.token_auth else _ENV | {"RAY_AUTH_MODE": "disabled"}
-        taken = {variable["name"] for variable in given}
-        return [{"name": k, "value": v} for k, v in ours.items() if k not in taken] + given
+        return _overridden(_variables(ours), given)
+
+
+def _variables(values: dict[str, str]) -> list[Json]:
+    return [{"name": name, "value": value} for name, value in values.items()]
+
+
+def _overridden(defaults: list[Json], given: list[Json]) -> list[Json]:
+    taken = {variable["name"] for variable in given}
+    return [variable for variable in defaults if variable["name"] not in taken] + given
 
 
 def _probe(port: int, path: str, failures: int) -> Json:

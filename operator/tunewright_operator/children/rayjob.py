@@ -21,7 +21,8 @@ def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_
     pods = Pods(owner, run, settings, image, token_auth)
     cluster: Json = {
         "rayVersion": RAY_VERSION,
-        "headGroupSpec": {"rayStartParams": {}, "template": pods.head()},
+        # `labels` came with KubeRay 1.5. An older CRD refuses it, which is how one is found out.
+        "headGroupSpec": {"labels": {}, "rayStartParams": {}, "template": pods.head()},
     }
     if compute.workers > 1:
         # A pod without a GPU limit may still see its node's GPUs.

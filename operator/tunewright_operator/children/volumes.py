@@ -6,6 +6,9 @@ from tunewright_api.base import Json
 from tunewright_api.run import NO_CLOUD_PROBE, POD_MOUNTS, RUN_FILE, Run, digest
 from tunewright_api.spec.pod import OUR_VOLUME_PREFIX
 from tunewright_api.uris import Uri
+from tunewright_operator.settings import ModelCache
+
+MODEL_CACHE = POD_MOUNTS / "model-cache"
 
 
 class Mounted(NamedTuple):
@@ -27,6 +30,16 @@ def scratch() -> Mounted:
 
 def run_document(config_map: str) -> Mounted:
     return _mounted("run", {"configMap": {"name": config_map}}, RUN_FILE.parent, read_only=True)
+
+
+def model_cache(cache: ModelCache, present: list[Json]) -> tuple[list[Json], Json]:
+    """The volumes to add, and the mount. A pod that has one claim as two volumes may hang."""
+    source = {"persistentVolumeClaim": {"claimName": cache.claim_name}}
+    own = _mounted("model-cache", source, MODEL_CACHE, read_only=cache.read_only)
+    for volume in present:
+        if volume.get("persistentVolumeClaim", {}).get("claimName") == cache.claim_name:
+            return [], own.mount | {"name": volume["name"]}
+    return [own.volume], own.mount
 
 
 def no_cloud_probe(run_volume: Mounted) -> Json:

@@ -9,7 +9,8 @@ from tunewright_operator.observed import Observed, Pod, RayJob
 
 def diagnose(observed: Observed) -> Failure | None:
     """Root causes come first: a driver sees only that a worker died, and its pod knows why."""
-    reported = observed.current_report.failure if observed.current_report else None
+    report = None if observed.report_predates_cluster else observed.current_report
+    reported = report.failure if report else None
     if reported and reported.retry is Retry.NEVER:
         return reported
     job = observed.ray_job
@@ -18,10 +19,8 @@ def diagnose(observed: Observed) -> Failure | None:
         return reported or _failure("RayJobDeleted", deleted, Retry.COUNTED)
     if job.held:
         return None
-    cluster = job.status.get("rayClusterName")
-    nodes = [
-        pod for pod in observed.pods + observed.gone_pods if cluster and pod.cluster == cluster
-    ]
+    pods = observed.pods + observed.gone_pods
+    nodes = [pod for pod in pods if job.cluster and pod.cluster == job.cluster]
     found = (
         *(_exhausted(pod, job) for pod in nodes),
         *(_disrupted(pod, job) for pod in nodes),

@@ -1,18 +1,42 @@
 """Why an attempt has not started yet. KubeRay does not say, so this is read from its pods."""
 
+from datetime import datetime, timedelta
+
+from tunewright_api.spec.pod import OUR_VOLUME_PREFIX
+from tunewright_api.status import Phase, Status
+from tunewright_operator.children.rayjob import QUEUE_LABEL
 from tunewright_operator.observed import Observed, Pod, RayJob
 
-OBSTACLES = frozenset({"Unschedulable", "ImagePullFailed", "ContainerRefused", "PodsRefused"})
+OBSTACLES = frozenset(
+    {"Unschedulable", "ImagePullFailed", "ContainerRefused", "PodsRefused", "VolumesNotReady"}
+)
 """The reasons that someone probably has to act on."""
 
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+_TIME_TO_MOUNT = timedelta(seconds=30)
+_SOURCES = {
+    "secret": ("Secret", "secretName"),
+    "configMap": ("ConfigMap", "name"),
+    "persistentVolumeClaim": ("claim", "claimName"),
+}
 
 
-def explain(observed: Observed, job: RayJob) -> tuple[str, str]:
+def explain_queue(status: Status, job: RayJob) -> tuple[str, str]:
+    queue = job.labels.get(QUEUE_LABEL)
+    waits = f"RayJob {job.name} waits to be admitted{f' by queue {queue}' if queue else ''}"
+    had_pods = (
+        status.phase in (Phase.STARTING, Phase.RUNNING) and status.reason != "WaitingForKubeRay"
+    )
+    if had_pods or status.reason == "Preempted":
+        return "Preempted", f"The pods were taken back. {waits} again, and will then go on."
+    return "Queued", f"{waits}; with Kueue, `kubectl describe workloads` says for what."
+
+
+def explain(observed: Observed, job: RayJob, now: datetime) -> tuple[str, str]:
     """A reason and a message."""
     pods = [pod for pod in observed.pods if pod.attempt == job.attempt and pod.live]
     pods.sort(key=lambda pod: pod.name)
-    if obstacle := next(filter(None, map(_obstacle, pods)), None):
+    if obstacle := next(filter(None, (_obstacle(pod, now) for pod in pods)), None):
         return obstacle
     for cluster in observed.ray_clusters:
         refused = cluster.condition("ReplicaFailure", "True")
@@ -25,7 +49,15 @@ def explain(observed: Observed, job: RayJob) -> tuple[str, str]:
     return "StartingPods", "Waiting for the Ray pods to become ready."
 
 
-def _obstacle(pod: Pod) -> tuple[str, str] | None:
+def mounts_overdue_at(pod: Pod) -> datetime | None:
+    """A pod whose volume is missing has no error in its status. It only fails to get a sandbox."""
+    waiting = pod.condition("PodReadyToStartContainers", "False")
+    if waiting is None or pod.status.get("phase") != "Pending":
+        return None
+    return datetime.fromisoformat(waiting["lastTransitionTime"]) + _TIME_TO_MOUNT
+
+
+def _obstacle(pod: Pod, now: datetime) -> tuple[str, str] | None:
     unscheduled = pod.condition("PodScheduled", "False")
     if unscheduled and unscheduled.get("reason") == "Unschedulable":
         message = f"No node fits pod {pod.name}, which asks for {_demands(pod)}"
@@ -39,7 +71,23 @@ def _obstacle(pod: Pod) -> tuple[str, str] | None:
             )
         if waiting.get("reason") in ("CreateContainerConfigError", "CreateContainerError"):
             return "ContainerRefused", f"Pod {pod.name} cannot start: {waiting.get('message')}"
+    if (overdue := mounts_overdue_at(pod)) and overdue <= now and (mounts := _mounts(pod)):
+        return "VolumesNotReady", (
+            f"Pod {pod.name} still waits for its volumes, its network or its image. It mounts "
+            f"{', '.join(mounts)}; `kubectl describe pod {pod.name}` says what is missing."
+        )
     return None
+
+
+def _mounts(pod: Pod) -> list[str]:
+    """The objects that someone else must provide."""
+    return [
+        f"{noun} {volume[source][field]}"
+        for volume in pod.body["spec"].get("volumes", [])
+        for source, (noun, field) in _SOURCES.items()
+        if field in volume.get(source, {})
+        and not (source == "configMap" and volume["name"].startswith(OUR_VOLUME_PREFIX))
+    ]
 
 
 def _demands(pod: Pod) -> str:
