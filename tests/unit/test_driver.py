@@ -89,6 +89,7 @@ def test_a_folder_with_other_things_in_it_is_left_alone(run, name, content, word
 
 
 def test_unwritable_storage_fails_before_the_model_is_looked_for(run, tmp_path):
+    """K8."""
     (tmp_path / "volumes").mkdir()
     (tmp_path / "volumes/claim").write_text("a file, where a folder should be")
     spec = run.spec.but(model=ModelSource(name="nobody/nothing"))
