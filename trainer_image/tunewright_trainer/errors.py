@@ -23,9 +23,7 @@ class JobError(Exception):
 
 def storage_error(reason: str, message: str, error: Exception) -> JobError:
     """An outage of the store is worth a retry. A missing right or bucket is not."""
-    if _OUTAGE.search(str(error)):
-        return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)
-    return JobError(reason, f"{message} ({error})")
+    return _outage(error) or JobError(reason, f"{message} ({error})")
 
 
 def unreadable_input(uri: str, error: OSError) -> JobError:
@@ -36,5 +34,13 @@ def unreadable_input(uri: str, error: OSError) -> JobError:
 def failure_of(error: BaseException) -> Failure:
     if isinstance(error, JobError):
         return error.failure
+    if isinstance(error, OSError) and (outage := _outage(error)):
+        return outage.failure
     message = shorten(f"{type(error).__name__}: {error}")
     return Failure(reason="Crashed", message=message, retry=Retry.COUNTED)
+
+
+def _outage(error: Exception) -> JobError | None:
+    if not _OUTAGE.search(str(error)):
+        return None
+    return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)
