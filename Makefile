@@ -19,7 +19,7 @@ E2E_MODELS := .venv/.e2e-models-fetched
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test lint e2e generate constraints images push setup e2e-setup
+.PHONY: quickstart test lint e2e bench-operator bench-startup generate constraints images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml
@@ -37,6 +37,12 @@ lint: $(TOOLS)
 
 e2e: e2e-setup
 	REGISTRY='$(REGISTRY)' scripts/e2e $(PYTEST_ARGS)
+
+bench-operator: $(TOOLS)
+	PYTHONPATH=tests scripts/offline $(BIN)/python -u benchmarks/operator_scale.py $(ARGS)
+
+bench-startup: $(TOOLS) $(MODEL)
+	PYTHONPATH=tests HF_HUB_OFFLINE=1 $(BIN)/python -u benchmarks/startup.py $(ARGS)
 
 generate: $(ENV)
 	$(BIN)/python -m tunewright_api.generate

@@ -49,7 +49,7 @@ def answer(**figures: float) -> None:
     print(json.dumps({**figures, "peak": peak_memory()}))
 
 
-def peak_memory() -> float:
-    """This process's peak resident memory, in GiB. `getrusage` would include its parent's."""
-    status = Path("/proc/self/status").read_text()
+def peak_memory(process: int | str = "self") -> float:
+    """A process's peak resident memory, in GiB. `getrusage` would include its parent's."""
+    status = Path(f"/proc/{process}/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) / (1 << 20)

@@ -7,22 +7,13 @@ from contextlib import contextmanager
 
 import pytest
 
+from support.cluster import MINUTES, await_no_ray_pods, ray_pods
 from support.command import run_locally
 from support.kubectl import eventually
-from support.manifests import DISTILGPT2, e2e_rows, jsonl, manifest, sums
+from support.manifests import DISTILGPT2, e2e_rows, manifest, sums
 from support.tables import as_csv
 from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.sources import Source
-
-MINUTES = 60
-
-
-def ray_pods(kubectl, selector="ray.io/cluster"):
-    return [pod["metadata"]["name"] for pod in kubectl.all("pods", "-l", selector)]
-
-
-def await_no_ray_pods(kubectl):
-    eventually(lambda: ray_pods(kubectl) == [], 3 * MINUTES)
 
 
 @contextmanager
@@ -82,19 +73,6 @@ def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_pat
         assert local["metrics"][loss] == pytest.approx(status["metrics"][loss], abs=1e-3)
 
 
-@pytest.fixture
-def tiny_job(kubectl, volume, tiny_model):
-    volume.put(tiny_model, "model")
-    kubectl("create", "configmap", "rows", f"--from-literal=rows.jsonl={jsonl(sums(40))}")
-    defaults = {
-        "model": {"uri": "pvc://work/model"},
-        "data": {"train": {"uri": "configmap://rows/rows.jsonl"}},
-        "output": {"uri": "pvc://work/runs"},
-        "compute": {"cpu": 1, "memory": "4Gi"},
-    }
-    return lambda **sections: manifest(**defaults | sections)
-
-
 def test_a_large_folder_is_tokenized_on_the_workers(kubectl, volume, tiny_job, tmp_path):
     (folder := tmp_path / "large").mkdir()
     padded = [row | {"padding": "x" * (LARGE // 9000)} for row in sums(5000)]
@@ -119,6 +97,7 @@ def test_a_large_folder_is_tokenized_on_the_workers(kubectl, volume, tiny_job, t
 def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
     kubectl, volume, tiny_job, workers, victim
 ):
+    """K5."""
     job = tiny_job(
         training={"maxSteps": 10**6, "checkpointEverySteps": 10, "evalEverySteps": 10**6},
         compute={"workers": workers, "cpu": 1, "memory": "4Gi"},
@@ -178,6 +157,7 @@ def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):
 
 
 def test_storage_that_only_the_head_sees_fails_before_training(kubectl, tiny_job):
+    """K8."""
     own_disk = {
         "volumes": [{"name": "own", "emptyDir": {}}],
         "volumeMounts": [{"name": "own", "mountPath": "/mnt/tunewright/volumes/work/runs"}],

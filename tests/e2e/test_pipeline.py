@@ -3,11 +3,10 @@
 import json
 import shutil
 
+from support.cluster import MINUTES
 from support.kubectl import eventually
 from support.manifests import DISTILGPT2, e2e_rows, manifest
 from tunewright_trainer.sources import Source
-
-MINUTES = 60
 
 
 def test_a_sweep_outlasts_its_head_and_the_jobs_after_it_follow(kubectl, volume, tmp_path):

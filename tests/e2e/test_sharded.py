@@ -6,11 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from support.cluster import MINUTES
 from support.manifests import FLAN, GPT2, ROOT, e2e_rows, manifest
 from support.tables import as_csv
 from tunewright_trainer.sources import Source
-
-MINUTES = 60
 
 
 @pytest.fixture

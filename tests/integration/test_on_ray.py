@@ -3,12 +3,13 @@
 import json
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from support.manifests import jsonl, sums
 from support.training import drive_on_ray, local_run, path_of, start, train
 from tunewright_trainer.data.prepare import LARGE
-from tunewright_trainer.data.tokens import TokenRows
+from tunewright_trainer.data.tokens import SCHEMA, TokenRows, as_batch
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 
@@ -55,14 +56,19 @@ def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
     assert "train.jsonl, line 20001: not valid JSON" in failure.message
 
 
-def test_an_error_in_a_worker_is_reported_with_its_traceback(tmp_path, tiny_model):
-    run = local_run(tmp_path, tiny_model, sums(28), training=TRAINING, compute={"workers": 2})
-    path_of(start(run), "metrics.jsonl").mkdir()  # only rank 0 trips over this
+def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model):
+    """K2. Rank 0 fails too, for the loss of its peer."""
+    sections = {"training": {"batchSize": 2}, "compute": {"workers": 2}}
+    run = local_run(tmp_path, tiny_model, sums(2), {"evalRows": 0}, **sections)
+    file = path_of(start(run), "data/train.arrow")
+    short, long = sorted(TokenRows.open(file).examples(), key=lambda row: row.length)
+    with pa.ipc.new_file(file, SCHEMA) as writer:  # rank 0 takes the longer row
+        writer.write(as_batch([long, short._replace(input_ids=[10**6] * short.length)]))
     failure = drive_on_ray(run).failure
     assert failure.reason == "Crashed"
     cause, _, uri = failure.message.partition(" Traceback: ")
-    assert cause.startswith("Rank 0: IsADirectoryError")
-    assert "in flush" in Path(uri).read_text()
+    assert cause.startswith("Rank 1: IndexError")
+    assert "in embedding" in Path(uri).read_text()
 
 
 def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):

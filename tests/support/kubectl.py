@@ -29,6 +29,11 @@ class Kubectl:
     def apply(self, document, *flags):
         return json.loads(self("apply", "-f-", "-ojson", *flags, stdin=json.dumps(document)))
 
+    def create(self, api_version, kind, name, labels=None, **body):
+        metadata = {"name": name, "labels": labels or {}}
+        document = {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
+        self("create", "-f-", stdin=json.dumps(document))
+
     def get(self, kind, name):
         return json.loads(self("get", kind, name, "-ojson"))
 
@@ -55,9 +60,7 @@ class Kubectl:
         """It enforces restricted Pod Security."""
         name = f"tunewright-test-{uuid4().hex[:8]}"
         labels = {"pod-security.kubernetes.io/enforce": "restricted"}
-        self.apply(
-            {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
-        )
+        self.create("v1", "Namespace", name, labels)
         return replace(self, namespace=name)
 
 

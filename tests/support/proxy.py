@@ -38,8 +38,9 @@ def proxy(plane):
         headers = {
             k: v for k, v in request.headers.items() if k in ("Authorization", "Content-Type")
         }
+        body = await request.read() or None
         async with aiohttp.request(
-            request.method, url, data=await request.read(), headers=headers, ssl=trust
+            request.method, url, data=body, headers=headers, ssl=trust
         ) as upstream:
             if writes:
                 state.writes.append((request.method, request.path))

@@ -24,6 +24,7 @@ class Cluster(World):
         super().__init__(**sections, runPolicy=policy)
         self.queued, self.numbers, self.drivers = queued, count(), {}
         self.has_result = self.was_preempted = False
+        self.late_results = 0
 
     def each(self, kind):
         return [body for (its_kind, _), body in self.objects.items() if its_kind == kind]
@@ -133,6 +134,11 @@ class Cluster(World):
     def user_retries(self):
         self.policy(retryToken=str(next(self.numbers)))
 
+    def user_suspends_a_driver_that_still_succeeds(self):
+        self.user_suspends()
+        self.operator()
+        self.driver_succeeds()
+
     def time_passes(self):
         self.now += timedelta(seconds=100)
 
@@ -155,6 +161,9 @@ class Cluster(World):
 
     def check_step(self, before, after):
         assert after.attempt >= before.attempt
+        self.late_results += (
+            before.notes.attempt_state == "Closed" and before.phase != after.phase == "Succeeded"
+        )
         assert after.phase == "Succeeded" if self.has_result else after.phase != "Succeeded"
         if before.phase == "Succeeded":
             assert after == before
@@ -191,6 +200,7 @@ def test_no_order_of_events_runs_a_job_twice_or_moves_it_back():
             cluster.check()
             reasons[cluster.status.reason] += 1
 
+        reasons["a result after its attempt"] += cluster.late_results
         cluster.user_resumes()
         for _ in range(40):
             if cluster.status.phase == "Succeeded" and not cluster.each("Pod"):
@@ -215,3 +225,4 @@ def test_no_order_of_events_runs_a_job_twice_or_moves_it_back():
         "Retrying",
     }
     assert reached <= reasons.keys()
+    assert reasons["a result after its attempt"]
