@@ -31,7 +31,8 @@ def test_the_page_and_the_source_have_the_same_reasons():
         for tree in trees
         for node in ast.walk(tree)
         for each in candidates(node)
-        if isinstance(each, ast.Constant) and re.fullmatch("[A-Z][a-z][A-Za-z]+", str(each.value))
+        if isinstance(each, ast.Constant)
+        and re.fullmatch("'[A-Z][a-z]+[A-Za-z]*'", repr(each.value))
     }
     rows = re.findall(r"(?m)^\| (`.*?) \| \S", (ROOT / "docs/troubleshooting.md").read_text())
     assert sorted(re.findall(r"`(\w+)`", " ".join(rows))) == sorted(in_source)
