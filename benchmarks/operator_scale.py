@@ -32,6 +32,8 @@ from tunewright_operator.settings import Settings
 
 _KIND, _NAMESPACE, _UID = "FineTuneJob", "default", "uid-of-the-owner"
 _APPLIERS = 16
+_IDLE_SECONDS = 70
+"""Long enough for one of the operator's periodic lists, unless those have become slow."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,7 @@ async def operator_burst(size: int) -> tuple[float, Counter[str]]:
             seconds, cpu = time.perf_counter() - began, replica.metric("process_cpu_seconds_total")
             await asyncio.sleep(2)
             after = await on.user.writes()
-            await asyncio.sleep(Settings().resync_seconds + 10)
+            await asyncio.sleep(_IDLE_SECONDS)
             peak = peak_memory(replica.process.pid)
         idle, began = await on.user.writes(), time.perf_counter()
         with operator(on.plane) as replica:

@@ -33,5 +33,5 @@ if __name__ == "__main__":
     ray.train.torch.TorchTrainer(
         train,
         train_loop_config={"model": sys.argv[1], "rows": sys.argv[2]},
-        scaling_config=ray.train.ScalingConfig(num_workers=1),
+        scaling_config=ray.train.ScalingConfig(num_workers=1, resources_per_worker={"CPU": 2}),
     ).fit()

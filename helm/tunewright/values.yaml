@@ -6,7 +6,7 @@ operator:
   imagePullSecrets: []
   replicas: 2 # one works, and the others wait for its Lease
   leaseSeconds: 30 # how long they wait for one that has died
-  resyncSeconds: 60 # how often everything is listed, to check on the watches
+  resyncSeconds: 60 # how often everything is listed, to check on the watches; less often if that is slow
   logFormat: json # json | text
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -36,7 +36,7 @@ offline: false
 # A claim that holds the Hub's cache for all jobs, so that a model is downloaded once.
 modelCache:
   claimName: ""
-  readOnly: false
+  readOnly: false # needs offline, since a download writes to the cache
 
 # Shell-style patterns for pod.image and pod.serviceAccountName. An empty list forbids the field.
 allowed:

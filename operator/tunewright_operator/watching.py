@@ -10,7 +10,6 @@ watch that stays silent about a change that such a list has found counts as deaf
 import asyncio
 import logging
 import time
-from itertools import product
 from typing import Any
 
 import kopf
@@ -18,7 +17,7 @@ import kopf
 from tunewright_api.kinds import KINDS
 from tunewright_operator.cache import Cache, key_of
 from tunewright_operator.children import names
-from tunewright_operator.kube import APIS, FAILED_CALL, Kube
+from tunewright_operator.kube import APIS, FAILED_CALL, ApiError, Kube
 from tunewright_operator.queue import WorkQueue
 from tunewright_operator.settings import Settings
 from tunewright_operator.trimming import trim
@@ -38,6 +37,8 @@ class Watcher:
     def __init__(self, kube: Kube, cache: Cache, queue: WorkQueue, settings: Settings) -> None:
         self._kube, self._cache, self._queue, self._settings = kube, cache, queue, settings
         self._owed_since: dict[tuple[str, str | None], float] = {}
+        self._deleted_meanwhile: set[str] = set()
+        self._served: list[str] = []
         self._seconds_listing = 0.0
         self.has_listed = False
 
@@ -69,21 +70,42 @@ class Watcher:
             settings=options,
             standalone=True,
             clusterwide=not self._settings.namespaces,
-            namespaces=self._settings.namespaces,
+            namespaces=self._served,
         )
 
     async def resync(self) -> None:
         began = time.monotonic()
-        scopes: list[str | None] = [*self._settings.namespaces] or [None]
-        for kind, namespace in product(_SELECTORS, scopes):
-            items, version = await self._kube.list(kind, namespace, _SELECTORS[kind], keep=trim)
+        if self._settings.namespaces:
+            self._served = [each for each in self._settings.namespaces if await self._serves(each)]
+            if not self._served:
+                raise ApiError(403, "The operator has rights in none of the chart's namespaces.")
+        else:
+            await self._list(None)
+        self._seconds_listing, self.has_listed = time.monotonic() - began, True
+
+    async def _serves(self, namespace: str) -> bool:
+        """A namespace that is deleted takes our Role with it, and must not stop the others."""
+        try:
+            await self._list(namespace)
+        except ApiError as error:
+            if error.code != 403:
+                raise
+            fix = "Take it out of the chart's namespaces, or create it and run `helm upgrade`."
+            log.error("Leaving out namespace %s. %s (%s)", namespace, fix, error)
+            return False
+        return True
+
+    async def _list(self, namespace: str | None) -> None:
+        for kind, selector in _SELECTORS.items():
+            self._deleted_meanwhile.clear()
+            listed, version = await self._kube.list(kind, namespace, selector, keep=trim)
+            items = [i for i in listed if i["metadata"]["uid"] not in self._deleted_meanwhile]
             changed = set(filter(None, map(self._cache.put, items)))
             if changed and self.has_listed:
                 self._owed_since.setdefault((kind, namespace), time.monotonic())
             for key in changed | self._cache.remove_unlisted(kind, namespace, items, version):
                 for each in (key, *self._cache.take_followers(key)):
                     self._queue.add(each)
-        self._seconds_listing, self.has_listed = time.monotonic() - began, True
 
     async def resync_for_ever(self) -> None:
         while True:
@@ -99,7 +121,9 @@ class Watcher:
         body = trim({**event["object"], "kind": resource.kind})
         namespace = body["metadata"]["namespace"] if self._settings.namespaces else None
         self._owed_since.pop((body["kind"], namespace), None)
-        if key := self._cache.remove(body) if event["type"] == "DELETED" else self._cache.put(body):
+        if deleted := event["type"] == "DELETED":  # a list that is under way may still have it
+            self._deleted_meanwhile.add(body["metadata"]["uid"])
+        if key := self._cache.remove(body) if deleted else self._cache.put(body):
             self._queue.add(key)
         for follower in self._cache.take_followers(key_of(body)):  # also for our own writes
             self._queue.add(follower)

@@ -34,8 +34,8 @@ def before(job):
 
 def test_a_worker_is_deleted(job, before):
     job.kubectl("delete", "pod", job.pods("worker")[0], "--wait=false")
-    job.becomes(attempt=before["attempt"] + 1)
-    assert job.resumes(before)["attempt"] == before["attempt"] + 1
+    lost = job.becomes(attempt=before["attempt"] + 1)
+    assert job.resumes(lost)["attempt"] == before["attempt"] + 1
     assert job.told_of("Evicted")
 
 
@@ -45,18 +45,56 @@ def test_the_head_is_evicted(job, before):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": head}}
     path = f"/api/v1/namespaces/{job.kubectl.namespace}/pods/{head}/eviction"
     job.kubectl("create", "--raw", path, "-f-", stdin=json.dumps(eviction))
-    job.becomes(attempt=before["attempt"] + 1)
-    assert job.resumes(before)["attempt"] == before["attempt"] + 1
+    lost = job.becomes(attempt=before["attempt"] + 1)
+    assert job.resumes(lost)["attempt"] == before["attempt"] + 1
     assert any(f"{head} was evicted" in message for message in job.told_of("Evicted"))
+
+
+def test_it_runs_out_of_memory_and_is_given_more(job, before):
+    """K7."""
+    pod = job.pods("worker")[0]
+    leak = "import time\nheld = []\nwhile True: held.append(b'x' * 2**24); time.sleep(0.1)"
+    with suppress(RefusedError):  # it is killed
+        job.kubectl("exec", pod, "--", "python", "-c", leak)
+    failed = job.becomes(phase="Failed")
+    assert (failed["reason"], failed["attempt"]) == ("OutOfMemory", before["attempt"]), failed
+    assert "compute.memory" in failed["message"]
+    assert "3Gi" in failed["message"] or "3.00GB limit" in failed["message"]
+    await_no_ray_pods(job.kubectl)
+
+    job.change({"memory": "4Gi"}, retryToken="more")
+    assert job.resumes(failed)["attempt"] == before["attempt"] + 1
+    pod = job.pods("worker")[0]
+    [container] = job.kubectl.get("pod", pod)["spec"]["containers"]
+    assert container["resources"]["limits"]["memory"] == "4Gi"
+
+
+def test_a_queue_holds_admits_and_preempts_it(job, before):
+    with kueue.held_queue(job.kubectl) as queue:
+        job.change(suspend=True)
+        job.becomes(phase="Suspended")
+        job.change(suspend=False, queue=queue)
+        queued = job.becomes(phase="Queued", reason="Queued")
+        job.change(queue=None)  # for later attempts
+        await_no_ray_pods(job.kubectl)
+
+        kueue.release(job.kubectl)
+        job.resumes(queued)
+        with kueue.urgent_job(job.kubectl):
+            preempted = job.becomes(phase="Queued", reason="Preempted")
+            await_no_ray_pods(job.kubectl)
+        assert job.resumes(preempted)["attempt"] == queued["attempt"]
+        # Made suspended, admitted, preempted and admitted again: nobody else has touched it.
+        assert job.ray_job()["metadata"]["generation"] == 4
 
 
 def test_it_is_suspended_and_resumed_on_fewer_workers(job, before):
     """K4."""
     job.change(suspend=True)
-    job.becomes(phase="Suspended", reason="Suspended")
+    suspended = job.becomes(phase="Suspended", reason="Suspended")
     await_no_ray_pods(job.kubectl)
     job.change({"workers": 1}, suspend=False)
-    assert job.resumes(before)["attempt"] == before["attempt"] + 1
+    assert job.resumes(suspended)["attempt"] == before["attempt"] + 1
     assert job.pods("worker") == []
 
 
@@ -84,28 +122,9 @@ def test_the_operator_is_killed_kuberay_restarted_and_the_chart_upgraded(job, be
 def test_its_ray_job_is_deleted(job, before):
     job.change(backoffLimit=1)
     job.kubectl("delete", "rayjob", job.ray_job()["metadata"]["name"], "--wait=false")
-    job.becomes(attempt=before["attempt"] + 1)
-    assert job.resumes(before)["attempt"] == before["attempt"] + 1
+    lost = job.becomes(attempt=before["attempt"] + 1)
+    assert job.resumes(lost)["attempt"] == before["attempt"] + 1
     assert job.told_of("RayJobDeleted")
-
-
-def test_it_runs_out_of_memory_and_is_given_more(job, before):
-    """K7."""
-    [pod] = job.pods("worker")[:1] or job.pods("head")
-    leak = "import time\nheld = []\nwhile True: held.append(b'x' * 2**24); time.sleep(0.1)"
-    with suppress(RefusedError):  # it is killed
-        job.kubectl("exec", pod, "--", "python", "-c", leak)
-    failed = job.becomes(phase="Failed")
-    assert (failed["reason"], failed["attempt"]) == ("OutOfMemory", before["attempt"]), failed
-    assert "compute.memory" in failed["message"]
-    assert "3Gi" in failed["message"] or "3.00GB limit" in failed["message"]
-    await_no_ray_pods(job.kubectl)
-
-    job.change({"memory": "4Gi"}, retryToken="more")
-    assert job.resumes(before)["attempt"] == before["attempt"] + 1
-    [pod] = job.pods("worker")[:1] or job.pods("head")
-    [container] = job.kubectl.get("pod", pod)["spec"]["containers"]
-    assert container["resources"]["limits"]["memory"] == "4Gi"
 
 
 def test_the_store_is_away_for_a_while(job, before):
@@ -116,25 +135,7 @@ def test_the_store_is_away_for_a_while(job, before):
     finally:
         job.store.start()
     assert waiting["reason"] == "StorageUnavailable", waiting
-    job.resumes(before)
-
-
-def test_a_queue_holds_admits_and_preempts_it(job, before):
-    with kueue.held_queue(job.kubectl) as queue:
-        job.change(suspend=True)
-        job.becomes(phase="Suspended")
-        job.change(suspend=False, queue=queue)
-        attempt = job.becomes(phase="Queued", reason="Queued")["attempt"]
-        await_no_ray_pods(job.kubectl)
-
-        kueue.release(job.kubectl)
-        admitted = job.resumes(before)
-        with kueue.urgent_job(job.kubectl):
-            job.becomes(phase="Queued", reason="Preempted")
-            await_no_ray_pods(job.kubectl)
-        assert job.resumes(admitted)["attempt"] == attempt
-        # Made suspended, admitted, preempted and admitted again: nobody else has touched it.
-        assert job.ray_job()["metadata"]["generation"] == 4
+    job.resumes(waiting)
 
 
 def test_its_deadline_passes(job, before):

@@ -97,6 +97,7 @@ def test_the_service_monitor_finds_the_operators_port():
         "defaults.outputUri=/data",
         "namespaces={ml-*}",
         "defaults.env.A=b",
+        "modelCache.readOnly=true",
     ],
 )
 def test_the_schema_refuses_a_bad_value(value):

@@ -2,6 +2,7 @@
 
 import json
 import signal
+import threading
 import time
 from dataclasses import replace
 from urllib.error import HTTPError
@@ -78,6 +79,28 @@ def test_listed_namespaces_need_no_cluster_role(plane, kubectl):
     assert {line["level"] for line in lines} == {"INFO"}
     said = {"namespace": also.namespace, "resource": "two", "reason": "Launching"}
     assert any(said.items() <= line.items() and line["time"] for line in lines)
+
+    also("delete", "rolebinding", "team-operator")  # as with the namespace itself
+    with operator(plane, "team") as replica:
+        assert is_served(kubectl, "three")
+        assert f"Leaving out namespace {also.namespace}" in replica.log.read_text()
+
+
+def test_a_list_does_not_bring_back_what_was_deleted_meanwhile(plane, kubectl):
+    with proxy(plane) as wire, operator(plane, port=wire.port, resyncSeconds=1) as replica:
+        assert is_served(kubectl, "job")
+        gone = threading.Event()
+
+        def delete_under_the_list(path):
+            if path.endswith("/finetunejobs") and not gone.is_set():
+                kubectl("delete", "finetunejob", "job")
+                eventually(lambda: replica.metric("tunewright_jobs") == 0)
+                gone.set()
+
+        wire.after_list = delete_under_the_list
+        assert gone.wait(30)
+        time.sleep(3)
+        assert (replica.metric("tunewright_jobs"), replica.get("healthz")) == (0, "ok")
 
 
 def test_a_deaf_watch_is_bridged_and_fails_the_liveness_probe(plane, kubectl):

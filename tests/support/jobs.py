@@ -1,6 +1,7 @@
 """A job of each kind on a cluster, with a tiny model and its run directory on S3."""
 
 import re
+from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,10 +21,19 @@ class Kind:
     name: str
     short: dict
     endless: dict
-    resumed_at: str
-    """Finds, in a driver's log, how much of `progress.completed` it has begun with."""
-    may_lose: int
-    """One checkpoint interval, in that unit."""
+    kept: Callable[[str], int]
+    """From a driver's log: how much of `progress.completed` it did not have to do again."""
+    may_lose: int = 0
+    """One checkpoint interval, if that is more than one such unit."""
+
+
+def _first(pattern):
+    return lambda log: int(re.findall(pattern, log)[0])
+
+
+def _trials_left_out(log):
+    run = set(map(int, re.findall(r"Trial (\d+) (?:begins|resumes)", log)))
+    return max(run) - len(run)
 
 
 KINDS = [
@@ -34,22 +44,20 @@ KINDS = [
             "data": _TRAIN,
             "training": {"maxSteps": _NEVER, "evalEverySteps": _NEVER, "checkpointEverySteps": 20},
         },
-        r"Resuming from step-(\d+)",
+        _first(r"Resuming from step-(\d+)"),
         20,
     ),
     Kind(
         "hypersweep",
         {"data": _TRAIN, "training": {"maxSteps": 4}, "search": {"trials": 2, "space": _SPACE}},
         {"data": _TRAIN, "training": {"maxSteps": 40}, "search": {"trials": 1000, "space": _SPACE}},
-        r"Trial (\d+) (?:begins|resumes)",
-        1,  # the other worker's trial may have ended first
+        _trials_left_out,
     ),
     Kind(
         "batchinference",
         {"data": {"input": _ROWS | {"limit": 40}}, "generation": {"maxNewTokens": 4}},
         {"data": {"input": _ROWS}, "generation": {"maxNewTokens": 80}},
-        r"(\d+) of \d+ rows answered",
-        0,
+        _first(r"(\d+) of \d+ rows answered"),
     ),
 ]
 
@@ -100,11 +108,10 @@ class Job:
         )
 
     def resumes(self, before):
-        """Checks that a new driver goes on from where `before` was. Returns the status."""
+        """Checks that a new driver goes on from the last one's last status. Returns the status."""
         status = self.works()
-        found = re.search(self.kind.resumed_at, log := self.log(status["attempt"]))
-        assert found, log
-        assert int(found[1]) >= before["progress"]["completed"] - self.kind.may_lose
+        kept = self.kind.kept(self.log(status["attempt"]))
+        assert kept >= before["progress"]["completed"] - self.kind.may_lose > 0
         assert status["runUri"] == before["runUri"]
         assert not ray_pods(self.kubectl, f"ray.io/cluster,{_ATTEMPT}!={status['attempt']}")
         return status

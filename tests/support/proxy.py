@@ -19,6 +19,8 @@ class Proxy:
     """The method and path of each, apart from the Lease's."""
     after_write: object = None
     """Called with the path once the server has written, before the client hears of it."""
+    after_list: object = None
+    """The same for a list. Watches flow on meanwhile."""
     stall_watches: bool = False
     fail_writes: bool = False
 
@@ -46,6 +48,8 @@ def proxy(plane):
                 state.writes.append((request.method, request.path))
                 if state.after_write:
                     state.after_write(request.path)
+            if state.after_list and "limit" in request.query:
+                await asyncio.to_thread(state.after_list, request.path)
             response = web.StreamResponse(status=upstream.status)
             response.content_type = upstream.content_type
             with suppress(ConnectionError):

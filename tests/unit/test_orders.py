@@ -5,7 +5,7 @@ from collections import Counter
 from datetime import timedelta
 from itertools import count
 
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from support.world import KINDS, World
@@ -24,7 +24,7 @@ class Cluster(World):
         super().__init__(**sections, runPolicy=policy)
         self.queued, self.numbers, self.drivers = queued, count(), {}
         self.has_result = self.was_preempted = False
-        self.late_results = 0
+        self.late_results, self.preempted = 0, set()
 
     def each(self, kind):
         return [body for (its_kind, _), body in self.objects.items() if its_kind == kind]
@@ -42,6 +42,7 @@ class Cluster(World):
         if dies_after is None:
             self.check_step(self.status, decision.status)
             self.status = decision.status
+            self.was_preempted &= self.status.phase in ("Starting", "Running")
         else:
             self.gone.clear()
 
@@ -116,6 +117,7 @@ class Cluster(World):
     def queue_preempts(self):
         for job in self.each("RayJob"):
             job["spec"]["suspend"] = self.was_preempted = True
+            self.preempted.add(job["status"].get("rayClusterName"))
 
     def node_is_drained(self):
         for pod in self.each("Pod"):
@@ -157,7 +159,8 @@ class Cluster(World):
         live = [job for job in self.observed().ray_jobs if not job.ended]
         attempts = {each.attempt for each in (*live, *self.observed().pods)}
         assert len(attempts) <= 1, "two attempts are live"
-        assert len(self.each("Pod")) <= 1 or self.was_preempted, "one attempt runs twice"
+        pods = {pod.name for pod in self.observed().pods} - self.preempted
+        assert len(pods) <= 1, "one attempt runs twice"
 
     def check_step(self, before, after):
         assert after.attempt >= before.attempt
@@ -169,6 +172,8 @@ class Cluster(World):
             assert after == before
         if before.phase == "Failed" and after.phase not in ("Failed", "Succeeded"):
             assert after.notes.retry_token != before.notes.retry_token
+        if after.phase == "Running" != before.phase:
+            assert self.observed().report.cluster == self.observed().ray_job.cluster
         is_open = before.notes.attempt_state != "Closed" != after.notes.attempt_state
         if is_open and not self.was_preempted:
             assert RANK[after.phase] >= RANK[before.phase], "the phase has moved back"
@@ -182,6 +187,14 @@ OTHERS = [
 ]
 ROUTINE = [Cluster.operator, Cluster.kuberay, Cluster.kubelet, Cluster.all_goes_well]
 EVENTS = [*ROUTINE * 5, *OPERATOR * 3, *OTHERS]
+LAUNCH_IS_NOT_RECORDED_AND_THE_RAY_JOB_GOES = [
+    *(Cluster.operator, Cluster.operator_dies_after_one_action, Cluster.kuberay),
+    *(Cluster.user_deletes_the_ray_job, Cluster.kuberay, Cluster.operator, Cluster.kuberay),
+]
+READMITTED = [
+    *(Cluster.queue_preempts, Cluster.kuberay, Cluster.operator, Cluster.queue_admits),
+    *(Cluster.kuberay, Cluster.kuberay, Cluster.operator),
+]
 
 
 def test_no_order_of_events_runs_a_job_twice_or_moves_it_back():
@@ -191,11 +204,14 @@ def test_no_order_of_events_runs_a_job_twice_or_moves_it_back():
     @given(
         st.sampled_from(list(KINDS)),
         st.booleans(),
+        st.booleans(),
         st.lists(st.sampled_from(EVENTS), min_size=25, max_size=60),
     )
-    def play(kind, queued, events):
+    @example("FineTuneJob", False, False, LAUNCH_IS_NOT_RECORDED_AND_THE_RAY_JOB_GOES)
+    @example("FineTuneJob", True, True, READMITTED)
+    def play(kind, queued, from_running, events):
         cluster = Cluster(kind, queued)
-        for event in events:
+        for event in [Cluster.all_goes_well] * 6 * from_running + events:
             event(cluster)
             cluster.check()
             reasons[cluster.status.reason] += 1
@@ -224,5 +240,5 @@ def test_no_order_of_events_runs_a_job_twice_or_moves_it_back():
         "Suspended",
         "Retrying",
     }
-    assert reached <= reasons.keys()
+    assert reached - reasons.keys() == set()
     assert reasons["a result after its attempt"]

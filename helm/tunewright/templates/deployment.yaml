@@ -4,7 +4,7 @@ metadata: {{- include "tunewright.metadata" . | nindent 2 }}
 spec:
   replicas: {{ dig "replicas" 2 .Values.operator }}
   strategy:
-    type: RollingUpdate
+    type: Recreate # 0.1.0 takes no Lease; and jobs run on while the operator is away
   selector:
     matchLabels: {{- include "tunewright.selector" . | nindent 6 }}
   template:
