@@ -96,6 +96,7 @@ def start_pod(kubectl, name, command, **container):
             "seccompProfile": {"type": "RuntimeDefault"},
         },
         "terminationGracePeriodSeconds": 1,
+        "enableServiceLinks": False,
     }
     kubectl.create("v1", "Pod", name, labels={"app": name}, spec=spec)
     kubectl("wait", "--for=condition=Ready", f"pod/{name}", "--timeout=5m")

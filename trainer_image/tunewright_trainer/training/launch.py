@@ -21,7 +21,7 @@ from ray.train.v2.api.config import FailureConfig
 from ray.util.queue import Empty, Queue
 
 from tunewright_api.report import Retry
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.errors import JobError, failure_of
 from tunewright_trainer.hardware import cpus_per_process
 from tunewright_trainer.training.journal import Emit
 from tunewright_trainer.training.task import Task
@@ -67,7 +67,8 @@ def launch(task: Task, emit: Emit) -> None:
                 ended.set()
         if stop_file.exists():
             raise KeyboardInterrupt
-    relay.result()
+    if not (_deaths(error) and _is_unexplained(relay.exception())):  # or it has only lost a peer
+        relay.result()
     if error:
         raise _explain_death(error) from error
 
@@ -116,10 +117,21 @@ def _error_of(crash: Crash) -> JobError:
     return error
 
 
+def _is_unexplained(crash: BaseException | None) -> bool:
+    return crash is not None and failure_of(crash).reason == "Crashed"
+
+
+def _failures(error: BaseException | None) -> list[Any]:
+    return list(getattr(error, "worker_failures", {}).values())
+
+
+def _deaths(error: BaseException | None) -> list[Any]:
+    return [each for each in _failures(error) if hasattr(each, "health_check_failure")]
+
+
 def _explain_death(error: BaseException) -> BaseException:
     """For a process that ended with no chance to say why."""
-    failures = getattr(error, "worker_failures", {}).values()
-    causes = [getattr(failure, "health_check_failure", failure) for failure in failures]
+    causes = [getattr(failure, "health_check_failure", failure) for failure in _failures(error)]
     if isinstance(error, ray.train.PreemptionError) or any(
         getattr(cause, "preempted", False) for cause in causes
     ):
