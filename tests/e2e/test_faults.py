@@ -75,6 +75,7 @@ def test_a_queue_holds_admits_and_preempts_it(job, before):
         job.becomes(phase="Suspended")
         job.change(suspend=False, queue=queue)
         queued = job.becomes(phase="Queued", reason="Queued")
+        uid = job.ray_job()["metadata"]["uid"]
         job.change(queue=None)  # for later attempts
         await_no_ray_pods(job.kubectl)
 
@@ -83,9 +84,10 @@ def test_a_queue_holds_admits_and_preempts_it(job, before):
         with kueue.urgent_job(job.kubectl):
             preempted = job.becomes(phase="Queued", reason="Preempted")
             await_no_ray_pods(job.kubectl)
+            writers = job.ray_job()["metadata"]["managedFields"]
         assert job.resumes(preempted)["attempt"] == queued["attempt"]
-        # Made suspended, admitted, preempted and admitted again: nobody else has touched it.
-        assert job.ray_job()["metadata"]["generation"] == 4
+        assert job.ray_job()["metadata"]["uid"] == uid
+        assert [w["manager"] for w in writers if "f:suspend" in str(w)] == ["kueue"]
 
 
 def test_it_is_suspended_and_resumed_on_fewer_workers(job, before):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable
 from contextlib import contextmanager
 from dataclasses import dataclass
+from operator import itemgetter
 
 from support.cluster import MINUTES, Store, Volume, new_namespace, ray_pods
 from support.kubectl import Kubectl, eventually
@@ -21,19 +22,12 @@ class Kind:
     name: str
     short: dict
     endless: dict
-    kept: Callable[[str], int]
-    """From a driver's log: how much of `progress.completed` it did not have to do again."""
+    logs: str
+    """Finds the numbers in a driver's log from which `kept` follows."""
+    kept: Callable[[list[int]], int] = itemgetter(0)
+    """How much of `progress.completed` that driver did not have to do again."""
     may_lose: int = 0
     """One checkpoint interval, if that is more than one such unit."""
-
-
-def _first(pattern):
-    return lambda log: int(re.findall(pattern, log)[0])
-
-
-def _trials_left_out(log):
-    run = set(map(int, re.findall(r"Trial (\d+) (?:begins|resumes)", log)))
-    return max(run) - len(run)
 
 
 KINDS = [
@@ -44,20 +38,21 @@ KINDS = [
             "data": _TRAIN,
             "training": {"maxSteps": _NEVER, "evalEverySteps": _NEVER, "checkpointEverySteps": 20},
         },
-        _first(r"Resuming from step-(\d+)"),
-        20,
+        r"Resuming from step-(\d+)",
+        may_lose=20,
     ),
     Kind(
         "hypersweep",
         {"data": _TRAIN, "training": {"maxSteps": 4}, "search": {"trials": 2, "space": _SPACE}},
         {"data": _TRAIN, "training": {"maxSteps": 40}, "search": {"trials": 1000, "space": _SPACE}},
-        _trials_left_out,
+        r"Trial (\d+) (?:begins|resumes)",
+        lambda trials: max(trials) - len(set(trials)),
     ),
     Kind(
         "batchinference",
         {"data": {"input": _ROWS | {"limit": 40}}, "generation": {"maxNewTokens": 4}},
         {"data": {"input": _ROWS}, "generation": {"maxNewTokens": 80}},
-        _first(r"(\d+) of \d+ rows answered"),
+        r"(\d+) of \d+ rows answered",
     ),
 ]
 
@@ -109,8 +104,10 @@ class Job:
 
     def resumes(self, before):
         """Checks that a new driver goes on from the last one's last status. Returns the status."""
+        attempt = self.works()["attempt"]
+        eventually(lambda: re.search(self.kind.logs, self.log(attempt)), 2 * MINUTES)
         status = self.works()
-        kept = self.kind.kept(self.log(status["attempt"]))
+        kept = self.kind.kept(list(map(int, re.findall(self.kind.logs, self.log(attempt)))))
         assert kept >= before["progress"]["completed"] - self.kind.may_lose > 0
         assert status["runUri"] == before["runUri"]
         assert not ray_pods(self.kubectl, f"ray.io/cluster,{_ATTEMPT}!={status['attempt']}")
@@ -123,7 +120,8 @@ class Job:
         return ray_pods(self.kubectl, f"ray.io/node-type={role}")
 
     def ray_job(self):
-        [found] = self.kubectl.all("rayjobs", "-l", f"{_ATTEMPT}={self.status['attempt']}")
+        selector = f"--selector={_ATTEMPT}={self.status['attempt']}"
+        [found] = self.kubectl.all("rayjobs", selector, "--show-managed-fields")
         return found
 
     def told_of(self, reason):
