@@ -13,8 +13,9 @@ import statistics
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, redirect_stderr
 from dataclasses import dataclass
+from io import StringIO
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -189,4 +190,9 @@ async def main() -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    with redirect_stderr(StringIO()) as logs:  # the end of each operator's log
+        try:
+            asyncio.run(main())
+        except Exception:
+            print(logs.getvalue()[-5000:])
+            raise
