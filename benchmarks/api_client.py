@@ -20,13 +20,14 @@ _WRITES = ("POST", "PUT", "PATCH", "APPLY", "DELETE")
 
 
 class Client:
-    def __init__(self, session: aiohttp.ClientSession, namespace: str) -> None:
-        self._session, self._namespace = session, namespace
+    def __init__(self, session: aiohttp.ClientSession) -> None:
+        self._session = session
 
-    def path(self, kind: str) -> str:
+    def path(self, kind: str, namespace: str | None = None) -> str:
         version, plural = APIS[kind]
         root = "api" if version == "v1" else "apis"
-        return f"/{root}/{version}/namespaces/{self._namespace}/{plural}"
+        scope = f"/namespaces/{namespace}" if namespace else ""
+        return f"/{root}/{version}{scope}/{plural}"
 
     async def send(self, method: str, path: str, body: str | None = None) -> str:
         async with self._session.request(method, path, data=body) as response:
@@ -35,8 +36,8 @@ class Client:
                 raise RuntimeError(text)
             return text
 
-    async def create(self, kind: str, body: str) -> str:
-        return await self.send("POST", f"{self.path(kind)}?fieldValidation=Strict", body)
+    async def create(self, kind: str, namespace: str, body: str) -> str:
+        return await self.send("POST", f"{self.path(kind, namespace)}?fieldValidation=Strict", body)
 
     async def items(self, kind: str) -> list[Json]:
         return list(json.loads(await self.send("GET", f"{self.path(kind)}?limit=10"))["items"])
@@ -62,7 +63,7 @@ class Client:
 
 
 @asynccontextmanager
-async def connect(plane: Any, token: str, namespace: str) -> AsyncIterator[Client]:
+async def connect(plane: Any, token: str) -> AsyncIterator[Client]:
     trust = ssl.create_default_context(cafile=plane.ca_file)
     async with aiohttp.ClientSession(
         f"https://127.0.0.1:{plane.port}",
@@ -71,7 +72,7 @@ async def connect(plane: Any, token: str, namespace: str) -> AsyncIterator[Clien
         timeout=aiohttp.ClientTimeout(),
         read_bufsize=1 << 20,
     ) as session:
-        yield Client(session, namespace)
+        yield Client(session)
 
 
 async def each(do: Callable[[T], Awaitable[object]], items: Iterable[T], at_once: int) -> None:

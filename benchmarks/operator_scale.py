@@ -31,21 +31,34 @@ from tunewright_api.status import Pins
 from tunewright_operator import children
 from tunewright_operator.settings import Settings
 
-_KIND, _NAMESPACE, _UID = "FineTuneJob", "default", "uid-of-the-owner"
+_KIND, _NAMESPACE, _UID = "FineTuneJob", "namespace-of-the-owner", "uid-of-the-owner"
 _APPLIERS = 16
 _IDLE_SECONDS = 70
 """Long enough for one of the operator's periodic lists, unless those have become slow."""
 
 
 @dataclass(frozen=True)
+class Load:
+    size: int
+    per_namespace: int
+    """For each new Role or RoleBinding, the API server reads all RoleBindings of its namespace."""
+
+    def namespace_of(self, number: int) -> str:
+        return f"team-{number // self.per_namespace}"
+
+
+@dataclass(frozen=True)
 class Bench:
+    load: Load
     plane: Any
     user: Client
     service: Client
     """Has the operator's identity."""
 
     async def apply(self, number: int) -> str:
-        return await self.user.create(_KIND, json.dumps(job(number)))
+        return await self.user.create(
+            _KIND, self.load.namespace_of(number), json.dumps(job(number))
+        )
 
 
 def job(number: int) -> Json:
@@ -53,19 +66,18 @@ def job(number: int) -> Json:
 
 
 @asynccontextmanager
-async def bench() -> AsyncIterator[Bench]:
+async def bench(load: Load) -> AsyncIterator[Bench]:
     real = [crd.read_text() for crd in kuberay.releases()[-1:]]
     with TemporaryDirectory() as folder, servers.control_plane(Path(folder)) as plane:
         servers.install_chart(plane)
         for crd in (*(real or [kuberay.open_crd("RayJob")]), kuberay.open_crd("RayCluster")):
             plane.admin("create", "-f-", stdin=crd)
+        for number in range(0, load.size, load.per_namespace):
+            plane.admin("create", "namespace", load.namespace_of(number))
         token = plane.admin("create", "token", "tunewright-operator", "-n", "tunewright").strip()
-        async with (
-            connect(plane, "admin-token", _NAMESPACE) as user,
-            connect(plane, token, _NAMESPACE) as service,
-        ):
+        async with connect(plane, "admin-token") as user, connect(plane, token) as service:
             await asyncio.sleep(5)  # for the server to take up the schemas
-            yield Bench(plane, user, service)
+            yield Bench(load, plane, user, service)
 
 
 class Replay:
@@ -86,15 +98,20 @@ class Replay:
 
     async def __call__(self, on: Bench, number: int) -> None:
         owner = await self._tell(on.service, json.loads(await on.apply(number)), "Launching")
+        uid, namespace = owner["metadata"]["uid"], owner["metadata"]["namespace"]
         for kind, body in self._children[number]:
-            await on.service.create(kind, body.replace(_UID, owner["metadata"]["uid"]))
+            await on.service.create(
+                kind, namespace, body.replace(_UID, uid).replace(_NAMESPACE, namespace)
+            )
         await self._tell(on.service, owner, "WaitingForKubeRay")
 
     async def _tell(self, client: Client, owner: Json, reason: str) -> Json:
-        name = owner["metadata"]["name"]
+        name, namespace = owner["metadata"]["name"], owner["metadata"]["namespace"]
         body = json.dumps(owner | {"status": self._status | {"reason": reason}})
-        written = await client.send("PUT", f"{client.path(_KIND)}/{name}/status", body)
-        await client.create("Event", json.dumps(self._event | {"metadata": {"generateName": name}}))
+        written = await client.send("PUT", f"{client.path(_KIND, namespace)}/{name}/status", body)
+        about = self._event["involvedObject"] | {"namespace": namespace}
+        event = self._event | {"metadata": {"generateName": name}, "involvedObject": about}
+        await client.create("Event", namespace, json.dumps(event))
         return dict(json.loads(written))
 
 
@@ -114,12 +131,13 @@ async def latencies(
 
 
 async def when_idle(count: int, largest: int) -> Replay:
-    async with bench() as on:
+    load = Load(count + 5, count + 5)
+    async with bench(load) as on:
         with operator(on.plane):
             ours = await latencies(on, on.apply, count)
             status = (await on.user.items(_KIND))[0]["status"]
-            replay = Replay(status, (await on.user.items("Event"))[0], max(largest, count + 5))
-    async with bench() as on:
+            replay = Replay(status, (await on.user.items("Event"))[0], max(largest, load.size))
+    async with bench(load) as on:
         bare = await latencies(on, lambda number: replay(on, number), count)
     for name, times in (("operator", ours), ("bare client", bare)):
         marks = statistics.quantiles(times, n=100, method="inclusive")
@@ -132,8 +150,9 @@ async def settled(replica: Any, done: Callable[[], object]) -> None:
         await asyncio.sleep(0.5)
 
 
-async def operator_burst(size: int) -> tuple[float, Counter[str]]:
-    async with bench() as on:
+async def operator_burst(load: Load) -> tuple[float, Counter[str]]:
+    size = load.size
+    async with bench(load) as on:
         with operator(on.plane) as replica:
             before, began = await on.user.writes(), time.perf_counter()
             await each(on.apply, range(size), _APPLIERS)
@@ -162,25 +181,27 @@ async def operator_burst(size: int) -> tuple[float, Counter[str]]:
     return seconds, after - before
 
 
-async def bare_burst(replay: Replay, size: int, at_once: int) -> tuple[float, Counter[str]]:
-    async with bench() as on:
+async def bare_burst(replay: Replay, load: Load, at_once: int) -> tuple[float, Counter[str]]:
+    async with bench(load) as on:
         before, began = await on.user.writes(), time.perf_counter()
-        await each(lambda number: replay(on, number), range(size), at_once)
+        await each(lambda number: replay(on, number), range(load.size), at_once)
         seconds = time.perf_counter() - began
-        print(f"{size} at once, bare client with {at_once} connections: {seconds:.1f} s")
+        print(f"{load.size} at once, bare client with {at_once} connections: {seconds:.1f} s")
         return seconds, await on.user.writes() - before
 
 
 async def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[1000])
+    parser.add_argument("--per-namespace", type=int, default=1000)
     parser.add_argument("--samples", type=int, default=300, help="of the latency")
     parser.add_argument("--connections", type=int, nargs="+", default=[4, 16, 64])
     options = parser.parse_args()
     replay, choices = await when_idle(options.samples, max(options.sizes)), options.connections
     for size in options.sizes:
-        ours, our_writes = await operator_burst(size)
-        tried = {at_once: await bare_burst(replay, size, at_once) for at_once in choices}
+        load = Load(size, options.per_namespace)
+        ours, our_writes = await operator_burst(load)
+        tried = {at_once: await bare_burst(replay, load, at_once) for at_once in choices}
         choices = [min(tried, key=lambda at_once: tried[at_once][0])]
         bare, its_writes = tried[choices[0]]
         print(
