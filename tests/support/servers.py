@@ -15,6 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 
 from support.kubectl import Kubectl, eventually
 from support.manifests import ROOT
+from tunewright_api.kinds import KINDS
 
 
 def free_ports(count):
@@ -124,6 +125,9 @@ def install_chart(plane, release="tunewright", *values):
     done = subprocess.run(command, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     plane.admin("wait", "--for=condition=Established", "crd", "--all")
+    # This also renews kubectl's cache, which a category that it does not know would not.
+    listing = ("api-resources", "--categories=tunewright", "-oname")
+    eventually(lambda: len(plane.admin(*listing).split()) == len(KINDS))
 
 
 @contextmanager
