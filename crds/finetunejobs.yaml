@@ -547,11 +547,16 @@ spec:
                         maxLength: 200
                         description: 'The Hub branch, tag or commit. The run keeps the commit that it
                           first finds. Unset: main.'
+                      skip:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 0
+                        description: 'Leave out this many rows at the top. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top.
+                        description: Read only this many rows, from the top or after those skipped.
                       fileType:
                         enum:
                         - csv
@@ -645,11 +650,16 @@ spec:
                         maxLength: 200
                         description: 'The Hub branch, tag or commit. The run keeps the commit that it
                           first finds. Unset: main.'
+                      skip:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 0
+                        description: 'Leave out this many rows at the top. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top.
+                        description: Read only this many rows, from the top or after those skipped.
                       fileType:
                         enum:
                         - csv
@@ -755,11 +765,16 @@ spec:
                         maxLength: 200
                         description: 'The Hub branch, tag or commit. The run keeps the commit that it
                           first finds. Unset: main.'
+                      skip:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 0
+                        description: 'Leave out this many rows at the top. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top.
+                        description: Read only this many rows, from the top or after those skipped.
                       fileType:
                         enum:
                         - csv

@@ -150,6 +150,20 @@ def test_sources_of_their_own_and_limits_across_files(prepare, tmp_path):
     assert [len(part) for part in sets_of(task)] == [5, 3, 9]
 
 
+def test_skipped_rows_are_counted_across_files_and_keep_their_numbers(prepare, tmp_path, decode):
+    rows = sums(9)
+    rows[4]["completion"] = rows[1]["completion"] = ""
+    (tmp_path / "parts").mkdir()
+    for name, part in {"1.jsonl": rows[:3], "2.jsonl": rows[3:]}.items():
+        (tmp_path / "parts" / name).write_text(jsonl(part))
+    task = prepare(rows, train={"uri": "parts", "skip": 4, "limit": 3}, **NO_EVAL)
+    answers = [decode(list(compress(*row))[:-1]) for row in sets_of(task).train.examples()]
+    assert answers == [rows[5]["completion"], rows[6]["completion"]]
+    assert [(issue["row"], issue["line"]) for issue in issues_of(task, "dropped")] == [(2, 2)]
+    with pytest.raises(JobError, match="has no rows after the first 9; lower skip"):
+        prepare(rows, train={"uri": "parts", "skip": 9})
+
+
 def test_rows_in_both_train_and_eval_are_reported(prepare, tmp_path):
     (tmp_path / "eval.csv").write_bytes(WRITERS["rows.csv"](sums(12)[8:]))
     task = prepare(sums(10), eval={"uri": "eval.csv"})

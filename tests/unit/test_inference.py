@@ -472,3 +472,10 @@ def test_the_operator_picks_the_image_and_mounts_the_adapter(engine, image):
     assert pod["containers"][0]["image"] == image
     claims = [v["persistentVolumeClaim"] for v in pod["volumes"] if "persistentVolumeClaim" in v]
     assert [claim["claimName"] for claim in claims] == ["adapters", "rows"]
+
+
+def test_skipped_rows_are_not_answered(tmp_path, tiny_model):
+    source = {"uri": "in.jsonl", "skip": 3, "limit": 2}
+    rows = read(answer(inference_run(tmp_path, tiny_model, sums(9), {"input": source})))
+    assert column(rows, "prompt") == column(sums(9)[3:5], "prompt")
+    assert column(rows, "row_index") == [0, 1]

@@ -52,8 +52,10 @@ class Source(Section):
     for input, the only split or else test."""
     revision: _Name | None = None
     """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
+    skip: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
+    """Leave out this many rows at the top."""
     limit: Count | None = None
-    """Read only this many rows, from the top."""
+    """Read only this many rows, from the top or after those skipped."""
     file_type: FileType | None = None
     """Unset: told from each file's first bytes and its name. json covers JSON Lines."""
     csv: Csv | None = None

@@ -11,7 +11,7 @@ from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.detection import Detector
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.locating.files import DataFile, Listing
-from tunewright_trainer.data.reading.reader import read_rows
+from tunewright_trainer.data.reading.reader import no_rows, read_rows
 from tunewright_trainer.data.reading.rows import Cells, Row
 from tunewright_trainer.errors import JobError
 
@@ -58,14 +58,18 @@ class Feed:
         )
 
     def chunks(self, like: Layout) -> Iterator[Chunk]:
-        left = self.source.limit
+        to_skip, left, any_read = self.source.skip, self.source.limit, False
         for file in self._opened():
             ensure_alike(file, like)
-            for chunk in _chunked(file.uri, file.layout, islice(file.rows, left)):
-                left = left and left - len(chunk.entries)
+            rows = enumerate(file.rows, start=1)
+            to_skip -= sum(1 for _ in islice(rows, to_skip))
+            for chunk in _chunked(file.uri, file.layout, islice(rows, left)):
+                left, any_read = left and left - len(chunk.entries), True
                 yield chunk
             if left == 0:
                 return
+        if not any_read:
+            raise no_rows(self.source)
 
     def _opened(self) -> Iterator[Opened]:
         detector = Detector(self.data)
@@ -109,9 +113,9 @@ def ensure_alike(file: Opened, layout: Layout) -> None:
         )
 
 
-def _chunked(uri: str, layout: Layout, rows: Iterator[Row]) -> Iterator[Chunk]:
+def _chunked(uri: str, layout: Layout, rows: Iterator[tuple[int, Row]]) -> Iterator[Chunk]:
     entries, size = list[Entry](), 0
-    for number, (line, cells) in enumerate(rows, start=1):
+    for number, (line, cells) in rows:
         sample: Sample | UnusableRowError
         try:
             sample = layout.sample(cells)

@@ -18,7 +18,7 @@ from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating.files import DataFile, Listing
 from tunewright_trainer.data.reading.parquet import Typed
-from tunewright_trainer.data.reading.reader import read_rows
+from tunewright_trainer.data.reading.reader import no_rows, read_rows
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import cells
@@ -71,10 +71,6 @@ class Staged(Marker):
     first_unusable: tuple[int, str] | None = None
 
     @property
-    def total(self) -> int:
-        return self.bounds[-1]
-
-    @property
     def columns(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(b64decode(self.arrow_schema)))
 
@@ -95,7 +91,9 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         bounds.append(bounds[-1] + len(chunk.questions))
 
     rows = chain.from_iterable(_rows_of(file, source, asker) for file in listing.files)
-    for index, (uri, layout, values) in enumerate(islice(rows, source.limit)):
+    for index, (uri, layout, values) in enumerate(
+        islice(islice(rows, source.skip, None), source.limit)
+    ):
         first_layout = first_layout or layout
         if (layout.format == "text") != (first_layout.format == "text"):
             message = f"{uri} has the format {layout.format}, and the first {first_layout.format}."
@@ -107,7 +105,7 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         if question.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, question.error)
     if first_layout is None:
-        raise JobError("DataInvalid", f"{source.shown} has no rows.")
+        raise no_rows(source)
     store()
     schema = b64encode(columns.schema().serialize()).decode()
     return Staged(

@@ -36,6 +36,11 @@ def read_rows(
         raise unreadable_input(file.uri, error) from error
 
 
+def no_rows(source: Source) -> JobError:
+    after = f" after the first {source.skip:,}; lower skip" if source.skip else ""
+    return JobError("DataInvalid", f"{source.shown} has no rows{after}.")
+
+
 def _read(
     stack: ExitStack, file: DataFile, source: Source, wanted: Wanted, whole: bool
 ) -> Iterator[Row]:
