@@ -1,8 +1,10 @@
 """Writes the files that derive from the models: `python -m tunewright_api.generate`."""
 
+import json
 from collections.abc import Iterator
 from pathlib import Path
 
+from tunewright_api import editors
 from tunewright_api.base import Json
 from tunewright_api.crd import crd, schema
 from tunewright_api.kinds import KINDS
@@ -31,6 +33,8 @@ def generated_files() -> dict[Path, str]:
                 f"\n## {kind.name} `{part}`\n",
                 f"| field | type | meaning |\n|---|---|---|\n{rows}",
             ]
+    for name, content in editors.schemas().items():
+        files[Path("schemas", name)] = f"{json.dumps({'$comment': _NOTICE, **content}, indent=1)}\n"
     files[Path("docs/fields.md")] = "\n".join(reference) + "\n"
     return files
 
