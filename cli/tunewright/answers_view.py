@@ -13,14 +13,16 @@ if TYPE_CHECKING:  # showing a finished run is spared torch
     from tunewright_trainer.inference.check import Outlook
 
 _PROMPT = 1400
+_EXAMPLES = 3
 
 
 def show_examples(examples: Examples, *, to_stderr: bool) -> None:
-    scored = any(row.reference for row in examples.rows)
+    rows = examples.rows[:_EXAMPLES]
+    scored = any(row.reference for row in rows)
     table = Table(header_style="dim", show_lines=True, border_style="dim")
     for name in ("input", "prediction", *(["reference"] if scored else [])):
         table.add_column(name, overflow="fold")
-    for row in examples.rows:
+    for row in rows:
         cells = [(row.prompt, ""), (row.error, "red") if row.error else (row.prediction, "green")]
         cells += [(row.reference, "")] if scored else []
         table.add_row(*(Text(printable(text or ""), style) for text, style in cells))

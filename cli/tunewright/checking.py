@@ -50,7 +50,9 @@ class Checker:
         except JobError as error:
             fields = {"reason": error.failure.reason, "message": error.failure.message}
             status = resource.kind.status().but(phase=Phase.FAILED, **fields)
-            display.summarize(resource, status, to_stderr=not self._as_text)
+            display.summarize(
+                resource.kind, resource.metadata.name, status, to_stderr=not self._as_text
+            )
             return {"phase": status.phase, **fields}
         if self._as_text and isinstance(findings, Outlook):
             answers_view.show_outlook(f"{run.kind} {run.name}", findings)

@@ -16,8 +16,7 @@ from rich.text import Text
 
 from tunewright import sweep_view
 from tunewright_api.base import Json
-from tunewright_api.report import Report
-from tunewright_api.resource import Resource
+from tunewright_api.kind import Kind
 from tunewright_api.status import Phase, Results, Status
 
 _TABLES: dict[str, Callable[[Any], RenderableType | None]] = {"HyperSweep": sweep_view.leaderboard}
@@ -39,11 +38,7 @@ _stderr = plain_console(stderr=True)
 
 
 def note(text: str) -> None:
-    _stderr.print(text, style="dim")
-
-
-def error(text: str) -> None:
-    _stderr.print(Text.assemble(("error: ", "bold red"), text))
+    _stderr.print(printable(text), style="dim")
 
 
 def waiting(text: str) -> AbstractContextManager[object]:
@@ -52,7 +47,7 @@ def waiting(text: str) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
+def progress(kind: Kind, name: str) -> Iterator[Callable[[Results], None]]:
     """A bar on a terminal. In a log, a line for each stage and each tenth of the work."""
     bar = Progress(
         SpinnerColumn(),
@@ -63,25 +58,27 @@ def progress(resource: Resource) -> Iterator[Callable[[Report[Results]], None]]:
         console=_stderr,
     )
     live = Live(bar, console=_stderr, transient=True)
-    task = bar.add_task(resource.metadata.name, total=None, detail="")
-    logged = set()
+    task = bar.add_task(name, total=None, detail="")
+    logged = None
 
-    def show(report: Report[Results]) -> None:
-        if (state := report.results.progress) is None or report.final:
+    def show(results: Results) -> None:
+        nonlocal logged
+        state, below = results.progress, _table(kind, results)
+        if isinstance(results, Status) and results.phase is not Phase.RUNNING:
+            title, detail = f"{name}: {results.phase.lower()}", f"({results.reason})"
+            line = f"{title} {detail} {printable(results.message)}"
+            mark, below = line, [Text(printable(results.message), "dim"), *below]
+        elif state:
+            title, detail = f"{name}: {words(state.stage)}", _detail(results.to_json())
+            line, mark = f"{title} {detail}", f"{title} {state.percent // 10}"
+        else:
             return
-        title = f"{resource.metadata.name}: {words(state.stage)}"
-        detail = _detail(report.results.to_json())
-        bar.update(
-            task,
-            description=title,
-            completed=state.completed,
-            total=state.total or None,
-            detail=detail,
-        )
-        live.update(Group(bar, *_table(resource, report.results)))
-        if not _stderr.is_terminal and (mark := (state.stage, state.percent // 10)) not in logged:
-            logged.add(mark)
-            _stderr.print(f"{title} {detail}".strip())
+        done, total = (state.completed, state.total or None) if state else (0, None)
+        bar.update(task, description=title, completed=done, total=total, detail=detail)
+        live.update(Group(bar, *below))
+        if not _stderr.is_terminal and mark != logged:
+            logged = mark
+            _stderr.print(line.strip())
 
     with live if _stderr.is_terminal else nullcontext():
         yield show
@@ -101,33 +98,38 @@ def stdout_to_stderr() -> Iterator[None]:
         os.close(original)
 
 
-def summarize(resource: Resource, status: Status, *, to_stderr: bool) -> None:
+def summarize(kind: Kind, name: str, status: Status, *, to_stderr: bool) -> None:
     console = plain_console(stderr=to_stderr)
-    title = f"{resource.kind.name} {resource.metadata.name}"
-    if status.phase is Phase.SUCCEEDED and status.start_time and status.completion_time:
-        took = status.completion_time - status.start_time
-        console.print(f"{title} succeeded in {took}", style="bold green")
+    if status.phase is Phase.SUCCEEDED:
+        began, ended = status.start_time, status.completion_time
+        took = f" in {ended - began}" if began and ended else ""
+        console.print(f"{kind.name} {name} succeeded{took}", style="bold green")
     else:
-        console.print(f"{title} failed: {status.reason}", style="bold red")
-        console.print(f"  {status.message}")
-    results = {
-        name: value
-        for key, found in resource.kind.results.model_validate(status.to_json()).to_json().items()
+        outcome = "failed" if status.phase is Phase.FAILED else "cannot start"
+        console.print(f"{kind.name} {name} {outcome}: {status.reason}", style="bold red")
+        console.print(f"  {printable(status.message)}")
+    for table in _table(kind, status):
+        console.print(table, soft_wrap=False)
+    found = figures(kind, status)
+    width = max([18, *(len(label) for label, _ in found)])
+    for label, value in found:
+        console.print(Text.assemble((f"  {label:<{width}} ", "dim"), printable(value)))
+
+
+def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
+    """Each single value of the results with its name in words, and URIs last."""
+    values = {
+        name: json.dumps(value) if isinstance(value, dict) else str(value)
+        for key, found in kind.results.model_validate(results.to_json()).to_json().items()
         if key != "progress"
         for name, value in _flattened(key, found)
         if not isinstance(value, list)
     }
-    for table in _table(resource, status):
-        console.print(table, soft_wrap=False)
-    width = max([18, *(len(words(name)) for name in results)])
-    for name in sorted(results, key=lambda name: name.endswith("Uri")):
-        value = results[name]
-        shown = json.dumps(value) if isinstance(value, dict) else str(value)
-        console.print(Text.assemble((f"  {words(name):<{width}} ", "dim"), shown))
+    return [(words(name), values[name]) for name in sorted(values, key=lambda n: n.endswith("Uri"))]
 
 
-def _table(resource: Resource, results: Results) -> list[RenderableType]:
-    draw = _TABLES.get(resource.kind.name)
+def _table(kind: Kind, results: Results) -> list[RenderableType]:
+    draw = _TABLES.get(kind.name)
     return [table] if draw and (table := draw(results)) else []
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from tunewright.errors import UsageError
 from tunewright_api import GROUP
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
@@ -18,10 +19,6 @@ from tunewright_api.resource import InvalidResourceError, Resource
 from tunewright_api.spec.model import Reference
 
 _KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+")
-
-
-class UsageError(Exception):
-    """Each argument is one problem."""
 
 
 Address = tuple[str, str, str]
@@ -59,22 +56,23 @@ class Manifests:
     others: list[str] = field(default_factory=list)
     """Objects that only a cluster can use, such as claims."""
 
-    def named_by(self, entry: Entry) -> dict[str, Entry]:
-        """By the field that names each. Raises `UsageError` if one is not here."""
+    def named_by(self, entry: Entry, *, whole: bool = True) -> dict[str, Entry]:
+        """By the field that names each. With `whole`, one that is not here is a `UsageError`."""
         by_address, named = {each.address: each for each in self.entries}, {}
         for path, reference in entry.resource.spec.references.items():
-            if (other := by_address.get(entry.address_of(reference))) is None:
+            if other := by_address.get(entry.address_of(reference)):
+                named[path] = other
+            elif whole:
                 problem = f"{reference.kind} {reference.name} is not in the manifests"
                 raise UsageError(f"{entry.title}: {path}: {problem}; add its file with -f")
-            named[path] = other
         return named
 
-    def in_order(self) -> list[Entry]:
+    def in_order(self, *, whole: bool = True) -> list[Entry]:
         """As given, but each after those that it names. Raises `UsageError`."""
         ordered: dict[int, Entry] = {}
 
         def place(entry: Entry, *waiting: Entry) -> None:
-            for path, other in self.named_by(entry).items():
+            for path, other in self.named_by(entry, whole=whole).items():
                 if other in (entry, *waiting):
                     problem = "leads in a circle; one job must name no other"
                     raise UsageError(f"{entry.title}: {path} {problem}")
@@ -86,8 +84,8 @@ class Manifests:
         return list(ordered.values())
 
 
-def load(paths: list[Path], *, on_cluster: bool) -> Manifests:
-    """Raises `UsageError` with the problems of all files."""
+def load(paths: list[Path], *, on_cluster: bool, namespace: str | None = None) -> Manifests:
+    """`namespace` is for those that name none. Raises `UsageError` with the problems of all."""
     manifests, problems = Manifests(), list[str]()
     for path in _expand(paths):
         try:
@@ -99,6 +97,9 @@ def load(paths: list[Path], *, on_cluster: bool) -> Manifests:
             problems.append(f"{path}: not valid YAML: {error}")
         else:
             for document in documents:
+                match document:
+                    case {"metadata": dict(metadata)} if namespace:
+                        metadata.setdefault("namespace", namespace)
                 found = _add(manifests, document, path.resolve().parent, on_cluster)
                 problems += [f"{path}: {problem}" for problem in found]
     if problems:

@@ -1,13 +1,17 @@
 """`tunewright run`: what the operator and a pod do for the driver, done on this machine."""
 
+import logging
+import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 from filelock import FileLock, Timeout
 
 from tunewright import answers_view, display
-from tunewright.loading import Address, Entry, Manifests, UsageError
+from tunewright.errors import UsageError
+from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure
@@ -31,8 +35,11 @@ _CLUSTER_ONLY = {
 
 
 class LocalRunner:
-    def __init__(self, workdir: Path, manifests: Manifests) -> None:
+    def __init__(self, workdir: Path, manifests: Manifests, *, verbose: bool = False) -> None:
         self._workdir = workdir.resolve()
+        self._connect = partial(cluster.embedded, verbose=verbose)
+        if verbose:
+            logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         self._ended: dict[Address, Status] = {}
         self._runs: dict[Address, Run] = {}
         try:
@@ -59,23 +66,27 @@ class LocalRunner:
 
     def summarize(self, entry: Entry, *, to_stderr: bool) -> None:
         """After it has run."""
-        status = self._ended[entry.address]
-        display.summarize(entry.resource, status, to_stderr=to_stderr)
-        if status.phase is Phase.SUCCEEDED:
-            run = self._runs[entry.address]
-            if examples := Examples.load(Location.of(run.uri, run)):
-                answers_view.show_examples(examples, to_stderr=to_stderr)
+        resource, status = entry.resource, self._ended[entry.address]
+        display.summarize(resource.kind, resource.metadata.name, status, to_stderr=to_stderr)
+        if status.phase is not Phase.SUCCEEDED:
+            return
+        run = self._runs[entry.address]
+        root = Location.of(run.uri, run)
+        if examples := Examples.load(root):
+            answers_view.show_examples(examples, to_stderr=to_stderr)
+        where = root.uri if root.store else root.path.removeprefix(f"{Path.cwd()}/")
+        display.note(f"  More in HTML: tunewright report {shlex.quote(where)}")
 
     def _drive(self, resource: Resource, run: Run) -> Status:
         if unused := _cluster_only_fields(resource.spec):
             display.note(f"Not used outside a cluster: {', '.join(unused)}.")
         status = resource.kind.status(attempt=1, start_time=_now())
         lock = FileLock(self._workdir / "locks" / digest(Location.of(run.uri, run).path)[:16])
-        with display.stdout_to_stderr(), display.progress(resource) as show:
-            reporter = Reporter(run, show)
+        with display.stdout_to_stderr(), display.progress(resource.kind, run.name) as show:
+            reporter = Reporter(run, lambda report: None if report.final else show(report.results))
             try:
                 with lock.acquire(blocking=False):
-                    drive(run, reporter, cluster.embedded)
+                    drive(run, reporter, self._connect)
             except Timeout:
                 message = f"Another `tunewright run` is at work on {run.uri}. Wait for it to end."
                 reporter.fail(JobError("RunConflict", message).failure)

@@ -1,51 +1,34 @@
-"""The commands and their options. Exit codes: 0 succeeded, 1 a job failed, 2 bad input."""
+"""The commands. Exit codes: 0 succeeded, 1 a job failed, 2 bad input, 130 interrupted.
+
+Each imports what it needs when it is called, so that `--help` and completion answer at once.
+"""
 
 import json
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import StrEnum
-from importlib.metadata import version
-from importlib.util import find_spec
 from io import TextIOWrapper
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
-from tunewright import display
-from tunewright.loading import UsageError, load
-from tunewright.rendering import render_objects
-from tunewright_api.base import Json
-from tunewright_api.manifests import dump_documents
-from tunewright_api.status import Phase
+from tunewright import options
+from tunewright.errors import UsageError, require_extra
+from tunewright.options import WORKDIR, Format
 
 app = typer.Typer(
     help="Fine-tune Hugging Face language models from one YAML file, here or on Kubernetes.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
-
-Files = Annotated[
-    list[Path],
-    typer.Option("--filename", "-f", help="Manifests: files, a folder, or - for standard input."),
-]
-MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
-
-
-class Output(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-OutputOption = Annotated[
-    Output, typer.Option("--output", "-o", help="json prints a List with each status.")
-]
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(version("tunewright"))
         raise typer.Exit
 
@@ -62,59 +45,64 @@ def _options(
 
 @app.command()
 def run(
-    files: Files,
-    more: MoreFiles = None,
+    files: options.Files,
+    more: options.MoreFiles = None,
     workdir: Annotated[
         Path, typer.Option(help="Holds runs without output.uri, and stands in for pvc:// claims.")
-    ] = Path(".tunewright"),
-    output: OutputOption = Output.TEXT,
+    ] = WORKDIR,
+    output: options.Output = Format.TEXT,
+    verbose: Annotated[
+        bool, typer.Option("--verbose", "-v", help="Also show the job's log, and Ray's.")
+    ] = False,
 ) -> None:
     """Run the resources on this machine. Run them again to resume."""
-    with _usage_errors():
+    items = []
+    with _endings("Interrupted. The same command goes on from the last checkpoint."):
+        from tunewright.loading import load
+
         manifests = load([*files, *(more or [])], on_cluster=False)
-        _require_trainer("run")
+        require_extra("trainer", "`run`")
         from tunewright.local import LocalRunner
 
-        entries, runner = manifests.in_order(), LocalRunner(workdir, manifests)
-    items = []
-    try:
+        entries, runner = manifests.in_order(), LocalRunner(workdir, manifests, verbose=verbose)
         for entry in entries:
             status = runner.run(entry)
-            runner.summarize(entry, to_stderr=output is Output.JSON)
+            runner.summarize(entry, to_stderr=output is Format.JSON)
             items.append({**entry.document, "status": status.to_json()})
-    except KeyboardInterrupt:
-        display.note("Interrupted. The same command goes on from the last checkpoint.")
-        raise typer.Exit(130) from None
     _finish(items, output)
 
 
 @app.command()
 def check(
-    files: Files,
-    more: MoreFiles = None,
-    workdir: Annotated[Path, typer.Option(help="Stands in for pvc:// claims.")] = Path(
-        ".tunewright"
-    ),
+    files: options.Files,
+    more: options.MoreFiles = None,
+    workdir: options.Workdir = WORKDIR,
     rows: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 3,
     gpu_memory: Annotated[
         float | None, typer.Option(min=1, help="GiB of one GPU, if compute.gpuType does not tell.")
     ] = None,
-    output: OutputOption = Output.TEXT,
+    output: options.Output = Format.TEXT,
 ) -> None:
     """Show the rows as each job's model would see them. No weights are loaded."""
-    with _usage_errors():
+    with _endings():
+        from tunewright.loading import load
+
         manifests = load([*files, *(more or [])], on_cluster=False)
-        _require_trainer("check")
+        require_extra("trainer", "`check`")
         from tunewright.checking import Checker
 
-        checker = Checker(workdir, manifests, rows, gpu_memory, as_text=output is Output.TEXT)
-    _finish([{**e.document, "status": checker.check(e)} for e in manifests.entries], output)
+        checker = Checker(workdir, manifests, rows, gpu_memory, as_text=output is Format.TEXT)
+        items = [{**each.document, "status": checker.check(each)} for each in manifests.entries]
+    _finish(items, output)
 
 
 @app.command()
 def render(
-    files: Files,
-    more: MoreFiles = None,
+    files: options.Files,
+    more: options.MoreFiles = None,
+    namespace: Annotated[
+        str | None, typer.Option("--namespace", "-n", help="For manifests that name none.")
+    ] = None,
     output_uri: Annotated[
         str | None, typer.Option(help="Stands in for the chart's defaults.outputUri.")
     ] = None,
@@ -123,27 +111,106 @@ def render(
     ] = True,
 ) -> None:
     """Print the objects that the operator would create, given the chart's defaults."""
-    with _usage_errors():
-        manifests = load([*files, *(more or [])], on_cluster=True)
-        print(dump_documents(render_objects(manifests, output_uri, token_auth=token_auth)), end="")
+    with _endings():
+        from tunewright.loading import load
+        from tunewright.rendering import render_objects
+
+        manifests = load([*files, *(more or [])], on_cluster=True, namespace=namespace)
+        print(render_objects(manifests, output_uri, token_auth=token_auth), end="")
 
 
-def _require_trainer(command: str) -> None:
-    if not all(map(find_spec, ("ray", "peft", "datasets"))):
-        raise UsageError(f"`{command}` needs the trainer's libraries: install tunewright[trainer].")
+@app.command()
+def watch(
+    jobs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Each as NAME or KIND/NAME.", autocompletion=options.job_names),
+    ] = None,
+    files: Annotated[
+        list[Path] | None,
+        typer.Option("--filename", "-f", help="Or the manifests that you have applied."),
+    ] = None,
+    output: options.Output = Format.TEXT,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Follow jobs on a cluster to their end, and exit as `run` would."""
+    with _endings("Stopped watching. The job goes on, and the same command finds it again."):
+        from tunewright.remote.kubectl import Kubectl
+        from tunewright.remote.watching import named_jobs, watch_all
+
+        found = named_jobs(Kubectl(namespace, context, kubeconfig), jobs or [], files or [])
+        items = watch_all(found, to_stderr=output is Format.JSON)
+    _finish(items, output)
 
 
-def _finish(items: list[Json], output: Output) -> NoReturn:
-    if output is Output.JSON:
+@app.command()
+def logs(
+    name: options.RunName,
+    follow: Annotated[
+        bool, typer.Option("--follow", "-f", help="Go on until the job ends, also over retries.")
+    ] = False,
+    stored: Annotated[
+        bool, typer.Option("--stored", help="Read the run directory, which has every attempt's.")
+    ] = False,
+    workdir: options.Workdir = WORKDIR,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    image: options.Image = None,
+) -> None:
+    """Print a job's log, also after its pods are gone."""
+    with _endings():
+        from tunewright.logs import print_log
+        from tunewright.remote.kubectl import Kubectl
+        from tunewright.runs import find_run
+
+        found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), image)
+        print_log(found, follow=follow, stored=stored)
+
+
+@app.command()
+def report(
+    name: options.RunName,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The file to write. Unset: the run's name, with .html"),
+    ] = None,
+    workdir: options.Workdir = WORKDIR,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    image: options.Image = None,
+) -> None:
+    """Write one HTML file with a run's curves and results, and print its path."""
+    with _endings():
+        require_extra("report", "`report`")
+        from tunewright.remote.kubectl import Kubectl
+        from tunewright.report.page import write_report
+        from tunewright.runs import find_run
+
+        found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), image)
+        print(write_report(found, output))
+
+
+def _finish(items: list[dict[str, Any]], output: Format) -> NoReturn:
+    if output is Format.JSON:
         print(json.dumps({"apiVersion": "v1", "kind": "List", "items": items}, indent=2))
-    raise typer.Exit(int(any(item["status"].get("phase") == Phase.FAILED for item in items)))
+    # What `check` finds has no phase unless it has failed.
+    phases = {item["status"].get("phase", "Succeeded") for item in items}
+    raise typer.Exit(int(phases != {"Succeeded"}))
 
 
 @contextmanager
-def _usage_errors() -> Iterator[None]:
+def _endings(interrupted: str | None = None) -> Iterator[None]:
+    """Turns a user's mistake, and Ctrl-C, into a message and an exit code."""
     try:
         yield
     except UsageError as error:
         for problem in error.args:
-            display.error(problem)
+            typer.echo(f"{typer.style('error:', 'red', bold=True)} {problem}", err=True)
         raise typer.Exit(2) from None
+    except KeyboardInterrupt:
+        if interrupted:
+            typer.secho(interrupted, dim=True, err=True)
+        raise typer.Exit(130) from None

@@ -3,7 +3,8 @@
 from glob import has_magic
 from pathlib import Path
 
-from tunewright.loading import Manifests, UsageError
+from tunewright.errors import UsageError
+from tunewright.loading import Manifests
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.uris import Uri
 from tunewright_trainer.storage import Location

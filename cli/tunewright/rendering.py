@@ -6,13 +6,14 @@ from uuid import UUID
 from pydantic import ValidationError
 
 from tunewright import display
-from tunewright.loading import Manifests, UsageError
-from tunewright_api.base import Json
+from tunewright.errors import UsageError
+from tunewright.loading import Manifests
+from tunewright_api.manifests import dump_documents
 from tunewright_operator import children
 from tunewright_operator.settings import Settings
 
 
-def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: bool) -> list[Json]:
+def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: bool) -> str:
     try:
         settings = Settings(output_uri=output_uri)
     except ValidationError as invalid:
@@ -28,4 +29,4 @@ def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: 
         for reference in owner.spec.references.values():
             display.note(f"{metadata.name} will also get the result of {reference.name}.")
         objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
-    return objects
+    return dump_documents(objects)

@@ -1,14 +1,17 @@
 """Jobs on a cluster with KubeRay, our chart and our images. No pod needs a route to the Hub."""
 
+import json
 import re
 import shutil
+import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
 from support.cluster import MINUTES, await_no_ray_pods, ray_pods
-from support.command import run_locally
+from support.command import PROGRAM, run_locally
 from support.kubectl import eventually
 from support.manifests import DISTILGPT2, e2e_rows, manifest, sums
 from support.tables import as_csv
@@ -26,6 +29,11 @@ def training_paused(kubectl, pod):
     kubectl("exec", pod, "--", "python", "-c", script.format("suspend"))
     yield
     kubectl("exec", pod, "--", "python", "-c", script.format("resume"))
+
+
+def tunewright(kubectl, *arguments):
+    command = [PROGRAM, *arguments, *kubectl.target, "--namespace", kubectl.namespace]
+    return subprocess.check_output(command, text=True, timeout=15 * MINUTES)
 
 
 def shape(value):
@@ -51,10 +59,21 @@ def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_pat
         output={"uri": "pvc://work/runs"},
     )
     kubectl.apply(job)
-    status = kubectl.await_status("gpt2.e2e", 15 * MINUTES, phase="Succeeded")
-    assert status["attempt"] == 1
+    with ThreadPoolExecutor() as pool:
+        followed = pool.submit(tunewright, kubectl, "logs", "gpt2.e2e", "--follow")
+        [watched] = json.loads(tunewright(kubectl, "watch", "gpt2.e2e", "-o", "json"))["items"]
+    status = kubectl.status("gpt2.e2e")
+    assert (status["phase"], status["attempt"], watched["status"]) == ("Succeeded", 1, status)
     assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"]
     await_no_ray_pods(kubectl)
+
+    tunewright(kubectl, "report", "gpt2.e2e", "-o", report := tmp_path / "report.html")
+    assert f"<dd>{status['metrics']['evalLoss']}</dd>" in report.read_text()
+    from_pod, stored = (tunewright(kubectl, "logs", "gpt2.e2e", *f) for f in ([], ["--stored"]))
+    for log in (followed.result(), from_pod, stored):
+        assert log.count(f"Steps: {status['progress']['total']}.") == 1
+    assert "Job submission server" in from_pod.replace(stored, "")
+    eventually(lambda: "tunewright-reader" not in kubectl("get", "pods"))
 
     load = (
         "import sys, peft, transformers;"

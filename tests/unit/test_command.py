@@ -29,6 +29,45 @@ def test_manifests_come_from_files_folders_and_standard_input(tmp_path):
     assert result.stdout.count("kind: RayJob") == 3
 
 
+def test_render_takes_a_namespace_for_manifests_that_name_none(tmp_path):
+    placed = manifest("placed")
+    placed["metadata"]["namespace"] = "its-own"
+    result = tunewright("render", "-f", write_manifest(tmp_path, manifest(), placed), "-n", "ml")
+    ray_jobs = [each for each in load_documents(result.stdout) if each["kind"] == "RayJob"]
+    assert [each["metadata"]["namespace"] for each in ray_jobs] == ["ml", "its-own"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["watch"], "Name a job"),
+        (["watch", "pod/a"], "write NAME, or KIND/NAME"),
+        (["watch", "a"], "Install kubectl"),
+        (["logs", "a", "b"], "Name one run"),
+        (["logs", "a"], "give its directory"),
+        (["logs", "./a", "--follow"], "cannot be followed"),
+        (["logs", "https://example.com/a"], "runs are on s3://"),
+        (["report", "pvc://claim/a"], "if it ran on a cluster, name its job"),
+        (["report", ROOT / "tests/stored/format-1/volumes/work/runs"], "job-broken, job-finished"),
+    ],
+)
+def test_a_run_that_is_named_wrongly_gets_a_message(monkeypatch, tmp_path, arguments, words):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    result = tunewright(*arguments)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert words in result.stderr
+
+
+def test_stored_logs_come_in_order_and_cannot_command_the_terminal(tmp_path):
+    (tmp_path / "run.json").write_text("{}")
+    (tmp_path / "logs").mkdir()
+    for name in ("10-driver.log", "2-traceback.txt", "2-driver.log"):
+        (tmp_path / f"logs/start-{name}").write_text(f"\x1b[31m{name}\x1b]0;x\n")
+    assert tunewright("logs", tmp_path).stdout.split("\\x1b]0;x\n") == [
+        *("2-driver.log", "2-traceback.txt", "10-driver.log", "")
+    ]
+
+
 def test_render_needs_an_output(tmp_path):
     path = write_manifest(tmp_path, manifest(output=None))
     assert tunewright("render", "-f", path).exit_code == 2
@@ -73,5 +112,6 @@ def test_a_failed_job_exits_with_1_and_unused_fields_are_named(tmp_path):
 
 
 def test_the_command_starts_without_heavy_libraries():
-    code = "import sys, tunewright.main; print({'torch', 'ray', 'kopf'} & set(sys.modules))"
+    heavy = {"torch", "ray", "kopf", "pydantic", "matplotlib"}
+    code = f"import sys, tunewright.main; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -39,7 +39,7 @@ def attached() -> Iterator[None]:
 
 
 @contextmanager
-def embedded() -> Iterator[None]:
+def embedded(*, verbose: bool = False) -> Iterator[None]:
     os.environ.update(_EMBEDDED)
     import ray
 
@@ -53,8 +53,8 @@ def embedded() -> Iterator[None]:
             connection = ray.init(
                 address="local",
                 include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
+                log_to_driver=verbose,
+                logging_level=logging.INFO if verbose else logging.ERROR,
                 object_store_memory=256 << 20,
                 runtime_env={"env_vars": {"HOME": ours}},
             )

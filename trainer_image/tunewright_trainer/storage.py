@@ -38,12 +38,17 @@ class Location:
 
     @classmethod
     def of(cls, uri: str, run: Run) -> "Location":
+        return cls.at(uri, run.mounts, run.base)
+
+    @classmethod
+    def at(cls, uri: str, mounts: Path, base: Path) -> "Location":
+        """Claims and ConfigMaps are under `mounts`, and a plain path is relative to `base`."""
         parts = uris.Uri.parse(uri)
-        if mount := parts.mount_point(run.mounts):
+        if mount := parts.mount_point(mounts):
             return cls(uri, "", str(mount / parts.path))
         if parts.scheme:
             return cls(uri, parts.scheme, f"{parts.root}/{parts.path}".rstrip("/"))
-        return cls.local(run.base / Path(uri).expanduser())
+        return cls.local(base / Path(uri).expanduser())
 
     @classmethod
     def local(cls, path: Path) -> "Location":

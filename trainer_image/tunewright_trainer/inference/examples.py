@@ -13,7 +13,7 @@ from tunewright_trainer.inference.questions import Question
 if TYPE_CHECKING:  # showing a finished run is spared torch
     from tunewright_trainer.inference.engines.decoding import Answer
 
-_ROWS = 3
+_ROWS = 20
 _CHARACTERS = 300
 
 

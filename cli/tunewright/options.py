@@ -1,0 +1,65 @@
+"""The options that several commands share."""
+
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tunewright.errors import UsageError
+
+WORKDIR = Path(".tunewright")
+_CLUSTER = "Cluster"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+def job_names(context: typer.Context, incomplete: str) -> list[str]:
+    """For the shell's completion, which has no place for an error."""
+    from tunewright.remote.jobs import names
+    from tunewright.remote.kubectl import Kubectl
+
+    given = map(context.params.get, ("namespace", "context", "kubeconfig"))
+    with suppress(UsageError):
+        return [name for name in names(Kubectl(*given)) if name.startswith(incomplete)]
+    return []
+
+
+Files = Annotated[
+    list[Path],
+    typer.Option("--filename", "-f", help="Manifests: files, a folder, or - for standard input."),
+]
+MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
+Workdir = Annotated[Path, typer.Option(help="Stands in for pvc:// claims.")]
+Output = Annotated[
+    Format, typer.Option("--output", "-o", help="json prints a List with each status.")
+]
+RunName = Annotated[
+    list[str],
+    typer.Argument(
+        metavar="RUN",
+        help="A job on the cluster, as NAME or KIND/NAME; or a run directory, as a path or URI.",
+        autocompletion=job_names,
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option("--namespace", "-n", help="Unset: the context's.", rich_help_panel=_CLUSTER),
+]
+Context = Annotated[
+    str | None, typer.Option(help="Unset: kubectl's current one.", rich_help_panel=_CLUSTER)
+]
+Kubeconfig = Annotated[
+    Path | None, typer.Option(help="Unset: where kubectl looks.", rich_help_panel=_CLUSTER)
+]
+Image = Annotated[
+    str | None,
+    typer.Option(
+        help="For the pod that reads a claim; it needs sh, find and tar. Unset: the job's.",
+        rich_help_panel=_CLUSTER,
+    ),
+]

@@ -1,0 +1,114 @@
+"""Reads files of a claim, which only a pod can mount, through one that lives for a moment."""
+
+import json
+import tarfile
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from io import BytesIO
+from uuid import uuid4
+
+from tunewright import display
+from tunewright.errors import UsageError
+from tunewright.remote.jobs import Job
+from tunewright.remote.kubectl import ClusterError
+from tunewright_api.base import Json
+from tunewright_api.uris import Uri
+from tunewright_operator.children.names import UID_LABEL
+
+_START_SECONDS, _LIFE_SECONDS = 180, 600
+_PACK = 'cd "$0" || exit; find . -maxdepth 3 -type f "(" "$@" ")" | tar -cf - -T -'
+
+
+def read_claim(job: Job, folder: Uri, patterns: list[str], image: str | None) -> dict[str, bytes]:
+    """By their paths from the folder."""
+    tests = [word for pattern in patterns for word in ("-o", "-path", f"./{pattern}")][1:]
+    with (
+        display.waiting(f"Reading the claim {folder.root} through a pod"),
+        _reader(job, folder.root, image) as pod,
+    ):
+        packed = job.kubectl.run(
+            "exec", pod, "--", "sh", "-c", _PACK, f"/claim/{folder.path}", *tests
+        )
+    with tarfile.open(fileobj=BytesIO(packed)) as archive:
+        files = {each.name: archive.extractfile(each) for each in archive if each.isfile()}
+        return {name.removeprefix("./"): file.read() for name, file in files.items() if file}
+
+
+@contextmanager
+def _reader(job: Job, claim: str, image: str | None) -> Iterator[str]:
+    name = f"tunewright-reader-{uuid4().hex[:8]}"
+    job.kubectl.run("create", "-f-", stdin=json.dumps(_pod(job, name, claim, image)).encode())
+    try:
+        try:
+            job.kubectl.run(
+                "wait", f"pod/{name}", "--for=condition=Ready", f"--timeout={_START_SECONDS}s"
+            )
+        except ClusterError as error:
+            events = job.kubectl.get("events", f"--field-selector=involvedObject.name={name}")
+            cause = events[-1]["message"] if events else error
+            raise UsageError(
+                f"No pod could be started to read the claim {claim}: {cause}"
+            ) from error
+        yield name
+    finally:
+        with suppress(ClusterError):  # it ends by itself, and goes with the job
+            job.kubectl.run("delete", "pod", name, "--wait=false")
+
+
+def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
+    """It passes restricted Pod Security, and has no token."""
+    owner = {key: job.document[key] for key in ("apiVersion", "kind")}
+    # Beside the job's pods, if it has any, since most claims can be mounted on one node only.
+    beside = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {UID_LABEL: job.uid, "ray.io/node-type": "head"}},
+    }
+    preference = [{"weight": 100, "podAffinityTerm": beside}]
+    image, pull_secrets = _image(job, image)
+    container = {
+        "name": "reader",
+        "image": image,
+        "command": ["sleep", str(_LIFE_SECONDS)],
+        "resources": {
+            "requests": {"cpu": "10m", "memory": "64Mi"},
+            "limits": {"cpu": "1", "memory": "128Mi"},
+        },
+        "volumeMounts": [{"name": "claim", "mountPath": "/claim", "readOnly": True}],
+        "securityContext": {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}},
+    }
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {"name": name, "ownerReferences": [owner | {"name": job.name, "uid": job.uid}]},
+        "spec": {
+            "restartPolicy": "Never",
+            "terminationGracePeriodSeconds": 0,
+            "automountServiceAccountToken": False,
+            "imagePullSecrets": pull_secrets,
+            "affinity": {
+                "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preference}
+            },
+            "tolerations": [
+                {"key": "nvidia.com/gpu", "operator": "Exists"},
+                *job.document["spec"].get("compute", {}).get("tolerations", []),
+            ],
+            "securityContext": {
+                "runAsNonRoot": True,
+                "runAsUser": 1000,
+                "seccompProfile": {"type": "RuntimeDefault"},
+            },
+            "containers": [container],
+            "volumes": [{"name": "claim", "persistentVolumeClaim": {"claimName": claim}}],
+        },
+    }
+
+
+def _image(job: Job, given: str | None) -> tuple[str, list[Json]]:
+    """The job's own, which the cluster is known to pull, and the secrets for that."""
+    pod, pins = job.document["spec"].get("pod", {}), job.status.notes.pins
+    if ray_jobs := job.children("rayjobs.ray.io"):
+        last = ray_jobs[-1]["spec"]["submitterPodTemplate"]["spec"]
+        return given or last["containers"][0]["image"], last.get("imagePullSecrets", [])
+    if image := given or pod.get("image") or (pins and pins.cpu_image):
+        return image, pod.get("imagePullSecrets", [])
+    raise UsageError(f"{job.title} no longer tells its image. To read its claim, give --image.")

@@ -1,0 +1,101 @@
+"""Puts a report together. A part is shown if the run has what it needs, whatever its kind."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from tunewright import display
+from tunewright.errors import UsageError
+from tunewright.report import charts
+from tunewright.report.contents import Contents, Trial
+from tunewright.runs import Run
+from tunewright_api.manifests import dump_documents
+
+_MOST_ROWS = 100
+_HEADLINES = (
+    *("eval loss", "best eval loss", "base eval loss", "test loss", "perplexity", "best trial"),
+    *("trials total", "exact match", "rouge l", "rows succeeded", "rows failed"),
+)
+
+
+class Table(NamedTuple):
+    title: str
+    columns: list[str]
+    rows: list[list[object]]
+
+
+def write_report(run: Run, path: Path | None) -> Path:
+    html = render(Contents.of(run))
+    own_name = f"{run.uri.rstrip('/').rpartition('/')[2].strip('.') or 'report'}.html"
+    path = path / own_name if path and path.is_dir() else path or Path(own_name)
+    try:
+        path.write_text(html, encoding="utf-8", errors="backslashreplace")
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Name another file with --output.") from error
+    return path
+
+
+def render(contents: Contents) -> str:
+    templates = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    figures = dict(display.figures(contents.kind, contents.results))
+    ranked = [trial for trial in contents.trials if trial.best]
+    return templates.get_template("page.html").render(
+        run=contents,
+        headlines={name: figures[name] for name in _HEADLINES if name in figures},
+        curves=_curves(contents, ranked),
+        settings=[
+            charts.against_setting(path, [trial for trial in ranked if path in trial.params])
+            for path in _paths(ranked)
+        ],
+        tables=[table for table in (_leaderboard(contents), _samples(contents)) if table.rows],
+        figures=figures,
+        spec=dump_documents([contents.record.spec]),
+    )
+
+
+def _curves(contents: Contents, ranked: list[Trial]) -> list[charts.Chart]:
+    drawn, curves = [], ranked[0].curves if ranked else contents.curves
+    if curves.points:
+        drawn.append(charts.losses(curves))
+    if curves.of("learningRate") and not ranked:
+        drawn.append(charts.learning_rate(curves))
+    if ranked:
+        drawn[0].title += f" of trial {ranked[0].number}"
+        drawn.insert(0, charts.trial_curves(ranked, curves.base))
+    return drawn
+
+
+def _paths(trials: list[Trial]) -> list[str]:
+    return list(dict.fromkeys(path for trial in trials for path in trial.params))
+
+
+def _leaderboard(contents: Contents) -> Table:
+    trials, paths = contents.trials, _paths(contents.trials)
+    failed = [trial for trial in trials if trial.problem]
+    shown = [trial for trial in trials if not trial.problem][:_MOST_ROWS] + failed[:_MOST_ROWS]
+    rows: list[list[object]] = [
+        [
+            *(trial.number, trial.state),
+            *((f"{trial.best.value:.4f}", trial.best.step) if trial.best else ("", "")),
+            *(charts.spelt(trial.params.get(path, "")) for path in paths),
+            *([trial.problem or ""] if failed else []),
+        ]
+        for trial in shown
+    ]
+    part = f": {len(shown)} of {len(trials):,} trials" if len(shown) < len(trials) else ""
+    columns = ["trial", "state", "eval loss", "step", *paths, *(["failure"] if failed else [])]
+    return Table(f"Leaderboard{part}", columns, rows)
+
+
+def _samples(contents: Contents) -> Table:
+    fields = ("prompt", "prediction", "reference", "error")
+    columns = [name for name in fields if any(name in row for row in contents.examples)]
+    rows = [[row.get(name, "") for name in columns] for row in contents.examples]
+    return Table("First rows", columns, rows)

@@ -1,0 +1,89 @@
+"""Finds the run that `logs` or `report` is given, and reads small files of its directory."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from tunewright.errors import UsageError, require_extra
+from tunewright.remote.claims import read_claim
+from tunewright.remote.jobs import Job, find_job, kind_named, with_kinds
+from tunewright.remote.kubectl import Kubectl
+from tunewright_api.uris import Uri
+
+RECORD = "run.json"
+
+
+@dataclass(frozen=True)
+class Directory:
+    """A run directory that this machine can reach."""
+
+    uri: str
+    workdir: Path
+
+    def read(self, *patterns: str) -> dict[str, bytes]:
+        """The files that match, and the run's record, by their paths from the directory."""
+        require_extra("report", f"Reading {self.uri}")
+        from tunewright_trainer.storage import Location
+
+        root, scheme = Location.at(self.uri, self.workdir, Path()), Uri.parse(self.uri).scheme
+        if scheme not in ("", "pvc", "s3", "gs"):
+            raise UsageError(f"{self.uri}: runs are on s3://, gs://, pvc:// or a plain path.")
+        try:
+            if not (root / RECORD).is_file():
+                raise UsageError(self._not_a_run(root.path))
+            names = list(root.file_sizes())
+            for folder in {pattern.split("/")[0] for pattern in patterns if "/" in pattern}:
+                names += [f"{folder}/{name}" for name in (root / folder).file_sizes(deep=True)]
+            names = [n for n in names if any(fnmatchcase(n, p) for p in (RECORD, *patterns))]
+            with ThreadPoolExecutor(16) as pool:
+                return dict(zip(names, pool.map(lambda n: (root / n).read(), names), strict=True))
+        except OSError as error:
+            raise UsageError(
+                f"Cannot read {self.uri} from here. Check your own credentials and endpoint for "
+                f"it, such as AWS_ENDPOINT_URL. ({error})"
+            ) from error
+
+    def _not_a_run(self, path: str) -> str:
+        if inner := sorted(each.parent.name for each in Path(path).glob(f"*/{RECORD}")):
+            return f"{self.uri} holds several runs. Add one's name: {', '.join(inner[:10])}."
+        if self.uri.startswith("pvc://"):
+            return f"{path} is no run. Check --workdir; or if it ran on a cluster, name its job."
+        return f"{self.uri} is no run directory: it has no {RECORD}. A job's status.runUri is one."
+
+
+@dataclass(frozen=True)
+class OnCluster:
+    job: Job
+    image: str | None
+
+    @property
+    def uri(self) -> str:
+        if (status := self.job.status).run_uri is None:
+            raise UsageError(
+                f"{self.job.title} has stored nothing yet. It is {status.phase}: "
+                f"{status.message or status.reason}"
+            )
+        return status.run_uri
+
+    def read(self, *patterns: str) -> dict[str, bytes]:
+        if (uri := Uri.parse(self.uri)).scheme == "pvc":
+            return read_claim(self.job, uri, [RECORD, *patterns], self.image)
+        return Directory(self.uri, Path()).read(*patterns)
+
+
+Run = Directory | OnCluster
+
+
+def find_run(words: list[str], workdir: Path, kubectl: Kubectl, image: str | None) -> Run:
+    text, *others = with_kinds(words)
+    if others:
+        raise UsageError(f"Name one run, not {len(others) + 1}.")
+    word, slash, _ = text.partition("/")
+    if Path(text, RECORD).exists() or (slash and not kind_named(word)) or word in (".", ".."):
+        return Directory(text.rstrip("/") or text, workdir)
+    try:
+        return OnCluster(find_job(kubectl, text), image)
+    except UsageError as error:
+        hint = "For a run of this machine, give its directory, as `tunewright run` prints it."
+        raise UsageError(f"{error}\n{hint}") from error

@@ -1,0 +1,143 @@
+"""`tunewright report`, on stored runs, as a browser shows it."""
+
+import json
+import shutil
+from base64 import b64decode
+
+import pytest
+from typer.testing import CliRunner
+
+from support.browser import chromium
+from support.manifests import ROOT, jsonl
+from tunewright.main import app
+from tunewright_trainer.storage import Location
+
+RUNS = ROOT / "tests/stored/format-1/volumes/work/runs"
+HOSTILE = '</td><script>document.title="ran"</script><img src=//example.invalid/a> $\\x{ {{7*7}} 字'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+def report(*arguments):
+    return CliRunner().invoke(app, ["report", *map(str, arguments)], catch_exceptions=False)
+
+
+@pytest.fixture
+def opened(browser, tmp_path):
+    """Fails unless the page is whole without any request, and every picture can be drawn."""
+
+    def open_report(run):
+        result = report(run, "-o", file := tmp_path / "report.html")
+        assert (result.exit_code, result.output) == (0, f"{file}\n")
+        page, heard = browser.new_page(viewport={"width": 1200, "height": 800}), []
+        page.on("request", lambda request: heard.append(request.url))
+        page.on("console", lambda message: heard.append(message.text))
+        page.goto(file.as_uri())
+        assert heard == [file.as_uri()]
+        assert page.evaluate("[...document.images].every(image => image.naturalWidth > 300)")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 1200
+        return page
+
+    return open_report
+
+
+def charts(page):
+    """The SVG by title. Matplotlib puts each text that it draws into a comment."""
+    pairs = page.evaluate("[...document.images].map(image => [image.alt, image.src])")
+    return {title: b64decode(source.partition(",")[2]).decode() for title, source in pairs}
+
+
+def rows(page, title):
+    table = page.locator("section", has=page.get_by_role("heading", name=title))
+    return [row.locator("th, td").all_inner_texts() for row in table.locator("tr").all()]
+
+
+def copy_of(name, tmp_path):
+    return shutil.copytree(RUNS / name, tmp_path / name)
+
+
+def test_a_fine_tune_has_its_curves_against_the_base_model(opened):
+    page = opened(RUNS / "job-finished")
+    drawn = charts(page)
+    assert list(drawn) == ["Loss", "Learning rate"]
+    for words in ("train", "eval", "best: 5.8456", "base model: 5.8766"):
+        assert f"<!-- {words} -->" in drawn["Loss"]
+    assert page.locator(".headlines dd").all_inner_texts()[:2] == ["5.84556", "5.87659"]
+    assert ["model", "pvc://work/runs/job-finished/model"] in rows(page, "Results")
+    assert not page.locator(".problem").count()
+
+
+def test_a_run_that_broke_off_shows_what_it_has(opened):
+    page = opened(RUNS / "job-broken")
+    assert "has not finished" in page.inner_text(".problem")
+    assert "Loss" in charts(page)
+
+
+def test_a_sweep_ranks_its_trials_and_users_text_stays_text(opened, tmp_path):
+    run = copy_of("job-sweep", tmp_path)
+    for number, state, loss in ((3, "Pruned", 5.5), (4, "Failed", 1.0)):
+        (folder := run / f"trials/{number}").mkdir()
+        params = {"learningRate": 10**-number, "lora.targetModules": [HOSTILE[::-1], "q"]}
+        trial = {"number": number, "state": state, "params": params}
+        failure = {"failure": {"message": HOSTILE}} if state == "Failed" else {}
+        (folder / "trial.json").write_text(json.dumps(trial | failure))
+        curve = [{"step": 0, "evalLoss": 5.0}, {"step": 2, "evalLoss": loss}]
+        (folder / "metrics.jsonl").write_text(jsonl(curve))
+    page = opened(run)
+    board = rows(page, "Leaderboard")
+    assert board[1][:5] == ["3", "Pruned", "5.5000", "2", "0.001"]
+    assert (board[-1][:3], board[-1][-1]) == (["4", "Failed", ""], HOSTILE)
+    assert list(charts(page)) == [
+        *("Eval loss of each trial", "Loss of trial 3"),
+        *("Best eval loss by learningRate", "Best eval loss by lora.targetModules"),
+    ]
+    assert (page.title(), page.locator("script").count()) == ("HyperSweep job", 0)
+
+
+def test_an_inference_has_its_scores_and_rows(opened, tmp_path):
+    run = copy_of("job-answers", tmp_path)
+    examples = [{"prompt": HOSTILE, "prediction": "a\n  b"}, {"prompt": "x" * 300, "error": "no"}]
+    (run / "examples.json").write_text(json.dumps({"rows": examples}))
+    result = {"rows": {"total": 2, "succeeded": 1, "failed": 1}, "metrics": {"rougeL": 0.25}}
+    (run / "result.json").write_text(json.dumps(result))
+    page = opened(run)
+    assert rows(page, "First rows") == [
+        ["prompt", "prediction", "error"],
+        [HOSTILE, "a\n  b", ""],
+        ["x" * 300, "", "no"],
+    ]
+    assert page.locator(".headlines div").first.inner_text() == "rouge l\n0.25"
+    assert page.locator("script, img").count() == 0
+
+
+def test_a_bucket_and_a_local_claim_give_the_same_report(s3, tmp_path, monkeypatch):
+    source, bucket = Location.local(RUNS / "job-sweep"), Location.at(f"{s3}/a", tmp_path, tmp_path)
+    for name in source.file_sizes(deep=True):
+        (source / name).copy_to(bucket / name)
+    monkeypatch.chdir(tmp_path)
+    assert report(bucket.uri).stdout == "a.html\n"
+    claim = "pvc://work/runs/job-sweep"
+    assert report(claim, "--workdir", RUNS.parents[2]).stdout == "job-sweep.html\n"
+    from_claim = (tmp_path / "job-sweep.html").read_text().replace(claim, bucket.uri)
+    assert (tmp_path / "a.html").read_text() == from_claim
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "words"),
+    [
+        ("metrics.jsonl", '{"step": 1, "evalLo', "is damaged"),
+        ("metrics.jsonl", '{"evalLoss": 1}', "is damaged"),
+        ("run.json", "[]", "is damaged"),
+        ("run.json", '{"formatVersion": 99}', "a later release"),
+        ("report.html/in-the-way", "", "Name another file"),
+    ],
+)
+def test_what_cannot_be_read_or_written_gets_a_message(tmp_path, file, content, words):
+    run = copy_of("job-finished", tmp_path)
+    (run / file.partition("/")[0]).write_text(content)
+    result = report(run, "-o", run / "report.html/in-the-way")
+    assert (result.exit_code, words in result.stderr) == (2, True)
