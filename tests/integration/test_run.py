@@ -7,16 +7,12 @@ from functools import partial
 
 import psutil
 import pytest
-import torch
-from peft import AutoPeftModelForCausalLM
-from transformers import AutoTokenizer
 
 from support.command import run_command, run_locally, write_manifest
 from support.kubectl import eventually
-from support.manifests import ROOT, jsonl, manifest, sums
+from support.manifests import jsonl, manifest, sums
 from support.ranks import KILLED, train_on
 from support.training import local_run, start, train
-from tunewright_api.manifests import load_documents
 
 TRAINING = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
 
@@ -75,6 +71,13 @@ def worker_of(command):
     return worker
 
 
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, tiny_model):
     document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
     write_manifest(tmp_path, document)
@@ -86,14 +89,17 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
         with subprocess.Popen(run_command(tmp_path), **options) as command:
             try:
                 assert any(f"training {at_step}/" in line for line in command.stderr)
-                worker = worker_of(command)
+                family = psutil.Process(command.pid).children(recursive=True)
+                assert worker_of(command) in family
                 meanwhile()
                 command.send_signal(number)
-                command.communicate(timeout=120)
+                _, said = command.communicate(timeout=120)
             finally:
                 command.kill()
         assert command.returncode == 130
-        eventually(lambda: not worker.is_running() or worker.status() == psutil.STATUS_ZOMBIE, 60)
+        assert said.splitlines()[-1].endswith("The same command goes on from the last checkpoint.")
+        assert "Traceback" not in said
+        eventually(lambda: all(map(has_ended, family)), 60)
 
     def run_again():
         assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
@@ -125,20 +131,3 @@ def test_a_gpu_learns_what_the_cpu_learns(tmp_path, tiny_model):
     )
     expected = in_one_process(tmp_path, tiny_model, training).metrics
     assert status["metrics"]["evalLoss"] == pytest.approx(expected.eval_loss, abs=1e-3)
-
-
-def test_the_quickstart_teaches_a_real_model_its_task(tmp_path, example_model):
-    status = run_locally(tmp_path, *load_documents((ROOT / "examples/finetune.yaml").read_bytes()))
-    assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"] / 10
-    folder = tmp_path / status["modelUri"].replace("pvc://", "work/volumes/")
-    model = AutoPeftModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(folder)
-    messages = [
-        {"role": "system", "content": "Route the ticket."},
-        {"role": "user", "content": "Hey. I was charged twice. This is urgent."},
-    ]
-    prompt = tokenizer.apply_chat_template(
-        messages, add_generation_prompt=True, return_tensors="pt"
-    )
-    answer = model.generate(**prompt, max_new_tokens=20)[0, prompt["input_ids"].shape[1] :]
-    assert tokenizer.decode(answer) == "team: billing, priority: high<|im_end|>"

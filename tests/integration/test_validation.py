@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from support.kubectl import RefusedError
-from support.manifests import GPU_COMPUTE, LOADED_POD, ROOT, manifest
+from support.manifests import GPU_COMPUTE, LOADED_POD, RECIPES, ROOT, manifest
 from tunewright.main import app
 from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
@@ -324,6 +324,7 @@ GRID = {
         json.dumps(manifest("grid", search=GRID, training={"method": "full", "fromSweep": "a"})),
         json.dumps(manifest("7b.v2", compute=GPU_COMPUTE, pod=LOADED_POD)),
         *(path.read_text() for path in sorted((ROOT / "examples").glob("*.yaml"))),
+        *(path.read_text() for path in RECIPES),
         *(Path(path).read_text() for path in os.environ.get("MORE_MANIFESTS", "").split()),
     ],
     ids=lambda text: re.findall(r'name"?: "?([\w.-]+)', text)[0],

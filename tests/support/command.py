@@ -12,8 +12,8 @@ def write_manifest(folder, *documents):
     return path
 
 
-def run_command(folder):
-    return [PROGRAM, "run", "-f", folder / "job.yaml", "--workdir", folder / "work", "-o", "json"]
+def run_command(folder, manifest="job.yaml"):
+    return [PROGRAM, "run", "-f", folder / manifest, "--workdir", folder / "work", "-o", "json"]
 
 
 def run_locally(folder, *documents, exit_code=0, every=False):

@@ -10,6 +10,8 @@ SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 DISTILGPT2 = "distilbert/distilgpt2"
 GPT2 = "openai-community/gpt2"
 FLAN = "google/flan-t5-small"
+RECIPES = sorted(p for p in ROOT.glob("examples/recipes/*.yaml") if ".cpu" not in p.suffixes)
+"""The full-size ones. Each has a twin that ends in .cpu.yaml."""
 
 _SPEC = {
     "model": {"name": "org/model"},

@@ -19,9 +19,9 @@ def test_generated_files_have_not_drifted(path):
     assert (ROOT / path).read_text() == generated_files()[path], "run `make generate`"
 
 
-def test_the_example_has_not_drifted():
-    generate = runpy.run_path(ROOT / "scripts/example_data.py")["manifest"]
-    assert (ROOT / "examples/finetune.yaml").read_text() == generate(), "run `make generate`"
+def test_the_examples_have_not_drifted():
+    files = runpy.run_path(ROOT / "scripts/example_data.py")["generated_files"]()
+    assert {path: (ROOT / path).read_text() for path in files} == files, "run `make generate`"
 
 
 def test_identity_ignores_hardware_and_spelt_out_defaults():

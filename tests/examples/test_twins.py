@@ -1,0 +1,86 @@
+"""Each recipe's twin, run as its first line says, with a real model."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from mlflow import MlflowClient
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+
+from support import servers
+from support.command import PROGRAM, run_command
+from support.manifests import RECIPES, ROOT
+
+
+@pytest.fixture
+def run(tmp_path):
+    """Returns each job's status, once it has also got a report. Ray must not be heard."""
+    shutil.copytree(ROOT / "examples/recipes", tmp_path, dirs_exist_ok=True)
+
+    def run_twin(name):
+        command = run_command(tmp_path, f"{name}.cpu.yaml")
+        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        print(done.stderr)
+        assert done.returncode == 0
+        assert not [
+            word for word in ("\x1b", "pid=", "INFO", "WARN", "Warn") if word in done.stderr
+        ]
+        statuses = [item["status"] for item in json.loads(done.stdout)["items"]]
+        for status in statuses:
+            subprocess.run([PROGRAM, "report", status["runUri"], "-o", tmp_path], check=True)
+        return statuses
+
+    return run_twin
+
+
+def has_learnt(status):
+    return status["metrics"]["evalLoss"] < 0.95 * status["metrics"]["baseEvalLoss"]
+
+
+def test_every_recipe_has_a_test():
+    assert len(RECIPES) == 5
+    assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
+
+
+def test_every_weight_on_a_text_column(run, example_model):
+    [status] = run("llama-full")
+    assert has_learnt(status)
+    assert AutoModelForCausalLM.from_pretrained(status["modelUri"]).config.model_type == "llama"
+
+
+def test_a_sweep_with_asha_in_mlflow(run, tmp_path, tmp_path_factory):
+    with servers.mlflow_server(tmp_path_factory.mktemp("mlflow")) as (uri, _):
+        twin = tmp_path / "qwen-sweep.cpu.yaml"
+        twin.write_text(twin.read_text().replace("http://127.0.0.1:5000", uri))
+        [status] = run("qwen-sweep")
+        client = MlflowClient(uri)
+        runs = client.search_runs([client.get_experiment_by_name("qwen-alpaca").experiment_id])
+    trials = status["trials"]
+    assert (trials["completed"] + trials["pruned"], len(runs)) == (8, 9)
+    assert trials["pruned"] > 0
+    assert status["best"]["evalLoss"] < 0.95 * status["metrics"]["baseEvalLoss"]
+
+
+def test_t5_answers_the_rows_that_it_was_scored_on(run):
+    tuned, answered = run("t5-answers")
+    assert has_learnt(tuned)
+    assert "overlappingRows" not in tuned["data"]
+    assert tuned["data"]["evalRows"] == pq.read_table(answered["outputUri"]).num_rows == 12
+    assert answered["metrics"]["rougeL"] > 0.5
+
+
+def test_blocks_of_1024_under_fsdp_get_a_test_loss(run):
+    [status] = run("gptj-wikitext")
+    assert has_learnt(status)
+    assert status["data"]["supervisedTokens"] == 1023 * status["data"]["trainRows"]
+    assert status["metrics"]["testLoss"] < status["metrics"]["baseEvalLoss"]
+
+
+def test_lora_under_zero_3_is_merged(run):
+    [status] = run("ul2-zero3")
+    assert has_learnt(status)
+    merged = AutoModelForSeq2SeqLM.from_pretrained(status["mergedModelUri"])
+    assert not any("lora" in name for name in merged.state_dict())
