@@ -6,6 +6,7 @@ TORCH_BACKEND ?=
 REGISTRY ?=
 # Add cuda-vllm for jobs with the engine vllm.
 VARIANTS ?= cpu cuda
+DIST ?= dist
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
 OPERATOR_IMAGE = $(REGISTRY)tunewright-operator:$(VERSION)
@@ -19,13 +20,20 @@ E2E_MODELS := .venv/.e2e-models-fetched
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test lint e2e bench-operator bench-startup generate constraints images push setup e2e-setup
+.PHONY: quickstart test test-examples test-packaging lint e2e bench-operator bench-startup generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
-	$(BIN)/tunewright run -f examples/finetune.yaml
+	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
 
 test: setup
 	scripts/offline $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+
+test-examples: e2e-setup
+	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)
+
+# Installing needs the network. The jobs that these tests run are cut off from it.
+test-packaging: setup
+	$(if $(TORCH_BACKEND),UV_TORCH_BACKEND=$(TORCH_BACKEND)) $(BIN)/pytest tests/packaging $(PYTEST_ARGS)
 
 lint: $(TOOLS)
 	$(BIN)/ruff check .
@@ -54,6 +62,15 @@ constraints: $(ENV)
 	$(BIN)/uv pip freeze --python .venv --exclude-editable \
 		| grep -vE '^(nvidia|cuda|triton|pip=|setuptools=|uv=)' >>.venv/constraints.txt
 	mv .venv/constraints.txt constraints.txt
+
+# What a release publishes besides the images, which the chart then names.
+dist: $(TOOLS)
+	$(BIN)/uv build --quiet --wheel --out-dir $(DIST)
+	cp -r helm/tunewright $(DIST)/chart
+	sed -i 's|repository: tunewright-|repository: $(REGISTRY)tunewright-|' $(DIST)/chart/values.yaml
+	.venv/tools/bin/helm package $(DIST)/chart --version $(VERSION) --app-version $(VERSION) --destination $(DIST)
+	rm -r $(DIST)/chart
+	cp constraints.txt schemas/*.json $(DIST)
 
 images:
 	docker build -f operator/Dockerfile -t $(OPERATOR_IMAGE) $(BUILD_ARGS) .

@@ -4,12 +4,13 @@ on:
   push:
     branches: [main]
   pull_request:
+  workflow_call:
 
 permissions:
   contents: read
 
 concurrency:
-  group: ${{ github.workflow }}-${{ github.ref }}
+  group: ci-${{ github.ref }}
   cancel-in-progress: true
 
 env:
@@ -35,6 +36,16 @@ jobs:
       - run: make test
         env:
           KUBERAY_CRDS: ${{ runner.temp }}/crds
+
+  examples:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: make --jobs 2 --output-sync test-examples test-packaging
 
   e2e:
     runs-on: ubuntu-24.04
