@@ -10,6 +10,7 @@ from tunewright_api.rules import Rule
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.job import FROM_SWEEP, JobSpec, Output
 from tunewright_api.spec.model import ModelSource, Reference
+from tunewright_api.spec.source import Source
 from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
 from tunewright_api.status import Message, Results, Status, StoredUri, Tally, Upstream
@@ -82,9 +83,12 @@ class FineTuneSpec(JobSpec):
         written = {"training": self.training.as_written()} if self.training.from_sweep else {}
         return super().computation() | written
 
-    def input_uris(self) -> list[str]:
-        sources = (self.model.uri, *(source.uri for source in self.data.sources.values()))
-        return [uri for uri in sources if uri]
+    def model_uris(self) -> list[str]:
+        return [self.model.uri] if self.model.uri else []
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        return self.data.sources
 
 
 class DataSummary(Record):

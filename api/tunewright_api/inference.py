@@ -13,6 +13,7 @@ from tunewright_api.spec.generation import Generation
 from tunewright_api.spec.job import JobSpec, Output
 from tunewright_api.spec.model import AnsweringModel, Reference
 from tunewright_api.spec.questions import Questions
+from tunewright_api.spec.source import Source
 from tunewright_api.status import Results, Status, StoredUri, Tally
 
 OutputFormat = Literal["parquet", "jsonl", "csv"]
@@ -72,8 +73,9 @@ class InferenceSpec(JobSpec):
         adapter = self.model.adapter
         return [uri for uri in (self.model.uri, adapter and adapter.uri) if uri]
 
-    def input_uris(self) -> list[str]:
-        return [*self.model_uris(), self.data.input.uri]
+    @property
+    def sources(self) -> dict[str, Source]:
+        return {"input": self.data.input}
 
 
 class RowCounts(Record):

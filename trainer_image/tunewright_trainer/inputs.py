@@ -1,10 +1,7 @@
 """Fingerprints of what a job reads, so that a run never mixes two versions of it."""
 
 import hashlib
-from typing import cast
 
-from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_trainer.data.locating import sources
@@ -17,13 +14,10 @@ _SAMPLE = 1 << 20
 
 def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
     """By URI as written. A data set on the Hub stays at the commit in `pinned`."""
-    spec, found = cast(FineTuneSpec | InferenceSpec, run.spec), dict[str, str]()
-    for uri in spec.model_uris() if isinstance(spec, InferenceSpec) else [spec.model.uri]:
-        if uri:
-            found[uri] = of_model(Location.of(uri, run))
+    found = of_models(run)
     if run.upstream and run.upstream.training is not None:
         found[FROM_SWEEP] = digest(run.upstream.training)
-    for role, source in spec.data.sources.items():
+    for role, source in run.spec.sources.items():
         key = sources.key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None
         found[key] = found.get(key) or kept or sources.fingerprint(source, role, run)
@@ -49,6 +43,10 @@ def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
             f"{changed[0]} has changed since this run began. Put the old content back, or "
             "start a new run under another name or output.runId.",
         )
+
+
+def of_models(run: Run) -> dict[str, str]:
+    return {uri: of_model(Location.of(uri, run)) for uri in run.spec.model_uris()}
 
 
 def of_model(folder: Location) -> str:

@@ -10,7 +10,7 @@ from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.labels import LabelValue
 from tunewright_api.spec.model import Reference
 from tunewright_api.spec.pod import Pod
-from tunewright_api.spec.source import Count
+from tunewright_api.spec.source import Count, Source
 from tunewright_api.status import Upstream
 from tunewright_api.uris import FolderUri
 
@@ -92,6 +92,15 @@ class JobSpec(Section):
         """What is added to the tag of the chart's image, for a job that needs more libraries."""
         return ""
 
+    def model_uris(self) -> list[str]:
+        """The folders of the models that the job reads. One on the Hub has none."""
+        return []
+
+    @property
+    def sources(self) -> dict[str, Source]:
+        """Where the job's rows come from, by the name of their field under `data`."""
+        return {}
+
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""
-        return []
+        return [*self.model_uris(), *(source.uri for source in self.sources.values())]

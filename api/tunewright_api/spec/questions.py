@@ -65,8 +65,3 @@ class Questions(Section):
     @property
     def prompt_column(self) -> str | None:
         return self.columns.prompt or self.columns.messages or self.columns.text
-
-    @property
-    def sources(self) -> dict[str, Source]:
-        """By the name of their field."""
-        return {"input": self.input}
