@@ -5,11 +5,14 @@ That folder is then the job's base model, so what the job exports is plain PEFT 
 
 import json
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from tunewright_api.run import Run
+from tunewright_api.spec.model import NamedModel
 from tunewright_trainer import inputs
 from tunewright_trainer.bundles import Marker, upload
 from tunewright_trainer.errors import JobError
@@ -91,3 +94,14 @@ class Inheritance:
             model.save_pretrained(scratch)
             directory.ensure_current()
             MergedBase().publish(Path(scratch), directory / "base")
+
+
+@contextmanager
+def starting_point(model: NamedModel, run: Run) -> Iterator[Pretrained]:
+    """What a job would train, for a check, which has no run directory to merge an adapter in."""
+    source = Source.of(model, run, inputs.of_models(run))
+    with TemporaryDirectory() as merged:
+        settings = source.fetch_settings()
+        if inheritance := Inheritance.of(source, settings, run):
+            inheritance.write_settings(settings := Path(merged))
+        yield Pretrained.of(settings, source.name)

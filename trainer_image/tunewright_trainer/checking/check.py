@@ -13,7 +13,6 @@ from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.training import Training
 from tunewright_api.sweep import SweepSpec
-from tunewright_trainer import inputs
 from tunewright_trainer.checking import fitting, footprint
 from tunewright_trainer.checking.findings import (
     Bin,
@@ -30,9 +29,8 @@ from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import Preparation
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.data.tokens import Example, Indices, TokenRows
-from tunewright_trainer.inheritance import Inheritance
-from tunewright_trainer.pretrained import Pretrained, Tokenizer
-from tunewright_trainer.sources import Source
+from tunewright_trainer.inheritance import starting_point
+from tunewright_trainer.pretrained import Tokenizer
 from tunewright_trainer.storage import Location
 from tunewright_trainer.sweep import rehearsal as of_sweep
 from tunewright_trainer.sweep.sampler import Sampler
@@ -47,15 +45,8 @@ _PARTICULARS = re.compile(r"\d+|(?<=cannot spell ).*|(?<=trained on: ).*")
 def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
     """Raises the `JobError` that the job would fail with."""
     spec = cast(FineTuneSpec, run.spec)
-    uri = spec.model.uri
-    source = Source.of(
-        spec.model, run, {uri: inputs.of_model(Location.of(uri, run))} if uri else {}
-    )
-    with TemporaryDirectory() as scratch, TemporaryDirectory() as merged:
-        folder, settings = Path(scratch), source.fetch_settings()
-        if inheritance := Inheritance.of(source, settings, run):
-            inheritance.write_settings(settings := Path(merged))
-        model = Pretrained.of(settings, source.name)
+    with starting_point(spec.model, run) as model, TemporaryDirectory() as scratch:
+        folder = Path(scratch)
         if isinstance(spec, SweepSpec):
             of_sweep.with_model(spec, model)
         else:

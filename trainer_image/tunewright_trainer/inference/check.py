@@ -3,7 +3,6 @@
 from array import array
 from collections.abc import Sequence
 from itertools import islice
-from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
 from typing import cast
@@ -20,10 +19,8 @@ from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.job import failures_among
 from tunewright_trainer.inference.plan import Plan
 from tunewright_trainer.inference.questions import needed
-from tunewright_trainer.inheritance import Inheritance
-from tunewright_trainer.pretrained import Pretrained
+from tunewright_trainer.inheritance import starting_point
 from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.sources import Source
 
 
 class Prompt(Record):
@@ -92,10 +89,5 @@ def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outl
 
 def _prompt_format(training: Run) -> PromptFormat:
     spec, fingerprints = cast(FineTuneSpec, training.spec), inputs.fingerprints(training)
-    source = Source.of(spec.model, training, fingerprints)
-    with TemporaryDirectory() as merged:
-        settings = source.fetch_settings()
-        if inheritance := Inheritance.of(source, settings, training):
-            inheritance.write_settings(settings := Path(merged))
-        model = Pretrained.of(settings, source.name)
+    with starting_point(spec.model, training) as model:
         return Preparation.of(training, spec.data, model, fingerprints).prompts
