@@ -1,8 +1,6 @@
 """FineTuneJob: train a model on a data set, and export the result."""
 
-from typing import Annotated, ClassVar, Self
-
-from pydantic import Field
+from typing import ClassVar, Self
 
 from tunewright_api.base import Json, Record
 from tunewright_api.kind import Column, Kind
@@ -13,9 +11,7 @@ from tunewright_api.spec.model import ModelSource, Reference
 from tunewright_api.spec.source import Source
 from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
-from tunewright_api.status import Message, Results, Status, StoredUri, Tally, Upstream
-
-Figure = Annotated[float, Field(ge=0)]
+from tunewright_api.status import Figure, Message, Results, Status, StoredUri, Tally, Upstream
 
 _FULL = "(has(self.training) && has(self.training.method) && self.training.method == 'full')"
 

@@ -5,7 +5,6 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from tunewright_api.base import Record
-from tunewright_api.finetune import Figure
 from tunewright_api.kind import Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.compute import Compute
@@ -14,7 +13,7 @@ from tunewright_api.spec.job import JobSpec, Output
 from tunewright_api.spec.model import AnsweringModel, Reference
 from tunewright_api.spec.questions import Questions
 from tunewright_api.spec.source import Source
-from tunewright_api.status import Results, Status, StoredUri, Tally
+from tunewright_api.status import Figure, Results, Status, StoredUri, Tally
 
 OutputFormat = Literal["parquet", "jsonl", "csv"]
 Score = Annotated[float, Field(ge=0, le=1)]

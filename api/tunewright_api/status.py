@@ -14,6 +14,7 @@ Reason = Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
 Message = Annotated[str, Field(max_length=MESSAGE_LIMIT)]
 StoredUri = Annotated[str, Field(max_length=2048)]
 Tally = Annotated[int, Field(ge=0, le=2**53)]
+Figure = Annotated[float, Field(ge=0)]
 
 
 class Phase(StrEnum):

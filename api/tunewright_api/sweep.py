@@ -6,13 +6,22 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field
 
 from tunewright_api.base import Json, Record
-from tunewright_api.finetune import DataSummary, Figure, FineTuneSpec, Tracked
+from tunewright_api.finetune import DataSummary, FineTuneSpec, Tracked
 from tunewright_api.kind import Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.search import Search
 from tunewright_api.spec.space import DIMENSIONS, in_cel
 from tunewright_api.spec.training import Training
-from tunewright_api.status import Message, Reason, Results, Status, StoredUri, Tally, Upstream
+from tunewright_api.status import (
+    Figure,
+    Message,
+    Reason,
+    Results,
+    Status,
+    StoredUri,
+    Tally,
+    Upstream,
+)
 
 LISTED = 10
 """The most trials in each list of a status."""

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
@@ -35,7 +35,7 @@ class Groundwork:
     def lay(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "Groundwork":
         fingerprints = inputs.pin(run, directory, begun=begun)
         named = Source.of(cast(FineTuneSpec, run.spec).model, run, fingerprints)
-        source, settings = pin_model(named, directory)
+        source, settings = inputs.pin_model(named, directory)
         if inheritance := Inheritance.of(source, settings, run):
             source = inheritance.prepare(directory)
             settings = source.fetch_settings()
@@ -46,8 +46,16 @@ class Groundwork:
         """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
         spec = cast(FineTuneSpec, self.run.spec)
         data = PreparedData.of_whole(self.directory / "data") or self._prepare(spec, start_ray)
-        rest = self.source, resume_from, spec.model.quantization, spec.output.merge
-        return Plan(spec.training, spec.compute, self.directory, data, *rest)
+        return Plan(
+            training=spec.training,
+            compute=spec.compute,
+            directory=self.directory,
+            data=data,
+            source=self.source,
+            resume_from=resume_from,
+            quantization=spec.model.quantization,
+            merge=spec.output.merge,
+        )
 
     def _prepare(self, spec: FineTuneSpec, start_ray: Callable[[], object] | None) -> PreparedData:
         preparation = Preparation.of(self.run, spec.data, self.model, self.fingerprints)
@@ -59,14 +67,3 @@ class Groundwork:
             self.directory.ensure_current()
             data = data.but(token=self.directory.token)
             return data.publish(Path(scratch), self.directory / "data")
-
-
-def pin_model(
-    source: Source, directory: RunDirectory, name: str = "modelCommit"
-) -> tuple[Source, Path]:
-    """A branch on the Hub can move between attempts, and even between two nodes' downloads."""
-    if source.folder:
-        return source, source.fetch_settings()
-    source = replace(source, version=directory.pinned(name) or source.version)
-    settings = source.fetch_settings()
-    return replace(source, version=directory.pin(name, settings.name)), settings

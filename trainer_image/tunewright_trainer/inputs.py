@@ -1,12 +1,15 @@
-"""Fingerprints of what a job reads, so that a run never mixes two versions of it."""
+"""Pins what a job reads, by fingerprint or commit, so that a run never mixes two versions of it."""
 
 import hashlib
+from dataclasses import replace
+from pathlib import Path
 
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
 
 _SAMPLE = 1 << 20
@@ -34,6 +37,17 @@ def pin(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
         (directory / "base").remove()
         directory.pin("inputs", found)
     return found
+
+
+def pin_model(
+    source: Source, directory: RunDirectory, name: str = "modelCommit"
+) -> tuple[Source, Path]:
+    """A branch on the Hub can move between attempts, and even between two nodes' downloads."""
+    if source.folder:
+        return source, source.fetch_settings()
+    source = replace(source, version=directory.pinned(name) or source.version)
+    settings = source.fetch_settings()
+    return replace(source, version=directory.pin(name, settings.name)), settings
 
 
 def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:

@@ -16,9 +16,9 @@ from tunewright_trainer.data.prepare import Preparation
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.inference.engines.decoding import Answer, Request
-from tunewright_trainer.inference.job import failures_among
 from tunewright_trainer.inference.plan import Plan
 from tunewright_trainer.inference.questions import needed
+from tunewright_trainer.inference.scoring import failures_among
 from tunewright_trainer.inheritance import starting_point
 from tunewright_trainer.rundir import RunDirectory
 

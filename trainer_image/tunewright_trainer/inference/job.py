@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Iterable
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
@@ -14,11 +13,10 @@ from tunewright_trainer import cluster, hardware
 from tunewright_trainer.driver import Connect
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.answering import Done
-from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.pacing import tickets
 from tunewright_trainer.inference.parts import gaps
 from tunewright_trainer.inference.plan import Plan
-from tunewright_trainer.inference.scoring import Tally
+from tunewright_trainer.inference.scoring import Tally, failures_among
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory
 
@@ -47,15 +45,6 @@ def infer(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
     reporter.update(output_uri=plan.parts.folder.uri)
     reporter.stage("Done")
     return reporter.results
-
-
-def failures_among(asked: Iterable[Request | Answer]) -> Tally:
-    """Of the rows from the first on."""
-    tally = Tally()
-    for index, each in enumerate(asked):
-        if isinstance(each, Answer):
-            tally += Tally(failed=1, first_error=(index, str(each.error)))
-    return tally
 
 
 def _answer(plan: Plan, meter: "_Meter") -> None:

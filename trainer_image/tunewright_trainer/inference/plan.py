@@ -16,7 +16,6 @@ from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.groundwork import pin_model
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.model import Found, Subject
@@ -65,7 +64,7 @@ class Plan:
                 if begun:
                     inputs.ensure_unchanged(directory.pinned(f"{role}Folder"), found)
                 directory.pin(f"{role}Folder", found)
-            return Found(*pin_model(source, directory, f"{role}Commit"))
+            return Found(*inputs.pin_model(source, directory, f"{role}Commit"))
 
         subject = Subject.of(spec.model, run, fingerprints, pin)
         subject, model = replace(subject, trained=trained or subject.trained), subject.settings()

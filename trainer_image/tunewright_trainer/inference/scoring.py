@@ -1,11 +1,12 @@
 """Counts and scores a run of answers, in sums that can be added up in any order."""
 
+from collections.abc import Iterable
 from functools import cache
 from typing import Any, Self
 from unicodedata import category, east_asian_width
 
 from tunewright_api.base import Record
-from tunewright_trainer.inference.engines.decoding import Answer
+from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.questions import Question
 
 _SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "exact", "rouge")
@@ -44,6 +45,15 @@ class Tally(Record):
         sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMS}
         errors = filter(None, (self.first_error, other.first_error))
         return self.but(**sums, first_error=min(errors, default=None))
+
+
+def failures_among(asked: Iterable[Request | Answer]) -> Tally:
+    """Of the rows from the first on."""
+    tally = Tally()
+    for index, each in enumerate(asked):
+        if isinstance(each, Answer):
+            tally += Tally(failed=1, first_error=(index, str(each.error)))
+    return tally
 
 
 class _AnyScript:
