@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from tunewright_api.report import Failure, Retry
 from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP, JobSpec
 from tunewright_api.spec.model import Reference
-from tunewright_api.status import Phase, Status, Upstream, shorten
+from tunewright_api.status import Phase, Status, Upstream
 from tunewright_api.sweep import SweepResults
 
 
@@ -33,7 +33,7 @@ def gather(spec: JobSpec, statuses: Mapping[Reference, Status]) -> Upstream | Bl
             f"The settings that {FROM_SWEEP} brings do not go with this job's own: "
             f"{invalid.errors()[0]['msg']}. The sweep's winner is {upstream.training}."
         )
-        return Failure(reason="SettingsInvalid", message=shorten(message), retry=Retry.NEVER)
+        return Failure.of("SettingsInvalid", message, Retry.NEVER)
     return upstream
 
 

@@ -6,7 +6,7 @@ from typing import Generic, Self, TypeVar
 from pydantic import SerializeAsAny, model_validator
 
 from tunewright_api.base import Record
-from tunewright_api.status import Message, Reason, Results, Tally
+from tunewright_api.status import Message, Reason, Results, Tally, shorten
 
 REPORT_KEY = "report.json"
 """The report's key in its ConfigMap."""
@@ -30,6 +30,11 @@ class Failure(Record):
     reason: Reason
     message: Message
     retry: Retry
+
+    @classmethod
+    def of(cls, reason: str, message: str, retry: Retry) -> Self:
+        """With the message cut to what a status holds."""
+        return cls(reason=reason, message=shorten(message), retry=retry)
 
 
 class Report(Record, Generic[R]):

@@ -7,7 +7,6 @@ import time
 from tunewright_api.base import Json
 from tunewright_api.report import Failure, Retry
 from tunewright_api.resource import Resource
-from tunewright_api.status import shorten
 from tunewright_operator import children
 from tunewright_operator.children import names
 from tunewright_operator.decide import Launch
@@ -22,7 +21,7 @@ _ASK_AGAIN_SECONDS = 60
 class RefusedError(Exception):
     def __init__(self, reason: str, message: str, retry: Retry) -> None:
         super().__init__(message)
-        self.failure = Failure(reason=reason, message=shorten(message), retry=retry)
+        self.failure = Failure.of(reason, message, retry)
 
 
 class _NoTokenAuthError(RefusedError):

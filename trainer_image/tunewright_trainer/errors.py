@@ -1,9 +1,9 @@
 """Failures, sorted by whether another attempt could end differently."""
 
 import re
+from typing import Self
 
 from tunewright_api.report import Failure, Retry
-from tunewright_api.status import shorten
 
 _OUTAGE = re.compile(
     "NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|UNAVAILABLE|HTTP status 5"
@@ -15,7 +15,15 @@ class JobError(Exception):
 
     def __init__(self, reason: str, message: str, retry: Retry = Retry.NEVER) -> None:
         super().__init__(reason, message, retry)
-        self.failure = Failure(reason=reason, message=shorten(message), retry=retry)
+        self.failure = Failure.of(reason, message, retry)
+
+    @classmethod
+    def of(cls, failure: Failure, traceback: str | None = None) -> Self:
+        """To raise here what another process has met."""
+        error = cls(failure.reason, failure.message, failure.retry)
+        if traceback:
+            error.add_note(traceback)
+        return error
 
     def __str__(self) -> str:
         return self.failure.message
@@ -36,8 +44,7 @@ def failure_of(error: BaseException) -> Failure:
         return error.failure
     if isinstance(error, OSError) and (outage := _outage(error)):
         return outage.failure
-    message = shorten(f"{type(error).__name__}: {error}")
-    return Failure(reason="Crashed", message=message, retry=Retry.COUNTED)
+    return Failure.of("Crashed", f"{type(error).__name__}: {error}", Retry.COUNTED)
 
 
 def _outage(error: Exception) -> JobError | None:

@@ -4,7 +4,6 @@ from fnmatch import fnmatchcase
 
 from tunewright_api.report import Failure, Retry
 from tunewright_api.resource import Resource
-from tunewright_api.status import shorten
 from tunewright_operator.settings import Allowed
 
 
@@ -29,4 +28,4 @@ def _refusal(field: str, value: str, patterns: list[str]) -> Failure:
         f"This cluster does not allow {value} as {field}. Remove the field{choice}; then change "
         "runPolicy.retryToken."
     )
-    return Failure(reason="NotAllowed", message=shorten(message), retry=Retry.NEVER)
+    return Failure.of("NotAllowed", message, Retry.NEVER)

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 
 from tunewright_api.report import Failure, Retry
 from tunewright_api.spec.job import RunPolicy
-from tunewright_api.status import Phase, Status, shorten
+from tunewright_api.status import Phase, Status
 
 
 def keep_time(before: Status, after: Status, now: datetime) -> Status:
@@ -26,8 +26,7 @@ def upcoming(status: Status, policy: RunPolicy) -> list[tuple[datetime, Failure]
         return []
 
     def deadline(seconds: int, reason: str, message: str) -> tuple[datetime, Failure]:
-        failure = Failure(reason=reason, message=shorten(message), retry=Retry.NEVER)
-        return since + timedelta(seconds=seconds), failure
+        return since + timedelta(seconds=seconds), Failure.of(reason, message, Retry.NEVER)
 
     deadlines = []
     if status.phase is Phase.STARTING:

@@ -3,7 +3,6 @@
 from datetime import datetime
 
 from tunewright_api.report import RAY_OOM_KILL, Failure, Retry
-from tunewright_api.status import shorten
 from tunewright_operator.observed import Observed, Pod, RayJob
 
 
@@ -113,4 +112,4 @@ def _ended(job: RayJob) -> Failure | None:
 
 
 def _failure(reason: str, message: str, retry: Retry) -> Failure:
-    return Failure(reason=reason, message=shorten(message.strip()), retry=retry)
+    return Failure.of(reason, message.strip(), retry)

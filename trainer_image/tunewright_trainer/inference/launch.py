@@ -91,10 +91,7 @@ def as_news(work: "Iterator[Done]") -> Iterator[pa.Table]:
     except JobError as error:
         yield as_block(error)
     except Exception as error:
-        failure = failure_of(error)
-        crash = JobError(failure.reason, failure.message, failure.retry)
-        crash.add_note(traceback.format_exc())
-        yield as_block(crash)
+        yield as_block(JobError.of(failure_of(error), traceback.format_exc()))
 
 
 class _Worker:

@@ -16,8 +16,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
 
-from tunewright_api.report import Retry
-from tunewright_trainer.errors import JobError
+from tunewright_api.report import Failure, Retry
 from tunewright_trainer.sweep.messages import Broken, News, Order, Scored
 
 
@@ -98,4 +97,4 @@ class Crew:
             return cast(News, channel.recv())
         except (EOFError, ConnectionError):
             message = f"A training process died with exit code {self._ranks[channel].wait()}."
-            return Broken(JobError("WorkerDied", message, Retry.COUNTED).failure)
+            return Broken(Failure.of("WorkerDied", message, Retry.COUNTED))

@@ -186,10 +186,7 @@ class Director:
     def _break(self, trial: Trial, news: Broken) -> None:
         failure = news.failure
         if trial.ended or failure.reason not in _OF_THE_TRIAL:
-            error = JobError(failure.reason, failure.message, failure.retry)
-            if news.traceback:
-                error.add_note(news.traceback)
-            raise error
+            raise JobError.of(failure, news.traceback)
         name = f"trial-{trial.number}-traceback.txt"
         if news.traceback and (uri := keep(self._shared.directory, name, news.traceback)):
             failure = failure.but(message=shorten(f"{failure.message} Traceback: {uri}"))

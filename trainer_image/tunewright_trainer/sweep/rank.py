@@ -20,7 +20,7 @@ with heavy_imports():
     import transformers
 
     from tunewright_api.finetune import FineTuneResults
-    from tunewright_api.report import Retry
+    from tunewright_api.report import Failure, Retry
     from tunewright_trainer.errors import JobError, failure_of
     from tunewright_trainer.sweep.messages import Broken, Exported, Finished, News, Order, Scored
     from tunewright_trainer.sweep.shelf import Shelf
@@ -47,10 +47,9 @@ class Rank:
         except JobError as error:
             return Broken(error.failure)
         except OSError as error:  # no setting is to blame for a full disk or a lost file
-            outage = JobError(
-                "StorageUnavailable", f"A worker's storage failed: {error}", Retry.COUNTED
-            )
-            return Broken(outage.failure, traceback.format_exc())
+            message = f"A worker's storage failed: {error}"
+            outage = Failure.of("StorageUnavailable", message, Retry.COUNTED)
+            return Broken(outage, traceback.format_exc())
         except Exception as error:
             return Broken(failure_of(error), traceback.format_exc())
 
