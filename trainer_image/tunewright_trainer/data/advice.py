@@ -1,16 +1,30 @@
 """What to tell someone whose file fits no format."""
 
 import json
+from collections.abc import Collection
 from difflib import get_close_matches
 
 from tunewright_api.spec.data import Data
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.reading.rows import Cells, fold
 from tunewright_trainer.data.turns import is_conversation
+from tunewright_trainer.errors import JobError
 
 _PROMPTS = ("instruc", "question", "query", "prompt", "input", "problem", "source")
 _ANSWERS = ("answer", "reply", "completion", "output", "response", "target", "solution", "label")
 _EXTRAS = ("input", "context")
+_MOST_LISTED = 30
+
+
+def refusal(uri: str, names: Collection[str], problem: str) -> JobError:
+    listed = json.dumps([name[:60] for name in list(names)[:_MOST_LISTED]], ensure_ascii=False)
+    return JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
+
+
+def for_a_misspelling(missing: str, names: Collection[str]) -> str:
+    folded = {fold(name): name for name in names}
+    close = get_close_matches(fold(missing), folded, n=1)
+    return f"did you mean {folded[close[0]]}?" if close else "name one that is there."
 
 
 def for_shape(cells: Cells, layout: Layout | None, *, only_row: bool) -> str | None:
@@ -66,8 +80,8 @@ def suggestion(cells: Cells, data: Data) -> str:
 
 
 def _for_a_missing_one(cells: Cells, data: Data, candidates: list[Layout]) -> str:
-    folded = {fold(name): name for name in cells}
-    misses = ([name for name in each.required if fold(name) not in folded] for each in candidates)
+    there = set(map(fold, cells))
+    misses = ([name for name in each.required if fold(name) not in there] for each in candidates)
     missing = min(misses, key=len)[0]
     if data.prompt_template and f"{{{missing}}}" in data.prompt_template:
         asker = "data.promptTemplate (where a brace that is text is written twice)"
@@ -77,10 +91,8 @@ def _for_a_missing_one(cells: Cells, data: Data, candidates: list[Layout]) -> st
         return suggestion(cells, data)
     if list(cells) == ["text"]:
         hint = "if this is a table and not plain text, set the source's fileType to csv."
-    elif close := get_close_matches(fold(missing), folded, n=1):
-        hint = f"did you mean {folded[close[0]]}?"
     else:
-        hint = "name one that is there."
+        hint = for_a_misspelling(missing, cells)
     return f"{asker} names {missing}; {hint}"
 
 

@@ -1,13 +1,11 @@
 """Finds a file's layout from its columns."""
 
-import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from tunewright_api.spec.data import Columns, Data
 from tunewright_trainer.data import advice
 from tunewright_trainer.data.layout import Format, Layout
 from tunewright_trainer.data.reading.rows import Cells, fold
-from tunewright_trainer.errors import JobError
 
 _ANSWERS = ("completion", "output", "response")
 # In order of preference: Alpaca's own data set has a text column too.
@@ -17,8 +15,7 @@ _KNOWN: dict[Format, list[tuple[str, ...]]] = {
     "completion": [("prompt", "completion"), ("prompt", "response"), ("input", "output")],
     "text": [("text",)],
 }
-PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
-_MOST_LISTED = 30
+_PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
 
 
 class Detector:
@@ -49,9 +46,8 @@ class Detector:
             problem = self._doubt(cells, layout)
         if layout and not problem:
             return layout
-        listed = json.dumps([name[:60] for name in list(cells)[:_MOST_LISTED]], ensure_ascii=False)
         problem = problem or advice.for_columns(cells, self._data, self._candidates)
-        raise JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
+        raise advice.refusal(uri, cells, problem)
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
         there = set(map(fold, names))
@@ -68,11 +64,15 @@ class Detector:
             )
         if layout and layout.format == "text" and self._data.system_prompt:
             return "That is plain text, which has no prompt. Remove data.systemPrompt."
-        others = (name for name in cells if any(part in fold(name) for part in PART_OF_A_PROMPT))
-        if layout and layout.columns == ("input", "output") and (other := next(others, None)):
+        if layout and layout.columns == ("input", "output") and (other := part_of_a_prompt(cells)):
             suggestion = advice.suggestion(cells, self._data)
             return f"Reading input and output alone would leave out {other}. {suggestion}"
         return None
+
+
+def part_of_a_prompt(names: Iterable[str]) -> str | None:
+    """The first column whose name suggests that a prompt would be incomplete without it."""
+    return next((n for n in names if any(part in fold(n) for part in _PART_OF_A_PROMPT)), None)
 
 
 def _spellings(data: Data) -> dict[Format, list[tuple[str, ...]]]:

@@ -7,16 +7,14 @@ conversation, whether the input has answers or not, and no real answer gets near
 import json
 from collections.abc import Collection
 from contextlib import suppress
-from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from tunewright_api.spec.questions import Questions
-from tunewright_trainer.data import turns
+from tunewright_trainer.data import advice, turns
 from tunewright_trainer.data.cells import Cells, UnusableRowError
-from tunewright_trainer.data.detection import PART_OF_A_PROMPT
+from tunewright_trainer.data.detection import part_of_a_prompt
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.reading.rows import fold
-from tunewright_trainer.errors import JobError
 
 _NO_ANSWER = "\0"
 _STAND_IN = {"role": "assistant", "content": "."}
@@ -26,7 +24,6 @@ _USUAL = (
     *(Layout(format="completion", columns=(name, _NO_ANSWER)) for name in ("prompt", "input")),
     Layout(format="text", columns=("text",)),
 )
-_MOST_LISTED = 30
 _FIX = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
 
 
@@ -57,12 +54,12 @@ class Asker:
         return len(needed(layout)) + self._has_reference(names) if layout else 0
 
     def layout_of(self, names: Collection[str], uri: str) -> Layout:
-        listed = json.dumps([name[:60] for name in list(names)[:_MOST_LISTED]], ensure_ascii=False)
         layout, reference = self._fitting(names), self._reference
         if layout is None:
             problem = self._advice(names)
         elif reference and not self._has_reference(names):
-            problem = f"data.columns.reference names {reference}; {_hint(reference, names)}"
+            hint = advice.for_a_misspelling(reference, names)
+            problem = f"data.columns.reference names {reference}; {hint}"
         elif reference and layout.format != "chat" and fold(reference) in map(fold, needed(layout)):
             problem = (
                 f"{reference} is both the reference and in the prompt, which would show the model "
@@ -72,7 +69,7 @@ class Asker:
             problem = f"Reading input alone would leave out {other}. {_FIX}"
         else:
             return layout
-        raise JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
+        raise advice.refusal(uri, names, problem)
 
     def question(self, layout: Layout, values: dict[str, Any]) -> Question:
         reference, hidden = self._reference_in(values), fold(self._reference or _NO_ANSWER)
@@ -95,7 +92,7 @@ class Asker:
         if is_chosen or needed(layout) != ["input"]:
             return None
         others = (name for name in names if fold(name) != fold(self._reference or _NO_ANSWER))
-        return next((n for n in others if any(part in fold(n) for part in PART_OF_A_PROMPT)), None)
+        return part_of_a_prompt(others)
 
     def _reference_in(self, values: dict[str, Any]) -> str | None:
         """One that is not text leaves its row unscored, and not unanswered."""
@@ -116,7 +113,7 @@ class Asker:
         there = set(map(fold, names))
         missing = next(name for name in needed(self._candidates[0]) if fold(name) not in there)
         if self._own:
-            return f"The prompt needs {missing}; {_hint(missing, names)}"
+            return f"The prompt needs {missing}; {advice.for_a_misspelling(missing, names)}"
         template = self._candidates[0].prompt_template
         how = f" in the template {json.dumps(template[:200])}" if template else ""
         return f"The model was trained on {missing}{how}, which is not among them. {_FIX}"
@@ -155,9 +152,3 @@ def _unanswered(layout: Layout) -> Layout:
         return layout
     prompt = () if layout.prompt_template else layout.columns[:1]
     return layout.but(columns=(*prompt, _NO_ANSWER, *layout.columns[2:]))
-
-
-def _hint(missing: str, names: Collection[str]) -> str:
-    folded = {fold(name): name for name in names}
-    close = get_close_matches(fold(missing), folded, n=1)
-    return f"did you mean {folded[close[0]]}?" if close else "name one that is there."
