@@ -129,6 +129,13 @@ class Training(Section):
     def peak_learning_rate(self) -> float:
         return self.learning_rate or (2e-4 if self.method == "lora" else 2e-5)
 
+    def in_effect(self) -> Json:
+        """For people to read: with the defaults spelt out, and no adapter if none is trained."""
+        settings = self.to_json() | {"learningRate": self.peak_learning_rate}
+        if self.method == "full":
+            del settings["lora"]
+        return settings
+
     def as_written(self) -> Json:
         """Also the fields that are set to their default, since those win over a sweep's."""
         return self.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude_none=True)

@@ -48,13 +48,11 @@ def page_of_job(run: Run, folder: Location, results: Results, status: str) -> Pa
 
 def parameters(spec: FineTuneSpec, training: Training) -> dict[str, str]:
     """What decides the result, with defaults spelt out."""
-    settings = training.to_json() | {"learningRate": training.peak_learning_rate}
-    if training.method == "full":
-        del settings["lora"]
     data = spec.data.essentials()
     for role, source in spec.data.sources.items():
         data[role]["uri"] = source.shown  # without the query, which may be a signature
-    return dict(_flat({"model": spec.model.to_json(), "data": data, "training": settings}))
+    sections = {"model": spec.model.to_json(), "data": data, "training": training.in_effect()}
+    return dict(_flat(sections))
 
 
 def _flat(section: Json, prefix: str = "") -> Iterator[tuple[str, str]]:

@@ -54,14 +54,9 @@ def model_card(task: Task, state: State, *, is_adapter: bool) -> str:
             f"\nIt holds the weights of step {state.best.step} of {state.step}, with an eval loss "
             f"of {state.best.eval_loss:.4f} against the base model's {state.base_eval_loss:.4f}."
         )
-    settings = task.training.to_json() | {
-        "learningRate": task.training.peak_learning_rate,
-        "precision": task.precision,
-    }
+    settings = task.training.in_effect() | {"precision": task.precision}
     if task.quantization:
         settings["quantization"] = task.quantization
-    if not was_adapter:
-        del settings["lora"]
     what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"
     family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
     quantized = is_adapter and task.quantization
