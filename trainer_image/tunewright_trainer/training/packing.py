@@ -40,6 +40,14 @@ def packed_inputs(rows: list[list[int]], device: torch.device) -> dict[str, Any]
     }
 
 
+def has_flash(device: torch.device, dtype: torch.dtype, channels: int) -> bool:
+    """Whether one kernel can take rows of all lengths, with heads of so many channels."""
+    if device.type == "cpu" or dtype == torch.float32:
+        return False
+    new_enough = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
+    return new_enough and channels % 8 == 0 and channels <= _WIDEST_FLASH_HEAD
+
+
 def _attend(
     module: torch.nn.Module,
     query: torch.Tensor,
@@ -56,7 +64,7 @@ def _attend(
 ) -> tuple[torch.Tensor, None]:
     """From (1, head, token, channel) to (1, token, head, channel)."""
     parts = query.to(value.dtype), key.to(value.dtype), value  # rotary positions may widen them
-    if not dropout and _has_flash(value):
+    if not dropout and has_flash(value.device, value.dtype, value.shape[-1]):
         q, k, v = (part[0].transpose(0, 1) for part in parts)
         longest, window = max(row_lengths), ((sliding_window or 0) - 1, 0)
         output = varlen_attn(
@@ -69,15 +77,6 @@ def _attend(
     rows = zip(*(part.split(list(row_lengths), dim=2) for part in parts), strict=True)
     outputs = [_one_row(q, k, v, scaling, dropout, sliding_window) for q, k, v in rows]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
-
-
-def _has_flash(value: torch.Tensor) -> bool:
-    """Whether one kernel can take all the rows."""
-    device, channels = value.device, value.shape[-1]
-    if device.type == "cpu" or value.dtype == torch.float32:
-        return False
-    new_enough = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
-    return new_enough and channels % 8 == 0 and channels <= _WIDEST_FLASH_HEAD
 
 
 def _one_row(

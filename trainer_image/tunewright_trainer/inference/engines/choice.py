@@ -11,6 +11,7 @@ from tunewright_trainer.inference.engines.causal import Causal
 from tunewright_trainer.inference.engines.continuous import Continuous
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.inference.engines.t5 import T5
+from tunewright_trainer.training.packing import has_flash
 from tunewright_trainer.training.tensors import Model
 
 CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
@@ -18,7 +19,6 @@ CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qw
 
 ROWS_ON_A_GPU = 256
 
-_FLASH_CHANNELS = range(8, 257, 8)
 _HOST_CACHE = 1 << 30
 _SHARE_OF_FREE_GPU = 0.6
 _UNKNOWN_CELL_BYTES = 1 << 18
@@ -59,6 +59,4 @@ def _cells(model: Model) -> int:
 
 def _has_flash(model: Model) -> bool:
     """On a GPU, attention row by row would be slower than padding."""
-    channels = Shape.of(model.config).channels
-    new_enough = torch.cuda.get_device_capability(model.device) >= (8, 0)
-    return new_enough and model.dtype != torch.float32 and channels in _FLASH_CHANNELS
+    return has_flash(model.device, model.dtype, Shape.of(model.config).channels)
