@@ -1,8 +1,8 @@
 """What Prometheus is told. A replica that stands by has nothing to tell but that."""
 
 import asyncio
+import collections
 import time
-from collections import Counter as Tally
 from collections.abc import Iterator
 from itertools import product
 
@@ -51,7 +51,7 @@ class Metrics(Collector):
         )
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        counts = Tally(
+        counts = collections.Counter(
             (key.kind, body.get("status", {}).get("phase", Phase.PENDING))
             for key, body in self._cache.of_kinds(*KINDS)
         )

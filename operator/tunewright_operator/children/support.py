@@ -5,6 +5,7 @@ import json
 from tunewright_api.base import Json
 from tunewright_api.resource import Resource
 from tunewright_api.run import NO_CLOUD_PROBE, RUN_FILE, Run, resolve
+from tunewright_api.spec.pod import Pod
 from tunewright_api.status import Pins
 from tunewright_operator.children import names
 from tunewright_operator.children.pods import DASHBOARD_PORT
@@ -32,7 +33,7 @@ def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
     # The driver needs nothing of `pod`, which may hold a secret that was written in place.
-    document = run.but(spec=run.spec.but(pod=type(run.spec.pod)())).to_json()
+    document = run.but(spec=run.spec.but(pod=Pod())).to_json()
     may_report = {
         "apiGroups": [""],
         "resources": ["configmaps"],

@@ -1,6 +1,7 @@
-"""Decides what a free worker does next, and what follows from each piece of news. It needs no Ray.
+"""Decides what a free worker does next, and what follows from each piece of news.
 
-Trials that an earlier driver left unfinished come first, then new ones, and last the export.
+Trials that an earlier driver left unfinished come first, then new ones, and last the export. It
+imports Ray for Tune's ASHA, and needs no cluster.
 """
 
 import logging
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
+from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.spec.training import Training
 from tunewright_api.status import shorten
@@ -215,6 +217,6 @@ class Director:
         self._report(results.but(trials_uri=self._table_uri))
 
 
-def _advanced(trial: Trial, state: object, loss: float | None) -> Trial:
+def _advanced(trial: Trial, state: Json, loss: float | None) -> Trial:
     losses = trial.losses if loss is None else (*trial.losses, loss)
     return trial.but(training=State.model_validate(state), losses=losses)
