@@ -10,6 +10,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import BertConfig, LlamaConfig, MambaConfig, WhisperConfig
 
+from support.inference import inference_run
 from support.manifests import sums
 from support.training import local_run, start, train
 from tunewright_api.finetune import FineTuneResults
@@ -127,6 +128,7 @@ def remove(*patterns):
         (MambaConfig().save_pretrained, "training.lora does not fit"),
         (lambda folder: (folder / "model.safetensors").write_text("version 1"), "LFS pointers"),
         (remove("config.json"), "no config.json"),
+        (lambda folder: (folder / "generation_config.json").write_text("{"), "no sound generation"),
         (remove("tokenizer*"), "no usable tokenizer"),
         (remove("*.safetensors"), "has no weights"),
         (
@@ -140,3 +142,13 @@ def test_an_unusable_model_is_refused(tmp_path, tiny_model, damage, words):
     damage(model := shutil.copytree(tiny_model, tmp_path / "model"))
     with pytest.raises(JobError, match=words):
         train(start(local_run(tmp_path, model, sums(8))))
+
+
+@pytest.mark.parametrize("content", ["{", "[1]"])
+def test_an_adapter_with_damaged_settings_is_not_retried(tmp_path, content):
+    (adapter := tmp_path / "adapter").mkdir()
+    (adapter / "adapter_config.json").write_text(content)
+    for run in (local_run(tmp_path, adapter, sums(8)), inference_run(tmp_path, adapter, sums(1))):
+        failure = drive_without_ray(run)[-1].failure
+        assert (failure.reason, failure.retry) == ("ModelNotFound", "Never")
+        assert "no sound adapter_config.json" in failure.message

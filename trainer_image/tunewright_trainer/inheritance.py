@@ -3,7 +3,6 @@
 That folder is then the job's base model, so what the job exports is plain PEFT or transformers.
 """
 
-import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from tunewright_api.spec.model import NamedModel
 from tunewright_trainer import inputs
 from tunewright_trainer.bundles import Marker, upload
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.pretrained import Pretrained, load_tokenizer
+from tunewright_trainer.pretrained import Pretrained, load_adapter_config, load_tokenizer
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
@@ -38,10 +37,9 @@ class Inheritance:
     @classmethod
     def of(cls, source: Source, settings: Path, run: Run) -> "Inheritance | None":
         """None for a whole model."""
-        file = settings / "adapter_config.json"
-        if not file.exists() or (settings / "config.json").exists():
+        if not (settings / "adapter_config.json").exists() or (settings / "config.json").exists():
             return None
-        config = json.loads(file.read_text(encoding="utf-8"))
+        config = load_adapter_config(settings, source.name)
         if not (name := config.get("base_model_name_or_path")):
             message = f"The adapter {source.name} names no base model. Name a full model."
             raise JobError("ModelUnsupported", message)
@@ -65,7 +63,7 @@ class Inheritance:
         self._ensure_mergeable(of_adapter, Pretrained.of(folder, self.base.name))
 
     def _ensure_mergeable(self, settings: Path, base: Pretrained) -> None:
-        config = json.loads((settings / "adapter_config.json").read_text(encoding="utf-8"))
+        config = load_adapter_config(settings, self.adapter.name)
         for field in ("target_modules", "modules_to_save"):
             if config.get(field) and (tied := tied_target(base.config, config[field])):
                 raise JobError(

@@ -1,5 +1,6 @@
 """What can be learnt from a model's folder without its weights."""
 
+import json
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,11 @@ class Pretrained:
     def stop_token_ids(self) -> list[int]:
         """The tokens at which a plain `generate` stops."""
         if (self.folder / "generation_config.json").exists():
-            ids = GenerationConfig.from_pretrained(self.folder).eos_token_id
+            try:
+                ids = GenerationConfig.from_pretrained(self.folder).eos_token_id
+            except (ValueError, OSError) as error:
+                message = f"{self.name} has no sound generation_config.json; mend or remove it."
+                raise JobError("ModelUnsupported", f"{message} ({error})") from error
         else:
             ids = getattr(self.config.get_text_config(), "eos_token_id", None)
         return [ids] if isinstance(ids, int) else list(ids or [])
@@ -86,6 +91,15 @@ def load_tokenizer(folder: Path, name: str) -> Tokenizer:
         message = f"{name} has no usable tokenizer; save one into its folder. ({error})"
         raise JobError("ModelUnsupported", message) from error
     return tokenizer
+
+
+def load_adapter_config(folder: Path, name: str) -> dict[str, Any]:
+    file = folder / "adapter_config.json"
+    try:
+        return dict(json.loads(file.read_text(encoding="utf-8")))
+    except (FileNotFoundError, ValueError, TypeError) as error:
+        message = f"{name} has no sound {file.name}. Name what peft's save_pretrained writes."
+        raise JobError("ModelNotFound", message) from error
 
 
 def context_length(config: PreTrainedConfig) -> int | None:

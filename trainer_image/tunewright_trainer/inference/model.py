@@ -1,6 +1,5 @@
 """The model that answers: a base, perhaps an adapter on it, and what they were trained with."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,10 +10,9 @@ import torch
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
 from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inheritance import Inheritance
-from tunewright_trainer.pretrained import Pretrained, Tokenizer, load_tokenizer
+from tunewright_trainer.pretrained import Pretrained, Tokenizer, load_adapter_config, load_tokenizer
 from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.base_model import open_model
@@ -63,12 +61,7 @@ class Subject:
     def adapter_settings(self) -> dict[str, Any]:
         if self.adapter is None:
             return {}
-        name, file = self.adapter.source.name, self.adapter.folder / "adapter_config.json"
-        try:
-            return dict(json.loads(file.read_text(encoding="utf-8")))
-        except (FileNotFoundError, ValueError) as error:
-            message = f"{name} has no sound {file.name}. Name what peft's save_pretrained writes."
-            raise JobError("ModelNotFound", message) from error
+        return load_adapter_config(self.adapter.folder, self.adapter.source.name)
 
     def tokenizer(self) -> Tokenizer:
         """The adapter's has the chat template that it was trained with."""
