@@ -1,18 +1,18 @@
 """`tunewright check`: a job's checks, on this machine, up to where it would load weights."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import Any, cast
 
 from pydantic import ValidationError
 
 from tunewright import answers_view, display, findings_view
 from tunewright.loading import Entry, Manifests
 from tunewright.mounts import mount_config_maps
-from tunewright_api.base import Json
+from tunewright_api.base import Json, Record
 from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run, resolve
 from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
 from tunewright_api.status import Phase, Upstream
@@ -43,10 +43,11 @@ class Checker:
     def check(self, entry: Entry) -> Json:
         """Returns the status."""
         resource = entry.resource
+        find, show = _BY_KIND[resource.kind.name]
         try:
             run = self._run_of(entry)
             with display.stdout_to_stderr(), display.waiting(f"{run.name}: checking"):
-                findings = self._findings(entry, run)
+                findings = find(self, entry, run)
         except JobError as error:
             fields = {"reason": error.failure.reason, "message": error.failure.message}
             status = resource.kind.status().but(phase=Phase.FAILED, **fields)
@@ -54,15 +55,14 @@ class Checker:
                 resource.kind, resource.metadata.name, status, to_stderr=not self._as_text
             )
             return {"phase": status.phase, **fields}
-        if self._as_text and isinstance(findings, Outlook):
-            answers_view.show_outlook(f"{run.kind} {run.name}", findings)
-        if self._as_text and isinstance(findings, Findings):
-            findings_view.show(f"{run.kind} {run.name}", findings)
+        if self._as_text:
+            show(f"{run.kind} {run.name}", findings)
         return findings.to_json()
 
-    def _findings(self, entry: Entry, run: Run) -> Findings | Outlook:
-        if not isinstance(run.spec, InferenceSpec):
-            return check(run, self._rows, self._gpu_memory)
+    def _of_training(self, _: Entry, run: Run) -> Findings:
+        return check(run, self._rows, self._gpu_memory)
+
+    def _of_inference(self, entry: Entry, run: Run) -> Outlook:
         trainer = self._manifests.named_by(entry).get(FROM_MODEL)
         return look_ahead(run, self._rows, self._run_of(trainer) if trainer else None)
 
@@ -92,3 +92,11 @@ class Checker:
                 model = model.but(uri=str(first.folder / Path(model.uri).expanduser()))
             spec = spec.but(model=model)
         return spec
+
+
+_BY_KIND: dict[str, tuple[Callable[[Checker, Entry, Run], Record], Callable[[str, Any], None]]] = {
+    "FineTuneJob": (Checker._of_training, findings_view.show),
+    "HyperSweep": (Checker._of_training, findings_view.show),
+    "BatchInference": (Checker._of_inference, answers_view.show_outlook),
+}
+"""What finds a kind's findings, and what shows them."""

@@ -1,6 +1,7 @@
 """Each recipe's twin, run as its first line says, with a real model."""
 
 import json
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -25,9 +26,7 @@ def run(tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, timeout=900)
         print(done.stderr)
         assert done.returncode == 0
-        assert not [
-            word for word in ("\x1b", "pid=", "INFO", "WARN", "Warn") if word in done.stderr
-        ]
+        assert not re.search("\x1b|pid=|INFO|WARN|Warn", done.stderr)
         statuses = [item["status"] for item in json.loads(done.stdout)["items"]]
         for status in statuses:
             subprocess.run([PROGRAM, "report", status["runUri"], "-o", tmp_path], check=True)

@@ -8,10 +8,10 @@ from pkgutil import resolve_name
 
 from tunewright_api.kinds import KINDS
 from tunewright_api.run import Run
-from tunewright_api.status import Results, shorten
+from tunewright_api.status import Results
 from tunewright_trainer.errors import JobError, failure_of
 from tunewright_trainer.imports import heavy_imports
-from tunewright_trainer.logs import keep, keeping_log
+from tunewright_trainer.logs import keeping_log, with_traceback
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory, finished_result
 
@@ -49,8 +49,9 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
         explained = isinstance(error, JobError) and not getattr(error, "__notes__", None)
         if not explained:
             log.exception("The job crashed")
-            if directory and (uri := keep(directory, "traceback.txt", traceback.format_exc())):
-                failure = failure.but(message=shorten(f"{failure.message} Traceback: {uri}"))
+            if directory:
+                story = traceback.format_exc()
+                failure = with_traceback(failure, directory, "traceback.txt", story)
         reporter.fail(failure)
     else:
         reporter.succeed(results)

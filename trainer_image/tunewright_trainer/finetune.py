@@ -3,15 +3,15 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache, partial
+from functools import cache
 from typing import cast
 
 from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.status import Results
-from tunewright_trainer import cluster, hardware
+from tunewright_trainer import hardware
 from tunewright_trainer.driver import Connect
-from tunewright_trainer.groundwork import Groundwork
+from tunewright_trainer.groundwork import Groundwork, on_workers
 from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory
@@ -41,12 +41,8 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
         start_ray()
         from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
 
-        cluster.on_each_node(directory.ensure_shared)
-        wanted = directory.pinned("precision") or training.precision
-        precision = directory.pin("precision", hardware.choose_precision(wanted, planned.compute))
-        if inheritance:
-            cluster.on_one_node(partial(inheritance.complete, directory, precision))
-        launch(planned.on(cluster.on_each_node(planned.source.fetch_weights)[0], precision), relay)
+        precision = hardware.pin_precision(directory, training.precision, planned.compute)
+        launch(on_workers(planned, inheritance, precision), relay)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results

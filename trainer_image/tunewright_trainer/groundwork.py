@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import cast
@@ -10,14 +11,14 @@ from typing import cast
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.status import shorten
-from tunewright_trainer import inputs
+from tunewright_trainer import cluster, inputs
 from tunewright_trainer.data.prepare import Preparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.pretrained import Pretrained
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
-from tunewright_trainer.training.task import Plan
+from tunewright_trainer.training.task import Plan, Task
 
 log = logging.getLogger(__name__)
 
@@ -67,3 +68,17 @@ class Groundwork:
             self.directory.ensure_current()
             data = data.but(token=self.directory.token)
             return data.publish(Path(scratch), self.directory / "data")
+
+
+def on_workers(planned: Plan, inheritance: Inheritance | None, precision: str) -> Task:
+    """Brings the weights to each node that has shown that it shares the run directory."""
+    directory, source = planned.directory, planned.source
+
+    def fetch() -> Path:  # one task for both, as each costs a new process
+        directory.ensure_shared()
+        return source.fetch_weights()
+
+    if inheritance:
+        cluster.on_each_node(directory.ensure_shared)
+        cluster.on_one_node(partial(inheritance.complete, directory, precision))
+    return planned.on(cluster.on_each_node(fetch)[0], precision)

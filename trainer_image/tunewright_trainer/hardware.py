@@ -3,6 +3,13 @@
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer import cluster
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.rundir import RunDirectory
+
+
+def pin_precision(directory: RunDirectory, wanted: str, compute: Compute) -> str:
+    """A run keeps what `auto` first came to."""
+    wanted = directory.pinned("precision") or wanted
+    return directory.pin("precision", choose_precision(wanted, compute))
 
 
 def choose_precision(wanted: str, compute: Compute) -> str:

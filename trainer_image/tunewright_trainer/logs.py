@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tunewright_api.report import Failure
+from tunewright_api.status import shorten
 from tunewright_trainer.errors import failure_of
 from tunewright_trainer.rundir import RunDirectory
 
@@ -28,7 +30,13 @@ def keeping_log(directory: RunDirectory) -> Iterator[None]:
         handler.store()
 
 
-def keep(directory: RunDirectory, name: str, text: str) -> str | None:
+def with_traceback(failure: Failure, directory: RunDirectory, name: str, text: str) -> Failure:
+    """Stores the text, and has the message say where."""
+    uri = _keep(directory, name, text)
+    return failure.but(message=shorten(f"{failure.message} Traceback: {uri}")) if uri else failure
+
+
+def _keep(directory: RunDirectory, name: str, text: str) -> str | None:
     """Returns the URI. Storage may be what has failed, and that must not hide the first error."""
     file = directory / "logs" / f"start-{directory.start}-{name}"
     try:
@@ -54,4 +62,4 @@ class _StoredLog(logging.Handler):
             self.store()
 
     def store(self) -> None:
-        keep(self._directory, "driver.log", "".join(self._lines))
+        _keep(self._directory, "driver.log", "".join(self._lines))

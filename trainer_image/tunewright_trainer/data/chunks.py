@@ -11,14 +11,13 @@ from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.detection import Detector
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.locating.files import DataFile, Listing
-from tunewright_trainer.data.reading.reader import no_rows, read_rows
+from tunewright_trainer.data.reading.reader import first_rows, no_rows, read_rows
 from tunewright_trainer.data.reading.rows import Cells, Row
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
 """In characters. A row counts as at least `_ROW_SIZE`."""
 _ROW_SIZE = 256
-_ROWS_TO_DETECT_BY = 20
 _MOST_KEYS = 200
 
 
@@ -77,7 +76,7 @@ class Feed:
 
     def _open(self, file: DataFile, detector: Detector) -> Opened | None:
         rows = read_rows(file, self.source, detector.wanted)
-        top = list(islice(rows, min(_ROWS_TO_DETECT_BY, self.source.limit or _ROWS_TO_DETECT_BY)))
+        top = first_rows(rows, self.source)
         if not top:
             return None
         layout = detector.detect([row.cells for row in top], file.uri)

@@ -53,8 +53,7 @@ def _answer(plan: Plan, meter: "_Meter") -> None:
     directory, spec = plan.parts.directory, plan.spec
     pipeline = import_module(f"{__package__}.{_PIPELINES[spec.generation.engine]}").pipeline
     cluster.on_each_node(directory.ensure_shared)
-    wanted = directory.pinned("precision") or spec.generation.precision
-    precision = directory.pin("precision", hardware.choose_precision(wanted, spec.compute))
+    precision = hardware.pin_precision(directory, spec.generation.precision, spec.compute)
     weights = plan.subject.fetch(lambda download: cluster.on_each_node(download)[0])
     while meter.left:
         work = tickets(meter.left, plan.bounds, spec.compute.processes)

@@ -18,7 +18,7 @@ from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating.files import DataFile, Listing
 from tunewright_trainer.data.reading.parquet import Typed
-from tunewright_trainer.data.reading.reader import no_rows, read_rows
+from tunewright_trainer.data.reading.reader import first_rows, no_rows, read_rows
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import cells
@@ -36,7 +36,6 @@ ADDED = pa.schema(
 
 _CHUNK_ROWS = 8192
 _CHUNK_SIZE = 8 << 20
-_ROWS_TO_DETECT_BY = 20
 _MOST_COLUMNS = 10_000
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -126,7 +125,7 @@ def _rows_of(
     file: DataFile, source: Source, asker: Asker
 ) -> Iterator[tuple[str, Layout, dict[str, Any]]]:
     rows = (row.cells for row in read_rows(file, source, asker.wanted, whole=True))
-    if top := list(islice(rows, min(_ROWS_TO_DETECT_BY, source.limit or _ROWS_TO_DETECT_BY))):
+    if top := first_rows(rows, source):
         layout = asker.layout_of(dict.fromkeys(chain(*top)), file.uri)
         yield from ((file.uri, layout, values) for values in chain(top, rows))
 

@@ -17,7 +17,7 @@ from tunewright_api.spec.training import Training
 from tunewright_api.status import shorten
 from tunewright_api.sweep import SweepResults, SweepSpec
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.logs import keep
+from tunewright_trainer.logs import with_traceback
 from tunewright_trainer.sweep.board import Board, Trial
 from tunewright_trainer.sweep.clock import Clock
 from tunewright_trainer.sweep.messages import Broken, Exported, Finished, News, Order, Scored
@@ -190,8 +190,8 @@ class Director:
         if trial.ended or failure.reason not in _OF_THE_TRIAL:
             raise JobError.of(failure, news.traceback)
         name = f"trial-{trial.number}-traceback.txt"
-        if news.traceback and (uri := keep(self._shared.directory, name, news.traceback)):
-            failure = failure.but(message=shorten(f"{failure.message} Traceback: {uri}"))
+        if news.traceback:
+            failure = with_traceback(failure, self._shared.directory, name, news.traceback)
         self._end(trial.but(state="Failed", failure=failure))
         if (failed := len(self._board.having("Failed"))) > self._most_failures:
             limit = f"search.maxFailedTrials allows {self._most_failures}"

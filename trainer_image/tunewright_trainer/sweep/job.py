@@ -4,15 +4,15 @@ import logging
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import cast
 
 from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_api.sweep import SweepResults, SweepSpec
-from tunewright_trainer import cluster, hardware
+from tunewright_trainer import hardware
 from tunewright_trainer.driver import Connect
-from tunewright_trainer.groundwork import Groundwork
+from tunewright_trainer.groundwork import Groundwork, on_workers
 from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.reporting import Reporter
 from tunewright_trainer.rundir import RunDirectory
@@ -38,12 +38,9 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
         from tunewright_trainer.sweep.director import Director
         from tunewright_trainer.sweep.tuning import search
 
-        cluster.on_each_node(directory.ensure_shared)
         precisions = _pin_precisions(spec, directory)
         widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
-        if inheritance:
-            cluster.on_one_node(partial(inheritance.complete, directory, widest))
-        shared = planned.on(cluster.on_each_node(planned.source.fetch_weights)[0], widest)
+        shared = on_workers(planned, inheritance, widest)
 
         def report(news: SweepResults) -> None:
             reporter.update(**news.known(), mlflow=mlflow_state())

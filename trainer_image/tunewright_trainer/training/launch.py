@@ -104,17 +104,10 @@ def _relay(news: Queue, emit: Emit, ended: threading.Event) -> None:
             with suppress(Empty):
                 item = news.get(timeout=0.5)
                 if isinstance(item, Crash):  # the first is the cause; the others lost a peer
-                    raise _error_of(item)
+                    raise JobError.of(*item)
                 emit(item)
     finally:
         news.shutdown(force=True)  # if nobody listens, rank 0's next word ends the training
-
-
-def _error_of(crash: Crash) -> JobError:
-    error = JobError(crash.failure.reason, crash.failure.message, crash.failure.retry)
-    if crash.traceback:
-        error.add_note(crash.traceback)
-    return error
 
 
 def _is_unexplained(crash: BaseException | None) -> bool:

@@ -6,8 +6,9 @@ import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
 from io import BufferedReader
+from itertools import islice
 from tempfile import TemporaryFile
-from typing import BinaryIO
+from typing import BinaryIO, TypeVar
 
 from tunewright_api.spec.source import Csv, Source
 from tunewright_trainer.data.locating.files import DataFile
@@ -15,6 +16,10 @@ from tunewright_trainer.data.reading import delimited, file_types, json_rows, pa
 from tunewright_trainer.data.reading.decoding import Text
 from tunewright_trainer.data.reading.rows import BadFileError, Row, Wanted
 from tunewright_trainer.errors import JobError, storage_error, unreadable_input
+
+T = TypeVar("T")
+
+_ROWS_TO_DETECT_BY = 20
 
 
 def read_rows(
@@ -34,6 +39,11 @@ def read_rows(
         raise JobError("DataInvalid", message) from error
     except OSError as error:
         raise unreadable_input(file.uri, error) from error
+
+
+def first_rows(rows: Iterator[T], source: Source) -> list[T]:
+    """Takes those that a file's format is told by."""
+    return list(islice(rows, min(_ROWS_TO_DETECT_BY, source.limit or _ROWS_TO_DETECT_BY)))
 
 
 def no_rows(source: Source) -> JobError:
