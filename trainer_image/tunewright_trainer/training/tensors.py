@@ -13,9 +13,12 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 def computing_in(precision: str, device: torch.device) -> torch.autocast:
-    """For forward passes. Weights that are kept in fp32 are cast as they are used."""
-    half = precision != "fp32"
-    return torch.autocast(device.type, DTYPES[precision] if half else None, enabled=half)
+    """For forward passes. Weights that are kept in fp32 are cast as they are used.
+
+    A pass uses each once, so autocast's cache would only hold on to a second copy of the model.
+    """
+    dtype = None if precision == "fp32" else DTYPES[precision]
+    return torch.autocast(device.type, dtype, enabled=bool(dtype), cache_enabled=False)
 
 
 def on_device(
