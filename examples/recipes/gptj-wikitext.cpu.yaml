@@ -15,10 +15,9 @@ spec:
   training:
     method: full
     learningRate: 1.0e-4
-    batchSize: 2 # blocks
+    batchSize: 1 # blocks
     maxSteps: 2
     logEverySteps: 1
   compute:
-    workers: 2
     strategy: fsdp
     activationCheckpointing: true

@@ -30,6 +30,5 @@ spec:
     ephemeralStorage: 200Gi
     strategy: fsdp
     activationCheckpointing: true
-    microBatchSize: 1
   output:
     uri: s3://models/runs

@@ -7,7 +7,7 @@ spec:
   model:
     name: HuggingFaceTB/SmolLM2-135M-Instruct # it has Llama's architecture
   data:
-    train: {uri: data/notes.jsonl, limit: 40}
+    train: {uri: data/notes.jsonl, limit: 24}
     columns: {text: text}
     evalRows: 8
     maxLength: 64
@@ -15,7 +15,6 @@ spec:
     method: full
     learningRate: 1.0e-4
     scheduler: cosine
-    warmupSteps: 1
     batchSize: 8
     logEverySteps: 1
   compute:

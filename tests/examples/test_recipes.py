@@ -92,7 +92,7 @@ def test_check_says_that_it_fits_with_rows_of_the_greatest_length(recipe, tmp_pa
 
     arguments = ["check", "-f", str(write_manifest(tmp_path, job)), "-o", "json"]
     status = json.loads(CliRunner().invoke(app, arguments).stdout)["items"][0]["status"]
-    assert status["memory"].get("fits"), status["memory"]
+    assert status["memory"].get("fits"), str(status["memory"])
     assert status["memory"]["device"] == "cuda"
 
 
@@ -101,7 +101,7 @@ def outline(path):
     for document in load_documents(path.read_bytes()):
         spec = Resource.parse(document, on_cluster=False).spec
         compute = spec.compute
-        yield document["kind"], spec.references, list(spec.data.sources)
+        yield document["kind"], spec.references, document["spec"]["data"].keys() & {"eval", "test"}
         yield compute.strategy, compute.stage, compute.offload, compute.activation_checkpointing
         if training := getattr(spec, "training", None):
             yield training.method, training.lora, training.scheduler, spec.output.merge

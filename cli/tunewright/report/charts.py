@@ -83,7 +83,7 @@ def against_setting(path: str, trials: list[Trial]) -> Chart:
                 axes.set_xscale("log")
                 axes.xaxis.set_major_formatter(LogFormatterSciNotation())
                 axes.xaxis.set_minor_formatter(NullFormatter())
-            elif len(set(values)) <= 5 and all(type(value) is int for value in values):
+            elif len(set(values)) <= 5 and all(value == int(value) for value in values):
                 axes.set_xticks(sorted(set(values)))
         else:
             names = sorted(set(map(spelt, values)))
