@@ -71,6 +71,13 @@ def test_a_fine_tune_has_its_curves_against_the_base_model(opened):
     assert not page.locator(".problem").count()
 
 
+def test_the_signature_of_a_url_is_left_out(opened, tmp_path):
+    record = copy_of("job-finished", tmp_path) / "run.json"
+    signed = "https://example.com/rows.jsonl?signature=hush"
+    record.write_text(record.read_text().replace("pvc://work/rows.jsonl", signed))
+    assert "uri: https://example.com/rows.jsonl\n" in opened(record.parent).text_content("pre")
+
+
 def test_a_run_that_broke_off_shows_what_it_has(opened):
     page = opened(RUNS / "job-broken")
     assert "has not finished" in page.inner_text(".problem")

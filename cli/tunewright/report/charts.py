@@ -20,6 +20,11 @@ from tunewright.report.contents import Curves, Point, Trial
 from tunewright_api.status import shorten
 
 _BLUE, _ORANGE, _GREY, _PALE = "#2563eb", "#ea580c", "#64748b", "#b6c2d4"
+_STATES = {
+    "Completed": ("completed", _GREY),
+    "Pruned": ("cut short", _PALE),
+    "Running": ("unfinished", _BLUE),
+}
 _STYLE: Any = {
     "axes.edgecolor": _PALE,
     "axes.grid": True,
@@ -63,8 +68,8 @@ def learning_rate(curves: Curves) -> Chart:
 def trial_curves(trials: list[Trial], base: float | None) -> Chart:
     """The first of the trials is the best."""
     with _drawing(chart := Chart("Eval loss of each trial"), _WIDE) as axes:
-        for label, colour in (("completed", _GREY), ("cut short", _PALE)):
-            chosen = [t for t in trials[1:] if (t.state == "Completed") == (label == "completed")]
+        for state, (label, colour) in _STATES.items():
+            chosen = [trial for trial in trials[1:] if trial.state == state]
             if lines := [points for t in chosen if (points := t.curves.of("evalLoss"))]:
                 axes.add_collection(LineCollection(lines, colors=colour, lw=1, label=label))
                 axes.plot(*zip(*(line[-1] for line in lines), strict=True), ".", color=colour)
@@ -91,7 +96,7 @@ def against_setting(path: str, trials: list[Trial]) -> Chart:
             labels = [printable(shorten(name, 24)) for name in names]
             axes.set_xticks(range(len(names)), labels, parse_math=False, rotation=20, ha="right")
             axes.set_xlim(-0.5, len(names) - 0.5)
-        colours = [_GREY if trial.state == "Completed" else _PALE for trial in trials]
+        colours = [_STATES.get(trial.state, ("", _PALE))[1] for trial in trials]
         axes.scatter(values, found, c=colours)
         axes.plot(values[0], found[0], "*", color=_ORANGE, markersize=14)
     return chart

@@ -92,7 +92,7 @@ def _outcome(run: Run, kind: Kind, files: dict[str, bytes]) -> tuple[Results, st
     if isinstance(run, OnCluster):
         status = run.job.status
         return status, f"The job is {status.phase} ({status.reason}). {status.message}"
-    return kind.results(), "This run has not finished. Here is what it has stored so far."
+    return kind.results(), "This run has failed or has not finished; `tunewright logs` tells which."
 
 
 def _curves(files: dict[str, bytes], folder: str) -> Curves:

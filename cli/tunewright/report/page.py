@@ -1,5 +1,6 @@
 """Puts a report together. A part is shown if the run has what it needs, whatever its kind."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,8 +57,15 @@ def render(contents: Contents) -> str:
         ],
         tables=[table for table in (_leaderboard(contents), _samples(contents)) if table.rows],
         figures=figures,
-        spec=dump_documents([contents.record.spec]),
+        spec=dump_documents([_unsigned(contents.record.spec)]),
     )
+
+
+def _unsigned(value: object) -> object:
+    """A URL loses its query, which may hold a signature."""
+    if isinstance(value, dict):
+        return {key: _unsigned(item) for key, item in value.items()}
+    return re.sub(r"^(https?://[^?]*)\?.*", r"\1", value) if isinstance(value, str) else value
 
 
 def _curves(contents: Contents, ranked: list[Trial]) -> list[charts.Chart]:
