@@ -47,7 +47,7 @@ def waiting(text: str) -> AbstractContextManager[object]:
 
 
 @contextmanager
-def progress(kind: Kind, name: str) -> Iterator[Callable[[Results], None]]:
+def progress(kind: Kind, name: str, *, as_log: bool = False) -> Iterator[Callable[[Results], None]]:
     """A bar on a terminal. In a log, a line for each stage and each tenth of the work."""
     bar = Progress(
         SpinnerColumn(),
@@ -59,7 +59,7 @@ def progress(kind: Kind, name: str) -> Iterator[Callable[[Results], None]]:
     )
     live = Live(bar, console=_stderr, transient=True)
     task = bar.add_task(name, total=None, detail="")
-    logged = None
+    logged, as_log = None, as_log or not _stderr.is_terminal
 
     def show(results: Results) -> None:
         nonlocal logged
@@ -76,11 +76,11 @@ def progress(kind: Kind, name: str) -> Iterator[Callable[[Results], None]]:
         done, total = (state.completed, state.total or None) if state else (0, None)
         bar.update(task, description=title, completed=done, total=total, detail=detail)
         live.update(Group(bar, *below))
-        if not _stderr.is_terminal and mark != logged:
+        if as_log and mark != logged:
             logged = mark
             _stderr.print(line.strip())
 
-    with live if _stderr.is_terminal else nullcontext():
+    with nullcontext() if as_log else live:
         yield show
 
 

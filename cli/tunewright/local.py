@@ -37,7 +37,7 @@ _CLUSTER_ONLY = {
 class LocalRunner:
     def __init__(self, workdir: Path, manifests: Manifests, *, verbose: bool = False) -> None:
         self._workdir = workdir.resolve()
-        self._connect = partial(cluster.embedded, verbose=verbose)
+        self._verbose = verbose
         if verbose:
             logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
         self._ended: dict[Address, Status] = {}
@@ -82,11 +82,12 @@ class LocalRunner:
             display.note(f"Not used outside a cluster: {', '.join(unused)}.")
         status = resource.kind.status(attempt=1, start_time=_now())
         lock = FileLock(self._workdir / "locks" / digest(Location.of(run.uri, run).path)[:16])
-        with display.stdout_to_stderr(), display.progress(resource.kind, run.name) as show:
+        progress = display.progress(resource.kind, run.name, as_log=self._verbose)
+        with display.stdout_to_stderr(), progress as show:
             reporter = Reporter(run, lambda report: None if report.final else show(report.results))
             try:
                 with lock.acquire(blocking=False):
-                    drive(run, reporter, self._connect)
+                    drive(run, reporter, partial(cluster.embedded, verbose=self._verbose))
             except Timeout:
                 message = f"Another `tunewright run` is at work on {run.uri}. Wait for it to end."
                 reporter.fail(JobError("RunConflict", message).failure)

@@ -3,7 +3,6 @@
 import re
 import sys
 from collections import Counter
-from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 
@@ -13,6 +12,7 @@ from tunewright.remote.jobs import Job
 from tunewright.remote.kubectl import ClusterError
 from tunewright.runs import OnCluster, Run
 from tunewright_api.base import Json
+from tunewright_api.status import Phase
 from tunewright_operator.children.names import ATTEMPT_LABEL
 
 
@@ -39,24 +39,30 @@ def _submitter(job: Job) -> list[Json]:
 def _print_pod(job: Job, pod: Json, *flags: str, skip: int = 0) -> int:
     """Returns the number of lines. The pod, its node or the connection may go at any moment."""
     count = 0
-    with suppress(ClusterError):
+    try:
         for line in islice(job.kubectl.lines("logs", pod["metadata"]["name"], *flags), skip, None):
             _write(line)
             count += 1
+    except ClusterError as error:
+        if "Forbidden" in str(error):
+            raise UsageError(f"{error}\nWith --stored, the run directory is read.") from error
+        display.note(f"The pod's log {'is cut short' if count else 'cannot be had'}. {error}")
     return count
 
 
-def _follow(job: Job) -> tuple[Job, bool]:
+def _follow(first: Job) -> tuple[Job, bool]:
     """Returns the job as it was last seen, and whether any pod had a log."""
-    printed, whole = Counter[str](), set()
-    for job in job.changes():  # noqa: B020 (the last one seen is wanted below)
+    printed, whole, told = Counter[str](), set(), None
+    for job in first.to_its_end():
+        status = job.status
+        if status.phase not in (Phase.RUNNING, Phase.SUCCEEDED) and status.reason != told:
+            told = status.reason
+            display.note(f"{job.title} is {status.phase} ({told}). {status.message}")
         for pod in _submitter(job):
             if (name := pod["metadata"]["name"]) not in whole:
                 printed[name] += _print_pod(job, pod, "--follow", skip=printed[name])
             if pod["status"]["phase"] != "Running":
                 whole.add(name)
-        if job.ended:
-            break
     return job, printed.total() > 0
 
 

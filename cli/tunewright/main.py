@@ -4,6 +4,7 @@ Each imports what it needs when it is called, so that `--help` and completion an
 """
 
 import json
+import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -136,6 +137,7 @@ def watch(
 ) -> None:
     """Follow jobs on a cluster to their end, and exit as `run` would."""
     with _endings("Stopped watching. The job goes on, and the same command finds it again."):
+        _end_children_on_sigterm()
         from tunewright.remote.kubectl import Kubectl
         from tunewright.remote.watching import named_jobs, watch_all
 
@@ -161,6 +163,7 @@ def logs(
 ) -> None:
     """Print a job's log, also after its pods are gone."""
     with _endings():
+        _end_children_on_sigterm()
         from tunewright.logs import print_log
         from tunewright.remote.kubectl import Kubectl
         from tunewright.runs import find_run
@@ -185,12 +188,18 @@ def report(
     """Write one HTML file with a run's curves and results, and print its path."""
     with _endings():
         require_extra("report", "`report`")
+        _end_children_on_sigterm()
         from tunewright.remote.kubectl import Kubectl
         from tunewright.report.page import write_report
         from tunewright.runs import find_run
 
         found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), image)
         print(write_report(found, output))
+
+
+def _end_children_on_sigterm() -> None:
+    """As Ctrl-C does. Or kubectl would live on, and a pod that reads a claim."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 def _finish(items: list[dict[str, Any]], output: Format) -> NoReturn:

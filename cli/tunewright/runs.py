@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from os.path import isfile
 from pathlib import Path
 
 from tunewright.errors import UsageError, require_extra
@@ -80,7 +81,8 @@ def find_run(words: list[str], workdir: Path, kubectl: Kubectl, image: str | Non
     if others:
         raise UsageError(f"Name one run, not {len(others) + 1}.")
     word, slash, _ = text.partition("/")
-    if Path(text, RECORD).exists() or (slash and not kind_named(word)) or word in (".", ".."):
+    is_here = isfile(Path(text, RECORD))  # noqa: PTH113 (pathlib raises on too long a name)
+    if is_here or (slash and not kind_named(word)) or word in (".", ".."):
         return Directory(text.rstrip("/") or text, workdir)
     try:
         return OnCluster(find_job(kubectl, text), image)

@@ -152,6 +152,7 @@ def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
 
 @pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker")])
 def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, workers, victim):
+    """Meanwhile `logs --follow` goes on from one attempt to the next."""
     never = 10**6
     training = {"maxSteps": never, "checkpointEverySeconds": never, "evalEverySteps": never}
     kubectl.apply(
@@ -160,11 +161,20 @@ def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, wo
     eventually(lambda: kubectl.status("job").get("progress", {}).get("completed"), 8 * MINUTES)
     reached = kubectl.status("job")["progress"]["completed"]
     pod = ray_pods(kubectl, f"ray.io/node-type={victim}")[0]
-    with training_paused(kubectl, pod):  # a real model's step, or its checkpoint, takes this long
-        kubectl("delete", "pod", pod, "--wait=false")
-        time.sleep(8)
-    status = kubectl.await_status("job", 8 * MINUTES, attempt=2, reason="Training")
-    assert int(status["checkpointUri"].split("-")[-3]) >= reached
+    with ThreadPoolExecutor() as pool:
+        followed = pool.submit(tunewright, kubectl, "logs", "job", "--follow")
+        try:
+            with training_paused(kubectl, pod):  # a real model's step takes this long
+                kubectl("delete", "pod", pod, "--wait=false")
+                time.sleep(8)
+            status = kubectl.await_status("job", 8 * MINUTES, attempt=2, reason="Training")
+            time.sleep(5)
+        finally:
+            kubectl("delete", "finetunejob", "job")
+    saved = int(status["checkpointUri"].split("-")[-3])
+    assert saved >= reached
+    log = followed.result()
+    assert (log.count(f"Steps: {never}."), log.count(f"Resuming from step-{saved}-")) == (2, 1)
 
 
 def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):

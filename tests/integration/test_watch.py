@@ -86,25 +86,41 @@ def test_a_failure_exits_with_1_unless_the_job_has_been_edited_since(kubectl, st
     assert (watch.returncode, item["status"]["modelUri"]) == (0, DONE["modelUri"])
 
 
-def test_the_jobs_of_a_file_are_watched_in_order_and_none_for_ever(kubectl, tunewright, tmp_path):
+def test_the_jobs_of_a_file_are_watched_in_order_and_none_for_ever(
+    kubectl, start, tunewright, tmp_path
+):
     heir, sweep = manifest(training={"fromSweep": "job"}), manifest(search=SEARCH)
-    kubectl("apply", "-f", path := write_manifest(tmp_path, heir, sweep))
+    last = manifest("last", model={"from": {"name": "job"}})
+    kubectl("apply", "-f", path := write_manifest(tmp_path, last, heir, sweep))
+    write_status(kubectl, {"phase": "Pending", "reason": "WaitingForUpstream"}, "last")
     write_status(kubectl, FAILED, kind="hypersweep")
     write_status(kubectl, {"phase": "Pending", "reason": "UpstreamFailed"})
     summary, _, code = tunewright("watch", "-f", path)
     assert (code, summary.splitlines()[::2]) == (
         1,
-        ["HyperSweep job failed: DataInvalid", "FineTuneJob job cannot start: UpstreamFailed"],
+        [
+            "HyperSweep job failed: DataInvalid",
+            "FineTuneJob job cannot start: UpstreamFailed",
+            "FineTuneJob last cannot start: UpstreamFailed",
+        ],
     )
     assert "write finetunejob/job or hypersweep/job" in tunewright("watch", "job")[1]
+    assert "It waits for HyperSweep job, which has failed" in tunewright("logs", "last", "-f")[1]
+
+    kubectl.patch("hypersweep", "job", {"spec": {"runPolicy": {"retryToken": "2"}}})
+    with start("watch", "ftj/job") as watch:
+        watch.stderr.readline()
+        write_status(kubectl, DONE)
+        assert watch.wait(60) == 0
 
 
-def test_it_ends_when_the_job_is_deleted_and_ctrl_c_leaves_the_job_alone(kubectl, start):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_it_ends_when_the_job_is_deleted_and_a_signal_leaves_the_job_alone(kubectl, start, stop):
     kubectl.apply(manifest())
     with start("watch", "job") as first, start("watch", "job") as second:
         first.stderr.readline(), second.stderr.readline()
         [child] = eventually(psutil.Process(first.pid).children)
-        first.send_signal(signal.SIGINT)
+        first.send_signal(stop)
         assert "The job goes on" in first.communicate(timeout=30)[1]
         assert (first.returncode, child.is_running()) == (130, False)
         kubectl("delete", "finetunejob", "job")

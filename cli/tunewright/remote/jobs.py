@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pydantic import ValidationError
+
 from tunewright import display
 from tunewright.errors import UsageError
 from tunewright.remote.kubectl import ClusterError, Kubectl
@@ -13,11 +15,13 @@ from tunewright_api import GROUP
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
-from tunewright_api.status import Status
+from tunewright_api.status import Phase, Status
+from tunewright_api.transitions import enter
 from tunewright_operator.children.names import UID_LABEL
 
 _PATIENCE = 300
 """Seconds for which a cluster may be out of reach."""
+_WAITING = ("WaitingForUpstream", "UpstreamFailed")
 _SPELLINGS = {
     word: kind
     for kind in KINDS.values()
@@ -64,7 +68,39 @@ class Job:
         found = self.kubectl.get(resource, f"--selector={selector}")
         return sorted(found, key=lambda child: child["metadata"]["creationTimestamp"])
 
-    def changes(self) -> Iterator["Job"]:
+    def to_its_end(self) -> Iterator["Job"]:
+        """This job now and after each change. The last tells how it has ended, or why it cannot."""
+        job = self
+        for job in self._changes():
+            # The operator waits for a failed upstream to be mended. A script must not.
+            if failed := job._failed_upstream(frozenset()):
+                message = f"It waits for {failed.title}, which has failed ({failed.status.reason})."
+                yield job._saying(Phase.PENDING, "UpstreamFailed", message)
+                return
+            yield job
+            if job.ended:
+                return
+        yield job._saying(Phase.FAILED, "Deleted", "The resource was deleted before it ended.")
+
+    def _failed_upstream(self, passed: frozenset[str]) -> "Job | None":
+        """However far up the line."""
+        if self.status.reason not in _WAITING or self.uid in passed:
+            return None
+        with suppress(ClusterError, ValidationError):
+            for named in self.kind.spec.model_validate(self.document["spec"]).references.values():
+                for document in self.kubectl.get(_address(KINDS[named.kind], named.name)):
+                    other = replace(self, document=document)
+                    if other.ended and other.status.phase is Phase.FAILED:
+                        return other
+                    if further := other._failed_upstream(passed | {self.uid}):
+                        return further
+        return None
+
+    def _saying(self, phase: Phase, reason: str, message: str) -> "Job":
+        status = enter(self.status, phase, reason, message)
+        return replace(self, document={**self.document, "status": status.to_json()})
+
+    def _changes(self) -> Iterator["Job"]:
         """This job now and after each change, until it is deleted."""
         address = _address(self.kind, self.name)
         watch = ("--watch", "--output-watch-events", "-ojson", "--request-timeout=120s")

@@ -9,16 +9,17 @@ from tunewright.loading import load
 from tunewright.remote.jobs import Job, find_job, with_kinds
 from tunewright.remote.kubectl import Kubectl
 from tunewright_api.base import Json
-from tunewright_api.status import Phase
-from tunewright_api.transitions import enter
 
 
 def named_jobs(kubectl: Kubectl, names: list[str], files: list[Path]) -> list[Job]:
     """All are looked up before the first is waited for."""
     if not names and not files:
         raise UsageError("Name a job, as in `tunewright watch tickets`, or its manifest with -f.")
-    jobs = [find_job(kubectl, name) for name in with_kinds(names)]
-    for entry in load(files, on_cluster=True).in_order(whole=False) if files else ():
+    if not files:
+        return [find_job(kubectl, name) for name in with_kinds(names)]
+    jobs = []
+    # After -f, more words are more files, as a shell's * gives them.
+    for entry in load([*files, *map(Path, names)], on_cluster=True).in_order(whole=False):
         namespace = entry.document["metadata"].get("namespace", kubectl.namespace)
         kind, _, name = entry.address
         jobs.append(find_job(replace(kubectl, namespace=namespace), f"{kind}/{name}"))
@@ -35,12 +36,9 @@ def watch_all(jobs: list[Job], *, to_stderr: bool) -> list[Json]:
     return items
 
 
-def _watch(job: Job) -> Job:
-    with display.progress(job.kind, job.name) as show:
-        for job in job.changes():  # noqa: B020 (the last one seen is wanted below)
-            # The operator waits for a failed upstream to be mended. A script must not.
-            if job.ended or job.status.reason == "UpstreamFailed":
-                return job
-            show(job.status)
-    gone = enter(job.status, Phase.FAILED, "Deleted", "The resource was deleted before it ended.")
-    return replace(job, document={**job.document, "status": gone.to_json()})
+def _watch(first: Job) -> Job:
+    with display.progress(first.kind, first.name) as show:
+        for job in first.to_its_end():
+            if not job.ended:
+                show(job.status)
+    return job
