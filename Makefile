@@ -113,7 +113,7 @@ $(MODEL): Makefile | $(ENV)
 		Source('google/flan-t5-small', None).fetch_settings()"
 	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
 		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
-		|| { tail -n 1 $@.log; echo "The two tests of the example's model will be skipped."; }
+		|| { tail -n 1 $@.log; echo "The tests of the examples' model will be skipped."; }
 	touch $@
 
 $(E2E_MODELS): Makefile | $(ENV)

@@ -57,7 +57,9 @@ def example_model():
     from support.manifests import SMOLLM
 
     if not try_to_load_from_cache(SMOLLM, "model.safetensors"):
-        pytest.skip(f"`make setup` could not get {SMOLLM}")
+        # The workflows gate a release, and reach the Hub itself.
+        give_up = pytest.fail if os.environ.get("GITHUB_ACTIONS") else pytest.skip
+        give_up(f"`make setup` could not get {SMOLLM}")
     return SMOLLM
 
 

@@ -42,6 +42,8 @@ jobs:
     timeout-minutes: 30
     steps:
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # a test installs from this clone, which git refuses if it is shallow
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"

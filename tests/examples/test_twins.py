@@ -75,7 +75,8 @@ def test_blocks_of_1024_under_fsdp_get_a_test_loss(run):
     [status] = run("gptj-wikitext")
     assert has_learnt(status)
     assert status["data"]["supervisedTokens"] == 1023 * status["data"]["trainRows"]
-    assert status["metrics"]["testLoss"] < status["metrics"]["baseEvalLoss"]
+    assert status["metrics"]["testLoss"] != status["metrics"]["evalLoss"]
+    assert status["metrics"]["testLoss"] == pytest.approx(status["metrics"]["evalLoss"], rel=0.15)
 
 
 def test_lora_under_zero_3_is_merged(run):

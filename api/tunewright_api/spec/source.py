@@ -53,7 +53,7 @@ class Source(Section):
     revision: _Name | None = None
     """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
     skip: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
-    """Leave out this many rows at the top."""
+    """Leave out the first so many rows of data. A header is not one of them."""
     limit: Count | None = None
     """Read only this many rows, from the top or after those skipped."""
     file_type: FileType | None = None

@@ -554,7 +554,8 @@ spec:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out this many rows at the top. Default: 0.'
+                        description: 'Leave out the first so many rows of data. A header is not one of
+                          them. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
@@ -657,7 +658,8 @@ spec:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out this many rows at the top. Default: 0.'
+                        description: 'Leave out the first so many rows of data. A header is not one of
+                          them. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
@@ -772,7 +774,8 @@ spec:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out this many rows at the top. Default: 0.'
+                        description: 'Leave out the first so many rows of data. A header is not one of
+                          them. Default: 0.'
                       limit:
                         type: integer
                         maximum: 2147483647
