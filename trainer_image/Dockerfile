@@ -23,15 +23,18 @@ RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
     && found=$(python -c "import torch; print('cuda' if torch.version.cuda else 'cpu')") \
     && { [ "$found" = "$VARIANT" ] || { echo "VARIANT is $VARIANT, but torch is for $found"; false; }; }
 
-# vLLM sets the versions of torch and transformers, and compiles kernels as it starts. Its
-# transformers is older than training needs, so that variant is for inference alone.
+# torch.compile and vLLM build launchers for their kernels as a job starts.
+RUN if [ "$VARIANT" != cpu ]; then \
+        apt-get -qq update && apt-get -qq install --no-install-recommends g++ \
+        && rm -rf /var/lib/apt/lists/*; fi
+
+# vLLM sets the versions of torch and transformers. Its transformers is older than training needs,
+# so that variant is for inference alone.
 # Ray and torch need a user that has a name.
 COPY pyproject.toml scripts/requirements.py ./
 RUN if [ "$VARIANT" = cuda-vllm ]; then \
         { python requirements.py trainer | grep -v '^transformers'; echo 'ray[llm]'; } >requirements.txt \
-        && grep -E '^(ray|peft|pyarrow|rouge-score)==' constraints.txt >pins.txt \
-        && apt-get -qq update && apt-get -qq install --no-install-recommends g++ \
-        && rm -rf /var/lib/apt/lists/*; \
+        && grep -E '^(ray|peft|pyarrow|rouge-score)==' constraints.txt >pins.txt; \
     else python requirements.py trainer deepspeed qlora mlflow >requirements.txt \
         && grep -v '^torch==' constraints.txt >pins.txt; fi \
     && pip install --quiet -c pins.txt -r requirements.txt \

@@ -54,6 +54,14 @@ class Progress(Record):
         )
 
 
+class Acceleration(Record):
+    path: Annotated[str, Field(max_length=64)]
+    """plain; graphs, for CUDA graphs; compiled, for graphs over compiled blocks; continuous, for
+    continuous batching without graphs; or vllm."""
+    reason: Message
+    """Why it is this path, and no faster one."""
+
+
 class Upstream(Record):
     model_uri: StoredUri | None = None
     """The model of the job that model.from names."""
@@ -76,6 +84,8 @@ class Results(Record):
     """The run directory."""
     progress: Progress | None = None
     """How far the job has come."""
+    acceleration: Acceleration | None = None
+    """What became of compute.acceleration."""
 
     @property
     def complete(self) -> bool:

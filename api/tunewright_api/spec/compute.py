@@ -96,6 +96,10 @@ class Compute(Section):
     """The most rows in one forward pass. It changes memory and speed, not the result."""
     activation_checkpointing: bool = False
     """Save memory by computing activations again in the backward pass."""
+    acceleration: Literal["auto", "none"] = "auto"
+    """With auto, the job takes the fastest path that is known to be right for the model and the
+    device; with none, the plain one. It changes speed, rounding and dropout masks, never the rows
+    or the objective."""
     node_selector: Labels = {}
     """Labels that a worker's node must have."""
     tolerations: Annotated[list[Toleration], Field(max_length=64)] = []

@@ -23,7 +23,7 @@ from tunewright_trainer.sweep.clock import Clock
 from tunewright_trainer.sweep.messages import Broken, Exported, Finished, News, Order, Scored
 from tunewright_trainer.sweep.pruning import Pruner
 from tunewright_trainer.sweep.sampler import Sampler
-from tunewright_trainer.sweep.settings import settings_of
+from tunewright_trainer.sweep.settings import settings_of, trials_alike
 from tunewright_trainer.sweep.standings import Standings
 from tunewright_trainer.training.checkpoints import State
 from tunewright_trainer.training.schedule import Schedule
@@ -175,6 +175,7 @@ class Director:
             within=trial.within,
             resume_from=resume_from,
             base_eval_loss=self.standings.base_eval_loss,
+            trials_alike=trials_alike(self._spec, self._sampler.total),
         )
         return pickle.dumps(task)
 

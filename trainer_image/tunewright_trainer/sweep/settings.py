@@ -51,3 +51,9 @@ def largest_trial(spec: SweepSpec) -> Json:
 def _nested(path: str, value: object) -> Json:
     name, _, rest = path.partition(".")
     return {name: _nested(rest, value) if rest else value}
+
+
+def trials_alike(spec: SweepSpec, trials: int) -> int:
+    """How many trials a worker can expect to run on what it compiles for one."""
+    reshaped = any(p.startswith(("lora.", "method", "precision")) for p in spec.search.dimensions)
+    return 1 if reshaped else -(-trials // spec.compute.workers)

@@ -17,6 +17,7 @@ from tunewright_api.sweep import (
     TrialCounts,
     Winner,
 )
+from tunewright_trainer.acceleration.choice import most_telling
 from tunewright_trainer.sweep.board import Board, Trial
 from tunewright_trainer.sweep.clock import Clock
 from tunewright_trainer.sweep.settings import inheritable, settings_of
@@ -54,7 +55,9 @@ class Standings:
         eta = clock.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
         eta = min((each for each in (eta, clock.left) if each is not None), default=None)
         base = self.base_eval_loss
+        choice = most_telling(trial.training.acceleration for trial in self.board.trials.values())
         return SweepResults(
+            acceleration=choice.status if choice else None,
             progress=Progress.of(stage, counts.ended, of_all, eta),
             trials=counts,
             metrics=SweepMetrics(

@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 
 from tunewright_api.base import Record
 from tunewright_api.spec.compute import Compute
+from tunewright_trainer.acceleration.choice import Choice
 from tunewright_trainer.bundles import Marker, upload
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
@@ -38,6 +39,7 @@ class State(Record):
     tokens: int = 0
     seconds: float = 0
     """Spent in optimizer steps."""
+    acceleration: Choice | None = None
 
 
 class Sharding(Record):

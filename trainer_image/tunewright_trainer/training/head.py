@@ -4,7 +4,7 @@ With a large vocabulary, logits are most of a pass's memory. The head is changed
 model's own forward call, so that FSDP and DeepSpeed gather its weight as usual.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -15,6 +15,12 @@ from tunewright_trainer.training.tensors import Model
 
 PLAIN_HEAD = PACKED | {"t5"}
 """The model types that return the head's output as it is. Others cap, scale or shift it."""
+
+IGNORED = -100
+"""A target that only fills a shape up."""
+
+Score = Callable[[torch.Tensor, torch.Tensor, bool], tuple[torch.Tensor, torch.Tensor | None]]
+"""From logits and a column of targets to the loss of each, and if asked its slope by the logits."""
 
 _CHUNK = {"cpu": 128, "cuda": 1024}
 """Positions whose logits exist at a time."""
@@ -36,13 +42,35 @@ def selecting(model: Model, positions: torch.Tensor) -> Iterator[None]:
         yield
 
 
+def score_all(
+    logits: torch.Tensor, targets: torch.Tensor, with_slope: bool
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    dtype, log_chances = logits.dtype, logits.log_softmax(-1, dtype=torch.float32)
+    del logits
+    of_targets = log_chances.gather(1, targets)
+    if not with_slope:
+        return -of_targets, None
+    slope = log_chances.exp_().to(dtype)
+    return -of_targets, slope.scatter_(1, targets, of_targets.expm1().to(dtype))
+
+
+def score_some(
+    logits: torch.Tensor, targets: torch.Tensor, with_slope: bool
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """For targets of which some are `IGNORED`."""
+    counted = targets != IGNORED
+    losses, slope = score_all(logits, targets * counted, with_slope)
+    return losses * counted, None if slope is None else slope.mul_(counted)
+
+
 @contextmanager
-def fused_with_loss(model: Model, targets: torch.Tensor) -> Iterator[None]:
+def fused_with_loss(model: Model, targets: torch.Tensor, score: Score) -> Iterator[None]:
     """Meanwhile the model's `logits` are the summed cross-entropy."""
     head = model.get_output_embeddings()
 
     def forward(hidden: torch.Tensor) -> Any:
-        return _HeadLoss.apply(hidden[0], head.weight, head.bias, targets, torch.is_grad_enabled())
+        training = torch.is_grad_enabled()
+        return _HeadLoss.apply(hidden[0], head.weight, head.bias, targets, score, training)
 
     head.forward = forward
     try:
@@ -61,6 +89,7 @@ class _HeadLoss(torch.autograd.Function):
         weight: torch.Tensor,
         bias: torch.Tensor | None,
         targets: torch.Tensor,
+        score: Score,
         training: bool,
     ) -> torch.Tensor:
         kind = hidden.device.type
@@ -76,14 +105,10 @@ class _HeadLoss(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             part, wanted = hidden[chunk].to(weight.dtype), targets[chunk, None]
-            logits = torch.nn.functional.linear(part, weight, bias)
-            log_chances = logits.log_softmax(-1, dtype=torch.float32)
-            del logits
-            of_wanted = log_chances.gather(1, wanted)
-            total -= of_wanted.sum()
-            if not training:
+            losses, slope = score(torch.nn.functional.linear(part, weight, bias), wanted, training)
+            total += losses.sum()
+            if slope is None:
                 continue
-            slope = log_chances.exp_().scatter_(1, wanted, of_wanted.expm1()).to(weight.dtype)
             if by_hidden is not None:
                 by_hidden[chunk] = slope @ weight
             if by_weight is not None and by_weight.dtype == slope.dtype:
@@ -92,10 +117,11 @@ class _HeadLoss(torch.autograd.Function):
                 by_weight += slope.T @ part
             if by_bias is not None:
                 by_bias += slope.sum(0, dtype=torch.float32)
-            del slope, log_chances
+            del slope
         return total
 
     @staticmethod
     def backward(ctx: Any, factor: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
-        return *(None if each is None else each.mul_(factor) for each in gradients), None, None
+        scaled = (None if each is None else each.mul_(factor) for each in gradients)
+        return *scaled, None, None, None

@@ -38,6 +38,7 @@ class Journal:
         self._emit(
             FineTuneResults(
                 progress=Progress.of(stage, state.step, self._steps, eta),
+                acceleration=state.acceleration.status if state.acceleration else None,
                 metrics=metrics_of(state),
                 checkpoint_uri=checkpoint.uri if checkpoint else None,
             )

@@ -9,6 +9,7 @@ import torch
 from tunewright_api.report import Retry
 from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.training import path
 from tunewright_trainer.training.checkpoints import Best, Checkpoint, Checkpoints, Sharding, State
 from tunewright_trainer.training.group import Group
 from tunewright_trainer.training.journal import Emit, Journal
@@ -43,7 +44,12 @@ class Loop:
         self.group = Group(device)
         self.strategy = start(task, self.group)
         self.passes = Passes(self.strategy, task.compute.micro_batch_size, task.precision)
-        self.state = self._load(task.resume_from) if task.resume_from else State()
+        self.state = State()
+        if task.resume_from:
+            self.state = self.checkpoints.open(task.resume_from, self._sharding).state
+        self._accelerate(task)
+        if task.resume_from:
+            self._load(task.resume_from)
         folder = task.directory.folder(task.within)
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.journal = Journal(metrics_file, emit, self.state, self.schedule.steps)
@@ -79,10 +85,22 @@ class Loop:
         return loss
 
     def take_best(self) -> None:
+        self.passes.release()
         if self.state.best and not self._is_best():
             self._load(self.state.best.checkpoint)
         if self.test_rows:
             self.state = self.state.but(test_loss=self._loss_on(self.test_rows))
+
+    def _accelerate(self, task: Task) -> None:
+        """On the first weights and rows, so that every attempt comes to the same verdict."""
+        if self.state.step == self.schedule.steps or self._out_of_patience():
+            return
+        epochs = self.schedule.steps / self.schedule.steps_per_epoch
+        tokens = round(int(self.train_rows.lengths().sum()) * epochs)
+        choice = path.choose(task, self.strategy, tokens, self.state.acceleration)
+        _, first = next(self.schedule.batches(after=0))
+        self.passes.take(choice, self.train_rows.select(first).examples())
+        self.state = self.state.but(acceleration=self.passes.choice)
 
     def _step(self, step: int, rows: list[Example]) -> None:
         began, rate = time.monotonic(), self.schedule.rate_at(step)
@@ -95,6 +113,7 @@ class Loop:
         self.state = self.state.but(
             step=step,
             train_loss=loss,
+            acceleration=self.passes.choice,
             tokens=self.state.tokens + sum(row.length for row in rows),
             seconds=self.state.seconds + time.monotonic() - began,
         )
@@ -154,10 +173,9 @@ class Loop:
             self.checkpoints.prune(self.settings.keep_checkpoints)
         self._saved_at = time.monotonic()
 
-    def _load(self, name: str) -> State:
+    def _load(self, name: str) -> None:
         checkpoint = self.checkpoints.open(name, self._sharding)
         self.strategy.load(self.checkpoints.location(name), list(checkpoint.files))
-        return checkpoint.state
 
     def _finite(self, step: int, value: float) -> float:
         if math.isfinite(value):

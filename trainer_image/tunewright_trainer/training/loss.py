@@ -26,32 +26,55 @@ def loss_sum(
     model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
 ) -> torch.Tensor:
     targets = on_device([token for row in rows for token in compress(*row)], device)
+    return loss_at(model, *_inputs(model, rows, device), targets, wrapper)
+
+
+def loss_at(
+    model: Model,
+    inputs: dict[str, Any],
+    positions: torch.Tensor,
+    targets: torch.Tensor,
+    wrapper: Wrapper = None,
+    score: head.Score = head.score_all,
+) -> torch.Tensor:
+    """Of the outputs at these positions of the flattened batch."""
     if not head.can_fuse(model):
-        logits = supervised_logits(model, rows, device, wrapper)
-        return cross_entropy(logits, targets, reduction="sum")
-    with head.fused_with_loss(model, targets):
-        return _forward(model, rows, device, wrapper)[0]
+        logits = _logits(model, inputs, positions, wrapper)
+        return cross_entropy(logits, targets, ignore_index=head.IGNORED, reduction="sum")
+    with head.fused_with_loss(model, targets, score):
+        return _forward(model, inputs, positions, wrapper)
 
 
 def supervised_logits(
     model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
 ) -> torch.Tensor:
     """In fp32, one line for each supervised token, row after row."""
-    logits, positions = _forward(model, rows, device, wrapper)
-    logits = logits.flatten(0, -2)
+    return _logits(model, *_inputs(model, rows, device), wrapper)
+
+
+def _logits(
+    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
+) -> torch.Tensor:
+    logits = _forward(model, inputs, positions, wrapper).flatten(0, -2)
     if len(logits) != len(positions):  # the model used the head's weight without calling it
         logits = logits[positions]
     return logits.float()
 
 
 def _forward(
-    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper
-) -> tuple[torch.Tensor, torch.Tensor]:
+    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
+) -> torch.Tensor:
+    with head.selecting(model, positions):
+        logits: torch.Tensor = (wrapper or model)(**inputs, use_cache=False).logits
+    return logits
+
+
+def _inputs(
+    model: Model, rows: list[Example], device: torch.device
+) -> tuple[dict[str, Any], torch.Tensor]:
     build = _encoder_decoder if model.config.is_encoder_decoder else _causal
     inputs, predicts = build(model, rows, device)
-    positions = on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
-    with head.selecting(model, positions):
-        return (wrapper or model)(**inputs, use_cache=False).logits, positions
+    return inputs, on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
 
 
 def _causal(model: Model, rows: list[Example], device: torch.device) -> _Inputs:

@@ -8,26 +8,25 @@ from itertools import accumulate
 from typing import Any
 
 import torch
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
+from tunewright_trainer.acceleration.attention import attend_all, has_kernel
 from tunewright_trainer.training.tensors import Model, on_device
 
 PACKED = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
 """The model types for which a test proves packed rows equal to single ones. Others are padded."""
 
-_NAME = "tunewright_packed"
-_WIDEST_FLASH_HEAD = 256
+PACKED_ATTENTION = "tunewright_packed"
 
 
 def attention_for(config: PreTrainedConfig) -> str | None:
     """What to load a model with. It can then take only the inputs of `packed_inputs`."""
-    return _NAME if config.model_type in PACKED else None
+    return PACKED_ATTENTION if config.model_type in PACKED else None
 
 
 def is_packed(model: Model) -> bool:
-    return bool(model.config._attn_implementation == _NAME)
+    return bool(model.config._attn_implementation == PACKED_ATTENTION)
 
 
 def packed_inputs(rows: list[list[int]], device: torch.device) -> dict[str, Any]:
@@ -36,16 +35,9 @@ def packed_inputs(rows: list[list[int]], device: torch.device) -> dict[str, Any]
         "input_ids": on_device([[token for row in rows for token in row]], device),
         "position_ids": on_device([[at for length in lengths for at in range(length)]], device),
         "row_lengths": lengths,
+        "longest_row": max(lengths),
         "row_bounds": on_device(list(accumulate(lengths, initial=0)), device, torch.int32),
     }
-
-
-def has_flash(device: torch.device, dtype: torch.dtype, channels: int) -> bool:
-    """Whether one kernel can take rows of all lengths, with heads of so many channels."""
-    if device.type == "cpu" or dtype == torch.float32:
-        return False
-    new_enough = device.type != "cuda" or torch.cuda.get_device_capability(device) >= (8, 0)
-    return new_enough and channels % 8 == 0 and channels <= _WIDEST_FLASH_HEAD
 
 
 def _attend(
@@ -55,28 +47,37 @@ def _attend(
     value: torch.Tensor,
     attention_mask: None,
     *,
-    row_lengths: tuple[int, ...],
     row_bounds: torch.Tensor,
+    longest_row: int,
     scaling: float,
+    row_lengths: tuple[int, ...] = (),
     dropout: float = 0.0,
     sliding_window: int | None = None,
     **_: object,
 ) -> tuple[torch.Tensor, None]:
-    """From (1, head, token, channel) to (1, token, head, channel)."""
+    """From (1, head, token, channel) to (1, token, head, channel).
+
+    A pass that is to be replayed has no `row_lengths`, which its graph would hold on to.
+    """
     parts = query.to(value.dtype), key.to(value.dtype), value  # rotary positions may widen them
-    if not dropout and has_flash(value.device, value.dtype, value.shape[-1]):
-        q, k, v = (part[0].transpose(0, 1) for part in parts)
-        longest, window = max(row_lengths), ((sliding_window or 0) - 1, 0)
-        output = varlen_attn(
-            *(q, k, v, row_bounds, row_bounds, longest, longest),
+    if not row_lengths or (not dropout and _has_flash(value)):
+        output = attend_all(
+            *(part[0].transpose(0, 1) for part in parts),
+            bounds=row_bounds,
+            starts=row_bounds,
+            longest=(longest_row, longest_row),
             scale=scaling,
-            window_size=window,
-            enable_gqa=True,
+            window=sliding_window,
         )
-        return torch.as_tensor(output)[None], None
+        return output[None], None
     rows = zip(*(part.split(list(row_lengths), dim=2) for part in parts), strict=True)
     outputs = [_one_row(q, k, v, scaling, dropout, sliding_window) for q, k, v in rows]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
+
+
+def _has_flash(value: torch.Tensor) -> bool:
+    """Whether one kernel can take all the rows."""
+    return value.dtype != torch.float32 and has_kernel(value.device, value.shape[-1])
 
 
 def _one_row(
@@ -106,4 +107,4 @@ def _one_row(
     )
 
 
-AttentionInterface.register(_NAME, _attend)
+AttentionInterface.register(PACKED_ATTENTION, _attend)

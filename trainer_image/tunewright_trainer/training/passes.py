@@ -1,6 +1,7 @@
 """The two ways through a set of rows: for the gradient, and for the loss alone.
 
 Both give the sum over supervised tokens divided by their count, however the rows are shared out.
+The gradient may take a fast path, which all ranks leave together if it fails on any.
 """
 
 import logging
@@ -8,18 +9,25 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from typing import TypeVar
 
 import numpy as np
 import torch
 
+from tunewright_trainer.acceleration.agreement import disagreement, in_words
+from tunewright_trainer.acceleration.choice import COMPILED, PLAIN, Choice
 from tunewright_trainer.data.tokens import Example, TokenRows
 from tunewright_trainer.training.batching import BOLD_TOKEN_BUDGET, TOKEN_BUDGET, Batching, shares
+from tunewright_trainer.training.fast import Fast
 from tunewright_trainer.training.loss import loss_sum
 from tunewright_trainer.training.packing import is_packed
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.tensors import computing_in
+from tunewright_trainer.training.vetting import errors_of
 
 log = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 _EVAL_ROWS_IN_MEMORY = 1024
 _FILLER = Example([0, 0], [False, True])
@@ -31,24 +39,38 @@ class Passes:
         self._strategy, self._group, self._precision = strategy, strategy.group, precision
         budgets = TOKEN_BUDGET if strategy.in_lockstep else BOLD_TOKEN_BUDGET
         budget = budgets[self._group.device.type]
-        self.batching = Batching(budget, max_rows, is_packed(strategy.model))
+        self.batching = self._at_first = Batching(budget, max_rows, is_packed(strategy.model))
+        self.choice: Choice | None = None
+        self._fast: Fast | None = None
+        self._has_stepped = False
+
+    def take(self, choice: Choice, rows: list[Example]) -> None:
+        """A fast path has to agree with the plain one, on a micro-batch of these rows."""
+        self.choice = choice
+        if choice.path != PLAIN:
+            self._unless_any_fails(partial(self._start_fast, choice.path == COMPILED, rows))
 
     def backward(self, rows: list[Example], seed: tuple[int, ...]) -> float:
         """Hands the gradient of the rows to the strategy, and returns their loss."""
-        self._strategy.model.train()
-        tokens = sum(sum(row.supervised) for row in rows)
+        tokens, total = _supervised(rows), self._zero()
 
-        def run(batches: list[list[Example]]) -> torch.Tensor:
+        def run(batches: list[list[Example]]) -> None:
+            backward = self._fast.backward if self._fast else self._plain_backward
             self._strategy.clear()
-            total = self._zero()
+            total.zero_()
             for batch, dropout_seed in zip(batches, self._seeds(seed), strict=False):
-                torch.manual_seed(dropout_seed)
-                loss = self._loss_sum(batch)
-                self._strategy.backward(loss / tokens)
-                total += loss.detach()
-            return total
+                total.add_(backward(batch, tokens, dropout_seed))
 
-        return self._group.sum(self._within_memory(rows, run)).item() / tokens
+        step = partial(self._within_memory, partial(self._own_batches, rows), run)
+        if self._fast:
+            self._unless_any_fails(step)
+        if not self._fast:
+            self._strategy.model.train()
+            step()
+        if not self._has_stepped:  # the optimizer is about to make its state, and cannot start over
+            self.release()
+            self._has_stepped = True
+        return self._group.sum(total).item() / tokens
 
     @torch.no_grad()
     def evaluate(self, rows: TokenRows) -> float:
@@ -56,21 +78,59 @@ class Passes:
         total = self._zero()
         for start in range(0, len(rows), _EVAL_ROWS_IN_MEMORY):
             chunk = rows.select(slice(start, start + _EVAL_ROWS_IN_MEMORY)).examples()
-            total += self._within_memory(chunk, self._sum_of_losses)
+            total += self._within_memory(partial(self._own_batches, chunk), self._sum_of_losses)
         return self._group.sum(total).item() / rows.supervised_tokens()
 
+    def release(self) -> None:
+        """Frees the memory that graphs hold between passes. They are captured again as needed."""
+        if self._fast:
+            self._fast.replays.clear()
+
+    def _start_fast(self, compiled: bool, rows: list[Example]) -> str | None:
+        fast = self._fast = Fast(self._strategy, self._precision, compiled=compiled)
+        self._strategy.model.train()
+
+        def compare(batches: list[list[Example]]) -> dict[str, float]:
+            tokens = _supervised(batch := batches[0])
+            return errors_of(
+                lambda: fast.backward(batch, tokens, 0) / tokens,
+                lambda: self._plain_backward(batch, tokens, 0) / tokens,
+                self._strategy,
+            )
+
+        [longest_first] = shares(rows, 1)
+        errors = self._within_memory(lambda: self.batching.cut(longest_first)[:1], compare)
+        self.release()  # that graph has no dropout
+        log.info("The fast path differs from the plain one by %s", errors)
+        return disagreement(errors, self._precision)
+
+    def _unless_any_fails(self, work: Callable[[], str | None]) -> None:
+        """All ranks call this. `work` takes the fast path, and may return what is wrong with it."""
+        try:
+            problem = work()
+        except Exception as error:  # if the path is not to blame, the plain one will raise too
+            log.warning("The fast path failed", exc_info=True)
+            problem = in_words(error)
+        if self.choice and any(self._group.any(problem is not None)):
+            rank, problem = next(p for p in enumerate(self._group.gather(problem)) if p[1])
+            where = f"on rank {rank}, " if self._group.size > 1 else ""
+            self.release()
+            self.choice = self.choice.given_up(f"{where}{problem}")
+            self._fast, self.batching = None, self._at_first
+
     def _within_memory(
-        self, rows: list[Example], run: Callable[[list[list[Example]]], torch.Tensor]
-    ) -> torch.Tensor:
+        self, cut: Callable[[], list[list[Example]]], run: Callable[[list[list[Example]]], T]
+    ) -> T:
         """Runs this rank's passes. If memory runs out it starts over, with smaller ones."""
         while True:
-            attempt = partial(run, batches := self._own_batches(rows))
+            attempt = partial(run, batches := cut())
             sizes = [self.batching.size(batch) for batch in batches if len(batch) > 1]
             if self._strategy.in_lockstep or not sizes:
                 return attempt()
             # The error holds the pass's tensors, so the next try must come after its handler.
             with suppress(torch.OutOfMemoryError):
                 return attempt()
+            self.release()
             self.batching = replace(self.batching, budget=max(sizes) * 2 // 3)
             log.warning("Out of memory; a pass now takes %d tokens", self.batching.budget)
 
@@ -89,7 +149,17 @@ class Passes:
             yield int(draws.integers(2**32))
 
     def _sum_of_losses(self, batches: list[list[Example]]) -> torch.Tensor:
+        if self._fast and self._fast.replays:  # graphs give way before passes shrink
+            with suppress(torch.OutOfMemoryError):
+                return sum(map(self._loss_sum, batches), self._zero())
+            self.release()
         return sum(map(self._loss_sum, batches), self._zero())
+
+    def _plain_backward(self, batch: list[Example], tokens: int, seed: int) -> torch.Tensor:
+        torch.manual_seed(seed)
+        loss = self._loss_sum(batch)
+        self._strategy.backward(loss / tokens)
+        return loss.detach()
 
     def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
         strategy, device = self._strategy, self._group.device
@@ -99,3 +169,7 @@ class Passes:
 
     def _zero(self) -> torch.Tensor:
         return torch.zeros((), dtype=torch.float64, device=self._group.device)
+
+
+def _supervised(rows: list[Example]) -> int:
+    return sum(sum(row.supervised) for row in rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 
 import torch
 
@@ -23,7 +24,8 @@ def train_and_export(
 
 
 def export_checkpoint(task: Task, device: torch.device, emit: Emit) -> None:
-    """The one that the task resumes from."""
+    """The one that the task resumes from. No step is taken, so nothing is worth compiling."""
+    task = replace(task, compute=task.compute.but(acceleration="none"))
     _publish(task, _draft(task, Loop(task, device, emit), Loop.take_best), device, emit)
 
 

@@ -37,3 +37,5 @@ class Task(Plan):
     """For a trial of a sweep: its folder in the run directory."""
     base_eval_loss: float | None = None
     """If an earlier trial has found it."""
+    trials_alike: int = 1
+    """How many runs like this one its process is to take, all on the same compiled code."""

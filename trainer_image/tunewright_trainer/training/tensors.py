@@ -12,6 +12,11 @@ Weights = dict[str, torch.Tensor]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
+def precision_of(model: Model) -> str:
+    """That of its weights."""
+    return next(name for name, dtype in DTYPES.items() if dtype == model.dtype)
+
+
 def computing_in(precision: str, device: torch.device) -> torch.autocast:
     """For forward passes. Weights that are kept in fp32 are cast as they are used.
 

@@ -150,6 +150,14 @@ spec:
                     type: boolean
                     description: 'Save memory by computing activations again in the backward pass. Default:
                       false.'
+                  acceleration:
+                    enum:
+                    - auto
+                    - none
+                    type: string
+                    description: 'With auto, the job takes the fastest path that is known to be right
+                      for the model and the device; with none, the plain one. It changes speed, rounding
+                      and dropout masks, never the rows or the objective. Default: auto.'
                   nodeSelector:
                     type: object
                     maxProperties: 64
@@ -2939,6 +2947,22 @@ spec:
                 required:
                 - stage
                 description: How far the job has come.
+              acceleration:
+                type: object
+                properties:
+                  path:
+                    type: string
+                    maxLength: 64
+                    description: plain; graphs, for CUDA graphs; compiled, for graphs over compiled blocks;
+                      continuous, for continuous batching without graphs; or vllm.
+                  reason:
+                    type: string
+                    maxLength: 2000
+                    description: Why it is this path, and no faster one.
+                required:
+                - path
+                - reason
+                description: What became of compute.acceleration.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.

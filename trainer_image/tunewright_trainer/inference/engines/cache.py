@@ -10,10 +10,10 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
-from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
+from tunewright_trainer.acceleration.attention import attend_all
 from tunewright_trainer.training.tensors import on_device
 
 ATTENTION = "tunewright_cached"
@@ -77,8 +77,7 @@ class Pass:
         return self._integers(starts), self._integers([s.known + s.new for s in self.spans])
 
     def store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
-        for cells, fresh in zip(self.cache[layer], (key, value), strict=True):
-            cells.index_copy_(0, self._cells, fresh.to(cells.dtype))
+        store(self.cache[layer], self._cells, key, value)
 
     def attend(
         self, layer: int, query: torch.Tensor, scale: float, window: int | None
@@ -88,14 +87,8 @@ class Pass:
         if not query.is_cpu:
             starts, used = self._extents
             longest = max(s.new for s in self.spans), max(s.known + s.new for s in self.spans)
-            output = varlen_attn(
-                *(query, keys, values, self.bounds, starts, *longest),
-                scale=scale,
-                window_size=((window or 0) - 1, 0),
-                enable_gqa=True,
-                seqused_k=used,
-            )
-            return torch.as_tensor(output)
+            rows: Any = {"bounds": self.bounds, "starts": starts, "used": used, "longest": longest}
+            return attend_all(query, keys, values, **rows, scale=scale, window=window)
         keys, values = heads_first(keys), heads_first(values)
         if len(query) == len(self.spans):
             return self._one_token_each(query, keys, values, scale, window)
@@ -138,6 +131,11 @@ class Pass:
 
     def _integers(self, values: list[int]) -> torch.Tensor:
         return on_device(values, self.cache.device, torch.int32)
+
+
+def store(layer: torch.Tensor, cells: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+    for kept, fresh in zip(layer, (key, value), strict=True):
+        kept.index_copy_(0, cells, fresh.to(kept.dtype))
 
 
 def heads_first(tensor: torch.Tensor) -> torch.Tensor:

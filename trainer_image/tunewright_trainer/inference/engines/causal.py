@@ -28,7 +28,7 @@ class Causal:
         return torch.as_tensor(self._head(hidden[step.bounds[1:] - 1]))
 
     def decode(self, cache: torch.Tensor, rows: list[Seated]) -> torch.Tensor:
-        spans = [Span(r.start, len(r.request.prompt) + len(r.request.tokens) - 1, 1) for r in rows]
+        spans = [Span(row.start, row.known, 1) for row in rows]
         hidden = self._hidden(Pass(cache, spans), [row.request.tokens[-1] for row in rows])
         return torch.as_tensor(self._head(hidden))
 
@@ -37,9 +37,8 @@ class Causal:
             step.store(module.layer_idx, key, value)
             return step.attend(module.layer_idx, query, *how)
 
-        return self._body(
-            input_ids=on_device([tokens], step.cache.device),
-            position_ids=step.positions[None],
-            use_cache=False,
-            attend=attend,
-        ).last_hidden_state[0]
+        return self._through_body(on_device(tokens, step.cache.device), step.positions, attend)
+
+    def _through_body(self, tokens: torch.Tensor, positions: torch.Tensor, attend: Any) -> Any:
+        inputs = {"input_ids": tokens[None], "position_ids": positions[None]}
+        return self._body(**inputs, use_cache=False, attend=attend).last_hidden_state[0]

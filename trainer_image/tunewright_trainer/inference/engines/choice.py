@@ -1,23 +1,25 @@
-"""Picks the fastest engine that is proved right for a model and its device, and sizes it."""
+"""Picks the fastest path that is proved right for a model and its device, and sizes its engine."""
 
 from typing import Protocol
 
 import torch
 
+from tunewright_trainer.acceleration.choice import GRAPHS, PLAIN, Choice, for_generation
+from tunewright_trainer.acceleration.facts import facts_of
 from tunewright_trainer.inference.engines import onednn
 from tunewright_trainer.inference.engines.by_length import ByLength
 from tunewright_trainer.inference.engines.cache import ATTENTION, Shape
 from tunewright_trainer.inference.engines.causal import Causal
 from tunewright_trainer.inference.engines.continuous import Continuous
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
+from tunewright_trainer.inference.engines.graphed import Graphed
 from tunewright_trainer.inference.engines.t5 import T5
-from tunewright_trainer.training.packing import has_flash
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.training.tensors import Model, precision_of
 
 CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
 """The causal types for which a test proves the flat cache equal to `generate`."""
 
-ROWS_ON_A_GPU = 256
+ROWS_ON_A_GPU = 512
 
 _HOST_CACHE = 1 << 30
 _SHARE_OF_FREE_GPU = 0.6
@@ -29,21 +31,39 @@ class Engine(Protocol):
         """Fills in their tokens."""
 
 
-def engine_for(model: Model, decoding: Decoding, most_rows: int | None = None) -> Engine:
-    """The model is changed for the engine, and is of no use for anything else."""
-    on_cpu, kind = model.device.type == "cpu", model.config.model_type
-    cells = _cells(model)
-    if not (kind in (*CAUSAL, "t5") if on_cpu else kind in CAUSAL and _has_flash(model)):
+def path_for(model: Model, wanted: str = "auto") -> Choice:
+    kind = model.config.model_type
+    unpadded = kind in CAUSAL or (kind == "t5" and model.device.type == "cpu")
+    facts = facts_of(model.config, model.device, wanted, precision_of(model), unpadded=unpadded)
+    return for_generation(facts)
+
+
+def engine_for(
+    model: Model,
+    decoding: Decoding,
+    most_rows: int | None = None,
+    *,
+    path: str | None = None,
+    thrift: int = 1,
+) -> Engine:
+    """Any path but the plain one changes the model. `thrift` divides the memory that it takes."""
+    on_cpu, path = model.device.type == "cpu", path or path_for(model).path
+    cells = _cells(model) // thrift
+    if path == PLAIN:
         # `generate` copies its cache as it grows, and takes all its prompts in one pass.
-        return ByLength(model, decoding, most_rows or (16 if on_cpu else 64), cells // 4)
+        rows = most_rows or (16 if on_cpu else 64)
+        return ByLength(model, decoding, max(1, rows // thrift), cells // 4)
+    attend_with(model, ATTENTION)
+    onednn.lay_out(model)
+    passes = T5 if model.config.model_type == "t5" else Graphed if path == GRAPHS else Causal
+    rows = most_rows or (64 if on_cpu else ROWS_ON_A_GPU)
+    return Continuous(model, passes(model), decoding, max(1, rows // thrift), cells)
+
+
+def attend_with(model: Model, implementation: str) -> None:
     for module in model.modules():  # T5's two stacks each have a configuration
         if hasattr(module, "config"):
-            module.config._attn_implementation = ATTENTION
-    onednn.lay_out(model)
-    passes = T5(model) if kind == "t5" else Causal(model)
-    return Continuous(
-        model, passes, decoding, most_rows or (64 if on_cpu else ROWS_ON_A_GPU), cells
-    )
+            module.config._attn_implementation = implementation
 
 
 def _cells(model: Model) -> int:
@@ -55,8 +75,3 @@ def _cells(model: Model) -> int:
     if not hasattr(model.config.get_text_config(decoder=True), "num_attention_heads"):
         return room // _UNKNOWN_CELL_BYTES
     return room // Shape.of(model.config).cell_bytes(model.dtype)
-
-
-def _has_flash(model: Model) -> bool:
-    """On a GPU, attention row by row would be slower than padding."""
-    return has_flash(model.device, model.dtype, Shape.of(model.config).channels)

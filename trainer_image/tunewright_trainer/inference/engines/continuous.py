@@ -20,6 +20,11 @@ class Seated(NamedTuple):
     request: Request
     start: int
 
+    @property
+    def known(self) -> int:
+        """The cells that a causal model has filled: all but that of the latest token."""
+        return len(self.request.prompt) + len(self.request.tokens) - 1
+
 
 class Passes(Protocol):
     """Both fill cells of the cache, and return each row's logits for its next token."""
@@ -56,12 +61,14 @@ class Continuous:
                 live = [row for row in live if not row.request.ended]
 
     def _reserve(self, sizes: list[int]) -> int:
-        """Grows the cache to what these rows can use, and returns its cells."""
+        """Grows the cache to what these rows can use. Returns its cells, less a spare last one."""
         layers, _, cells, *cell = self._cache.shape
-        if (wanted := max([min(sum(sizes), self._cells), *sizes])) > cells:
+        if (wanted := max([min(sum(sizes), self._cells - 1), *sizes]) + 1) > cells:
             self._cache = self._cache.new_empty(0)  # the old one goes first
             self._cache = self._cache.new_empty(layers, 2, wanted, *cell)
-        return max(wanted, cells)
+            if not self._cache.is_cpu:  # a kernel may load cells beyond a row's, and mask them
+                self._cache.zero_()
+        return max(wanted, cells) - 1
 
 
 def _seat(waiting: list[Request], free: list[tuple[int, int]], room: int) -> Iterator[Seated]:

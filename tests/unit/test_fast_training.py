@@ -1,0 +1,188 @@
+"""The training path of a GPU. On a CPU all of it runs but the kernel and the capture itself."""
+
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch._dynamo.utils import counters
+
+from support import tiny
+from support.acceleration import (
+    FAULTS,
+    fail_at_call,
+    force,
+    forced,
+    let_rows_see_each_other,
+    train_with_a_fault_on_rank_1,
+)
+from support.manifests import sums
+from support.objective import ROWS, stock_loss, task_for
+from support.ranks import on_ranks
+from support.training import CPU, KilledError, curve, local_run, path_of, same_weights, start, train
+from tunewright_trainer.acceleration.agreement import distance
+from tunewright_trainer.training.base_model import make_trainable, open_model
+from tunewright_trainer.training.fast import Fast
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.packing import PACKED
+from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.training.strategies.ddp import Ddp
+
+NO_DROPOUT = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
+WINDOW = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1}
+QUIRKS = {"gpt2": NO_DROPOUT, "gptj": {"rotary_dim": 4}, "mistral": WINDOW, "qwen2": WINDOW}
+TRAINING = {"maxSteps": 6, "batchSize": 4, "learningRate": 0.01, "logEverySteps": 1}
+
+
+def gradient(model):
+    return [w.grad.float().cpu() for w in model.parameters() if w.requires_grad]
+
+
+@pytest.fixture
+def compare(tmp_path, tiny_model):
+    """Gives the fast path's gradients and the stock model's, for two batches of one shape."""
+
+    def run(kind, method, *, compiled=False, device=CPU, precision="fp32", **compute):
+        task = task_for(tmp_path, tiny_model, method, **compute)
+        (base := tiny.causal(kind, **QUIRKS.get(kind, {}))).save_pretrained(tmp_path / kind)
+        packed = open_model(tmp_path / kind, "", torch.float32, device, packed=True)
+        stock, strategy = make_trainable(task, base), Ddp(task, Group(device), packed)
+        for name, weight in stock.named_parameters():
+            weight.data.normal_(std=0.1) if "lora_B" in name else None
+        strategy.model.load_state_dict(stock.state_dict())
+        fast, found, wanted = Fast(strategy, precision, compiled=compiled), [], []
+        for rows in (ROWS, ROWS[1:4]):
+            tokens = sum(sum(row.supervised) for row in rows)
+            strategy.clear(), stock.zero_grad()
+            (loss := stock_loss(stock, rows)).backward()
+            found += [fast.backward(rows, tokens, seed=0).cpu() / tokens]
+            found += [part.clone() for part in gradient(strategy.model)]
+            wanted += [loss.detach(), *gradient(stock)]
+        assert len(fast.replays) == 1
+        return found, wanted
+
+    return run
+
+
+@pytest.mark.parametrize("kind", sorted(PACKED))
+def test_rounded_shapes_give_the_stock_gradient(compare, kind):
+    torch.testing.assert_close(*compare(kind, "full"), atol=1e-5, rtol=0)
+
+
+def test_compiled_blocks_give_the_stock_gradient_and_a_later_trial_finds_them(compare):
+    for _ in range(2):
+        counters.clear()
+        torch.testing.assert_close(*compare("llama", "lora", compiled=True), atol=1e-5, rtol=0)
+        assert counters["stats"]["unique_graphs"] == 3, "the first block, the others, the head"
+        assert not counters["graph_break"]
+    assert (
+        counters["inductor"]["fxgraph_cache_hit"] > counters["inductor"]["fxgraph_cache_miss"] == 0
+    )
+
+
+@pytest.mark.parametrize("kind", sorted(PACKED))
+def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, monkeypatch):
+    """Which would break a capture. Tensors on the meta device have none, and check arguments.
+
+    That device has no autocast, so the weights are in bf16.
+    """
+    task = task_for(tmp_path, tiny_model, "full", activationCheckpointing=kind == "llama")
+    tiny.causal(kind, **QUIRKS.get(kind, {})).save_pretrained(tmp_path / kind)
+    base = open_model(tmp_path / kind, "", torch.bfloat16, CPU, packed=True)
+    strategy = Ddp(task, Group(CPU), base)
+    strategy.model.to(meta := torch.device("meta")).zero_grad()
+    strategy.group = Group(meta)
+    monkeypatch.setattr(f"{Fast.__module__}.computing_in", lambda *_: nullcontext())
+    assert Fast(strategy, "bf16", compiled=False).backward(ROWS, 1, seed=0).is_meta
+    assert all(weight.grad is not None for weight in strategy.model.parameters())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(("method", "checkpointing"), [("lora", False), ("full", True)])
+@pytest.mark.parametrize("kind", sorted(PACKED))
+def test_graphs_give_the_gradient_up_to_rounding(compare, kind, method, checkpointing, compiled):
+    how = {"compiled": compiled, "activationCheckpointing": checkpointing}
+    found, wanted = compare(kind, method, device=torch.device("cuda"), precision="bf16", **how)
+    parts = ([each for each in side if each.ndim] for side in (found, wanted))
+    assert distance(*parts) < 0.06
+
+
+@pytest.fixture
+def job(tmp_path, tiny_model):
+    def task(name, precision="fp32", **training):
+        settings = TRAINING | training
+        return start(local_run(tmp_path / name, tiny_model, sums(30), training=settings), precision)
+
+    return task
+
+
+def test_a_run_on_the_fast_path_learns_the_same_and_resumes_bit_for_bit(job, monkeypatch):
+    plain, _ = train(task := job("plain"))
+    assert plain.acceleration.to_json() == {"path": "plain", "reason": "CUDA graphs need a GPU."}
+    force(monkeypatch)
+    assert train(fast := job("fast"))[0].acceleration.path == "graphs"
+    assert curve(fast, "gradNorm") == pytest.approx(curve(task, "gradNorm"), abs=1e-4)
+
+    noisy = {"lora": {"dropout": 0.3}, "checkpointEverySteps": 2}
+    train(whole := job("whole", **noisy))
+    with pytest.raises(KilledError):
+        train(job("broken", **noisy), die_after=3)
+    assert train(resumed := job("broken", **noisy))[0].acceleration.path == "graphs"
+    assert same_weights(path_of(whole, "model"), path_of(resumed, "model"))
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_faulty_fast_path_ends_in_the_plain_result_and_a_reason(job, monkeypatch, fault):
+    spoil, words = FAULTS[fault]
+    late = fault == "an error later on"
+    settings = {} if late else {"lora": {"dropout": 0.3}}
+    train(plain := job("plain", **settings))
+    force(monkeypatch), spoil(monkeypatch)
+    results, news = train(spoilt := job("spoilt", **settings))
+    assert (results.acceleration.path, words in results.acceleration.reason) == ("plain", True)
+    if late:
+        assert news[0].acceleration.path == "graphs"
+        assert curve(spoilt, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
+    else:  # so the check has left no trace
+        assert same_weights(path_of(plain, "model"), path_of(spoilt, "model"))
+
+
+@pytest.mark.parametrize(("wrong", "outcome"), [(False, "graphs"), (True, "plain")])
+def test_in_bf16_rounding_passes_and_a_wrong_mask_does_not(job, monkeypatch, wrong, outcome):
+    passes = Passes(Ddp(job("job", "bf16"), Group(CPU)), None, "bf16")
+    let_rows_see_each_other(monkeypatch) if wrong else None
+    passes.take(forced("graphs"), ROWS)
+    assert passes.choice.path == outcome
+
+
+def test_a_compiler_that_fails_costs_only_the_path(job, monkeypatch):
+    force(monkeypatch, "compiled")
+    with torch._inductor.config.patch({"cpp.cxx": ("no-compiler",), "force_disable_caches": True}):
+        told = train(job("job"))[0].acceleration
+    assert (told.path, "compiler" in told.reason) == ("plain", True)
+
+
+def test_memory_that_runs_out_shrinks_the_passes_and_keeps_the_path(job, monkeypatch):
+    train(plain := job("plain"))
+    force(monkeypatch)
+    calls = fail_at_call(monkeypatch, 4, torch.OutOfMemoryError)
+    assert train(tight := job("tight"))[0].acceleration.path == "graphs"
+    assert len(calls) >= 2 * 2 * TRAINING["maxSteps"], "each step should take two passes"
+    assert curve(tight, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
+
+
+@pytest.mark.parametrize("fault", [None, "a wrong mask", "an error later on"])
+def test_all_ranks_leave_the_path_together(job, fault):
+    train(plain := job("plain"))
+    told, _ = on_ranks(2, train_with_a_fault_on_rank_1, two := job("two"), fault)
+    assert (told.path, "on rank 1" in told.reason) == ("plain" if fault else "graphs", bool(fault))
+    assert curve(two, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
+
+
+@pytest.mark.gpu
+def test_a_gpu_takes_graphs_by_itself_and_they_pass_the_check(job):
+    cuda, noisy = torch.device("cuda"), {"lora": {"dropout": 0.1}}
+    results, _ = train(job("job", "bf16", **noisy), device=cuda)
+    assert results.acceleration.path == "graphs", results.acceleration.reason
+    expected = train(job("cpu", **noisy))[0].metrics.eval_loss
+    assert results.metrics.eval_loss == pytest.approx(expected, rel=0.05)

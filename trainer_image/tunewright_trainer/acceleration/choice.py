@@ -1,0 +1,128 @@
+"""Which path a job takes, and why. These are pure functions of what a worker has found out."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from tunewright_api.status import Acceleration, shorten
+
+PLAIN, CONTINUOUS, GRAPHS, COMPILED = "plain", "continuous", "graphs", "compiled"
+
+_BREAK_EVEN = 2.5e11
+"""Tokens times the root of the weights, from which compiling is taken to save more than it costs:
+11M tokens for 0.5B weights, and 3M for 7B."""
+
+
+class Choice(Acceleration):
+    """With what a later attempt needs in order to keep it."""
+
+    hardware: str | None = None
+    """Unset if the settings or the model left nothing to choose."""
+    fell_back: bool | None = None
+
+    def given_up(self, problem: str) -> "Choice":
+        reason = shorten(f"The path {self.path} was given up: {problem}", 600)
+        return self.but(path=PLAIN, reason=reason, fell_back=True)
+
+    @property
+    def status(self) -> Acceleration:
+        return Acceleration(path=self.path, reason=self.reason)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Facts:
+    wanted: str
+    """`compute.acceleration`."""
+    device: str
+    hardware: str
+    precision: str
+    model_type: str
+    unpadded: bool
+    """Whether the model's type is one whose rows can lie end to end on this device."""
+    has_kernel: bool
+    """Whether the device has the attention kernel for the model's heads."""
+    dynamic_rope: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingFacts(Facts):
+    strategy: str
+    attention_dropout: bool
+    quantized: bool
+    has_compiler: bool
+    weights: int
+    tokens: int
+    """That one process is to train on, with blocks that need compiling once."""
+
+
+def for_training(facts: TrainingFacts, earlier: Choice | None = None) -> Choice:
+    if obstacle := _against_graphs_in_training(facts):
+        return Choice(path=PLAIN, reason=obstacle)
+    can_repeat = earlier and (facts.has_compiler or earlier.path != COMPILED)
+    if earlier and can_repeat and earlier.hardware == facts.hardware:
+        return earlier
+    enough = round(_BREAK_EVEN / math.sqrt(facts.weights))
+    planned = f"{facts.tokens:,} tokens are planned for each GPU"
+    if facts.quantized:
+        path, reason = GRAPHS, "Quantized layers are not compiled."
+    elif facts.tokens < enough:
+        path, reason = GRAPHS, f"{planned}, and compiling would repay its time from {enough:,}."
+    elif not facts.has_compiler:
+        path, reason = GRAPHS, "Compiling would be faster, but needs gcc or clang in the image."
+    else:
+        path, reason = COMPILED, f"{planned}, which repays the time to compile."
+    return Choice(path=path, reason=reason, hardware=facts.hardware)
+
+
+def for_generation(facts: Facts) -> Choice:
+    if obstacle := _against_any(facts) or (facts.device == "cuda" and _against_the_kernel(facts)):
+        return Choice(path=PLAIN, reason=obstacle)
+    if facts.device != "cuda":
+        path, reason = CONTINUOUS, _NEEDS_A_GPU
+    elif facts.dynamic_rope:
+        path, reason = CONTINUOUS, _DYNAMIC_ROPE
+    else:
+        path, reason = GRAPHS, "The model and the GPU allow decoding from CUDA graphs."
+    return Choice(path=path, reason=reason, hardware=facts.hardware)
+
+
+def for_vllm(wanted: str) -> Choice:
+    how = "with" if wanted == "auto" else "as compute.acceleration is none, without"
+    return Choice(path="vllm", reason=f"vLLM runs the model, {how} its own compiling and graphs.")
+
+
+def most_telling(choices: Iterable[Choice | None]) -> Choice | None:
+    """Of several workers' or trials': one that was given up, or else the last."""
+    return max(reversed(list(filter(None, choices))), key=lambda c: bool(c.fell_back), default=None)
+
+
+_NEEDS_A_GPU = "CUDA graphs need a GPU."
+_DYNAMIC_ROPE = "The model's rotary positions depend on the rows, which a graph cannot follow."
+
+
+def _against_any(facts: Facts) -> str | None:
+    if facts.wanted == "none":
+        return "compute.acceleration is none."
+    if not facts.unpadded:
+        return f"There is no fast path for {facts.model_type} models on this device."
+    return None
+
+
+def _against_the_kernel(facts: Facts) -> str | None:
+    if facts.precision == "fp32":
+        return "The fast path's attention kernel does not take fp32."
+    if not facts.has_kernel:
+        return "The fast path needs Ampere or later, and heads of 8, 16, ... or 256 channels."
+    return None
+
+
+def _against_graphs_in_training(facts: TrainingFacts) -> str | None:
+    obstacles = [
+        (facts.device != "cuda", _NEEDS_A_GPU),
+        (facts.strategy != "ddp", f"Only ddp has a fast path; the strategy is {facts.strategy}."),
+        (facts.precision != "bf16", f"Only bf16 has a fast path; the run is in {facts.precision}."),
+        (facts.attention_dropout, "The model has attention dropout, which the fast path lacks."),
+        (facts.dynamic_rope, _DYNAMIC_ROPE),
+    ]
+    own = next((reason for holds, reason in obstacles if holds), None)
+    return _against_any(facts) or own or _against_the_kernel(facts)
