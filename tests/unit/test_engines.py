@@ -1,75 +1,17 @@
 """Every engine gives what `generate` gives for each row alone."""
 
-import random
 from collections import Counter
 
 import pytest
 import torch
-from transformers import BartConfig, BartForConditionalGeneration
 
 from support import tiny
-from tunewright_api.spec.generation import Generation
+from support.engines import TOKENIZER, alone, build, decoding, requests, tokens_of
 from tunewright_trainer.inference.engines.by_length import ByLength
 from tunewright_trainer.inference.engines.cache import Pass, Span
 from tunewright_trainer.inference.engines.choice import CAUSAL, engine_for
 from tunewright_trainer.inference.engines.continuous import Continuous
-from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
-
-TOKENIZER = tiny.tokenizer()
-STOPS = frozenset(range(0, tiny.VOCABULARY, 12))  # so many that rows end at different steps
-WINDOWED = {"use_sliding_window": True, "sliding_window": 6, "max_window_layers": 1}
-SETTINGS = {"gptj": {"rotary_dim": 4}, "mistral": {"sliding_window": 6}, "qwen2": WINDOWED}
-
-
-def t5():
-    model = tiny.t5()
-    for name, weight in model.named_parameters():  # as it starts, it only repeats its input
-        weight.data *= 8 if "relative_attention_bias" in name or name.endswith("o.weight") else 1
-    return model
-
-
-def bart():
-    torch.manual_seed(0)
-    sizes = {"layers": 1, "attention_heads": 2, "ffn_dim": 32}
-    both = {f"{side}_{k}": v for side in ("encoder", "decoder") for k, v in sizes.items()}
-    config = BartConfig(
-        vocab_size=tiny.VOCABULARY, d_model=16, init_std=1.0, forced_eos_token_id=None, **both
-    )
-    return BartForConditionalGeneration(config)
-
-
-def build(kind):
-    if kind in ("t5", "bart"):
-        return {"t5": t5, "bart": bart}[kind]().eval()
-    sharing = {} if kind in ("llama", "mistral", "qwen2", "qwen3") else {"num_key_value_heads": 4}
-    return tiny.causal(kind, **sharing, **SETTINGS.get(kind, {})).eval()
-
-
-def requests(count=9, limit=10):
-    """Of uneven length, with a common beginning. Two are the same, and one has no more."""
-    draw = random.Random(0)
-    ends = [[draw.randrange(4, tiny.VOCABULARY) for _ in range(n * 5 % 17)] for n in range(count)]
-    return [Request(n, [7, 8, 9, *end], limit) for n, end in enumerate([*ends, ends[1]])]
-
-
-def alone(model, request):
-    output = model.generate(
-        torch.tensor([request.prompt], device=model.device),
-        attention_mask=torch.ones(1, len(request.prompt), dtype=int, device=model.device),
-        max_new_tokens=request.limit,
-        eos_token_id=list(STOPS),
-        pad_token_id=0,
-    )
-    return output[0, 1 if model.config.is_encoder_decoder else len(request.prompt) :].tolist()
-
-
-def decoding(stops=STOPS, **settings):
-    return Decoding(Generation(**settings), TOKENIZER, stops)
-
-
-def tokens_of(engine, asked):
-    engine.generate(asked)
-    return [request.tokens for request in asked]
+from tunewright_trainer.inference.engines.decoding import Answer, Request
 
 
 @pytest.mark.parametrize("kind", [*sorted(CAUSAL), "t5", "opt", "bart"])

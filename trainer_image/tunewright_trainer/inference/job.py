@@ -10,6 +10,7 @@ from tunewright_api.inference import InferenceMetrics, RowCounts
 from tunewright_api.run import Run
 from tunewright_api.status import Progress, Results
 from tunewright_trainer import cluster, hardware
+from tunewright_trainer.acceleration.choice import Choice, most_telling
 from tunewright_trainer.driver import Connect
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.answering import Done
@@ -68,6 +69,7 @@ class _Meter:
         self._plan, self._reporter, self._tally = plan, reporter, Tally()
         self._began: float | None = None
         self._new_rows, self._rate = 0, 0.0
+        self._choice: Choice | None = None
         self.left: list[range] = []
 
     def take_stock(self, stage: str) -> bool:
@@ -81,6 +83,7 @@ class _Meter:
         now = time.perf_counter()
         self._began = min(self._began or now, now - done.seconds)
         self._tally += done.tally
+        self._choice = most_telling([self._choice, done.acceleration])
         self._new_rows += done.tally.rows
         self._rate = self._new_rows and self._new_rows / (now - self._began)
         self._report("Generating")
@@ -91,6 +94,7 @@ class _Meter:
             progress=Progress.of(
                 stage, tally.rows, total, (total - tally.rows) / rate if rate else None
             ),
+            acceleration=self._choice.status if self._choice else None,
             rows=RowCounts(
                 total=total,
                 succeeded=tally.rows - tally.failed,

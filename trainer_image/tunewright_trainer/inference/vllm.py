@@ -15,6 +15,7 @@ import pyarrow as pa
 import ray.data
 from ray.data.llm import Processor, build_processor, vLLMEngineProcessorConfig
 
+from tunewright_trainer.acceleration.choice import for_vllm
 from tunewright_trainer.data.ray_data import items_of
 from tunewright_trainer.inference import launch
 from tunewright_trainer.inference.answering import Done
@@ -60,6 +61,8 @@ def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
         "max_model_len": min(longest, prompter.context or longest),
         "generation_config": "vllm",  # and not the model's own sampling settings
     }
+    if compute.acceleration == "none":
+        engine["enforce_eager"] = True
     if compute.micro_batch_size:
         engine["max_num_seqs"] = compute.micro_batch_size
     if weights.adapter:
@@ -153,7 +156,9 @@ class Gather:
                 whole = plan.chunk(part[0]).within(wanted)
                 lossy = self._prompter.unspellable(self._prompter.requests(whole))
                 tally = plan.parts.write(whole, answers, plan.columns, unspellable=lossy)
-                yield Done(tally, perf_counter() - self._since)
+                yield Done(
+                    tally, perf_counter() - self._since, for_vllm(plan.spec.compute.acceleration)
+                )
 
     def _answer(self, row: dict[str, Any]) -> Answer:
         if row[_ERROR]:

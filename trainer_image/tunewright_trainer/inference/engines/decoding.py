@@ -42,6 +42,10 @@ class Request:
     def size(self) -> int:
         return len(self.prompt) + self.limit
 
+    def forget(self) -> None:
+        """All that an engine has done with it."""
+        self.tokens, self.ended, self.overflowed, self.generator = [], False, False, None
+
 
 @dataclass(frozen=True)
 class Decoding:

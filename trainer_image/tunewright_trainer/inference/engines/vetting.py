@@ -1,0 +1,68 @@
+"""Has a fast path write the first tokens of a few rows, and the plain model score them again."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import torch
+
+from tunewright_trainer.acceleration.agreement import distance
+from tunewright_trainer.inference.engines.choice import attend_with, engine_for
+from tunewright_trainer.inference.engines.decoding import Decoding, Request
+from tunewright_trainer.training.tensors import Model, on_device
+
+_ROWS, _TOKENS = 8, 4
+
+
+class Scored(NamedTuple):
+    tokens: list[int]
+    """The prompt, and all of the answer that the model has seen."""
+    logits: torch.Tensor
+    """After each of the last of those."""
+
+
+@dataclass(frozen=True)
+class _Noting(Decoding):
+    """Stops for nothing but the limit, so that every row gets to decode."""
+
+    seen: dict[Request, list[torch.Tensor]] = field(default_factory=lambda: defaultdict(list))
+
+    def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
+        for request, own in zip(requests, logits, strict=True):
+            self.seen[request].append(own.clone())
+            request.tokens.append(int(own.argmax()))
+            request.ended = len(request.tokens) == request.limit
+
+
+def errors_of(model: Model, decoding: Decoding, path: str, rows: list[Request]) -> dict[str, float]:
+    """Leaves the model's attention and the rows as they were."""
+    found = fast_logits(model, decoding, path, rows)
+    return {"logits": logits_apart([row.logits for row in found], plain_logits(model, found))}
+
+
+def fast_logits(model: Model, decoding: Decoding, path: str, rows: list[Request]) -> list[Scored]:
+    copies = [Request(row.row_index, row.prompt, min(row.limit, _TOKENS)) for row in rows[:_ROWS]]
+    noting = _Noting(decoding.generation, decoding.tokenizer, decoding.stop_ids)
+    before = model.config._attn_implementation
+    try:
+        engine_for(model, noting, path=path).generate(copies)
+    finally:
+        attend_with(model, before)
+    return [Scored(row.prompt + row.tokens[:-1], torch.stack(noting.seen[row])) for row in copies]
+
+
+@torch.inference_mode()
+def plain_logits(model: Model, rows: list[Scored]) -> list[torch.Tensor]:
+    """Of each row alone."""
+    return [
+        model(
+            input_ids=on_device([tokens], model.device), logits_to_keep=len(found), use_cache=False
+        ).logits[0]
+        for tokens, found in rows
+    ]
+
+
+def logits_apart(found: list[torch.Tensor], wanted: list[torch.Tensor]) -> float:
+    """Without each token's mean, which changes no choice and can dwarf the rest."""
+    first, second = ([x.float() - x.float().mean(-1, True) for x in xs] for xs in (found, wanted))
+    return distance(first, second)
