@@ -20,7 +20,7 @@ E2E_MODELS := .venv/.e2e-models-fetched
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test test-examples test-packaging lint e2e bench-operator bench-startup generate constraints dist images push setup e2e-setup
+.PHONY: quickstart test test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
@@ -51,6 +51,9 @@ bench-operator: $(TOOLS)
 
 bench-startup: $(TOOLS) $(MODEL)
 	PYTHONPATH=tests HF_HUB_OFFLINE=1 $(BIN)/python -u benchmarks/startup.py $(ARGS)
+
+bench-gpu: $(ENV)
+	$(BIN)/python -u benchmarks/gpu.py $(ARGS)
 
 generate: $(ENV)
 	$(BIN)/python -m tunewright_api.generate

@@ -1,20 +1,49 @@
 """Each way to train takes the steps of one task: the same rows, start, optimizer and loss."""
 
+from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any
 
 import torch
 
+from harness import local_run
 from tunewright_api.finetune import FineTuneResults
 from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.finetune import plan
+from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.training.base_model import make_trainable, open_model
 from tunewright_trainer.training.loop import Loop
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import DTYPES
+from tunewright_trainer.training.tensors import DTYPES, Model
 from turns import Turn
 
 MAX_LENGTH = 512
+
+
+def lora_task(
+    model: str,
+    rows: str,
+    scratch: Path,
+    batch_size: int,
+    steps: int,
+    precision: str,
+    targets: list[str] | None = None,
+) -> Task:
+    spec = {
+        "model": {"name": model},
+        "data": {"train": {"uri": rows}, "evalFraction": 0, "maxLength": MAX_LENGTH},
+        "training": {
+            "batchSize": batch_size,
+            "maxSteps": steps,
+            "scheduler": "constant",
+            "lora": {"targetModules": targets},
+        },
+    }
+    run = local_run(spec, scratch)
+    planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
+    return planned.on(planned.source.fetch_weights(), precision)
 
 
 def steps_of(task: Task) -> list[list[Example]]:
@@ -55,9 +84,14 @@ def peer(
     micro_batch: int,
     trl: bool = False,
     padded: bool = False,
+    base: Model = None,
+    steps: list[list[Example]] | None = None,
     **extra: Any,
 ) -> None:
-    """Without activation checkpointing, and on a CPU without the bf16 that TRL would choose."""
+    """Without activation checkpointing, and on a CPU without the bf16 that TRL would choose.
+
+    `base` and `steps` take the place of the task's model and rows.
+    """
     import datasets
     import transformers
     from trl import SFTConfig, SFTTrainer  # type: ignore[attr-defined]
@@ -67,9 +101,10 @@ def peer(
             turn.end()
 
         def on_log(self, *_: Any, **details: Any) -> None:
-            turn.end(loss=details["logs"]["loss"])
+            if "loss" in details["logs"]:  # the closing line has none
+                turn.end(loss=details["logs"]["loss"])
 
-    training = task.training
+    training, steps = task.training, steps or steps_of(task)
     settings: dict[str, Any] = extra | {
         "output_dir": mkdtemp(dir=task.directory.root.path),
         "use_cpu": device.type == "cpu",
@@ -77,7 +112,7 @@ def peer(
         "activation_checkpointing": False,
         "per_device_train_batch_size": micro_batch,
         "gradient_accumulation_steps": training.batch_size // micro_batch,
-        "max_steps": training.max_steps,
+        "max_steps": len(steps),
         "learning_rate": training.peak_learning_rate,
         "lr_scheduler_type": training.scheduler,
         "optim": "adamw_torch_fused",
@@ -87,13 +122,14 @@ def peer(
         "disable_tqdm": True,
     }
     # Within a step the order is free, and by length it needs the least padding.
-    rows = [row for step in steps_of(task) for row in sorted(step, key=lambda row: -row.length)]
+    rows = [row for step in steps for row in sorted(step, key=lambda row: -row.length)]
     labels = [[t if learn else -100 for t, learn in zip(*row, strict=True)] for row in rows]
     data = datasets.Dataset.from_dict({"input_ids": [r.input_ids for r in rows], "labels": labels})
     tokenizer = transformers.AutoTokenizer.from_pretrained(task.model_folder)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 
-    base = open_model(task.model_folder, task.source.name, DTYPES[task.precision], device)
+    if base is None:
+        base = open_model(task.model_folder, task.source.name, DTYPES[task.precision], device)
     base.config.use_cache = False
     model = make_trainable(task, base)
     common = {"train_dataset": data, "processing_class": tokenizer, "callbacks": [Turns()]}

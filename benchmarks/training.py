@@ -17,13 +17,10 @@ from tempfile import TemporaryDirectory
 import torch
 
 import contenders
-from harness import SMOLLM, child_arguments, local_run
+from harness import SMOLLM, child_arguments
 from tunewright_api.base import Json
 from tunewright_trainer import pretrained
 from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.finetune import plan
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.training.base_model import make_trainable
 from tunewright_trainer.training.task import Task
 from turns import Turn, take_turns
@@ -45,24 +42,11 @@ def peers(device: str) -> dict[str, Json]:
 
 
 def prepare(options: argparse.Namespace, scratch: Path) -> Task:
-    spec = {
-        "model": {"name": options.model},
-        "data": {
-            "train": {"uri": str(options.rows.resolve())},
-            "evalFraction": 0,
-            "maxLength": contenders.MAX_LENGTH,
-        },
-        "training": {
-            "batchSize": ROWS_IN_A_STEP[options.device],
-            "maxSteps": options.steps + 2,  # the last, which writes a checkpoint, is not taken
-            "scheduler": "constant",
-            "lora": {"targetModules": options.targets},
-        },
-    }
-    run = local_run(spec, scratch)
-    planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
-    return planned.on(
-        planned.source.fetch_weights(), "bf16" if options.device == "cuda" else "fp32"
+    steps = options.steps + 2  # the last, which writes a checkpoint, is not taken
+    precision = "bf16" if options.device == "cuda" else "fp32"
+    rows, size = str(options.rows.resolve()), ROWS_IN_A_STEP[options.device]
+    return contenders.lora_task(
+        options.model, rows, scratch, size, steps, precision, options.targets
     )
 
 

@@ -25,19 +25,20 @@ class Turn:
     def end(self, **figures: float) -> None:
         """Returns when the next turn begins. The first call ends the set-up."""
         on_gpu = self._device.type == "cuda"
-        seconds = self._now() - self._began
+        seconds = now(self._device) - self._began
         peak = torch.cuda.max_memory_allocated() / (1 << 30) if on_gpu else peak_memory()
         print(json.dumps({"seconds": seconds, "peak": peak, **figures}), file=self._parent)
         self._parent.flush()
         if not sys.stdin.readline():
             os._exit(0)
-        self._began = self._now()
+        self._began = now(self._device)
 
-    def _now(self) -> float:
-        if self._device.type != "cuda":
-            return time.process_time()
-        torch.cuda.synchronize()
-        return time.perf_counter()
+
+def now(device: torch.device) -> float:
+    if device.type != "cuda":
+        return time.process_time()
+    torch.cuda.synchronize()
+    return time.perf_counter()
 
 
 def take_turns(children: dict[str, Json], rounds: int) -> dict[str, list[Json]]:

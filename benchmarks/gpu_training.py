@@ -1,0 +1,94 @@
+"""The training contenders of `gpu.py`. Each takes the steps twice, and the second round counts."""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import Any, cast
+
+import torch
+from torch.nn.functional import pad
+
+import contenders
+from tunewright_api.base import Json
+from tunewright_trainer.acceleration.choice import COMPILED, Choice
+from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.packing import PACKED_ATTENTION
+from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.training.piecemeal import blocks_of
+from tunewright_trainer.training.strategies.ddp import Ddp
+from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import Model
+from turns import Turn, now
+
+PROOF, TOLERANCE = "the mean loss", 0.03
+
+Steps = list[list[Example]]
+Build = Callable[[str], Model]
+
+
+def peers() -> dict[str, tuple[str, Json]]:
+    """All without padding, and with the whole step in one pass."""
+    ways: dict[str, Json] = {"TRL": {}, "TRL, compiled blocks": {"compiled": True}}
+    if find_spec("liger_kernel"):
+        ways["TRL, Liger"] = {"use_liger_kernel": True}
+    else:
+        print("Install liger-kernel to try TRL with that too.")
+    return {title: ("trl", settings) for title, settings in ways.items()}
+
+
+class Laps:
+    """Takes the place of a `Turn`, for a contender that has the device to itself."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._times, self._losses = device, list[float](), list[float]()
+
+    def end(self, loss: float = 0) -> None:
+        self._times.append(now(self._device))
+        self._losses.append(loss)
+
+    def figures(self, steps: Steps) -> dict[str, float]:
+        start, middle, end = self._times[:: len(steps)][:3]
+        return {
+            "rate": sum(row.length for step in steps for row in step) / (end - middle),
+            "warm_up": max(0, (middle - start) - (end - middle)),
+            "proof": sum(self._losses[1:][: 2 * len(steps)]) / (2 * len(steps)),
+        }
+
+
+def ours(task: Task, steps: Steps, build: Build, device: torch.device) -> dict[str, float]:
+    """A job's steps, with compiling forced. The check against the plain path is in the warm-up."""
+    strategy, laps = Ddp(task, Group(device), build(PACKED_ATTENTION)), Laps(device)
+    laps.end()
+    passes = Passes(strategy, None, task.precision)
+    passes.take(choice := Choice(path=COMPILED, reason="It is forced."), steps[0])
+    for number, rows in enumerate(steps * 2):
+        loss = passes.backward(rows, seed=(number,))
+        strategy.update(task.training.peak_learning_rate)
+        laps.end(loss)
+    if passes.choice != choice:
+        raise SystemExit(passes.choice)
+    return laps.figures(steps)
+
+
+def trl(
+    task: Task,
+    steps: Steps,
+    build: Build,
+    device: torch.device,
+    compiled: bool = False,
+    **extra: Any,
+) -> dict[str, float]:
+    """Our call of torch's kernel stands in for flash-attn, which would have to be built."""
+    base, laps = build(PACKED_ATTENTION), Laps(device)
+    base.get_decoder().register_forward_pre_hook(_with_bounds, with_kwargs=True)
+    for block in blocks_of(base) if compiled else ():
+        block.compile(dynamic=True)
+    whole = {"micro_batch": task.training.batch_size, "padding_free": True, **extra}
+    contenders.peer(task, device, cast(Turn, laps), trl=True, base=base, steps=steps * 2, **whole)
+    return laps.figures(steps)
+
+
+def _with_bounds(_: Model, arguments: Any, named: Json) -> tuple[Any, Json]:
+    positions = named["position_ids"][0]
+    bounds = pad((positions == 0).nonzero()[:, 0], (0, 1), value=len(positions)).int()
+    return arguments, named | {"row_bounds": bounds, "longest_row": contenders.MAX_LENGTH}

@@ -1,0 +1,130 @@
+"""How far rounding moves a fast path from the plain one, and how far a wrong mask does.
+
+    .venv/bin/python benchmarks/tolerance.py dolly.jsonl [--model NAME] [--compile]
+
+It makes the check that a job makes, with a real model in bf16 on a CPU. There both paths have
+nearly the same kernels, so it also holds bf16 against fp32, where all rounding differs. The run
+fails unless the trainer's limits pass every sound case and stop every faulty one.
+"""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from itertools import compress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from contenders import lora_task, steps_of
+from harness import SMOLLM_CHAT
+from tunewright_api.spec.generation import Generation
+from tunewright_trainer.acceleration import attention
+from tunewright_trainer.acceleration.agreement import disagreement
+from tunewright_trainer.acceleration.choice import GRAPHS
+from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.inference.engines import vetting
+from tunewright_trainer.inference.engines.decoding import Decoding, Request
+from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.training.base_model import open_model
+from tunewright_trainer.training.fast import Fast
+from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.training.strategies.ddp import Ddp
+from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.tensors import DTYPES, computing_in
+from tunewright_trainer.training.vetting import errors_of
+
+CPU = torch.device("cpu")
+FAULT = "rows see those before them"
+Found = Iterator[tuple[str, dict[str, float]]]
+"""Each case, with its errors."""
+
+
+@contextmanager
+def wrong_mask() -> Iterator[None]:
+    """On a cache that begins as zeros, as a GPU's does."""
+    sound = attention._behind_a_mask
+
+    def faulty(q: Any, k: Any, v: Any, bounds: Any, starts: Any, used: Any, *how: Any) -> Any:
+        ends = starts[1:] if used is None else starts[:-1] + used
+        return sound(q, k, v, bounds, torch.zeros_like(starts), ends, *how)
+
+    with (
+        patch.object(attention, "_behind_a_mask", faulty),
+        patch.object(torch.Tensor, "new_empty", torch.Tensor.new_zeros),
+    ):
+        yield
+
+
+def of_training(task: Task, batches: list[list[Example]], compiled: bool) -> Found:
+    strategy = Ddp(replace(task, precision="fp32"), Group(CPU))
+    frozen = [weight for weight in strategy.model.parameters() if not weight.requires_grad]
+    paths = {"graphs": Fast(strategy, "bf16", compiled=False)}
+    paths |= {"compiled": Fast(strategy, "bf16", compiled=True)} if compiled else {}
+
+    def compare(rows: list[Example], path: str, against: str) -> dict[str, float]:
+        tokens = sum(sum(row.supervised) for row in rows)
+
+        def backward(precision: str, fast: Fast | None) -> torch.Tensor:
+            for weight in frozen:
+                weight.data = weight.data.to(DTYPES[precision])
+            if fast:
+                return fast.backward(rows, tokens, 0) / tokens
+            with computing_in(precision, CPU):
+                loss = loss_sum(strategy.model.train(), rows, CPU) / tokens
+            loss.backward()
+            return loss.detach()
+
+        fast = paths[path]
+        return errors_of(lambda: backward("bf16", fast), lambda: backward(against, None), strategy)
+
+    for rows in batches:
+        for path in paths:
+            yield f"training, {path}", compare(rows, path, "bf16")
+        yield "training, against fp32", compare(rows, "graphs", "fp32")
+        with wrong_mask():
+            yield f"training, {FAULT}", compare(rows, "graphs", "bf16")
+
+
+def of_generation(task: Task, batches: list[list[Example]]) -> Found:
+    half, full = (open_model(task.model_folder, "", DTYPES[p], CPU) for p in ("bf16", "fp32"))
+    decoding = Decoding(Generation(), load_tokenizer(task.model_folder, ""), frozenset([0]))
+    cases = {"graphs": half, "against fp32": full, FAULT: half}
+    for rows in batches:
+        prompts = (list(compress(ids, (not s for s in learnt))) for ids, learnt in rows)
+        requests = [Request(n, prompt, 256) for n, prompt in enumerate(prompts)]
+        for case, plain in cases.items():
+            with wrong_mask() if case == FAULT else nullcontext():
+                found = vetting.fast_logits(half, decoding, GRAPHS, requests)
+            wanted = vetting.plain_logits(plain, found)
+            error = vetting.logits_apart([row.logits for row in found], wanted)
+            yield f"generation, {case}", {"logits": error}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", type=Path)
+    parser.add_argument("--model", default=SMOLLM_CHAT)
+    parser.add_argument("--batches", type=int, default=4, help="of 4 rows each")
+    parser.add_argument("--compile", action="store_true", help="also with compiled blocks")
+    options = parser.parse_args()
+    with TemporaryDirectory() as scratch:
+        uri = str(options.rows.resolve())
+        task = lora_task(options.model, uri, Path(scratch), 4, options.batches, "bf16")
+        batches = steps_of(task)
+        found = [*of_training(task, batches, options.compile), *of_generation(task, batches)]
+    print("| case | of | least | most |")
+    for case, name in dict.fromkeys((case, name) for case, errors in found for name in errors):
+        values = [errors[name] for other, errors in found if other == case]
+        print(f"| {case} | {name} | {min(values):.4f} | {max(values):.4f} |")
+    if wrong := {c for c, errors in found if bool(disagreement(errors, "bf16")) != (FAULT in c)}:
+        sys.exit(f"The limits misjudge: {'; '.join(wrong)}")
+
+
+if __name__ == "__main__":
+    main()
