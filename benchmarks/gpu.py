@@ -131,7 +131,8 @@ def main() -> None:
     rows = options.rows if "://" in options.rows else str(Path(options.rows).resolve())
     lines = [measure(name, rows, options.tiny) for name in options.cases or CASES]
     if options.tiny:
-        return print("The script works. With --tiny its figures mean nothing.")
+        print("The script works. With --tiny its figures mean nothing.")
+        return
     card = torch.cuda.get_device_name()
     print(f"\nOn {card}, with torch {torch.__version__}. Warm-up is in brackets.\n")
     print("| case | Tunewright | the fastest peer | which is | ratio | target |")
