@@ -20,6 +20,7 @@ from support.objective import ROWS, stock_loss, task_for
 from support.ranks import on_ranks
 from support.training import CPU, KilledError, curve, local_run, path_of, same_weights, start, train
 from tunewright_trainer.acceleration.agreement import distance
+from tunewright_trainer.training import packing
 from tunewright_trainer.training.base_model import make_trainable, open_model
 from tunewright_trainer.training.fast import Fast
 from tunewright_trainer.training.group import Group
@@ -109,9 +110,9 @@ def test_graphs_give_the_gradient_up_to_rounding(compare, kind, method, checkpoi
 
 @pytest.fixture
 def job(tmp_path, tiny_model):
-    def task(name, precision="fp32", **training):
-        settings = TRAINING | training
-        return start(local_run(tmp_path / name, tiny_model, sums(30), training=settings), precision)
+    def task(name, precision="fp32", compute=None, **training):
+        settings = {"training": TRAINING | training, "compute": compute or {}}
+        return start(local_run(tmp_path / name, tiny_model, sums(30), **settings), precision)
 
     return task
 
@@ -147,8 +148,28 @@ def test_a_faulty_fast_path_ends_in_the_plain_result_and_a_reason(job, monkeypat
         assert same_weights(path_of(plain, "model"), path_of(spoilt, "model"))
 
 
+def as_on_a_gpu(patch):
+    """There the plain path has the fast one's attention kernel too."""
+    patch.setattr(packing, "_has_flash", lambda _: True)
+
+
+def test_a_wrong_kernel_is_left_for_good(job, monkeypatch):
+    plain, _ = train(job("plain"))
+    as_on_a_gpu(monkeypatch), let_rows_see_each_other(monkeypatch)
+    assert train(job("trusting"))[0].metrics.eval_loss != plain.metrics.eval_loss
+    none = job("none", compute={"acceleration": "none"})
+    assert train(none)[0].metrics.eval_loss == plain.metrics.eval_loss
+    force(monkeypatch)
+    with pytest.raises(KilledError):
+        train(job("broken", checkpointEverySteps=2), die_after=3)
+    assert (
+        train(job("broken", checkpointEverySteps=2))[0].metrics.eval_loss == plain.metrics.eval_loss
+    )
+
+
 @pytest.mark.parametrize(("wrong", "outcome"), [(False, "graphs"), (True, "plain")])
 def test_in_bf16_rounding_passes_and_a_wrong_mask_does_not(job, monkeypatch, wrong, outcome):
+    as_on_a_gpu(monkeypatch)
     passes = Passes(Ddp(job("job", "bf16"), Group(CPU)), None, "bf16")
     let_rows_see_each_other(monkeypatch) if wrong else None
     passes.take(forced("graphs"), ROWS)

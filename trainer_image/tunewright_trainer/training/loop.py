@@ -43,10 +43,12 @@ class Loop:
 
         self.group = Group(device)
         self.strategy = start(task, self.group)
-        self.passes = Passes(self.strategy, task.compute.micro_batch_size, task.precision)
         self.state = State()
         if task.resume_from:
             self.state = self.checkpoints.open(task.resume_from, self._sharding).state
+        compute, earlier = task.compute, self.state.acceleration
+        wary = compute.acceleration == "none" or bool(earlier and earlier.fell_back)
+        self.passes = Passes(self.strategy, compute.micro_batch_size, task.precision, by_row=wary)
         self._accelerate(task)
         if task.resume_from:
             self._load(task.resume_from)

@@ -23,10 +23,15 @@ _Inputs = tuple[dict[str, Any], list[list[bool]]]
 
 
 def loss_sum(
-    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
+    model: Model,
+    rows: list[Example],
+    device: torch.device,
+    wrapper: Wrapper = None,
+    *,
+    by_row: bool = False,
 ) -> torch.Tensor:
     targets = on_device([token for row in rows for token in compress(*row)], device)
-    return loss_at(model, *_inputs(model, rows, device), targets, wrapper)
+    return loss_at(model, *_inputs(model, rows, device, by_row), targets, wrapper)
 
 
 def loss_at(
@@ -46,10 +51,15 @@ def loss_at(
 
 
 def supervised_logits(
-    model: Model, rows: list[Example], device: torch.device, wrapper: Wrapper = None
+    model: Model,
+    rows: list[Example],
+    device: torch.device,
+    wrapper: Wrapper = None,
+    *,
+    by_row: bool = False,
 ) -> torch.Tensor:
     """In fp32, one line for each supervised token, row after row."""
-    return _logits(model, *_inputs(model, rows, device), wrapper)
+    return _logits(model, *_inputs(model, rows, device, by_row), wrapper)
 
 
 def _logits(
@@ -70,17 +80,19 @@ def _forward(
 
 
 def _inputs(
-    model: Model, rows: list[Example], device: torch.device
+    model: Model, rows: list[Example], device: torch.device, by_row: bool
 ) -> tuple[dict[str, Any], torch.Tensor]:
-    build = _encoder_decoder if model.config.is_encoder_decoder else _causal
-    inputs, predicts = build(model, rows, device)
+    if model.config.is_encoder_decoder:
+        inputs, predicts = _encoder_decoder(model, rows, device)
+    else:
+        inputs, predicts = _causal(model, rows, device, by_row)
     return inputs, on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
 
 
-def _causal(model: Model, rows: list[Example], device: torch.device) -> _Inputs:
+def _causal(model: Model, rows: list[Example], device: torch.device, by_row: bool) -> _Inputs:
     ids, predicts = [row.input_ids[:-1] for row in rows], [row.supervised[1:] for row in rows]
     if is_packed(model):
-        return packed_inputs(ids, device), predicts
+        return packed_inputs(ids, device, by_row), predicts
     # Padding is on the right, where causal attention hides it without a mask. It is told from
     # the stop token by position, never by id.
     return {"input_ids": on_device(_padded(ids, 0), device)}, _padded(predicts, False)

@@ -29,11 +29,13 @@ def is_packed(model: Model) -> bool:
     return bool(model.config._attn_implementation == PACKED_ATTENTION)
 
 
-def packed_inputs(rows: list[list[int]], device: torch.device) -> dict[str, Any]:
+def packed_inputs(rows: list[list[int]], device: torch.device, by_row: bool) -> dict[str, Any]:
+    """`by_row` does without the kernel that takes all rows, even where there is one."""
     lengths = tuple(map(len, rows))
     return {
         "input_ids": on_device([[token for row in rows for token in row]], device),
         "position_ids": on_device([[at for length in lengths for at in range(length)]], device),
+        "by_row": by_row,
         "row_lengths": lengths,
         "longest_row": max(lengths),
         "row_bounds": on_device(list(accumulate(lengths, initial=0)), device, torch.int32),
@@ -51,6 +53,7 @@ def _attend(
     longest_row: int,
     scaling: float,
     row_lengths: tuple[int, ...] = (),
+    by_row: bool = False,
     dropout: float = 0.0,
     sliding_window: int | None = None,
     **_: object,
@@ -60,7 +63,7 @@ def _attend(
     A pass that is to be replayed has no `row_lengths`, which its graph would hold on to.
     """
     parts = query.to(value.dtype), key.to(value.dtype), value  # rotary positions may widen them
-    if not row_lengths or (not dropout and _has_flash(value)):
+    if not row_lengths or (_has_flash(value) and not (by_row or dropout)):
         output = attend_all(
             *(part[0].transpose(0, 1) for part in parts),
             bounds=row_bounds,

@@ -35,8 +35,12 @@ _FILLER = Example([0, 0], [False, True])
 
 
 class Passes:
-    def __init__(self, strategy: Strategy, max_rows: int | None, precision: str) -> None:
+    def __init__(
+        self, strategy: Strategy, max_rows: int | None, precision: str, *, by_row: bool = False
+    ) -> None:
+        """`by_row` keeps the plain path from the attention kernel that it shares with the fast."""
         self._strategy, self._group, self._precision = strategy, strategy.group, precision
+        self._by_row = by_row
         budgets = TOKEN_BUDGET if strategy.in_lockstep else BOLD_TOKEN_BUDGET
         budget = budgets[self._group.device.type]
         self.batching = self._at_first = Batching(budget, max_rows, is_packed(strategy.model))
@@ -94,7 +98,7 @@ class Passes:
             tokens = _supervised(batch := batches[0])
             return errors_of(
                 lambda: fast.backward(batch, tokens, 0) / tokens,
-                lambda: self._plain_backward(batch, tokens, 0) / tokens,
+                lambda: self._plain_backward(batch, tokens, 0, by_row=True) / tokens,
                 self._strategy,
             )
 
@@ -116,7 +120,7 @@ class Passes:
             where = f"on rank {rank}, " if self._group.size > 1 else ""
             self.release()
             self.choice = self.choice.given_up(f"{where}{problem}")
-            self._fast, self.batching = None, self._at_first
+            self._fast, self._by_row, self.batching = None, True, self._at_first
 
     def _within_memory(
         self, cut: Callable[[], list[list[Example]]], run: Callable[[list[list[Example]]], T]
@@ -155,16 +159,19 @@ class Passes:
             self.release()
         return sum(map(self._loss_sum, batches), self._zero())
 
-    def _plain_backward(self, batch: list[Example], tokens: int, seed: int) -> torch.Tensor:
+    def _plain_backward(
+        self, batch: list[Example], tokens: int, seed: int, *, by_row: bool = False
+    ) -> torch.Tensor:
         torch.manual_seed(seed)
-        loss = self._loss_sum(batch)
+        loss = self._loss_sum(batch, by_row=by_row)
         self._strategy.backward(loss / tokens)
         return loss.detach()
 
-    def _loss_sum(self, batch: list[Example]) -> torch.Tensor:
-        strategy, device = self._strategy, self._group.device
+    def _loss_sum(self, batch: list[Example], *, by_row: bool = False) -> torch.Tensor:
+        strategy, device, rows = self._strategy, self._group.device, batch or [_FILLER]
+        by_row |= self._by_row
         with computing_in(self._precision if strategy.autocasts else "fp32", device):
-            loss = loss_sum(strategy.model, batch or [_FILLER], device, strategy.wrapper)
+            loss = loss_sum(strategy.model, rows, device, strategy.wrapper, by_row=by_row)
         return loss if batch else loss * 0
 
     def _zero(self) -> torch.Tensor:

@@ -32,7 +32,7 @@ class Probe:
     ) -> "Probe":
         model.eval()
         with computing_in(precision, device):
-            parts = (supervised_logits(model, [row], device, wrapper) for row in rows)
+            parts = (supervised_logits(model, [row], device, wrapper, by_row=True) for row in rows)
             logits = torch.cat([part[-_TOKENS:].cpu() for part in parts])
         return cls(rows, precision, logits - logits.mean(-1, keepdim=True))
 
