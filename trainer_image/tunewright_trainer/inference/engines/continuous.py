@@ -14,6 +14,8 @@ from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.training.tensors import Model
 
 _PREFILL_TOKENS = 2048
+_MOST_PREFILL_TOKENS = 16384
+"""On a GPU whose cache shows that it has memory to spare."""
 
 
 class Seated(NamedTuple):
@@ -42,16 +44,21 @@ class Continuous:
         self._passes, self._decoding, self._rows, self._cells = passes, decoding, rows, cells
         layers, *cell = Shape.of(model.config)
         self._cache = torch.empty(layers, 2, 0, *cell, dtype=model.dtype, device=model.device)
+        more = 0 if self._cache.is_cpu else min(cells // 4, _MOST_PREFILL_TOKENS)
+        self._prefill_tokens = max(_PREFILL_TOKENS, more)
 
     @torch.inference_mode()
     def generate(self, requests: list[Request]) -> None:
         waiting = sorted(requests, key=lambda request: request.size)
         free = [(0, self._reserve([request.size for request in waiting[-self._rows :]]))]
         live: list[Seated] = []
+        full = self._rows
         while waiting or live:
-            # A pass reads all the weights, so prompts wait until several can share one.
-            room = self._rows - len(live)
-            rows = list(_seat(waiting, free, room)) if room * 8 >= self._rows else []
+            rows = []
+            # A pass reads all the weights, so prompts wait until an eighth of a full batch is gone.
+            if len(live) * 8 <= full * 7:
+                rows = list(_seat(waiting, free, self._rows - len(live), self._prefill_tokens))
+                full = self._rows if rows else len(live)  # the cache may hold fewer
             run = self._passes.prefill if rows else self._passes.decode
             live += rows
             rows = rows or live
@@ -71,16 +78,17 @@ class Continuous:
         return max(wanted, cells) - 1
 
 
-def _seat(waiting: list[Request], free: list[tuple[int, int]], room: int) -> Iterator[Seated]:
+def _seat(
+    waiting: list[Request], free: list[tuple[int, int]], room: int, tokens: int
+) -> Iterator[Seated]:
     """Takes rows off `waiting`, and their cells off `free`, for one pass."""
-    tokens = 0
-    while waiting and room and tokens < _PREFILL_TOKENS:
+    while waiting and room and tokens > 0:
         needed = waiting[-1].size
         if (found := next((n for n, gap in enumerate(free) if gap[1] >= needed), None)) is None:
             return
         start, size = free[found]
         free[found] = start + needed, size - needed
-        tokens, room = tokens + len(waiting[-1].prompt), room - 1
+        tokens, room = tokens - len(waiting[-1].prompt), room - 1
         yield Seated(waiting.pop(), start)
 
 
