@@ -10,7 +10,7 @@ from support.manifests import sums
 from tunewright_trainer.inference import answering
 from tunewright_trainer.inference.engines.cache import ATTENTION, Shape
 from tunewright_trainer.inference.engines.choice import CAUSAL, attend_with, engine_for, path_for
-from tunewright_trainer.inference.engines.continuous import Seated
+from tunewright_trainer.inference.engines.continuous import Continuous, Seated
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.engines.graphed import Graphed
 from tunewright_trainer.inference.engines.guarded import Guarded
@@ -50,6 +50,29 @@ def test_memory_that_runs_out_halves_the_batch_and_keeps_the_path(monkeypatch):
     engine = Guarded(model, decoding(), forced("graphs"), 32)
     assert (tokens_of(engine, requests(30)), engine.choice.path) == (expected, "graphs")
     assert (calls[8], max(calls[9:])) == (64, 16)
+
+
+def test_memory_that_runs_out_in_the_check_keeps_the_path(monkeypatch):
+    fail_at_call(monkeypatch, 1, torch.OutOfMemoryError)
+    model = build("llama")
+    expected = [alone(model, each) for each in requests()]
+    engine = Guarded(model, decoding(), forced("graphs"), None)
+    assert (tokens_of(engine, requests()), engine.choice.path) == (expected, "graphs")
+
+
+def test_when_the_cache_is_the_limit_prompts_still_share_their_passes():
+    class Counting(Graphed):
+        prefills = 0
+
+        def prefill(self, cache, rows):
+            self.prefills += 1
+            return super().prefill(cache, rows)
+
+    attend_with(model := build("llama"), ATTENTION)
+    asked = [Request(n, [5] * (44 - (limit := 4 + n * 7 % 37)), limit) for n in range(192)]
+    engine = Continuous(model, passes := Counting(model), decoding(frozenset()), 512, 64 * 44 + 1)
+    assert list(map(len, tokens_of(engine, asked))) == [request.limit for request in asked]
+    assert passes.prefills <= 1 + (192 - 64) / 8
 
 
 @pytest.mark.parametrize("kind", sorted(CAUSAL))

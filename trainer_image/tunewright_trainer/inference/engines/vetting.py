@@ -11,7 +11,7 @@ from tunewright_trainer.inference.engines.choice import attend_with, engine_for
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.training.tensors import Model, on_device
 
-_ROWS, _TOKENS = 8, 4
+ROWS, _TOKENS = 8, 4
 
 
 class Scored(NamedTuple):
@@ -34,18 +34,22 @@ class _Noting(Decoding):
             request.ended = len(request.tokens) == request.limit
 
 
-def errors_of(model: Model, decoding: Decoding, path: str, rows: list[Request]) -> dict[str, float]:
+def errors_of(
+    model: Model, decoding: Decoding, path: str, rows: list[Request], at_once: int
+) -> dict[str, float]:
     """Leaves the model's attention and the rows as they were."""
-    found = fast_logits(model, decoding, path, rows)
+    found = fast_logits(model, decoding, path, rows, at_once)
     return {"logits": logits_apart([row.logits for row in found], plain_logits(model, found))}
 
 
-def fast_logits(model: Model, decoding: Decoding, path: str, rows: list[Request]) -> list[Scored]:
-    copies = [Request(row.row_index, row.prompt, min(row.limit, _TOKENS)) for row in rows[:_ROWS]]
+def fast_logits(
+    model: Model, decoding: Decoding, path: str, rows: list[Request], at_once: int = ROWS
+) -> list[Scored]:
+    copies = [Request(row.row_index, row.prompt, min(row.limit, _TOKENS)) for row in rows[:ROWS]]
     noting = _Noting(decoding.generation, decoding.tokenizer, decoding.stop_ids)
     before = model.config._attn_implementation
     try:
-        engine_for(model, noting, path=path).generate(copies)
+        engine_for(model, noting, at_once, path=path).generate(copies)
     finally:
         attend_with(model, before)
     return [Scored(row.prompt + row.tokens[:-1], torch.stack(noting.seen[row])) for row in copies]
