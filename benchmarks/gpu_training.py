@@ -61,6 +61,7 @@ def ours(task: Task, steps: Steps, build: Build, device: torch.device) -> dict[s
     laps.end()
     passes = Passes(strategy, None, task.precision)
     passes.take(choice := Choice(path=COMPILED, reason="It is forced."), steps[0])
+    passes.backward(steps[0], seed=(0,))  # a job's first step frees its graph again
     for number, rows in enumerate(steps * 2):
         loss = passes.backward(rows, seed=(number,))
         strategy.update(task.training.peak_learning_rate)
