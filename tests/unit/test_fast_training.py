@@ -80,6 +80,33 @@ def test_compiled_blocks_give_the_stock_gradient_and_a_later_trial_finds_them(co
     )
 
 
+def test_checkpointed_blocks_are_compiled_too(compare):
+    counters.clear()
+    found = compare("llama", "lora", compiled=True, activationCheckpointing=True)
+    torch.testing.assert_close(*found, atol=1e-5, rtol=0)
+    assert (counters["stats"]["unique_graphs"] > 1, counters["graph_break"]) == (True, {})
+
+
+@pytest.mark.parametrize("compiled", [False, pytest.param(True, marks=pytest.mark.gpu)])
+def test_a_checkpointed_block_drops_the_same_when_it_runs_again(job, device, compiled):
+    """The check cannot see this, since it turns dropout off."""
+    precision, device = "bf16" if device == "cuda" else "fp32", torch.device(device)
+
+    def gradients(**compute):
+        task = job("".join(compute) or "whole", precision, compute, lora={"dropout": 0.5})
+        fast = Fast(strategy := Ddp(task, Group(device)), precision, compiled=compiled)
+        for name, weight in strategy.model.named_parameters():
+            weight.data.normal_(std=0.1) if "lora_B" in name else None
+        for seed in (0, 0, 1):
+            strategy.clear(), fast.backward(ROWS, 1, seed)
+            yield [part.clone() for part in gradient(strategy.model)]
+
+    first, again, other = gradients(activationCheckpointing=True)
+    assert distance(first, again) < 0.02 < 0.2 < distance(first, other)
+    if not compiled:  # the compiler draws its masks in an order of its own
+        assert distance(first, next(gradients())) < 0.02
+
+
 @pytest.mark.parametrize("kind", sorted(PACKED))
 def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, monkeypatch):
     """Which would break a capture. Tensors on the meta device have none, and check arguments.
@@ -190,6 +217,17 @@ def test_memory_that_runs_out_shrinks_the_passes_and_keeps_the_path(job, monkeyp
     assert train(tight := job("tight"))[0].acceleration.path == "graphs"
     assert len(calls) >= 2 * 2 * TRAINING["maxSteps"], "each step should take two passes"
     assert curve(tight, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
+
+
+@pytest.mark.parametrize(("times", "outcome"), [(1, "graphs"), (4, "plain")])
+def test_where_no_pass_can_shrink_graphs_give_way_a_few_times(job, monkeypatch, times, outcome):
+    passes = Passes(Ddp(job("job"), Group(CPU)), 1, "fp32")
+    passes.take(forced("graphs"), ROWS)
+    loss = passes.backward(ROWS, seed=(0,))
+    for _ in range(times):
+        fail_at_call(monkeypatch, 3, torch.OutOfMemoryError)
+        assert passes.backward(ROWS, seed=(0,)) == pytest.approx(loss)
+    assert passes.choice.path == outcome
 
 
 @pytest.mark.parametrize("fault", [None, "a wrong mask", "an error later on"])

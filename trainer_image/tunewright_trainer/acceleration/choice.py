@@ -48,6 +48,8 @@ class Facts:
 class TrainingFacts(Facts):
     strategy: str
     attention_dropout: bool
+    dropout: bool
+    """Of any kind. The check is without it, so the blocks are then compiled twice."""
     quantized: bool
     has_compiler: bool
     weights: int
@@ -61,7 +63,7 @@ def for_training(facts: TrainingFacts, earlier: Choice | None = None) -> Choice:
     can_repeat = earlier and (facts.has_compiler or earlier.path != COMPILED)
     if earlier and can_repeat and earlier.hardware == facts.hardware:
         return earlier
-    enough = round(_BREAK_EVEN / math.sqrt(facts.weights))
+    enough = round(_BREAK_EVEN / math.sqrt(facts.weights)) * (2 if facts.dropout else 1)
     planned = f"{facts.tokens:,} tokens are planned for each GPU"
     if facts.quantized:
         path, reason = GRAPHS, "Quantized layers are not compiled."

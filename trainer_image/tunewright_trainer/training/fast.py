@@ -23,6 +23,8 @@ from tunewright_trainer.training.tensors import computing_in
 _TRACING = {
     "specialize_float": True,  # or each constant of a block becomes a tensor on the host
     "recompile_limit": 128,  # some models give each block constants of its own
+    # Attention sets a context variable, for which a checkpointed block would run uncompiled.
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
 }
 
 

@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _EVAL_ROWS_IN_MEMORY = 1024
+_TRIES_WITHOUT_OLD_GRAPHS = 3
+"""For passes that cannot shrink. To capture again and again would be slower than the plain path."""
 _FILLER = Example([0, 0], [False, True])
 """What a rank computes, and gives no weight, while the others still have rows."""
 
@@ -46,7 +48,7 @@ class Passes:
         self.batching = self._at_first = Batching(budget, max_rows, is_packed(strategy.model))
         self.choice: Choice | None = None
         self._fast: Fast | None = None
-        self._has_stepped = False
+        self._has_stepped, self._spare_tries = False, _TRIES_WITHOUT_OLD_GRAPHS
 
     def take(self, choice: Choice, rows: list[Example]) -> None:
         """A fast path has to agree with the plain one, on a micro-batch of these rows."""
@@ -129,14 +131,17 @@ class Passes:
         while True:
             attempt = partial(run, batches := cut())
             sizes = [self.batching.size(batch) for batch in batches if len(batch) > 1]
-            if self._strategy.in_lockstep or not sizes:
+            if self._strategy.in_lockstep or not (sizes or (self._fast and self._spare_tries)):
                 return attempt()
             # The error holds the pass's tensors, so the next try must come after its handler.
             with suppress(torch.OutOfMemoryError):
                 return attempt()
             self.release()
-            self.batching = replace(self.batching, budget=max(sizes) * 2 // 3)
-            log.warning("Out of memory; a pass now takes %d tokens", self.batching.budget)
+            if sizes:
+                self.batching = replace(self.batching, budget=max(sizes) * 2 // 3)
+                log.warning("Out of memory; a pass now takes %d tokens", self.batching.budget)
+            else:
+                self._spare_tries -= 1
 
     def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
         dealt = shares(rows, self._group.size)

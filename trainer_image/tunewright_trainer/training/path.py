@@ -2,6 +2,8 @@
 
 from dataclasses import asdict, replace
 
+from torch.nn import Dropout
+
 from tunewright_trainer.acceleration.choice import Choice, TrainingFacts, for_training
 from tunewright_trainer.acceleration.facts import facts_of, has_compiler
 from tunewright_trainer.training.packing import is_packed
@@ -25,6 +27,7 @@ def choose(task: Task, strategy: Strategy, tokens: int, earlier: Choice | None) 
         **asdict(replace(own, hardware=hardware, has_kernel=all(kernels))),
         strategy=compute.strategy,
         attention_dropout=any(getattr(model.config, name, 0) for name in _ATTENTION_DROPOUT),
+        dropout=any(isinstance(m, Dropout) and m.p for m in model.modules()),
         quantized=task.quantization is not None,
         has_compiler=all(compilers),
         weights=sum(weight.numel() for weight in model.parameters()),
