@@ -9,13 +9,14 @@ from tunewright import display
 from tunewright.errors import UsageError
 from tunewright.loading import Manifests
 from tunewright_api.manifests import dump_documents
+from tunewright_api.rules import ON_CLUSTER
 from tunewright_operator import children
 from tunewright_operator.settings import Settings
 
 
 def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: bool) -> str:
     try:
-        settings = Settings(output_uri=output_uri)
+        settings = Settings.model_validate({"outputUri": output_uri}, context=ON_CLUSTER)
     except ValidationError as invalid:
         raise UsageError(f"--output-uri: {invalid.errors()[0]['msg']}") from invalid
     objects = []

@@ -71,6 +71,7 @@ def test_stored_logs_come_in_order_and_cannot_command_the_terminal(tmp_path):
 def test_render_needs_an_output(tmp_path):
     path = write_manifest(tmp_path, manifest(output=None))
     assert tunewright("render", "-f", path).exit_code == 2
+    assert "plain path" in tunewright("render", "-f", path, "--output-uri", "runs").stderr
     assert "gs://b/job-" in tunewright("render", "-f", path, "--output-uri", "gs://b").stdout
 
 
