@@ -144,6 +144,13 @@ def test_an_unusable_model_is_refused(tmp_path, tiny_model, damage, words):
         train(start(local_run(tmp_path, model, sums(8))))
 
 
+def test_an_export_with_a_damaged_marker_is_not_retried(tmp_path, tiny_model):
+    (shutil.copytree(tiny_model, tmp_path / "export") / "tunewright.json").write_text("{")
+    failure = drive_without_ray(inference_run(tmp_path, tmp_path / "export", sums(1)))[-1].failure
+    assert (failure.reason, failure.retry) == ("ModelUnsupported", "Never")
+    assert "tunewright.json" in failure.message
+
+
 @pytest.mark.parametrize("content", ["{", "[1]"])
 def test_an_adapter_with_damaged_settings_is_not_retried(tmp_path, content):
     (adapter := tmp_path / "adapter").mkdir()

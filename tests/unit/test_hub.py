@@ -12,7 +12,7 @@ from huggingface_hub import constants
 from support.manifests import DISTILGPT2, sums
 from support.training import local_run, start
 from support.web import serving
-from tunewright_api.spec.model import ModelSource
+from tunewright_api.spec.model import AdapterSource, ModelSource
 from tunewright_trainer import sources
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
@@ -56,6 +56,12 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
     assert refused.value.failure.retry == retry
     asked = [path for path in requests if "/org/" in path]
     assert asked == ["/api/models/org/model/revision/v1"] * (1 if retry == "Never" else 3)
+
+
+def test_an_error_names_the_adapters_own_field():
+    adapter = Source.of(AdapterSource(name="org/two--dashes"), None, {})
+    with pytest.raises(JobError, match=r"Correct model\.adapter\.name"):
+        adapter.fetch_settings()
 
 
 def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):

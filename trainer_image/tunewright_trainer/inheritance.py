@@ -48,7 +48,7 @@ class Inheritance:
             base = Source(folder.uri, inputs.of_model(folder), folder)
         else:
             base = Source(name, config.get("revision"))
-        export = Export.load(Location.local(settings))
+        export = Export.beside(settings, source.name)
         return cls(source, base, export.quantization if export else None)
 
     def write_settings(self, folder: Path) -> None:

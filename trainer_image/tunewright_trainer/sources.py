@@ -27,6 +27,8 @@ class Source:
     version: str | None
     """The Hub's revision, or the folder's fingerprint."""
     folder: Location | None = None
+    field: str = "model"
+    """Where the spec names it."""
 
     @classmethod
     def of(
@@ -35,7 +37,8 @@ class Source:
         if model.uri:
             folder = Location.of(model.uri, run)
             return cls(folder.uri, fingerprints[model.uri], folder)
-        return cls(str(model.name), model.revision)
+        field = "model.adapter" if isinstance(model, AdapterSource) else "model"
+        return cls(str(model.name), model.revision, field=field)
 
     def fetch_settings(self) -> Path:
         """The configuration and the tokenizer. From the Hub, the folder's name is the commit."""
@@ -83,12 +86,12 @@ class Source:
                 self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=["*/*"]
             )
         except errors.HFValidationError as error:
-            raise JobError("ModelNotFound", f"Correct model.name. {error}") from error
+            raise JobError("ModelNotFound", f"Correct {self.field}.name. {error}") from error
         except errors.GatedRepoError as error:
             message = f"{self.name} is gated. Accept its terms on the Hub, and set HF_TOKEN."
             raise JobError("ModelNotFound", message) from error
         except errors.RevisionNotFoundError as error:
-            message = f"{self.name} has no revision {self.version}. Correct model.revision."
+            message = f"{self.name} has no revision {self.version}. Correct {self.field}.revision."
             raise JobError("ModelNotFound", message) from error
         except (errors.HfHubHTTPError, errors.LocalEntryNotFoundError) as error:
             raise self._hub_error(error) from error
@@ -101,7 +104,9 @@ class Source:
         answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
         status = answer.response.status_code if isinstance(answer, errors.HfHubHTTPError) else 0
         if status in (401, 403, 404):
-            message = f"The Hub has no model {self.name}. Check model.name; if it is private, "
+            message = (
+                f"The Hub has no model {self.name}. Check {self.field}.name; if it is private, "
+            )
             return JobError("ModelNotFound", f"{message}set HF_TOKEN.")
-        message = f"Cannot reach the Hub for {self.name}; without a route to it, use model.uri."
+        message = f"Cannot reach the Hub for {self.name}; without a route, use {self.field}.uri."
         return JobError("HubUnavailable", f"{message} ({answer or error})", Retry.COUNTED)

@@ -14,7 +14,6 @@ from tunewright_trainer.inference import adapters
 from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.pretrained import Pretrained, Tokenizer, load_adapter_config, load_tokenizer
 from tunewright_trainer.sources import Source
-from tunewright_trainer.storage import Location
 from tunewright_trainer.training.base_model import open_model
 from tunewright_trainer.training.export import Export
 from tunewright_trainer.training.tensors import DTYPES, Model
@@ -50,7 +49,7 @@ class Subject:
             adapter = pin("adapter", Source.of(model.adapter, run, fingerprints))
         elif inheritance := Inheritance.of(*base, run):
             base, adapter = pin("base", inheritance.base), base
-        exports = (Export.load(Location.local(each.folder)) for each in (adapter, base) if each)
+        exports = (Export.beside(each.folder, each.source.name) for each in (adapter, base) if each)
         if (export := next(filter(None, exports), None)) is None:
             return cls(base, adapter, None, None)
         return cls(base, adapter, export.prompts, export.quantization)

@@ -13,6 +13,7 @@ from tempfile import TemporaryDirectory
 import torch
 from accelerate import cpu_offload
 from peft.tuners.lora import LoraLayer
+from pydantic import ValidationError
 from transformers import AutoTokenizer
 
 from tunewright_trainer.bundles import Marker, download, upload
@@ -46,6 +47,15 @@ class Export(Marker):
     prompts: PromptFormat
     quantization: str | None = None
     """That of the base model under an adapter."""
+
+    @classmethod
+    def beside(cls, settings: Path, name: str) -> "Export | None":
+        """None for a model that is not one of ours."""
+        try:
+            return cls.load(Location.local(settings))
+        except ValidationError as error:
+            message = f"The {cls.file_name} of {name} is damaged. Copy it again, or remove it."
+            raise JobError("ModelUnsupported", message) from error
 
 
 @dataclass(frozen=True)
