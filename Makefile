@@ -17,16 +17,20 @@ TOOLS := .venv/.tools-installed
 MLFLOW := .venv/.mlflow-installed
 MODEL := .venv/.model-fetched
 E2E_MODELS := .venv/.e2e-models-fetched
+IN_PAIRS := scripts/offline $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
+.PHONY: quickstart test test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
 
 test: setup
-	scripts/offline $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder $(PYTEST_ARGS)
+	$(IN_PAIRS) -m 'not slow' $(PYTEST_ARGS)
+
+test-slow: setup
+	$(IN_PAIRS) -m slow $(PYTEST_ARGS)
 
 test-examples: e2e-setup
 	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)

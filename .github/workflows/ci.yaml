@@ -19,7 +19,7 @@ env:
 jobs:
   test:
     runs-on: ubuntu-24.04
-    timeout-minutes: 30
+    timeout-minutes: 45
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -33,7 +33,7 @@ jobs:
               "https://github.com/ray-project/kuberay/raw/$release/ray-operator/config/crd/bases/ray.io_rayjobs.yaml"
           done
       - run: make lint
-      - run: make test
+      - run: make test test-slow
         env:
           KUBERAY_CRDS: ${{ runner.temp }}/crds
 

@@ -134,6 +134,7 @@ ROWS = [*sums(4), {"prompt": ""}]
 VLLM = {"engine": "vllm", "maxFailedRows": 1, "stop": ["e"]}
 
 
+@pytest.mark.slow
 def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, tiny_model):
     """vLLM itself needs a GPU, so between Ray's request and its output stands our own engine."""
     from ray.llm._internal.batch.stages.vllm_engine_stage import vLLMEngineRequest, vLLMOutputData

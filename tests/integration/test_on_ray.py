@@ -27,6 +27,7 @@ def content():
     return jsonl(row | {"padding": padding} for row in rows).encode()
 
 
+@pytest.mark.slow
 def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     # Training makes this answer less likely, so the best weights are early ones.
     (tmp_path / "eval.jsonl").write_text(jsonl([{"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}]))

@@ -78,6 +78,7 @@ def has_ended(process):
         return True
 
 
+@pytest.mark.slow
 def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, tiny_model):
     document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
     write_manifest(tmp_path, document)
@@ -109,6 +110,7 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
     stop_with(signal.SIGINT, json.loads(marker.read_text())["state"]["step"], run_again)
 
 
+@pytest.mark.slow
 def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     write_manifest(
         tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})

@@ -93,6 +93,7 @@ def test_the_gradient_is_that_of_one_process(
 
 
 @pytest.mark.parametrize(("strategy", "family", "method"), OTHER_CASES)
+@pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
     job, with_dropout, strategy, family, method, device, ranks
 ):
@@ -194,6 +195,7 @@ def test_half_precision_follows_fp32(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.slow
 def test_no_rank_of_a_sharded_strategy_holds_the_whole_model(job, tmp_path, tiny_model):
     folder = shutil.copytree(tiny_model, tmp_path / "large")
     model = tiny.causal("llama", hidden_size=512, intermediate_size=2048, num_hidden_layers=24)

@@ -73,6 +73,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
         assert history(client, run_id, name) == sorted(curve(task, name).items())
 
 
+@pytest.mark.slow
 def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, server):
     """Also shows `model.from` under `tunewright run`, given in the wrong order."""
     (tmp_path / "train.jsonl").write_text(jsonl(sums(20)))
@@ -107,6 +108,7 @@ def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, ser
     assert run.data.params["training.lora.rank"] == "16"
 
 
+@pytest.mark.slow
 def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_model, server):
     mlflow = {"mlflow": {"trackingUri": server[0], "experiment": "sweep"}}
     sections = {"search": grid(lora_alpha=[8, 1e38, 32]), "tracking": mlflow}

@@ -69,6 +69,7 @@ def test_rounded_shapes_give_the_stock_gradient(compare, kind):
     torch.testing.assert_close(*compare(kind, "full"), atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_compiled_blocks_give_the_stock_gradient_and_a_later_trial_finds_them(compare):
     for _ in range(2):
         counters.clear()
@@ -80,6 +81,7 @@ def test_compiled_blocks_give_the_stock_gradient_and_a_later_trial_finds_them(co
     )
 
 
+@pytest.mark.slow
 def test_checkpointed_blocks_are_compiled_too(compare):
     counters.clear()
     found = compare("llama", "lora", compiled=True, activationCheckpointing=True)
