@@ -1279,6 +1279,29 @@ spec:
                 - path
                 - reason
                 description: What became of compute.acceleration.
+              warnings:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    reason:
+                      type: string
+                      maxLength: 64
+                      pattern: ^[A-Z][a-zA-Z]*$
+                      description: What is legal but probably not meant, in one word.
+                    message:
+                      type: string
+                      maxLength: 2000
+                      description: What was found, and how to change it.
+                  required:
+                  - reason
+                  - message
+                maxItems: 20
+                description: What is legal but probably not meant, such as a column that the prompt leaves
+                  out.
+              reused:
+                type: boolean
+                description: Whether the run directory already held the result, so that nothing ran again.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.

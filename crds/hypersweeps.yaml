@@ -2960,6 +2960,29 @@ spec:
                 - path
                 - reason
                 description: What became of compute.acceleration.
+              warnings:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    reason:
+                      type: string
+                      maxLength: 64
+                      pattern: ^[A-Z][a-zA-Z]*$
+                      description: What is legal but probably not meant, in one word.
+                    message:
+                      type: string
+                      maxLength: 2000
+                      description: What was found, and how to change it.
+                  required:
+                  - reason
+                  - message
+                maxItems: 20
+                description: What is legal but probably not meant, such as a column that the prompt leaves
+                  out.
+              reused:
+                type: boolean
+                description: Whether the run directory already held the result, so that nothing ran again.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -3353,7 +3376,8 @@ spec:
               warning:
                 type: string
                 maxLength: 2000
-                description: Where the search does less than it seems to ask for.
+                description: Where the search does less than it seems to ask for. It is among the warnings
+                  too.
               mlflow:
                 type: object
                 properties:

@@ -1,7 +1,9 @@
 """What the status of every kind has."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from enum import StrEnum
+from itertools import chain, zip_longest
 from typing import Annotated, Literal, Self
 
 from pydantic import Field
@@ -9,6 +11,8 @@ from pydantic import Field
 from tunewright_api.base import Json, Record
 
 MESSAGE_LIMIT = 2000
+MAX_WARNINGS = 20
+_WARNING_LIMIT = 1000
 
 Reason = Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
 Message = Annotated[str, Field(max_length=MESSAGE_LIMIT)]
@@ -62,6 +66,29 @@ class Acceleration(Record):
     """Why it is this path, and no faster one."""
 
 
+class JobWarning(Record):
+    reason: Reason
+    """What is legal but probably not meant, in one word."""
+    message: Message
+    """What was found, and how to change it."""
+
+    @classmethod
+    def of(cls, reason: str, message: str) -> Self:
+        """With the message cut to what an Event holds. JSON has no place for a lone surrogate."""
+        text = message.encode(errors="backslashreplace").decode()
+        return cls(reason=reason, message=shorten(text, _WARNING_LIMIT))
+
+
+def bounded(warnings: Iterable[JobWarning]) -> list[JobWarning]:
+    """As many as a status holds, each once. One of every reason comes before a second of any."""
+    by_reason: dict[str, list[JobWarning]] = {}
+    for warning in dict.fromkeys(warnings):
+        by_reason.setdefault(warning.reason, []).append(warning)
+    rounds = chain.from_iterable(zip_longest(*by_reason.values()))
+    kept = list(filter(None, rounds))[:MAX_WARNINGS]
+    return [warning for alike in by_reason.values() for warning in alike if warning in kept]
+
+
 class Upstream(Record):
     model_uri: StoredUri | None = None
     """The model of the job that model.from names."""
@@ -86,6 +113,10 @@ class Results(Record):
     """How far the job has come."""
     acceleration: Acceleration | None = None
     """What became of compute.acceleration."""
+    warnings: Annotated[list[JobWarning], Field(max_length=MAX_WARNINGS)] | None = None
+    """What is legal but probably not meant, such as a column that the prompt leaves out."""
+    reused: bool | None = None
+    """Whether the run directory already held the result, so that nothing ran again."""
 
     @property
     def complete(self) -> bool:
@@ -107,8 +138,9 @@ class Results(Record):
         return self
 
     def known(self) -> dict[str, object]:
-        """The fields that replace what an earlier report said."""
-        return {name: value for name, value in self if value is not None}
+        """The fields that replace what an earlier report said. An empty list clears warnings."""
+        known = {name: value for name, value in self if value is not None}
+        return known | ({"warnings": None} if self.warnings == [] else {})
 
     def describe(self) -> str:
         """These results in one line, for the status message."""

@@ -1,9 +1,9 @@
 """HyperSweep: train with many settings, and export the model of the best."""
 
 import json
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from tunewright_api.base import Json, Record
 from tunewright_api.finetune import DataSummary, FineTuneSpec, Tracked
@@ -14,6 +14,7 @@ from tunewright_api.spec.space import DIMENSIONS, in_cel
 from tunewright_api.spec.training import Training
 from tunewright_api.status import (
     Figure,
+    JobWarning,
     Message,
     Reason,
     Results,
@@ -146,6 +147,10 @@ class SweepMetrics(Record):
     """The loss of the winner on the test rows."""
 
 
+def search_warning(message: str) -> JobWarning:
+    return JobWarning.of("SearchLimited", message)
+
+
 class SweepResults(Results):
     data: DataSummary | None = None
     """What became of the rows."""
@@ -162,9 +167,17 @@ class SweepResults(Results):
     trials_uri: StoredUri | None = None
     """At the end: a CSV file with a row for every trial."""
     warning: Message | None = None
-    """Where the search does less than it seems to ask for."""
+    """Where the search does less than it seems to ask for. It is among the warnings too."""
     mlflow: Tracked | None = None
     """What became of tracking.mlflow."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _list_the_warning(cls, fields: Any) -> Any:
+        """A trainer or a stored result of an earlier release has only `warning`."""
+        if isinstance(fields, dict) and fields.get("warning") and not fields.get("warnings"):
+            return fields | {"warnings": [search_warning(str(fields["warning"]))]}
+        return fields
 
     @property
     def complete(self) -> bool:

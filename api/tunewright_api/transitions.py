@@ -5,6 +5,8 @@ from datetime import datetime
 from tunewright_api.report import Report
 from tunewright_api.status import Condition, Phase, Results, Status, shorten
 
+_REUSED = "Reused the result that the run directory already held; nothing ran again."
+
 
 def enter(status: Status, phase: Phase, reason: str, message: str) -> Status:
     return status.but(phase=phase, reason=reason, message=shorten(message))
@@ -22,7 +24,8 @@ def follow(status: Status, report: Report[Results]) -> Status:
     """Show a report. What follows from a failure in it is for the caller to decide."""
     status = take_results(status, report)
     if report.succeeded:
-        return enter(status, Phase.SUCCEEDED, "Succeeded", status.describe()).but(ledger=None)
+        message = f"{_REUSED} {status.describe()}" if status.reused else status.describe()
+        return enter(status, Phase.SUCCEEDED, "Succeeded", message).but(ledger=None)
     return running(status)
 
 

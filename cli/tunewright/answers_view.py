@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING
 from rich.table import Table
 from rich.text import Text
 
-from tunewright.display import plain_console, printable
+from tunewright.display import plain_console, show_warnings
+from tunewright.escaping import printable
 from tunewright_api.status import shorten
 from tunewright_trainer.inference.examples import Examples
 
@@ -51,3 +52,6 @@ def show_outlook(title: str, outlook: "Outlook") -> None:
     if outlook.first_error:
         console.print(f"  {outlook.rows.failed:,} will get an error", style="yellow", end="")
         console.print(printable(f", such as {outlook.first_error}"))
+    if outlook.warnings:
+        console.print()
+    show_warnings(console, outlook.warnings)

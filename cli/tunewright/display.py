@@ -4,7 +4,7 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
@@ -15,18 +15,13 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.text import Text
 
 from tunewright import sweep_view
+from tunewright.escaping import printable
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
-from tunewright_api.status import Phase, Results, Status
+from tunewright_api.status import JobWarning, Phase, Results, Status
 
 _TABLES: dict[str, Callable[[Any], RenderableType | None]] = {"HyperSweep": sweep_view.leaderboard}
 """What a kind shows of its results besides their figures, live and in the summary."""
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-
-
-def printable(text: str) -> str:
-    """A row's control characters would reach the terminal as commands."""
-    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
 def plain_console(*, stderr: bool) -> Console:
@@ -39,6 +34,12 @@ _stderr = plain_console(stderr=True)
 
 def note(text: str) -> None:
     _stderr.print(printable(text), style="dim")
+
+
+def show_warnings(console: Console, warnings: Iterable[JobWarning] | None) -> None:
+    for warning in warnings or ():
+        heading = f"Warning ({warning.reason}): ", "bold yellow"
+        console.print(Text.assemble(heading, (printable(warning.message), "yellow")))
 
 
 def waiting(text: str) -> AbstractContextManager[object]:
@@ -60,9 +61,13 @@ def progress(kind: Kind, name: str, *, as_log: bool = False) -> Iterator[Callabl
     live = Live(bar, console=_stderr, transient=True)
     task = bar.add_task(name, total=None, detail="")
     logged, as_log = None, as_log or not _stderr.is_terminal
+    warned: set[JobWarning] = set()
 
     def show(results: Results) -> None:
         nonlocal logged
+        # At once, while there is still time to stop the job.
+        show_warnings(_stderr, (each for each in results.warnings or () if each not in warned))
+        warned.update(results.warnings or ())
         state, below = results.progress, _table(kind, results)
         if isinstance(results, Status) and results.phase is not Phase.RUNNING:
             title, detail = f"{name}: {results.phase.lower()}", f"({results.reason})"
@@ -103,7 +108,8 @@ def summarize(kind: Kind, name: str, status: Status, *, to_stderr: bool) -> None
     if status.phase is Phase.SUCCEEDED:
         began, ended = status.start_time, status.completion_time
         took = f" in {ended - began}" if began and ended else ""
-        console.print(f"{kind.name} {name} succeeded{took}", style="bold green")
+        how = " earlier: its result is reused, and nothing ran again" if status.reused else took
+        console.print(f"{kind.name} {name} succeeded{how}", style="bold green")
     else:
         outcome = "failed" if status.phase is Phase.FAILED else "cannot start"
         console.print(f"{kind.name} {name} {outcome}: {status.reason}", style="bold red")
@@ -114,6 +120,7 @@ def summarize(kind: Kind, name: str, status: Status, *, to_stderr: bool) -> None
     width = max([18, *(len(label) for label, _ in found)])
     for label, value in found:
         console.print(Text.assemble((f"  {label:<{width}} ", "dim"), printable(value)))
+    show_warnings(console, status.warnings)
 
 
 def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
@@ -121,7 +128,7 @@ def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
     values = {
         name: json.dumps(value) if isinstance(value, dict) else str(value)
         for key, found in kind.results.model_validate(results.to_json()).to_json().items()
-        if key != "progress"
+        if key not in ("progress", "reused", "warning")  # the last is among the warnings
         for name, value in _flattened(key, found)
         if not isinstance(value, list)
     }

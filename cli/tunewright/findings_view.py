@@ -3,7 +3,8 @@
 from rich.console import Console
 from rich.text import Text
 
-from tunewright.display import plain_console, printable, words
+from tunewright.display import plain_console, show_warnings, words
+from tunewright.escaping import printable
 from tunewright_api.status import shorten
 from tunewright_trainer.checking.findings import Findings, Lengths, Memory, Preview, SourceFound
 
@@ -37,10 +38,11 @@ def show(title: str, findings: Findings) -> None:
     if search := findings.search:
         _heading(console, f"Search: {search.trials:,} trial(s)")
         console.print("  Steps and memory are those of the largest.")
-        if search.warning:
-            console.print(f"  {search.warning}", style="yellow")
 
     _memory(console, findings.memory)
+    if findings.warnings:
+        console.print()
+    show_warnings(console, findings.warnings)
 
 
 def _heading(console: Console, text: str) -> None:

@@ -8,6 +8,7 @@ from itertools import islice
 
 from tunewright import display
 from tunewright.errors import UsageError
+from tunewright.escaping import printable
 from tunewright.remote.jobs import Job
 from tunewright.remote.kubectl import ClusterError
 from tunewright.runs import OnCluster, Run
@@ -79,5 +80,5 @@ def _print_stored(run: Run) -> None:
 def _write(content: bytes) -> None:
     """Rows may be quoted in a log, so a terminal gets no command from it, and no colour either."""
     text = re.sub(r"\x1b\[[0-9;]*m", "", content.decode(errors="replace"))
-    sys.stdout.write(display.printable(text.replace("\r\n", "\n")))
+    sys.stdout.write(printable(text.replace("\r\n", "\n")))
     sys.stdout.flush()

@@ -9,16 +9,26 @@ from tunewright_operator.policies.startup import OBSTACLES
 _ROUTINE_WAITS = ("Launching", "Resuming", "Retrying")
 
 
-def event_for(owner: Json, before: Status, after: Status, now: datetime) -> Json | None:
-    """One for each new phase or reason, and for each quarter of the work."""
-    if _milestone(before) == _milestone(after):
-        return None
+def events_for(owner: Json, before: Status, after: Status, now: datetime) -> list[Json]:
+    """One for each new warning, each new phase or reason, and each quarter of the work."""
+    events = [
+        _event(owner, "Warning", warning.reason, warning.message, now)
+        for warning in after.warnings or ()
+        if warning not in (before.warnings or ())
+    ]
+    if _milestone(before) != _milestone(after):
+        trouble = (
+            after.phase is Phase.FAILED
+            or after.reason in OBSTACLES
+            or (after.phase is Phase.PENDING and after.reason not in _ROUTINE_WAITS)
+        )
+        kind = "Warning" if trouble else "Normal"
+        events.append(_event(owner, kind, after.reason, after.message, now))
+    return events
+
+
+def _event(owner: Json, kind: str, reason: str, message: str, now: datetime) -> Json:
     metadata = owner["metadata"]
-    trouble = (
-        after.phase is Phase.FAILED
-        or after.reason in OBSTACLES
-        or (after.phase is Phase.PENDING and after.reason not in _ROUTINE_WAITS)
-    )
     return {
         "apiVersion": "v1",
         "kind": "Event",
@@ -28,9 +38,9 @@ def event_for(owner: Json, before: Status, after: Status, now: datetime) -> Json
             "kind": owner["kind"],
             **{field: metadata[field] for field in ("namespace", "name", "uid")},
         },
-        "type": "Warning" if trouble else "Normal",
-        "reason": after.reason,
-        "message": shorten(after.message, 1024),
+        "type": kind,
+        "reason": reason,
+        "message": shorten(message, 1024),
         "source": {"component": "tunewright"},
         "count": 1,
         "firstTimestamp": now.isoformat(),

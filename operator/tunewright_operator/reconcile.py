@@ -13,7 +13,7 @@ from tunewright_api.transitions import enter, seal
 from tunewright_operator.cache import Cache, Key
 from tunewright_operator.children import names
 from tunewright_operator.decide import Decision, Delete, decide
-from tunewright_operator.events import event_for
+from tunewright_operator.events import events_for
 from tunewright_operator.kube import ApiError, Kube
 from tunewright_operator.launch import Launcher, RefusedError
 from tunewright_operator.logs import about
@@ -133,10 +133,10 @@ class Reconciler:
             if error.code in (404, 409):
                 return False
             raise
-        if event := event_for(owner, before, after, now):
+        for event in events_for(owner, before, after, now):
             subject = f"{key.kind} {key.namespace}/{key.name}"
-            fields = about(key, phase=after.phase, reason=after.reason, attempt=after.attempt)
-            said = subject, after.phase, after.reason, after.message
+            fields = about(key, phase=after.phase, reason=event["reason"], attempt=after.attempt)
+            said = subject, after.phase, event["reason"], event["message"]
             log.info("%s is %s (%s): %s", *said, extra=fields)
             try:
                 await self.kube.create(event)

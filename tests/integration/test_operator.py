@@ -13,7 +13,7 @@ from support.operator import operator
 from tunewright_api.finetune import Metrics
 from tunewright_api.resource import Resource
 from tunewright_api.run import Run
-from tunewright_api.status import Progress
+from tunewright_api.status import JobWarning, Progress
 from tunewright_operator.children import names
 from tunewright_trainer.mailbox import Mailbox
 from tunewright_trainer.reporting import Reporter
@@ -96,6 +96,7 @@ def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
     reporter = start_driver()
     reporter.update(progress=Progress.of("Training", 5, 10), checkpoint_uri="s3://models/step-5")
     kubectl.await_status("job", phase="Running", checkpointUri="s3://models/step-5")
+    reporter.update(warnings=[warning := JobWarning.of("UnusedColumn", "It is left out.")])
     succeed(reporter)
     kubectl("wait", "--for=condition=Ready", "ftj/job")
     assert kubectl("get", "ftj", "--no-headers").split()[:4] == ["job", "Succeeded", "50", "1.25"]
@@ -103,7 +104,10 @@ def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
     events = eventually(lambda: kubectl.all("events", "--field-selector=reason=Succeeded"))
     for fact in ("1.2500", "2.5000", "s3://models/step-5", "s3://models/model"):
         assert fact in events[0]["message"]
+    [event] = kubectl.all("events", "--field-selector=type=Warning")
     stored = kubectl.get("ftj", "job")
+    assert stored["status"]["warnings"] == [warning.to_json()]
+    assert (event["reason"], event["message"]) == (warning.reason, warning.message)
     assert stored["spec"] == applied["spec"]
     assert stored["metadata"] == applied["metadata"] | {"resourceVersion": ANY}
 

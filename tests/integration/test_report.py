@@ -71,6 +71,16 @@ def test_a_fine_tune_has_its_curves_against_the_base_model(opened):
     assert not page.locator(".problem").count()
 
 
+def test_warnings_stand_above_the_results_as_text(opened, tmp_path):
+    file = copy_of("job-finished", tmp_path) / "result.json"
+    warnings = [{"reason": "UnusedColumn", "message": HOSTILE}]
+    file.write_text(json.dumps(json.loads(file.read_text()) | {"warnings": warnings}))
+    page = opened(file.parent)
+    assert page.get_by_role("alert").all_inner_texts() == [f"Warning (UnusedColumn): {HOSTILE}"]
+    top, below = (page.locator(name).bounding_box()["y"] for name in (".problem", ".headlines"))
+    assert top < below
+
+
 def test_the_signature_of_a_url_is_left_out(opened, tmp_path):
     record = copy_of("job-finished", tmp_path) / "run.json"
     signed = "https://example.com/rows.jsonl?signature=hush"

@@ -15,7 +15,7 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatterSciNotation, MaxNLocator, NullFormatter
 
-from tunewright.display import printable
+from tunewright.escaping import printable
 from tunewright.report.contents import Curves, Point, Trial
 from tunewright_api.status import shorten
 

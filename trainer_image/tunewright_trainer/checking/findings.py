@@ -2,6 +2,7 @@
 
 from tunewright_api.base import Record
 from tunewright_api.finetune import DataSummary
+from tunewright_api.status import JobWarning
 from tunewright_trainer.data.issues import Outcome
 
 
@@ -90,3 +91,4 @@ class Findings(Record):
     steps: int
     memory: Memory
     search: SearchFound | None = None
+    warnings: list[JobWarning] | None = None

@@ -11,6 +11,7 @@ from tunewright_api.base import Record
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.inference import RowCounts
 from tunewright_api.run import Run
+from tunewright_api.status import JobWarning
 from tunewright_trainer import inputs
 from tunewright_trainer.data.prepare import Preparation
 from tunewright_trainer.data.prompts import PromptFormat
@@ -48,6 +49,7 @@ class Outlook(Record):
     """All that the input has, with their types in Parquet."""
     preview: list[Prompt]
     lengths: PromptLengths | None
+    warnings: list[JobWarning] | None = None
 
 
 def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outlook:
