@@ -5,7 +5,9 @@ a number and `n` a string.
 """
 
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator
+from datetime import date
+from itertools import chain
 from typing import Any
 
 import yaml
@@ -18,6 +20,9 @@ _SCALARS = {
     "float": r"[-+]?(\.[0-9]+|[0-9][0-9_]*(\.[0-9_]*)?)([eE][-+]?[0-9]+)?",
     "merge": "<<",
 }
+_MOST_FROM_ALIASES = 4 << 20
+"""In characters, which is more than the API server stores. A node counts as `_NODE_SIZE` more."""
+_NODE_SIZE = 16
 
 
 class _Loader(yaml.SafeLoader):
@@ -25,6 +30,30 @@ class _Loader(yaml.SafeLoader):
         None: [(_TAG + name, re.compile(f"({form})$")) for name, form in _SCALARS.items()]
     }
     bool_values = {**yaml.SafeLoader.bool_values, "y": True, "n": False}
+
+    from_aliases = 0
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        self._measure(node, {})
+        return super().construct_document(node)
+
+    def _measure(self, node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
+        """The node's size with its aliases written out, which nesting makes exponential."""
+        if node in sizes:
+            self.from_aliases += sizes[node]
+            if self.from_aliases > _MOST_FROM_ALIASES:
+                problem = (
+                    f"its aliases (*name) expand to over {_MOST_FROM_ALIASES >> 20} MiB; "
+                    "nest them less, and none within its own anchor"
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        elif isinstance(node, yaml.ScalarNode):
+            sizes[node] = _NODE_SIZE + len(node.value)
+        else:
+            sizes[node] = _MOST_FROM_ALIASES + 1  # for an alias within its own anchor
+            children = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+            sizes[node] = _NODE_SIZE + sum(self._measure(child, sizes) for child in children)
+        return sizes[node]
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         seen = set()
@@ -38,14 +67,17 @@ class _Loader(yaml.SafeLoader):
 
 def load_documents(content: bytes | str) -> list[Any]:
     """Every document that is not empty, with a `List` unpacked. Raises `yaml.YAMLError`."""
-    documents: list[Any] = []
-    for loaded in yaml.load_all(content, _Loader):
-        document = _as_json(loaded)
+    return list(_unpacked(map(_as_json, yaml.load_all(content, _Loader))))
+
+
+def _unpacked(documents: Iterable[Any]) -> Iterator[Any]:
+    for document in documents:
         if isinstance(document, dict) and document.get("kind") == "List":
-            documents.extend(document.get("items", []))
+            if not isinstance(items := document.get("items", []), list):
+                raise yaml.YAMLError("the items of a List must be a list; begin each with a dash")
+            yield from _unpacked(items)
         elif document is not None:
-            documents.append(document)
-    return documents
+            yield document
 
 
 def dump_documents(documents: list[Any]) -> str:
@@ -72,4 +104,6 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
+    if isinstance(value, bytes | date | set | tuple):
+        raise yaml.YAMLError("a tag such as !!binary or !!set has no form in JSON; remove it")
     return value

@@ -87,7 +87,8 @@ class Manifests:
 def load(paths: list[Path], *, on_cluster: bool, namespace: str | None = None) -> Manifests:
     """`namespace` is for those that name none. Raises `UsageError` with the problems of all."""
     manifests, problems = Manifests(), list[str]()
-    for path in _expand(paths):
+    first_seen: dict[Address, tuple[int, Path, Json]] = {}
+    for number, path in enumerate(_expand(paths)):
         try:
             content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
             documents = load_documents(content)
@@ -101,12 +102,27 @@ def load(paths: list[Path], *, on_cluster: bool, namespace: str | None = None) -
                     case {"metadata": dict(metadata)} if namespace:
                         metadata.setdefault("namespace", namespace)
                 found = _add(manifests, document, path.resolve().parent, on_cluster)
+                if not found and (address := _address(document)):
+                    where, other, first = first_seen.setdefault(address, (number, path, document))
+                    # A file may be given twice, such as by its name and by its folder.
+                    if first is not document and (where == number or first != document):
+                        problem = f"is also defined in {other}; rename or remove one"
+                        found = [f"{address[0]} {address[2]} {problem}"]
                 problems += [f"{path}: {problem}" for problem in found]
     if problems:
         raise UsageError(*problems)
     if not manifests.entries:
         raise UsageError(f"No {' or '.join(KINDS)} is in {', '.join(map(str, paths))}.")
     return manifests
+
+
+def _address(document: Any) -> Address | None:
+    """Of an object that a job can name. On a cluster, a second one would replace the first."""
+    match document:
+        case {"kind": str(kind), "metadata": {"name": name} as metadata}:
+            if kind in KINDS or kind == "ConfigMap":
+                return kind, str(metadata.get("namespace", "default")), str(name)
+    return None
 
 
 def _expand(paths: list[Path]) -> Iterator[Path]:

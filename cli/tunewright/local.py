@@ -6,11 +6,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryFile
 
 from filelock import FileLock, Timeout
 
 from tunewright import answers_view, display
 from tunewright.errors import UsageError
+from tunewright.escaping import PrintableFormatter
 from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright_api.references import Blocked, gather
@@ -39,13 +41,17 @@ class LocalRunner:
         self._workdir = workdir.resolve()
         self._verbose = verbose
         if verbose:
-            logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+            handler = logging.StreamHandler()
+            handler.setFormatter(PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
+            logging.basicConfig(handlers=[handler])
         self._ended: dict[Address, Status] = {}
         self._runs: dict[Address, Run] = {}
         try:
             (self._workdir / "locks").mkdir(parents=True, exist_ok=True)
+            TemporaryFile(dir=self._workdir / "locks").close()
         except OSError as error:
-            raise UsageError(f"--workdir {workdir}: {error.strerror}") from error
+            problem = f"Cannot write to the work directory {self._workdir}: {error.strerror}."
+            raise UsageError(f"{problem} Choose another with --workdir.") from error
         for entry in manifests.entries:
             mount_config_maps(entry.resource.spec, manifests, self._workdir)
         if manifests.others:
@@ -72,8 +78,11 @@ class LocalRunner:
             return
         run = self._runs[entry.address]
         root = Location.of(run.uri, run)
-        if examples := Examples.load(root):
-            answers_view.show_examples(examples, to_stderr=to_stderr)
+        try:
+            if examples := Examples.load(root):
+                answers_view.show_examples(examples, to_stderr=to_stderr)
+        except JobError as error:  # the result does not depend on them
+            display.note(f"  {error}")
         where = root.uri if root.store else root.path.removeprefix(f"{Path.cwd()}/")
         display.note(f"  More in HTML: tunewright report {shlex.quote(where)}")
 

@@ -16,6 +16,7 @@ import typer
 
 from tunewright import options
 from tunewright.errors import UsageError, require_extra
+from tunewright.escaping import printable
 from tunewright.options import WORKDIR, Format
 
 app = typer.Typer(
@@ -210,6 +211,10 @@ def _finish(items: list[dict[str, Any]], output: Format) -> NoReturn:
     raise typer.Exit(int(phases != {"Succeeded"}))
 
 
+def _complain(problem: str) -> None:
+    typer.echo(f"{typer.style('error:', 'red', bold=True)} {printable(problem)}", err=True)
+
+
 @contextmanager
 def _endings(interrupted: str | None = None) -> Iterator[None]:
     """Turns a user's mistake, and Ctrl-C, into a message and an exit code."""
@@ -217,7 +222,16 @@ def _endings(interrupted: str | None = None) -> Iterator[None]:
         yield
     except UsageError as error:
         for problem in error.args:
-            typer.echo(f"{typer.style('error:', 'red', bold=True)} {problem}", err=True)
+            _complain(problem)
+        raise typer.Exit(2) from None
+    except BrokenPipeError:
+        raise  # as under `| head`, which typer ends quietly
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        _complain(
+            f"{where}{error.strerror or error}. Free space or grant access there, or choose other "
+            "folders with --workdir and TMPDIR."
+        )
         raise typer.Exit(2) from None
     except KeyboardInterrupt:
         if interrupted:

@@ -1,8 +1,10 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 from support.command import write_manifest
@@ -13,6 +15,14 @@ from tunewright_api.manifests import load_documents
 
 def tunewright(*arguments, stdin=None):
     return CliRunner().invoke(app, list(map(str, arguments)), input=stdin)
+
+
+def two(first, second):
+    return f"{json.dumps(first)}\n---\n{json.dumps(second)}"
+
+
+SOURCE = {"uri": "s3://data/rows.csv"}
+ROWS = {"kind": "ConfigMap", "metadata": {"name": "rows"}, "data": {"a": "b"}}
 
 
 def test_render_prints_the_children_of_the_example():
@@ -83,6 +93,15 @@ def test_render_needs_an_output(tmp_path):
         ("kind: A\nkind: B", "kind is set twice"),
         ("just words", "has no kind"),
         ("kind: Secret", "No FineTuneJob"),
+        ("kind: List\nitems: 3", "job.yaml: not valid YAML: the items of a List must be a list"),
+        ("kind: List\nitems: [{kind: List, items: {a: b}}]", "the items of a List must be a list"),
+        ("kind: List\nitems: [3]", "has no kind"),
+        ("kind: !!binary aGk=", "no form in JSON"),
+        ("a: &a [*a]", "none within its own anchor"),
+        (two(manifest(), manifest()), "FineTuneJob job is also defined in"),
+        (two(manifest(), manifest(training={"seed": 1})), "FineTuneJob job is also defined in"),
+        (two(ROWS, ROWS | {"data": {"a": "c"}}), "ConfigMap rows is also defined in"),
+        (json.dumps(manifest(training={"\x1b]0;x\x07": 1})), "training.\\x1b]0;x\\x07: unknown"),
         (json.dumps(manifest() | {"kind": "FinetuneJob"}), "use FineTuneJob"),
         (json.dumps(manifest(training={"learning_rate": 1})), "did you mean learningRate?"),
         (json.dumps(manifest(data={"train": {"uri": "configmap://a/b"}})), "no ConfigMap a"),
@@ -97,6 +116,32 @@ def test_bad_input_exits_with_2_and_runs_nothing(tmp_path, content, words):
     assert (result.exit_code, result.stdout) == (2, "")
     assert words in result.stderr
     assert not (tmp_path / "runs").exists()
+
+
+def test_a_name_is_taken_for_one_kind_and_namespace_across_files(tmp_path):
+    elsewhere = manifest()
+    elsewhere["metadata"]["namespace"] = "other"
+    path = write_manifest(tmp_path, manifest(), elsewhere, manifest(data={"input": SOURCE}))
+    assert tunewright("render", "-f", path).stdout.count("kind: RayJob") == 3
+    changed = json.dumps(manifest(training={"seed": 1}))
+    result = tunewright("check", "-f", path, "-f", "-", stdin=changed)
+    assert result.exit_code == 2
+    assert f"FineTuneJob job is also defined in {path}" in result.stderr
+
+
+@pytest.mark.parametrize("form", ["[{}]", "{{<<: [{}]}}"], ids=["lists", "merge keys"])
+def test_nested_aliases_are_refused_before_they_are_expanded(form):
+    def nested(depth):
+        levels = (f"a{n + 1}: &a{n + 1} " + form.format(f"*a{n}, " * 9) for n in range(depth))
+        return "\n".join(["a0: &a0 {k: v}", *levels])
+
+    assert load_documents(nested(3)) == [yaml.safe_load(nested(3))]
+    tracemalloc.start()
+    with pytest.raises(yaml.YAMLError, match=r"aliases .* over 4 MiB"):
+        load_documents(nested(7))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1 << 20
 
 
 def test_a_failed_job_exits_with_1_and_unused_fields_are_named(tmp_path):
