@@ -1,6 +1,8 @@
 """What the Hub's refusals become. A server on loopback gives them."""
 
+import json
 import os
+import shutil
 import subprocess
 import sys
 import threading
@@ -17,6 +19,14 @@ from tunewright_trainer import sources
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.sources import Source
+
+
+def use_hub_at(url, monkeypatch, cache):
+    for_files = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, url)
+    monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", for_files)
+    monkeypatch.setattr(constants, "ENDPOINT", url)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
 
 
 @pytest.mark.parametrize(
@@ -42,9 +52,7 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
-        monkeypatch.setattr(constants, "ENDPOINT", f"http://127.0.0.1:{server.server_port}")
-        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
-        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path))
+        use_hub_at(f"http://127.0.0.1:{server.server_port}", monkeypatch, tmp_path)
         try:
             with pytest.raises(JobError, match=words) as refused:
                 Source("org/model", "v1").fetch_settings()
@@ -56,6 +64,26 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
     assert refused.value.failure.retry == retry
     asked = [path for path in requests if "/org/" in path]
     assert asked == ["/api/models/org/model/revision/v1"] * (1 if retry == "Never" else 3)
+
+
+@pytest.mark.parametrize("status", [403, 404])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("org/served", "has files of org/served, but"), ("org/typo", "Check model.name")],
+)
+def test_a_mirror_without_a_listing_is_told_from_a_missing_model(
+    monkeypatch, tmp_path, status, name, words
+):
+    def mirror(request):
+        if request.path == "/org/served/resolve/main/config.json":
+            return 200, {"ETag": '"1"', "X-Repo-Commit": "0" * 40}, b"{}"
+        return status, {}, b""
+
+    with serving(mirror) as url:
+        use_hub_at(url, monkeypatch, tmp_path)
+        with pytest.raises(JobError, match=words) as refused:
+            Source(name, None).fetch_settings()
+    assert f"answers {status}" in str(refused.value)
 
 
 def test_an_error_names_the_adapters_own_field():
@@ -73,17 +101,48 @@ def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):
     assert start(run.but(spec=branch_is_gone)).source.version == commit
 
 
-def test_importing_the_trainer_fetches_no_code():
-    """bitsandbytes would, on the CPU that this pretends to have."""
-    script = (
-        "import runpy, tunewright_trainer, torch, bitsandbytes.functional as functional;"
-        "functional.has_avx512bf16 = lambda: True;"
-        "import bitsandbytes._ops as ops; ops.register_kernel = lambda *_: lambda kernel: kernel;"
-        "runpy.run_module('bitsandbytes.backends.cpu.ops')"
-    )
-    requests = []
-    with serving(lambda request: requests.append(request.path) or (404, {}, b"")) as url:
+FETCHES_NOTHING = """
+import os, runpy, sys
+import tunewright_trainer
+import bitsandbytes._ops as ops, bitsandbytes.functional as functional, pytest, torch
+from pathlib import Path
+from transformers.integrations import hub_kernels
+from transformers.models.rwkv.modeling_rwkv import load_wkv_cuda_kernel
+from tunewright_trainer.pretrained import Pretrained, skeleton
+from tunewright_trainer.training.base_model import open_model
+
+functional.has_avx512bf16 = lambda: True
+ops.register_kernel = lambda *_: lambda kernel: kernel
+runpy.run_module("bitsandbytes.backends.cpu.ops")
+with pytest.raises(Exception):
+    load_wkv_cuda_kernel(8)
+
+hub_kernels.get_device_type = lambda *_: "cuda"
+torch.cuda.get_device_capability = lambda device=None: (9, 0)
+folder = Path(sys.argv[1])
+skeleton(Pretrained.of(folder, "").config)
+open_model(folder, "", torch.float32, "cpu")
+print("loaded", flush=True)
+os.environ["USE_HUB_KERNELS"] = "YES"
+with pytest.raises(Exception):
+    open_model(folder, "", torch.float32, "cpu")
+"""
+
+
+def test_no_code_is_fetched_unless_that_is_asked_for(tmp_path, tiny_model):
+    """The process pretends to have the CPU and the GPU on which the libraries fetch kernels."""
+    config = shutil.copytree(tiny_model, tmp_path / "model") / "config.json"
+    named = {"attn_implementation": "kernels-community/flash-attn2"}
+    config.write_text(json.dumps(json.loads(config.read_text()) | named))
+    output, requests = tmp_path / "output", []
+
+    def hub(request):
+        requests.append((output.read_text(), "kernels-community" in request.path))
+        return 404, {}, b""
+
+    with serving(hub) as url, output.open("w") as stdout:
         env = os.environ | {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": url}
-        del env["LOCAL_KERNELS"]
-        subprocess.run([sys.executable, "-c", script], env=env, check=True)
-    assert requests == []
+        del env["LOCAL_KERNELS"], env["USE_HUB_KERNELS"]
+        command = [sys.executable, "-c", FETCHES_NOTHING, config.parent]
+        subprocess.run(command, env=env, stdout=stdout, check=True)
+    assert {when for when, for_a_kernel in requests if for_a_kernel} == {"loaded\n"}

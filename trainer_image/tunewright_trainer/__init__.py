@@ -6,7 +6,14 @@
 import logging
 import os
 
-# peft imports bitsandbytes, which on a recent CPU then downloads code from the Hub and runs it.
-# We do not use that kernel, so it is looked for where there is none.
-os.environ.setdefault("LOCAL_KERNELS", f"kernels-community/quantization-bitsandbytes={os.devnull}")
+# No job fetches code unless it is asked to. On CUDA, transformers would replace layers with the
+# latest kernels from the Hub. Two more are fetched whatever that switch says, and so are looked
+# for where there is none: bitsandbytes' on a recent CPU, as peft imports it, and RWKV's.
+os.environ.setdefault("USE_HUB_KERNELS", "NO")
+os.environ.setdefault(
+    "LOCAL_KERNELS",
+    ":".join(
+        f"kernels-community/{name}={os.devnull}" for name in ("quantization-bitsandbytes", "rwkv")
+    ),
+)
 logging.getLogger("bitsandbytes.backends.cpu.ops").setLevel(logging.ERROR)

@@ -51,12 +51,19 @@ class Pretrained:
         return [ids] if isinstance(ids, int) else list(ids or [])
 
 
+def read_config(folder: Path) -> PreTrainedConfig:
+    """Without the kernels that config.json may name, which transformers would fetch and run."""
+    config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+    config._attn_implementation = config._experts_implementation = None
+    return config
+
+
 def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     if not (folder / "config.json").exists():
         message = f"{name} has no config.json. Name a full model, as save_pretrained writes it."
         raise JobError("ModelNotFound", message)
     try:
-        config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
+        config = read_config(folder)
     except (ValueError, OSError) as error:
         message = f"transformers cannot load {name}, and a model's own code is never run: {error}"
         raise JobError("ModelUnsupported", message) from error

@@ -2,11 +2,13 @@
 
 import random
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 
-from huggingface_hub import constants, errors, snapshot_download
+import httpx2
+from huggingface_hub import HfApi, constants, errors, snapshot_download
 
 from tunewright_api.report import Retry
 from tunewright_api.run import Run
@@ -104,9 +106,21 @@ class Source:
         answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
         status = answer.response.status_code if isinstance(answer, errors.HfHubHTTPError) else 0
         if status in (401, 403, 404):
-            message = (
-                f"The Hub has no model {self.name}. Check {self.field}.name; if it is private, "
-            )
-            return JobError("ModelNotFound", f"{message}set HF_TOKEN.")
+            return JobError("ModelNotFound", self._why_refused(status))
         message = f"Cannot reach the Hub for {self.name}; without a route, use {self.field}.uri."
         return JobError("HubUnavailable", f"{message} ({answer or error})", Retry.COUNTED)
+
+    def _why_refused(self, status: int) -> str:
+        """A mirror may serve a model's files, and yet not the API that lists them."""
+        markers = ("config.json", "adapter_config.json") if status != 401 else ()
+        with suppress(httpx2.HTTPError, OSError):
+            if any(HfApi().file_exists(self.name, name, revision=self.version) for name in markers):
+                return (
+                    f"{constants.ENDPOINT} has files of {self.name}, but answers {status} when "
+                    "asked to list or send the rest. Point HF_ENDPOINT at a mirror that also "
+                    f"serves /api/models, or copy the files to a folder and set {self.field}.uri."
+                )
+        return (
+            f"{constants.ENDPOINT} answers {status} for the model {self.name}. Check "
+            f"{self.field}.name; if it is private, set HF_TOKEN."
+        )

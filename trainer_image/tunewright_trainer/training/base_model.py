@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from transformers import AutoConfig, BitsAndBytesConfig
+from transformers import BitsAndBytesConfig
 
 from tunewright_trainer import pretrained
 from tunewright_trainer.errors import JobError
@@ -53,7 +53,7 @@ def open_model(
     quantization: str | None = None,
     **options: Any,
 ) -> Model:
-    config = AutoConfig.from_pretrained(folder)
+    config = pretrained.read_config(folder)
     if quantization:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -64,6 +64,7 @@ def open_model(
     with damage_as_job_error(name):
         model, loading = pretrained.auto_class(config).from_pretrained(
             folder,
+            config=config,
             dtype=dtype,
             device_map=device_map,
             attn_implementation=attention_for(config) if packed else None,

@@ -14,7 +14,7 @@ from peft import (
 )
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
-from transformers import AutoConfig, PreTrainedConfig
+from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
 from tunewright_api.spec.training import Lora, Training
@@ -125,8 +125,10 @@ class Full:
 
     def stored_weights(self, folder: Path) -> Weights:
         """Through transformers, which ties, renames and shards weights as it saves them."""
-        loader = pretrained.auto_class(AutoConfig.from_pretrained(folder))
-        model, loading = loader.from_pretrained(folder, dtype="auto", output_loading_info=True)
+        config = pretrained.read_config(folder)
+        model, loading = pretrained.auto_class(config).from_pretrained(
+            folder, config=config, dtype="auto", output_loading_info=True
+        )
         return {n: w for n, w in model.state_dict().items() if n not in loading["missing_keys"]}
 
     def load(self, model: Model, folder: Path) -> None:

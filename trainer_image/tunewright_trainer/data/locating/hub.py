@@ -114,14 +114,12 @@ def _hub_errors(name: str) -> Iterator[None]:
         raise JobError("InputNotFound", message) from error
     except (httpx2.HTTPError, errors.LocalEntryNotFoundError, ConnectionError) as error:
         answer = error if isinstance(error, errors.HfHubHTTPError) else error.__cause__
-        if isinstance(answer, errors.HfHubHTTPError) and answer.response.status_code in (
-            401,
-            403,
-            404,
-        ):
+        status = answer.response.status_code if isinstance(answer, errors.HfHubHTTPError) else 0
+        if status in (401, 403, 404):
             message = (
-                f"The Hub gives no data set {name}. Check the uri; if it is private or gated, "
-                "get access and set HF_TOKEN."
+                f"{constants.ENDPOINT} answers {status} for the data set {name}. Check the uri; if "
+                "it is private or gated, get access and set HF_TOKEN. A mirror must also serve "
+                "/api/datasets."
             )
             raise JobError("InputNotFound", message) from error
         message = f"Cannot reach the Hub for {name}; without a route to it, copy the files."
