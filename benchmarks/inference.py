@@ -20,7 +20,7 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 from harness import SMOLLM_CHAT, child_arguments
 from tunewright_api.base import Json
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.data.encoding import Encoder
+from tunewright_trainer.data.encoding import Encoder, Prompt
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.prompts import PromptFormat
@@ -117,8 +117,8 @@ def prompts_of(file: str, model: Pretrained) -> Iterator[list[int]]:
     encoder = Encoder(tokenizer, style, Limits(LONGEST_PROMPT))
     for line in Path(file).read_bytes().splitlines():
         [prompt] = encoder.prompts([DOLLY.sample(json.loads(line))])
-        if isinstance(prompt, list) and len(prompt) <= LONGEST_PROMPT:
-            yield prompt
+        if isinstance(prompt, Prompt) and len(prompt.ids) <= LONGEST_PROMPT:
+            yield prompt.ids
 
 
 def contend(file: str, name: str, rows: int, new_tokens: int, way: str, **options: Any) -> None:

@@ -908,9 +908,6 @@ spec:
                 maxItems: 20
                 description: What is legal but probably not meant, such as a column that the prompt leaves
                   out.
-              reused:
-                type: boolean
-                description: Whether the run directory already held the result, so that nothing ran again.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -947,6 +944,9 @@ spec:
                 type: string
                 format: date-time
                 description: When the job succeeded or failed.
+              reused:
+                type: boolean
+                description: True if the run directory already held the result, so that nothing ran again.
               conditions:
                 type: array
                 items:

@@ -100,6 +100,8 @@ class DataSummary(Record):
     """Rows that were cut at maxLength or maxTargetLength."""
     unspellable_rows: Tally | None = None
     """Rows with characters that the tokenizer turns into its unknown token, if there are any."""
+    incomplete_rows: Tally | None = None
+    """Rows with a message that the chat template leaves out or changes, if there are any."""
     overlapping_rows: Tally | None = None
     """Eval and test rows that are also trained on, if there are any. They flatter the loss.
     Under concatenate it counts documents, not blocks."""

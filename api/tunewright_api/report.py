@@ -47,6 +47,8 @@ class Report(Record, Generic[R]):
     """The driver's RayCluster. An attempt has several if a queue preempts it."""
     results: SerializeAsAny[R]
     succeeded: bool = False
+    reused: bool | None = None
+    """True if the run directory already held these results."""
     failure: Failure | None = None
 
     @property

@@ -115,8 +115,6 @@ class Results(Record):
     """What became of compute.acceleration."""
     warnings: Annotated[list[JobWarning], Field(max_length=MAX_WARNINGS)] | None = None
     """What is legal but probably not meant, such as a column that the prompt leaves out."""
-    reused: bool | None = None
-    """Whether the run directory already held the result, so that nothing ran again."""
 
     @property
     def complete(self) -> bool:
@@ -207,6 +205,8 @@ class Status(Results):
     """When the first attempt began."""
     completion_time: datetime | None = None
     """When the job succeeded or failed."""
+    reused: bool | None = None
+    """True if the run directory already held the result, so that nothing ran again."""
     conditions: list[Condition] = []
     """The phase in the form that kubectl wait, Flux and kstatus read."""
     ledger: Ledger | None = None

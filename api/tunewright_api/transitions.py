@@ -24,8 +24,9 @@ def follow(status: Status, report: Report[Results]) -> Status:
     """Show a report. What follows from a failure in it is for the caller to decide."""
     status = take_results(status, report)
     if report.succeeded:
-        message = f"{_REUSED} {status.describe()}" if status.reused else status.describe()
-        return enter(status, Phase.SUCCEEDED, "Succeeded", message).but(ledger=None)
+        message = f"{_REUSED} {status.describe()}" if report.reused else status.describe()
+        status = status.but(ledger=None, reused=report.reused)
+        return enter(status, Phase.SUCCEEDED, "Succeeded", message)
     return running(status)
 
 

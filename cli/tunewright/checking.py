@@ -17,9 +17,10 @@ from tunewright_api.run import Run, resolve
 from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
 from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import SweepSpec
-from tunewright_trainer.checking.check import check
+from tunewright_trainer.checking.check import check, prompt_format_of
 from tunewright_trainer.checking.findings import Findings
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.errors import JobError, naming_full_disk
 from tunewright_trainer.inference.check import Outlook, look_ahead
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
@@ -46,7 +47,11 @@ class Checker:
         find, show = _BY_KIND[resource.kind.name]
         try:
             run = self._run_of(entry)
-            with display.stdout_to_stderr(), display.waiting(f"{run.name}: checking"):
+            with (
+                display.stdout_to_stderr(),
+                display.waiting(f"{run.name}: checking"),
+                naming_full_disk(),
+            ):
                 findings = find(self, entry, run)
         except JobError as error:
             fields = {"reason": error.failure.reason, "message": error.failure.message}
@@ -59,12 +64,18 @@ class Checker:
             show(f"{run.kind} {run.name}", findings)
         return findings.to_json()
 
-    def _of_training(self, _: Entry, run: Run) -> Findings:
-        return check(run, self._rows, self._gpu_memory)
+    def _of_training(self, entry: Entry, run: Run) -> Findings:
+        trained = None
+        with suppress(JobError):  # that job's own check tells of it
+            trained = self._upstream_format(entry)
+        return check(run, self._rows, self._gpu_memory, trained)
 
     def _of_inference(self, entry: Entry, run: Run) -> Outlook:
+        return look_ahead(run, self._rows, self._upstream_format(entry))
+
+    def _upstream_format(self, entry: Entry) -> PromptFormat | None:
         trainer = self._manifests.named_by(entry).get(FROM_MODEL)
-        return look_ahead(run, self._rows, self._run_of(trainer) if trainer else None)
+        return prompt_format_of(self._run_of(trainer)) if trainer else None
 
     def _run_of(self, entry: Entry) -> Run:
         stand_in = replace(entry.resource, spec=self._stand_in(entry))

@@ -128,7 +128,7 @@ def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
     values = {
         name: json.dumps(value) if isinstance(value, dict) else str(value)
         for key, found in kind.results.model_validate(results.to_json()).to_json().items()
-        if key not in ("progress", "reused", "warning")  # the last is among the warnings
+        if key not in ("progress", "warning")  # the last is among the warnings
         for name, value in _flattened(key, found)
         if not isinstance(value, list)
     }

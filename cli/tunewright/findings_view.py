@@ -60,8 +60,11 @@ def _source(source: SourceFound) -> str:
 
 
 def _row(row: Preview) -> Text:
-    text = Text()
+    text, sequence = Text(), 1
     for part in row.in_order():
+        if part.sequence not in (None, sequence):
+            sequence += 1
+            text.append(f"\n--- sequence {sequence} of this row\n", "dim")
         shown = printable(shorten(part.text, _PART))
         text.append(
             f"[[{shown}]]" if part.supervised else shown, "green" if part.supervised else "dim"

@@ -15,6 +15,8 @@ pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
+UNLIKELY = {"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}
+"""Training makes this answer less likely, so the best weights are early ones."""
 
 
 @pytest.fixture(scope="module")
@@ -23,14 +25,14 @@ def content():
     rows = sums(10_000) * 2
     for number in range(5, len(rows), 997):
         rows[number] = {"prompt": "x", "completion": ""}
+    rows[7] = UNLIKELY | {"context": "is not used"}
     padding = "x" * (LARGE // len(rows))
     return jsonl(row | {"padding": padding} for row in rows).encode()
 
 
 @pytest.mark.slow
 def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
-    # Training makes this answer less likely, so the best weights are early ones.
-    (tmp_path / "eval.jsonl").write_text(jsonl([{"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}]))
+    (tmp_path / "eval.jsonl").write_text(jsonl([UNLIKELY]))
     expected = start(local_run(tmp_path, tiny_t5, content, DATA, training=TRAINING))
     sections = {"training": TRAINING, "compute": {"workers": 2}}
     report = drive_on_ray(local_run(tmp_path, tiny_t5, content, DATA, "uid-2", **sections))
@@ -41,6 +43,8 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     assert "on Ray Data" in (ours / "logs/start-1-driver.log").read_text()
     assert status["data"] == expected.data.summary.to_json()
     assert min(status["data"]["droppedRows"], status["data"]["overlappingRows"]) > 0
+    assert report.results.warnings == list(expected.data.warnings)
+    assert "UnusedColumn" in [each.reason for each in report.results.warnings]
     tables = [TokenRows.open(run / "data/train.arrow").table for run in (ours, theirs)]
     assert tables[0].equals(tables[1])
     assert (ours / "data/issues.jsonl").read_text() == (theirs / "data/issues.jsonl").read_text()
@@ -64,7 +68,7 @@ def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model)
     file = path_of(start(run), "data/train.arrow")
     short, long = sorted(TokenRows.open(file).examples(), key=lambda row: row.length)
     with pa.ipc.new_file(file, SCHEMA) as writer:  # rank 0 takes the longer row
-        writer.write(as_batch([long, short._replace(input_ids=[10**6] * short.length)]))
+        writer.write(as_batch([[long], [short._replace(input_ids=[10**6] * short.length)]]))
     failure = drive_on_ray(run).failure
     assert failure.reason == "Crashed"
     cause, _, uri = failure.message.partition(" Traceback: ")

@@ -47,7 +47,9 @@ def applied(task, prepare=lambda strategy: None, device="cpu"):
     strategy.update(0.1)  # so that no half of an adapter is zero
     for rows in (ROWS, ROWS[:1]):
         before = weights()
-        evaluated = passes.evaluate(TokenRows(pa.table(as_batch(rows)), np.arange(len(rows))))
+        evaluated = passes.evaluate(
+            TokenRows(pa.table(as_batch([[row] for row in rows])), np.arange(len(rows)))
+        )
         loss, norm = passes.backward(rows, seed=(0,)), strategy.update(1)
         moves = {name: before[name].double() - after for name, after in weights().items()}
         gradient = {name: (move / (1 - move.abs())).float() for name, move in moves.items()}

@@ -40,6 +40,18 @@ def drive_on_ray(run):
     return reporter.report
 
 
+def no_ray():
+    raise RuntimeError("Ray was asked for")
+
+
+def drive_without_ray(run):
+    """Returns every report of a driver that crashes as soon as it needs Ray."""
+    reports = []
+    drive(run, Reporter(run, reports.append), no_ray)
+    assert [report.final for report in reports] == [False] * (len(reports) - 1) + [True]
+    return reports
+
+
 def planned(run):
     """What a newly started driver settles before it needs weights."""
     return plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)

@@ -1,12 +1,15 @@
 """What a job prepares from its files, before it loads any weights."""
 
+import shutil
 import tracemalloc
 from itertools import compress
 
 import pyarrow as pa
 import pytest
+from datasets import Dataset
 from transformers import AutoTokenizer
 
+from support import tiny
 from support.manifests import FLAN, jsonl, sums
 from support.tables import WRITERS
 from support.training import local_run, path_of, planned, read_jsonl, sets_of, start, train
@@ -112,6 +115,8 @@ def test_concatenation_parts_documents_and_leaves_one_remainder(
     [remainder] = issues_of(task, "dropped")
     assert (remainder["line"], summary.dropped_rows) == (99, 1)
     assert f"last {left} token" in remainder["reason"]
+    few = prepare("\n".join(lines[:9]).encode(), "b.txt", concatenate=True, maxLength=16, **NO_EVAL)
+    assert (few.data.summary.dropped_rows, few.data.warnings) == (1, ())
 
 
 def test_without_concatenation_each_line_is_a_row(prepare, decode):
@@ -178,11 +183,29 @@ def test_rows_in_both_train_and_eval_are_reported(prepare, tmp_path):
     ]
 
 
-def test_a_duplicate_that_the_split_parts_is_reported(prepare):
-    task = prepare(sums(15) * 2, evalRows=10, testRows=5)
-    trained, *held = (part.examples() for part in sets_of(task))
-    twice = sum(row in trained for part in held for row in part)
-    assert 0 < task.data.summary.overlapping_rows == twice < 15
+def test_the_notes_of_save_to_disk_are_not_taken_for_rows(prepare, tmp_path):
+    Dataset.from_list(sums(4)).save_to_disk(tmp_path / "saved")
+    with pytest.raises(JobError, match=r"save_to_disk.*to_parquet"):
+        prepare(GOOD, train={"uri": "saved"})
+
+
+def test_a_glob_below_a_folder_with_brackets(prepare, tmp_path):
+    (tmp_path / "data [x]/2026").mkdir(parents=True)
+    for uri in ("data [x]/2026/*.jsonl", "data [x]/**/[ab].jsonl", "data [[]x]/*/a.jsonl"):
+        task = prepare(GOOD, "data [x]/2026/a.jsonl", train={"uri": uri}, **NO_EVAL)
+        assert task.data.summary.train_rows == 6
+
+
+def test_a_token_that_the_model_has_no_embedding_for_is_refused(prepare, tmp_path, tiny_model):
+    tokenizer = AutoTokenizer.from_pretrained(model := shutil.copytree(tiny_model, tmp_path / "m"))
+    tokenizer.add_tokens([f"<|spare{n}|>" for n in range(tiny.VOCABULARY - len(tokenizer))])
+    tokenizer.add_tokens(["<|order|>"])
+    tokenizer.save_pretrained(model)
+    assert prepare([*sums(3), {"prompt": "<|spare0|>", "completion": "a"}], model=model)
+    with pytest.raises(
+        JobError, match=r"line 4 has the token <\|order\|> \(id 320\).*resize_token"
+    ):
+        prepare([*sums(3), {"prompt": "<|order|> 7", "completion": "a"}], model=model)
 
 
 def test_a_worker_holds_only_the_rows_that_it_asks_for(prepare):
@@ -250,7 +273,7 @@ def test_input_can_be_mended_until_something_is_learnt_from_it(prepare):
     with pytest.raises(JobError, match="line 7"):
         prepare(GOOD + b"{")
     assert prepare(GOOD).data.summary.train_rows == 5
-    task = prepare(GOOD + GOOD)
+    task = prepare(sums(12))
     assert task.data.summary.train_rows == 11
     train(task)
     with pytest.raises(JobError, match="has changed") as refused:

@@ -13,9 +13,9 @@ from tunewright_trainer.data.reading.rows import Unreadable
 from tunewright_trainer.errors import JobError
 
 
-def sample(row, **data):
+def sample(row, file_type="json", **data):
     data = Data.model_validate({"train": {"uri": "rows"}, **data})
-    return Detector(data).detect([row], "rows").sample(row)
+    return Detector(data).detect([row], "rows", file_type).sample(row)
 
 
 def turns(*pairs, keys=("role", "content")):
@@ -33,7 +33,14 @@ SHARE_GPT = ("from", "value")
 @pytest.mark.parametrize(
     ("row", "data"),
     [
-        ({"prompt": "Add\n\none", "completion": "two", "system": "Windows"}, {}),
+        ({"prompt": "Add\n\none", "completion": "two", "system": [1], "history": "Long"}, {}),
+        ({"query": "Add\n\none", "response": "two"}, {}),
+        (
+            {"Body": "Add\n\none", "Reply": "two", "System": "Windows"},
+            {"columns": {"prompt": "Body", "completion": "Reply"}},
+        ),
+        ({"prompt": "one", "output": "two", "system": "OS"}, {"promptTemplate": "Add\n\n{prompt}"}),
+        ({"messages": turns(EXCHANGE[0], ("assistant", [{"type": "text", "value": "two"}]))}, {}),
         ({"input": "Add\n\none", "output": "two", "section": Unreadable("is broken")}, {}),
         ({"instruction": "Add", "input": "one", "output": "two", "text": "All of it"}, {}),
         ({"instruction": "Add\n\none", "output": "two"}, {"format": "alpaca"}),
@@ -78,6 +85,37 @@ def test_every_spelling_of_several_turns_gives_the_same_conversation():
         {"system": "Mine", "history": [["a", "b"]], "instruction": "Add\n\none", "output": "two"},
     ]
     assert [sample(row, systemPrompt="No") for row in spellings] == [turns(*talk)] * 3
+
+
+@pytest.mark.parametrize(
+    "history", [[["a", "b"]], '[["a", "b"]]', turns(("user", "a"), ("gpt", "b"))]
+)
+@pytest.mark.parametrize(
+    ("prompt", "data"), [("prompt", {}), ("query", {}), ("query", {"columns": {"prompt": "query"}})]
+)
+def test_system_and_history_beside_a_prompt_are_used(prompt, data, history):
+    row = {"system": "Mine", "history": history, prompt: "Add\n\none", "response": "two"}
+    assert said(sample(row, **data)) == [
+        ("system", "Mine"),
+        ("user", "a"),
+        ("assistant", "b"),
+        *EXCHANGE,
+    ]
+
+
+@pytest.mark.parametrize("key", ["weight", "loss", "loss_weight", "Loss"])
+@pytest.mark.parametrize(
+    ("value", "learnt"),
+    [
+        *((v, False) for v in (False, 0, 0.0, "0.00", "False")),
+        *((v, True) for v in (True, 1, "1.0", None)),
+    ],
+)
+def test_a_turn_that_is_flagged_is_only_context(key, value, learnt):
+    flagged = turns(*EXCHANGE, *EXCHANGE)
+    flagged[1][key] = value
+    answer = sample({"messages": flagged})[1]
+    assert (answer.get("learn", True), answer.get("ignored")) == (learnt, None)
 
 
 def test_a_first_row_that_lacks_a_column_does_not_change_the_format():
@@ -167,7 +205,11 @@ def test_a_row_that_cannot_be_rendered_rightly_is_refused_by_name(row, words):
             {},
             {"prompt": "Question", "completion": "Answer"},
         ),
-        ({"id": "1", "en": "one", "de: x": "eins"}, {}, {"prompt": "en", "completion": "de: x"}),
+        (
+            {"user_id": "1", "Problem": "a", "Solution": "b"},
+            {},
+            {"prompt": "Problem", "completion": "Solution"},
+        ),
         ({"id": "1", "dialog": turns(*EXCHANGE)}, {}, {"messages": "dialog"}),
         ({"id": "1", "body": "Some words"}, {"format": "text"}, {"text": "body"}),
         ({"q": "a", "reply": "b"}, {"promptTemplate": "{q}"}, {"completion": "reply"}),
@@ -190,11 +232,15 @@ def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, dat
         (
             {"name": "a", "version": "1", "data": [{"prompt": "a", "completion": "b"}]},
             {},
-            "jq '.data'",
+            "jq '.data\\[\\]'",
         ),
         ({"Answer": "a", "prompt": "b"}, {"columns": {"completion": "Anwser"}}, "mean Answer"),
         ({"a": "a", "output": "b"}, {"promptTemplate": '{a} {"k": 1}'}, "written twice"),
-        ({"text": "q;a"}, {"columns": {"prompt": "q", "completion": "a"}}, "fileType to csv"),
+        (
+            {"text": "q;a"},
+            {"columns": {"prompt": "q", "completion": "a"}, "file_type": "text"},
+            "fileType to csv",
+        ),
         ({"Instructions": "a", "input": "b", "output": "c"}, {}, "would leave out Instructions"),
         ({"role": "user", "content": "a"}, {}, "single messages"),
         ({"prompt": {"0": "a"}, "completion": {"0": "b"}}, {}, "orient='records'"),
@@ -207,3 +253,39 @@ def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, dat
 def test_a_file_that_fits_no_format_is_refused(row, data, words):
     with pytest.raises(JobError, match=words):
         sample(row, **data)
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"Question": "Which floats?", "A": "cork", "B": "lead", "C": "gold", "Answer": "A"},
+        {"question": "Which floats?", "choices": ["cork", "lead"], "answer": "0"},
+        {"name": "halve", "instruction": "Halve it.", "instances": [{"input": "8", "output": "4"}]},
+        {"Why is the sea salty?": "Why do leaves fall?", "Rivers bring salt.": "To save water."},
+        {"id": "1", "en": "one", "de": "eins"},
+        {"question": "Who?", "passage": "Ann did.", "answer": "Ann"},
+        {"question": "Who?", "answer": "Ann", "solution": "Ann, since"},
+    ],
+    ids=lambda row: ",".join(row),
+)
+def test_no_yaml_is_shown_for_columns_that_leave_a_doubt(row):
+    with pytest.raises(JobError, match=re.escape(json.dumps(list(row)))) as refused:
+        sample(row, "csv")
+    assert "columns: {" not in str(refused.value)
+    assert "data.promptTemplate" in str(refused.value)
+
+
+@pytest.mark.parametrize("data", [{}, {"columns": {"prompt": "q", "completion": "a"}}])
+@pytest.mark.parametrize(
+    ("file_type", "hints"),
+    [
+        ("csv", [True, True]),
+        ("xlsx", [False, True]),
+        ("json", [False] * 2),
+        ("parquet", [False] * 2),
+    ],
+)
+def test_advice_on_delimiters_and_headers_is_for_tables(file_type, hints, data):
+    with pytest.raises(JobError) as refused:
+        sample({"body": "x"}, file_type, **data)
+    assert [words in str(refused.value) for words in ("csv.delimiter", "header row")] == hints

@@ -1,5 +1,6 @@
 """Which tokens the model is taught."""
 
+from collections import namedtuple
 from itertools import groupby
 
 import pytest
@@ -18,6 +19,9 @@ LAYOUT = Layout(format="completion", columns=("prompt", "completion"))
 TEXT = Layout(format="text", columns=("text",))
 
 
+Row = namedtuple("Row", "input_ids supervised truncated unspellable")
+
+
 def chat(*texts):
     roles = ("user", "assistant")
     return [{"role": roles[n % 2], "content": text} for n, text in enumerate(texts)]
@@ -30,7 +34,12 @@ def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **
     [row] = Encoder(tokenizer, prompts, Limits(max_length, **limits)).encode([messages])
     if isinstance(row, UnusableRowError):
         raise row
-    return row, prompts
+    return only_sequence(row), prompts
+
+
+def only_sequence(row):
+    [(ids, supervised)] = row.sequences
+    return Row(ids, list(map(bool, supervised)), row.truncated, row.unspellable)
 
 
 def real_tokenizer(name):
@@ -136,6 +145,7 @@ def test_a_row_has_the_same_ids_alone_and_among_others(sentencepiece):
     encoder = Encoder(tokenizer, encode(tokenizer, rows[0])[1], Limits(128))
     first, refused, last = encoder.encode(rows)
     assert isinstance(refused, UnusableRowError)
+    first, last = map(only_sequence, (first, last))
     assert [first, last] == [encode(tokenizer, row)[0] for row in rows[::2]]
     prompt = tokenizer.apply_chat_template(rows[0][:-1], add_generation_prompt=True)["input_ids"]
     assert first.input_ids[: first.supervised.index(True)] == prompt

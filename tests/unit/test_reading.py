@@ -6,6 +6,8 @@ import json
 import math
 from datetime import date, datetime
 from decimal import Decimal
+from io import BytesIO
+from zipfile import ZipFile
 
 import pyarrow as pa
 import pytest
@@ -199,6 +201,13 @@ def test_the_header_is_found_among_columns_of_ones_own(read, lines, delimiter):
     [
         ("a.csv", 'Title\n\n,text\n0,a\n1,"b, c"', ["a", "b, c"]),
         ("a.csv", "text\ngood\nbad; very\nfine", ["good", "bad; very", "fine"]),
+        ("a.csv", "text\nWe ate; it rained.\nHe left; so?", ["We ate; it rained.", "He left; so?"]),
+        (
+            "a.csv",
+            'text\na, b\nc, d; e\n"f, ""g"""\nh|i\tj',
+            ["a, b", "c, d; e", 'f, "g"', "h|i\tj"],
+        ),
+        ("a.csv", "text\n" + "a\n" * 99 + "b, c", [*["a"] * 99, "b, c"]),
         ("a.txt", "Input, output, and so on\nEnd", ["Input, output, and so on", "End"]),
     ],
 )
@@ -212,6 +221,12 @@ def test_crlf_in_a_cell_stays_unless_the_whole_file_was_converted(read):
 
 
 GOOD = LINES * 3
+
+
+def zipped(name):
+    with ZipFile(content := BytesIO(), "w") as archive:
+        archive.writestr(name, CSV)
+    return content.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -233,6 +248,9 @@ GOOD = LINES * 3
         ("a.parquet", as_parquet(TABLE)[:-9], "not a whole Parquet file"),
         ("a.xlsx", workbook(A=SHEET)[:-99], "not a whole xlsx file"),
         ("a.xlsx", CSV.replace("input", "q"), "not a whole xlsx file"),
+        ("a.zip", zipped("rows.csv"), r'a zip archive of \["rows.csv"\], and no Excel workbook'),
+        ("a.xlsx", zipped("word/document.xml"), "a zip archive of"),
+        ("a.zip", zipped("rows.csv")[:-9], "not a whole zip or xlsx file"),
         ("a.xls", b"\xd0\xcf\x11\xe0\xa1\xb1", "save it as plain xlsx"),
         ("a.jsonl.zst", pa.compress(b"{}", "zstd", asbytes=True), "only gzip"),
         ("a.csv", "<!DOCTYPE html>\n<html>", "a web page"),
@@ -361,8 +379,9 @@ def test_the_limit_on_the_size_of_a_row(read, name):
         ("a.txt", "", "a"),
         ("a.jsonl", '{"a": "', "a"),
         ("a.csv", 'input,output\na,"', "a" * 63 + "\n"),
+        ("a.csv", "input,output\n", f'"{"a" * 60}\n",'),
     ],
-    ids=["text", "json", "csv"],
+    ids=["text", "json", "csv", "csv of many cells"],
 )
 def test_an_endless_row_is_refused_before_the_rest_is_read(read, name, start, filler):
     part = gzip.compress((filler * (MAX_ROW_SIZE // len(filler))).encode(), 1)

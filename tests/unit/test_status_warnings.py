@@ -33,8 +33,9 @@ def test_warnings_stay_until_a_driver_has_read_the_data_again():
 
 def test_the_message_says_that_a_result_is_reused():
     world = World().run()
-    world.report(DONE | {"reused": True}, succeeded=True)
+    world.report(DONE, succeeded=True, reused=True)
     world.settle()
+    assert world.status.reused
     assert world.status.message.startswith("Reused the result")
 
 

@@ -6,6 +6,7 @@ from typing import ClassVar, Self
 from pydantic import ValidationError
 
 from tunewright_api.base import Record
+from tunewright_trainer.errors import DamagedFileError
 from tunewright_trainer.storage import Location
 
 
@@ -17,7 +18,10 @@ class Stored(Record):
     @classmethod
     def load(cls, folder: Location) -> Self | None:
         file = folder / cls.file_name
-        return cls.model_validate_json(file.read()) if file.is_file() else None
+        try:
+            return cls.model_validate_json(file.read()) if file.is_file() else None
+        except ValidationError as error:
+            raise DamagedFileError.at(file.uri) from error
 
     def save(self, folder: Location) -> None:
         text = self.model_dump_json(by_alias=True, exclude_none=True, indent=2)
@@ -32,7 +36,7 @@ class Marker(Stored):
         """None if the folder is missing or torn."""
         try:
             marker = cls.load(folder)
-        except ValidationError:
+        except DamagedFileError:
             return None
         return marker if marker and marker.files.items() <= folder.file_sizes().items() else None
 

@@ -1,6 +1,9 @@
 """Failures, sorted by whether another attempt could end differently."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tempfile import gettempdir
 from typing import Self
 
 from tunewright_api.report import Failure, Retry
@@ -8,6 +11,8 @@ from tunewright_api.report import Failure, Retry
 _OUTAGE = re.compile(
     "NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|UNAVAILABLE|HTTP status 5"
 )
+_FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
+"""In words, since safetensors and Arrow pass on no more than that."""
 
 
 class JobError(Exception):
@@ -29,9 +34,29 @@ class JobError(Exception):
         return self.failure.message
 
 
+class DamagedFileError(JobError):
+    """A file of the run directory cannot be parsed."""
+
+    @classmethod
+    def at(cls, uri: str, fix: str = "delete it and run the job again") -> Self:
+        return cls("RunDamaged", f"{uri} is damaged. Restore it, or {fix}.")
+
+
+@contextmanager
+def naming_full_disk() -> Iterator[None]:
+    try:
+        yield
+    except JobError:
+        raise
+    except Exception as error:
+        if full := _full_disk(error):
+            raise full from error
+        raise
+
+
 def storage_error(reason: str, message: str, error: Exception) -> JobError:
     """An outage of the store is worth a retry. A missing right or bucket is not."""
-    return _outage(error) or JobError(reason, f"{message} ({error})")
+    return _outage(error) or _full_disk(error) or JobError(reason, f"{message} ({error})")
 
 
 def unreadable_input(uri: str, error: OSError) -> JobError:
@@ -51,3 +76,18 @@ def _outage(error: Exception) -> JobError | None:
     if not _OUTAGE.search(str(error)):
         return None
     return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)
+
+
+def _full_disk(error: BaseException | None) -> JobError | None:
+    """torch raises an error of its own while it handles the system's."""
+    if error is None:
+        return None
+    if not (found := _FULL_DISK.search(str(error))):
+        return _full_disk(error.__cause__ or error.__context__)
+    where = getattr(error, "filename", None) or f"a temporary file in {gettempdir()}"
+    return JobError(
+        "OutOfDisk",
+        f"{found[0]}, while writing {where}. Free space there, or enlarge the volume; for "
+        "temporary files, set TMPDIR or raise compute.ephemeralStorage. A retry goes on from what "
+        "is stored.",
+    )

@@ -67,6 +67,7 @@ def plan(
     steps = Schedule(spec.training, rows.train_rows).steps
     log.info("Rows: %s. Steps: %d.", rows.to_json(), steps)
     reporter.update(data=rows)
+    reporter.warn(planned.data.warnings)
 
     if latest:
         log.info("Resuming from %s", latest)

@@ -31,6 +31,8 @@ class Groundwork:
     source: Source
     model: Pretrained
     inheritance: Inheritance | None
+    begun: bool
+    """Whether the run has stored any work."""
 
     @classmethod
     def lay(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "Groundwork":
@@ -41,7 +43,7 @@ class Groundwork:
             source = inheritance.prepare(directory)
             settings = source.fetch_settings()
         model = Pretrained.of(settings, source.name)
-        return cls(run, directory, fingerprints, source, model, inheritance)
+        return cls(run, directory, fingerprints, source, model, inheritance, begun)
 
     def plan(self, start_ray: Callable[[], object] | None, resume_from: str | None = None) -> Plan:
         """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
@@ -63,9 +65,13 @@ class Groundwork:
         for role, feed in preparation.feeds.items():
             if skipped := feed.listing.skipped:
                 log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
+        as_format_1 = self.begun and self.directory.format_version == 1
         with TemporaryDirectory() as scratch:
-            data = preparation.write(Path(scratch), spec.training.seed, start_ray)
+            seed = spec.training.seed
+            data = preparation.write(Path(scratch), seed, start_ray, as_format_1=as_format_1)
             self.directory.ensure_current()
+            if not as_format_1:
+                self.directory.upgrade()
             data = data.but(token=self.directory.token)
             return data.publish(Path(scratch), self.directory / "data")
 

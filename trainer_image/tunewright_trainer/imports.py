@@ -1,4 +1,4 @@
-"""torch and transformers make countless objects as they load, and keep nearly all of them."""
+"""Keeps the garbage collector out of work that makes countless objects, and hardly any garbage."""
 
 import gc
 from collections.abc import Iterator
@@ -7,10 +7,21 @@ from contextlib import contextmanager
 
 @contextmanager
 def heavy_imports() -> Iterator[None]:
-    """Hides them from the garbage collector, whose walks through them cost a process seconds."""
+    """Hides what torch and transformers load, since walks through it cost a process seconds."""
     gc.disable()
     try:
         yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """Each one would walk through all the token ids that are in memory."""
+    before = gc.get_threshold()
+    gc.set_threshold(200_000)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)

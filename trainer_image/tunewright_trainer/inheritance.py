@@ -14,6 +14,7 @@ from tunewright_api.run import Run
 from tunewright_api.spec.model import NamedModel
 from tunewright_trainer import inputs
 from tunewright_trainer.bundles import Marker, upload
+from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Pretrained, load_adapter_config, load_tokenizer
 from tunewright_trainer.rundir import RunDirectory
@@ -32,7 +33,7 @@ class MergedBase(Marker):
 class Inheritance:
     adapter: Source
     base: Source
-    quantization: str | None
+    trained: TrainedFormat
 
     @classmethod
     def of(cls, source: Source, settings: Path, run: Run) -> "Inheritance | None":
@@ -48,15 +49,18 @@ class Inheritance:
             base = Source(folder.uri, inputs.of_model(folder), folder)
         else:
             base = Source(name, config.get("revision"))
-        export = Export.beside(settings, source.name)
-        return cls(source, base, export.quantization if export else None)
+        return cls(source, base, TrainedFormat.of(settings, source.name, source.folder))
 
     def write_settings(self, folder: Path) -> None:
-        """The merged model without its weights. The adapter's tokenizer has its chat template."""
+        """The merged model without its weights. It keeps the adapter's prompt format."""
         of_adapter, of_base = self.adapter.fetch_settings(), self.base.fetch_settings()
         has_tokenizer = (of_adapter / "tokenizer_config.json").exists()
         owner, settings = (self.adapter, of_adapter) if has_tokenizer else (self.base, of_base)
-        load_tokenizer(settings, owner.name).save_pretrained(folder)
+        tokenizer = load_tokenizer(settings, owner.name)
+        if prompts := self.trained.prompts:
+            tokenizer.chat_template = prompts.chat_template
+            Export(step=0, prompts=prompts).save(Location.local(folder))
+        tokenizer.save_pretrained(folder)
         for name in ("config.json", "generation_config.json"):
             if (of_base / name).exists():
                 shutil.copyfile(of_base / name, folder / name)
@@ -87,7 +91,8 @@ class Inheritance:
         if MergedBase.of_whole(directory / "base"):
             return
         adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
-        model = merged_model(adapter, base, self.base.name, DTYPES[precision], self.quantization)
+        quantization = self.trained.quantization
+        model = merged_model(adapter, base, self.base.name, DTYPES[precision], quantization)
         with TemporaryDirectory() as scratch:
             model.save_pretrained(scratch)
             directory.ensure_current()

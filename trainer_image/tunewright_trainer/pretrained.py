@@ -59,6 +59,14 @@ def read_config(folder: Path) -> PreTrainedConfig:
 
 
 def _load_config(folder: Path, name: str) -> PreTrainedConfig:
+    if (folder / "checkpoint.json").exists() and not all(
+        (folder / each).exists() for each in ("config.json", "tokenizer_config.json")
+    ):
+        raise JobError(
+            "ModelUnsupported",
+            f"{name} is a checkpoint that only its own run can load, since it is sharded or has no "
+            "tokenizer. Name that job's status.modelUri instead.",
+        )
     if not (folder / "config.json").exists():
         message = f"{name} has no config.json. Name a full model, as save_pretrained writes it."
         raise JobError("ModelNotFound", message)

@@ -1,19 +1,26 @@
 """The run directory: whose it is, what was settled for it, and which driver may write to it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
 from tunewright_api.base import Json
-from tunewright_api.run import Run
-from tunewright_api.status import Results
+from tunewright_api.run import Run, digest
+from tunewright_api.status import Results, shorten
 from tunewright_trainer.bundles import Stored
-from tunewright_trainer.errors import JobError, storage_error
+from tunewright_trainer.errors import DamagedFileError, JobError, storage_error
 from tunewright_trainer.storage import Location
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Since 2, `data/` lists its held-out rows, and a row may hold several sequences."""
+RESULT_FILE = "result.json"
 _LIBRARIES = ("tunewright", "ray", "torch", "transformers", "peft")
 
 T = TypeVar("T")
@@ -37,11 +44,15 @@ def finished_result(run: Run, results: type[R]) -> R | None:
     """The result, if this very run has one. Nothing is written."""
     root = Location.of(run.uri, run)
     try:
-        if _own_record(root, run) and (file := root / "result.json").is_file():
-            return results.model_validate_json(file.read())
+        if not (_own_record(root, run) and (file := root / RESULT_FILE).is_file()):
+            return None
+        content = file.read()
     except OSError as error:
         raise _unusable(root, error) from error
-    return None
+    with suppress(ValidationError):
+        if (found := results.model_validate_json(content)).complete:
+            return found
+    raise DamagedFileError.at(file.uri, "delete it to have it made again from the stored work")
 
 
 @dataclass(frozen=True)
@@ -81,6 +92,15 @@ class RunDirectory:
             record.but(pins={**record.pins, name: value}).save(self.root)
         return value
 
+    @property
+    def format_version(self) -> int:
+        return self._record().format_version
+
+    def upgrade(self) -> None:
+        """Call this before writing what an earlier release would misread."""
+        if (record := self._record()).format_version < FORMAT_VERSION:
+            record.but(format_version=FORMAT_VERSION).save(self.root)
+
     def ensure_current(self) -> None:
         """Call this before every write that a later driver would believe."""
         if _last_start(self.root) > self.start or self._start_file.read() != self.token.encode():
@@ -104,7 +124,8 @@ class RunDirectory:
 
     def finish(self, results: Results) -> None:
         self.ensure_current()
-        (self.root / "result.json").write(f"{json.dumps(results.to_json(), indent=2)}\n".encode())
+        content = results.but(warnings=results.warnings or None).to_json()
+        (self.root / RESULT_FILE).write(f"{json.dumps(content, indent=2)}\n".encode())
 
     @property
     def _start_file(self) -> Location:
@@ -121,9 +142,13 @@ def _new_record(run: Run) -> RunRecord:
         name=run.name,
         namespace=run.namespace,
         identity=run.identity,
-        spec=run.spec.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"pod"}),
+        spec=_stored_spec(run),
         versions={library: version(library) for library in _LIBRARIES},
     )
+
+
+def _stored_spec(run: Run) -> Json:
+    return run.spec.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"pod"})
 
 
 def _own_record(root: Location, run: Run) -> RunRecord | None:
@@ -146,8 +171,37 @@ def _own_record(root: Location, run: Run) -> RunRecord | None:
         message = f"{root.uri} belongs to a job in namespace {record.namespace}. {fix}"
         raise JobError("RunConflict", message)
     if record.identity != run.identity:
-        raise JobError("RunConflict", f"{root.uri} holds a run with another spec. {fix}")
+        message = f"{root.uri} holds a run with another spec: {_differences(record, run)}."
+        raise JobError("RunConflict", f"{message} {fix}")
     return record
+
+
+def _differences(record: RunRecord, run: Run) -> str:
+    if record.kind != run.kind:
+        return f"its kind is {record.kind}"
+    stored, own = dict(_leaves(record.spec)), dict(_leaves(_stored_spec(run)))
+    # A field of a later release is not in the record, which is no difference while it is unset.
+    computation = run.spec.computation()
+    paths = dict.fromkeys([*stored, *(path for path, _ in _leaves(computation))])
+    aside = {"tracking", *map(to_camel, run.spec.mutable)}
+    found = [
+        f"{path} is {stored.get(path, 'unset')} there and {own.get(path, 'unset')} here"
+        for path in paths
+        if path.partition(".")[0] not in aside and stored.get(path) != own.get(path)
+    ]
+    return "; ".join(found[:5]) or "model.from or training.fromSweep differs"
+
+
+def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each field's path, and its value for a message. A URL's query may hold a signature."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            text = json.dumps(value, ensure_ascii=False)
+            url, query, _ = text.partition("?") if text.startswith('"http') else (text, "", "")
+            hidden = f" ({digest(text)[:8]})" if query or len(text) > 200 else ""
+            yield prefix + name, shorten(url + ('?..."' if query else ""), 200) + hidden
 
 
 def _last_start(root: Location) -> int:

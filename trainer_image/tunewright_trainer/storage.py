@@ -3,6 +3,7 @@
 A file appears whole or not at all. Nothing else is assumed: no append, no rename and no lock.
 """
 
+import errno
 import os
 import re
 import shutil
@@ -61,6 +62,11 @@ class Location:
     @property
     def name(self) -> str:
         return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        uri, path = (text.rstrip("/").rpartition("/")[0] for text in (self.uri, self.path))
+        return Location(uri, self.store, path)
 
     def is_file(self) -> bool:
         return bool(self._files.get_file_info(self.path).is_file)
@@ -143,6 +149,10 @@ class Location:
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                error.filename = self.uri  # a failed write names no file
+            raise
         finally:
             draft.unlink(missing_ok=True)
 

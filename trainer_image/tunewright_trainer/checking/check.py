@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,7 +13,8 @@ import numpy as np
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.training import Training
-from tunewright_api.sweep import SweepSpec
+from tunewright_api.status import bounded
+from tunewright_api.sweep import SweepSpec, search_warning
 from tunewright_trainer.checking import fitting, footprint
 from tunewright_trainer.checking.findings import (
     Bin,
@@ -27,6 +29,7 @@ from tunewright_trainer.checking.findings import (
 from tunewright_trainer.data.chunks import Feed
 from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import Preparation
+from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.data.tokens import Example, Indices, TokenRows
 from tunewright_trainer.inheritance import starting_point
@@ -42,8 +45,13 @@ _MOST_GROUPS = 20
 _PARTICULARS = re.compile(r"\d+|(?<=cannot spell ).*|(?<=trained on: ).*")
 
 
-def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
-    """Raises the `JobError` that the job would fail with."""
+def check(
+    run: Run, preview_rows: int, gpu_memory: float | None, trained: PromptFormat | None = None
+) -> Findings:
+    """Raises the `JobError` that the job would fail with.
+
+    `trained` is the prompt format of the job that is yet to make the model.
+    """
     spec = cast(FineTuneSpec, run.spec)
     with starting_point(spec.model, run) as model, TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -52,16 +60,20 @@ def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
         else:
             rehearsal.with_model(spec, model)
         preparation = Preparation.of(run, spec.data, model, pins={})
+        preparation = replace(preparation, trained=trained or preparation.trained)
         data = preparation.write(folder, spec.training.seed, start_ray=None)
         training, compute, search = spec.training, spec.compute, None
+        warnings = list(data.warnings)
         if isinstance(spec, SweepSpec):
             warning = of_sweep.with_rows(spec, data.summary)
             search = SearchFound(trials=Sampler(spec.search).total, warning=warning)
+            warnings[:0] = [search_warning(warning)] if warning else []
             training, compute = Training.model_validate(largest_trial(spec)), compute.but(workers=1)
         rehearsal.with_rows(training, data.summary)
         train = data.open(Location.local(folder)).train
         schedule = Schedule(training, len(train))
-        first = TokenRows.open(folder / "train.arrow").select(slice(preview_rows)).examples()
+        rows = TokenRows.open(folder / "train.arrow")
+        first = [rows.select(slice(n, n + 1)).examples() for n in range(len(rows))[:preview_rows]]
         setup = footprint.Setup(
             training, compute, preparation.limits.length, spec.model.quantization
         )
@@ -69,22 +81,33 @@ def check(run: Run, preview_rows: int, gpu_memory: float | None) -> Findings:
             data=data.summary,
             preview=[_preview(row, preparation.encoder.tokenizer) for row in first],
             sources={role: _source(feed) for role, feed in preparation.feeds.items()},
-            lengths=_lengths(train.lengths()),
+            lengths=_lengths(train.shapes().longest()[train.indices]),
             issues=_groups(IssueLog(folder)),
             steps=schedule.steps,
             memory=fitting.assess(footprint.Estimator(model.config, train), setup, gpu_memory),
             search=search,
+            warnings=bounded(warnings) or None,
         )
 
 
-def _preview(row: Example, tokenizer: Tokenizer) -> Preview:
-    # Decoded alone, a part could lose its first space, so each is cut from the text up to its end.
-    parts, end, before = [], 0, ""
-    for supervised, run in groupby(row.supervised):
-        end += len(list(run))
-        text = tokenizer.decode(row.input_ids[:end], clean_up_tokenization_spaces=False)
-        parts.append(Part(text=text[len(before) :], supervised=supervised))
-        before = text
+def prompt_format_of(run: Run) -> PromptFormat:
+    """That which a job that trains would export."""
+    spec = cast(FineTuneSpec, run.spec)
+    with starting_point(spec.model, run) as model:
+        return Preparation.of(run, spec.data, model, pins={}).prompts
+
+
+def _preview(sequences: list[Example], tokenizer: Tokenizer) -> Preview:
+    parts = []
+    for number, sequence in enumerate(sequences, start=1):
+        # Decoded alone, a part could lose its first space, so it is cut from the text so far.
+        end, before = 0, ""
+        for supervised, run in groupby(sequence.supervised):
+            end += len(list(run))
+            text = tokenizer.decode(sequence.input_ids[:end], clean_up_tokenization_spaces=False)
+            part = Part(text=text[len(before) :], supervised=supervised)
+            parts.append(part.but(sequence=number) if len(sequences) > 1 else part)
+            before = text
     return Preview(
         context="".join(part.text for part in parts if not part.supervised),
         supervised="".join(part.text for part in parts if part.supervised),

@@ -9,6 +9,8 @@ from tunewright_trainer.data.issues import Outcome
 class Part(Record):
     text: str
     supervised: bool
+    sequence: int | None = None
+    """From 1, if the row is trained as several."""
 
 
 class Preview(Record):
@@ -42,7 +44,7 @@ class Bin(Record):
 
 
 class Lengths(Record):
-    """Of the training rows, in tokens."""
+    """Of the training rows, in tokens. A row of several sequences counts as its longest."""
 
     shortest: int
     median: int

@@ -16,7 +16,7 @@ from tunewright_trainer import pretrained
 from tunewright_trainer.checking.findings import Memory
 from tunewright_trainer.checking.holdings import holdings
 from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
-from tunewright_trainer.data.tokens import Example, TokenRows
+from tunewright_trainer.data.tokens import Example, Indices, TokenRows
 from tunewright_trainer.training.base_model import checkpoint_activations
 from tunewright_trainer.training.batching import TOKEN_BUDGET, Batching, shares
 from tunewright_trainer.training.methods import method_of
@@ -70,7 +70,7 @@ class Shape(NamedTuple):
 class Estimator:
     def __init__(self, config: PreTrainedConfig, rows: TokenRows) -> None:
         self._config = config
-        self._lengths, self._supervised = rows.lengths(), rows.supervised_counts()
+        self._rows, self._sequences = rows.indices, rows.shapes()
         self._models: dict[tuple[object, ...], Model] = {}
 
     def estimate(self, setup: Setup, *, activations: bool = True) -> Memory:
@@ -112,21 +112,21 @@ class Estimator:
     def _hardest_passes(self, setup: Setup) -> set[tuple[Shape, ...]]:
         """Of those that the job will make: the one with most tokens, and with most logits."""
         training, compute = setup.training, setup.compute
-        schedule = Schedule(training, len(self._lengths))
+        schedule = Schedule(training, len(self._rows))
         steps = min(schedule.steps, max(1, _ROWS_LOOKED_AT // training.batch_size))
         packed = attention_for(self._config) is not None
         batching = Batching(TOKEN_BUDGET[setup.device], compute.micro_batch_size, packed)
         passes = [
             tuple(batch)
             for _, rows in islice(schedule.batches(after=0), steps)
-            for shapes in [[self._shape(row, setup) for row in rows.tolist()]]
+            for shapes in [self._shapes(self._rows[rows], setup)]
             for share in shares(shapes, compute.processes)[:2]  # these get the longest rows
             for batch in batching.cut(share)
         ]
         if steps < schedule.steps:
             passes += [
                 (self._shape(int(each.argmax()), setup),)
-                for each in (self._lengths, self._supervised)
+                for each in (self._sequences.lengths, self._sequences.supervised)
             ]
 
         def size(batch: tuple[Shape, ...]) -> tuple[int, int]:
@@ -134,9 +134,14 @@ class Estimator:
 
         return {max(passes, key=size), max(passes, key=lambda batch: size(batch)[::-1])}
 
-    def _shape(self, row: int, setup: Setup) -> Shape:
+    def _shapes(self, rows: Indices, setup: Setup) -> list[Shape]:
+        bounds = self._sequences.bounds
+        return [self._shape(n, setup) for row in rows for n in range(bounds[row], bounds[row + 1])]
+
+    def _shape(self, sequence: int, setup: Setup) -> Shape:
         """Under a lower maxLength than the rows were cut to, it is an upper bound."""
-        length, supervised = int(self._lengths[row]), int(self._supervised[row])
+        length = int(self._sequences.lengths[sequence])
+        supervised = int(self._sequences.supervised[sequence])
         if self._config.is_encoder_decoder:
             return Shape(min(length - supervised, setup.max_length) + supervised, supervised)
         return Shape(min(length, setup.max_length), min(supervised, setup.max_length - 1))

@@ -1,18 +1,25 @@
 """What to tell someone whose file fits no format."""
 
 import json
+import shlex
 from collections.abc import Collection
 from difflib import get_close_matches
 
-from tunewright_api.spec.data import Data
+from tunewright_api.spec.data import TEMPLATE_PART, Data
+from tunewright_api.spec.source import FileType
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.reading.rows import Cells, fold
 from tunewright_trainer.data.turns import is_conversation
+from tunewright_trainer.data.unused_columns import is_metadata
 from tunewright_trainer.errors import JobError
 
-_PROMPTS = ("instruc", "question", "query", "prompt", "input", "problem", "source")
-_ANSWERS = ("answer", "reply", "completion", "output", "response", "target", "solution", "label")
+_PROMPTS = {"instruction", "question", "query", "prompt", "input", "problem", "source", "q"}
+_ANSWERS = {"answer", "reply", "completion", "output", "response", "target", "solution", "a"}
 _EXTRAS = ("input", "context")
+_BY_HAND = (
+    "Name the columns under spec.data.columns: prompt and completion, or messages, or text. "
+    "To build the prompt from several columns, set data.promptTemplate."
+)
 _MOST_LISTED = 30
 
 
@@ -35,51 +42,76 @@ def for_shape(cells: Cells, layout: Layout | None, *, only_row: bool) -> str | N
         return None
     if {"role", "content"} <= cells.keys() or {"from", "value"} <= cells.keys():
         return 'Its rows are single messages. Write each conversation as {"messages": [...]}.'
-    lists = [name for name, value in cells.items() if is_conversation(value)]
-    if only_row and lists and not _chats(cells):
-        return f"If the rows are in {lists[0]}, lift them out, as `jq '.{lists[0]}'` does."
+    lists = [name for name, value in cells.items() if is_conversation(value) and _is_row(value[0])]
+    if only_row and len(lists) == 1 and not _is_row(cells):
+        key = lists[0] if lists[0].isascii() and lists[0].isidentifier() else _quoted(lists[0])
+        return f"If the rows are in {key}, lift them out, as `jq {shlex.quote(f'.{key}[]')}` does."
     return None
 
 
-def for_columns(cells: Cells, data: Data, candidates: list[Layout]) -> str:
+def for_columns(
+    cells: Cells, data: Data, candidates: list[Layout], file_type: FileType | None
+) -> str:
     if data.columns or data.prompt_template:
-        return _for_a_missing_one(cells, data, candidates)
-    usual = {each.format: " and ".join(each.required) for each in reversed(candidates)}
-    needs = "; ".join(f"{name} needs {columns}" for name, columns in reversed(usual.items()))
-    if len(cells) == 1:
-        needs += ". If that is several columns, set the source's csv.delimiter"
-    return f"The format {needs}. If those are cells, add a header row. {suggestion(cells, data)}"
+        return _for_a_missing_one(cells, data, candidates, file_type)
+    usual: dict[str, str] = {}
+    for each in candidates:
+        usual.setdefault(each.format, " and ".join(each.required))
+    needs = "; ".join(f"{name} needs {columns}" for name, columns in usual.items())
+    return f"The format {needs}. {_of_the_file(cells, file_type)}{suggestion(cells, data)}"
 
 
 def suggestion(cells: Cells, data: Data) -> str:
-    """YAML with the columns that look most likely."""
-    names = [name for name, value in cells.items() if not isinstance(value, list | dict)]
-    # Without a telling name, the longest cells are likelier than an id or a date.
-    longest = sorted(names, key=lambda name: -len(str(cells[name])))
-    template = ""
-    if chats := _chats(cells):
-        columns = {"messages": chats[0]}
-    elif len(names) == 1 or (names and (data.format == "text" or data.concatenate)):
-        columns = {"text": longest[0]}
-    elif names:
-        two = [name for name in names if name in longest[:2]]
-        answer = _likely(names, _ANSWERS) or two[1]
-        others = [name for name in [*two, *longest] if name != answer]
-        prompt = _likely(others, _PROMPTS) or others[0]
-        parts = [prompt, *(name for name in names if fold(name) in _EXTRAS and name != prompt)]
-        columns = {"completion": answer}
-        if not data.prompt_template and len(parts) > 1:
-            joined = "\n\n".join(f"{{{name}}}" for name in parts)
-            template = f"\n  promptTemplate: {_quoted(joined)}"
-        elif not data.prompt_template:
-            columns = {"prompt": prompt, **columns}
-    else:
-        return "Write each prompt and answer as a string."
-    fields = ", ".join(f"{key}: {_quoted(name)}" for key, name in columns.items())
-    return f"Name the columns under spec.data, for example:{template}\n  columns: {{{fields}}}"
+    """YAML only if the names leave no doubt, and it leaves out no column but ids and the like."""
+    template, columns = _certain(cells, data)
+    if not columns:
+        nested = [name for name, value in cells.items() if isinstance(value, list | dict)]
+        if not nested or _chats(cells):
+            return _BY_HAND
+        return f"{_BY_HAND} A list or an object, as in {_quoted(nested[0])}, must be flattened."
+    lines = [f"promptTemplate: {_quoted(template)}"] if template else []
+    lines.append(f"columns: {{{', '.join(f'{k}: {_quoted(n)}' for k, n in columns.items())}}}")
+    return "Name the columns under spec.data:" + "".join(f"\n  {line}" for line in lines)
 
 
-def _for_a_missing_one(cells: Cells, data: Data, candidates: list[Layout]) -> str:
+def _certain(cells: Cells, data: Data) -> tuple[str | None, dict[str, str]]:
+    """A prompt template, if one is needed, and the columns. There are none if in doubt."""
+    named = set(map(fold, TEMPLATE_PART.findall(data.prompt_template or "")))
+    names = [name for name in cells if not is_metadata(name) and fold(name) not in named]
+    if len(names) == 1 and names == _chats(cells):
+        return None, {"messages": names[0]}
+    if any(isinstance(cells[name], list | dict) for name in names):
+        return None, {}
+    if len(names) == 1 and (data.format == "text" or data.concatenate):
+        return None, {"text": names[0]}
+    answers = [name for name in names if fold(name) in _ANSWERS]
+    prompts = [name for name in names if name not in answers]
+    prompts.sort(key=lambda name: fold(name) in _EXTRAS)
+    if len(answers) != 1 or (data.columns and fold(data.columns.prompt or "") == fold(answers[0])):
+        return None, {}
+    if data.prompt_template:
+        return None, {"completion": answers[0]}
+    if not prompts or fold(prompts[0]).removesuffix("s") not in _PROMPTS:
+        return None, {}
+    if any(fold(name) not in _EXTRAS for name in prompts[1:]):
+        return None, {}
+    if len(prompts) == 1:
+        return None, {"prompt": prompts[0], "completion": answers[0]}
+    return "\n\n".join(f"{{{name}}}" for name in prompts), {"completion": answers[0]}
+
+
+def _of_the_file(cells: Cells, file_type: FileType | None) -> str:
+    """What may have gone wrong in reading a table."""
+    several = file_type == "csv" and len(cells) == 1
+    hints = ["If that is several columns, set the source's csv.delimiter. "] * several
+    if file_type in ("csv", "xlsx") and not _is_row(cells):
+        hints.append("If those are cells and not names, add a header row. ")
+    return "".join(hints)
+
+
+def _for_a_missing_one(
+    cells: Cells, data: Data, candidates: list[Layout], file_type: FileType | None
+) -> str:
     there = set(map(fold, cells))
     misses = ([name for name in each.required if fold(name) not in there] for each in candidates)
     missing = min(misses, key=len)[0]
@@ -89,11 +121,15 @@ def _for_a_missing_one(cells: Cells, data: Data, candidates: list[Layout]) -> st
         asker = "data.columns"
     else:
         return suggestion(cells, data)
-    if list(cells) == ["text"]:
+    if file_type == "text":
         hint = "if this is a table and not plain text, set the source's fileType to csv."
     else:
         hint = for_a_misspelling(missing, cells)
-    return f"{asker} names {missing}; {hint}"
+    return f"{_of_the_file(cells, file_type)}{asker} names {missing}; {hint}"
+
+
+def _is_row(cells: Cells) -> bool:
+    return bool(_chats(cells) or set(map(fold, cells)) & {*_PROMPTS, *_ANSWERS, "text"})
 
 
 def _chats(cells: Cells) -> list[str]:
@@ -102,10 +138,6 @@ def _chats(cells: Cells) -> list[str]:
         for name, value in cells.items()
         if is_conversation(value) and value[0].keys() & {"role", "from"}
     ]
-
-
-def _likely(names: list[str], words: tuple[str, ...]) -> str | None:
-    return next((name for word in words for name in names if word in fold(name)), None)
 
 
 def _quoted(text: str) -> str:

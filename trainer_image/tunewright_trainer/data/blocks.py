@@ -28,4 +28,4 @@ class Blocks:
         supervised = np.arange(len(ids)) % length != 0  # nothing predicts a block's first token
         columns = [pa.ListArray.from_arrays(offsets, values) for values in (ids, supervised)]
         counts = np.full(count, length - 1, np.int32)
-        return pa.record_batch([*columns, counts], schema=SCHEMA), positions
+        return pa.record_batch([*columns, counts, [[length]] * count], schema=SCHEMA), positions

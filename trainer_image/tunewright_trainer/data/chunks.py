@@ -9,10 +9,14 @@ from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.detection import Detector
+from tunewright_trainer.data.issues import Place
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.locating.files import DataFile, Listing
-from tunewright_trainer.data.reading.reader import first_rows, no_rows, read_rows
+from tunewright_trainer.data.ratings import Ratings
+from tunewright_trainer.data.reading.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.reading.rows import Cells, Row
+from tunewright_trainer.data.unused_columns import unused_columns
+from tunewright_trainer.data.warnings import RowWarnings, ignored_key
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
@@ -31,6 +35,7 @@ class Entry(NamedTuple):
 class Chunk(NamedTuple):
     uri: str
     entries: list[Entry]
+    warnings: RowWarnings
 
 
 class Opened(NamedTuple):
@@ -49,7 +54,7 @@ class Feed:
     listing: Listing
 
     def first(self) -> Opened:
-        if opened := next(self._opened(), None):
+        if opened := next(self._opened(RowWarnings()), None):
             return opened
         files = self.listing.files
         raise JobError(
@@ -57,29 +62,33 @@ class Feed:
         )
 
     def chunks(self, like: Layout) -> Iterator[Chunk]:
+        """The last has no rows, but the warnings that come of reading them all."""
         to_skip, left, any_read = self.source.skip, self.source.limit, False
-        for file in self._opened():
+        warnings, ratings = RowWarnings(), Ratings()
+        for file in self._opened(warnings):
             ensure_alike(file, like)
             rows = enumerate(file.rows, start=1)
             to_skip -= sum(1 for _ in islice(rows, to_skip))
-            for chunk in _chunked(file.uri, file.layout, islice(rows, left)):
+            for chunk in _chunked(file, islice(rows, left), warnings, ratings):
                 left, any_read = left and left - len(chunk.entries), True
                 yield chunk
             if left == 0:
-                return
+                break
         if not any_read:
             raise no_rows(self.source)
+        ratings.conclude(warnings, columns_are_named=self.data.named_format != "auto")
+        yield Chunk(self.source.shown, [], warnings)
 
-    def _opened(self) -> Iterator[Opened]:
+    def _opened(self, warnings: RowWarnings) -> Iterator[Opened]:
         detector = Detector(self.data)
-        return filter(None, (self._open(file, detector) for file in self.listing.files))
+        return filter(None, (self._open(file, detector, warnings) for file in self.listing.files))
 
-    def _open(self, file: DataFile, detector: Detector) -> Opened | None:
-        rows = read_rows(file, self.source, detector.wanted)
+    def _open(self, file: DataFile, detector: Detector, warnings: RowWarnings) -> Opened | None:
+        rows = read_rows(file, self.source, detector.wanted, notes=(notes := FileNotes(warnings)))
         top = first_rows(rows, self.source)
         if not top:
             return None
-        layout = detector.detect([row.cells for row in top], file.uri)
+        layout = detector.detect([row.cells for row in top], file.uri, notes.file_type)
         seen = {name: value for row in top for name, value in row.cells.items()}
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
         return Opened(file.uri, layout, list(seen), chain(top, rest))
@@ -112,20 +121,30 @@ def ensure_alike(file: Opened, layout: Layout) -> None:
         )
 
 
-def _chunked(uri: str, layout: Layout, rows: Iterator[tuple[int, Row]]) -> Iterator[Chunk]:
-    entries, size = list[Entry](), 0
+def _chunked(
+    file: Opened, rows: Iterator[tuple[int, Row]], warnings: RowWarnings, ratings: Ratings
+) -> Iterator[Chunk]:
+    entries, size, layout = list[Entry](), 0, file.layout
     for number, (line, cells) in rows:
         sample: Sample | UnusableRowError
         try:
             sample = layout.sample(cells)
-            size += (
-                len(sample) if isinstance(sample, str) else sum(len(m["content"]) for m in sample)
-            )
         except UnusableRowError as error:
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
+        else:
+            place = Place(file.uri, number, line)
+            ratings.add(layout, cells, sample, place)
+            for warning in unused_columns(layout, cells, sample, answers_too=True):
+                warnings.add(warning, place)
+            if isinstance(sample, str):
+                size += len(sample)
+            else:
+                size += sum(len(each["content"]) for each in sample)
+                for key in dict.fromkeys(k for each in sample for k in each.get("ignored", ())):
+                    warnings.add(ignored_key(key), place)
         entries.append(Entry(number, line, sample))
         if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:
-            yield Chunk(uri, entries)
+            yield Chunk(file.uri, entries, RowWarnings())
             entries, size = [], 0
     if entries:
-        yield Chunk(uri, entries)
+        yield Chunk(file.uri, entries, RowWarnings())

@@ -3,18 +3,22 @@
 from collections.abc import Collection, Iterable
 
 from tunewright_api.spec.data import Columns, Data
+from tunewright_api.spec.source import FileType
 from tunewright_trainer.data import advice
 from tunewright_trainer.data.layout import Format, Layout
 from tunewright_trainer.data.reading.rows import Cells, fold
 
 _ANSWERS = ("completion", "output", "response")
 # In order of preference: Alpaca's own data set has a text column too.
-_KNOWN: dict[Format, list[tuple[str, ...]]] = {
-    "chat": [("messages",), ("conversations",), ("conversation",)],
-    "alpaca": [("instruction", answer, "input", "context") for answer in ("output", "response")],
-    "completion": [("prompt", "completion"), ("prompt", "response"), ("input", "output")],
-    "text": [("text",)],
-}
+_KNOWN: list[tuple[Format, tuple[str, ...]]] = [
+    *(("chat", (name,)) for name in ("messages", "conversations", "conversation")),
+    *(("alpaca", ("instruction", answer, "input", "context")) for answer in ("output", "response")),
+    ("completion", ("prompt", "completion")),
+    ("completion", ("prompt", "response")),
+    ("completion", ("input", "output")),
+    ("text", ("text",)),
+    ("completion", ("query", "response")),
+]
 _PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
 
 
@@ -27,15 +31,15 @@ class Detector:
                 columns=columns,
                 system_prompt=data.system_prompt,
                 prompt_template=data.prompt_template,
+                system_and_history=True,
             )
-            for name, spellings in _spellings(data).items()
-            for columns in spellings
+            for name, columns in _spellings(data)
         ]
 
     def wanted(self, names: Collection[str]) -> int:
         return len(layout.required) if (layout := self._fitting(names)) else 0
 
-    def detect(self, top: list[Cells], uri: str) -> Layout:
+    def detect(self, top: list[Cells], uri: str, file_type: FileType | None = None) -> Layout:
         """By several rows: in JSON, one may leave out what it has no value for."""
         cells: Cells = {}
         for name, value in (cell for row in top for cell in row.items()):
@@ -46,7 +50,7 @@ class Detector:
             problem = self._doubt(cells, layout)
         if layout and not problem:
             return layout
-        problem = problem or advice.for_columns(cells, self._data, self._candidates)
+        problem = problem or advice.for_columns(cells, self._data, self._candidates, file_type)
         raise advice.refusal(uri, cells, problem)
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
@@ -75,16 +79,16 @@ def part_of_a_prompt(names: Iterable[str]) -> str | None:
     return next((n for n in names if any(part in fold(n) for part in _PART_OF_A_PROMPT)), None)
 
 
-def _spellings(data: Data) -> dict[Format, list[tuple[str, ...]]]:
+def _spellings(data: Data) -> list[tuple[Format, tuple[str, ...]]]:
     named = data.columns or Columns.model_construct()
     if column := named.messages or named.text:
-        return {named.format: [(column,)]}
+        return [(named.format, (column,))]
     answers = [named.completion] if named.completion else _ANSWERS
     if data.prompt_template:
-        return {"completion": [(answer,) for answer in answers]}
+        return [("completion", (answer,)) for answer in answers]
     if data.columns:
         prompt = named.prompt or "prompt"
         others = [answer for answer in answers if fold(answer) != fold(prompt)]
-        return {"completion": [(prompt, answer) for answer in others or answers]}
+        return [("completion", (prompt, answer)) for answer in others or answers]
     only = "text" if data.concatenate else data.format
-    return _KNOWN if only == "auto" else {only: _KNOWN[only]}
+    return [(name, columns) for name, columns in _KNOWN if only in ("auto", name)]

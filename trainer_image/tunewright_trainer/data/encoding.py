@@ -2,183 +2,284 @@
 
 Context and answers are tokenized apart. Tokenizing the whole text and masking by the prompt's
 length goes wrong wherever a token spans the border; and at inference, too, the prompt is alone.
+
+Each answer is learnt in the context that a server would give it. While that context continues the
+text so far, a chat is one sequence. Where the template rewrites an earlier turn, another begins.
 """
 
-import re
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from itertools import chain
+from os.path import commonprefix
 from typing import NamedTuple
-from uuid import uuid4
-
-from jinja2 import TemplateError
 
 from tunewright_trainer.data.cells import UnusableRowError
+from tunewright_trainer.data.chat_template import ChatTemplate
 from tunewright_trainer.data.layout import Sample
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.prompts import PromptFormat, bos_ids
-from tunewright_trainer.data.speller import Speller
+from tunewright_trainer.data.speller import Speller, Text, Tokens
+from tunewright_trainer.data.tokens import Masked
 from tunewright_trainer.data.turns import Message
 from tunewright_trainer.pretrained import Tokenizer
 
-_SLOT = uuid4().hex
-"""Stands in for an earlier answer while the template is rendered. No template marks those."""
+_CONTEXT, _LEARNT = b"\0", b"\1"
+_NO_SPACE = str.maketrans("", "", " \t\r\n")
 
 
 class Encoded(NamedTuple):
-    """For an encoder-decoder model, what is not supervised is the encoder's input."""
+    """One row. For an encoder-decoder model, what is not supervised is the encoder's input."""
 
-    input_ids: list[int]
-    supervised: list[bool]
+    sequences: list[Masked]
+    truncated: bool
+    unspellable: str
+    """The characters that became the unknown token."""
+    omitted: list[str]
+    """The roles of the messages that the chat template does not write as they stand."""
+
+
+class Prompt(NamedTuple):
+    ids: list[int]
+    cut: bool
+    """Whether it is too long to have been tokenized to its end."""
+    omitted: list[str]
+
+
+@dataclass(eq=False)
+class _Row:
+    """A row while it is encoded."""
+
+    messages: list[Message]
+    sequences: list[Masked] = field(default_factory=list)
+    text: str = ""
+    """That of the last sequence, up to its stop token."""
+    context: str = ""
+    """That of the last answer so far."""
+    in_context: int = 0
+    """How many messages that stands for."""
+    turn: int = -1
+    """The position of the answer that is being added."""
     truncated: bool = False
     unspellable: str = ""
-    """The characters that became the unknown token."""
-
-
-class _Piece(NamedTuple):
-    content: str | list[int]
-    learn: bool
-    continues: bool = False
+    omitted: list[str] = field(default_factory=list)
+    error: UnusableRowError | None = None
 
 
 class Encoder:
     def __init__(self, tokenizer: Tokenizer, prompts: PromptFormat, limits: Limits) -> None:
-        self.tokenizer, self._prompts, self._limits = tokenizer, prompts, limits
-        self._speller = Speller(tokenizer)
-        self._bos, self._stop = bos_ids(tokenizer), [prompts.stop_token_id]
+        self.tokenizer, self.limits, self.format = tokenizer, limits, prompts
+        self._template = ChatTemplate(tokenizer, prompts.chat_template)
+        longest = None if limits.concatenate else max(limits.length, limits.target_length)
+        self._speller = Speller(tokenizer, longest)
+        self._bos, self._stop = bos_ids(tokenizer), prompts.stop_token_id
         self._bos_text = tokenizer.bos_token if self._bos else ""
         self._stop_text = tokenizer.convert_ids_to_tokens(prompts.stop_token_id)
+        self._template_stops = self._stop_text in (
+            self._template.turn_end.strip() or self._template.between_turns()
+        )
         self.why_cut = (
             f"the answer runs past maxTargetLength, {limits.target_length}"
             if prompts.encoder_decoder
             else f"it runs past maxLength, {limits.length}"
         )
-        self._turn_end = re.compile(rf"\s*{re.escape(self._stop_text)}")
 
     def encode(self, samples: list[Sample]) -> list[Encoded | UnusableRowError]:
-        rows = list(self._in_pieces(samples))
-        spelt = self._spell(rows)
-        return [self._joined(row, spelt) if isinstance(row, list) else row for row in rows]
+        texts = [each for each in samples if isinstance(each, str)]
+        documents = map(self._document, self._speller.spell(list(map(self._bare, texts))))
+        chats = self._chats(samples)
+        if self.format.encoder_decoder:
+            self._add_sources_and_targets(chats)
+        else:
+            active = chats
+            while active := [row for row in active if _advance(row)]:
+                active = self._add_turns(active)
+        rows = iter(chats)
+        return [self._finish(next(documents if isinstance(s, str) else rows)) for s in samples]
 
-    def prompts(self, samples: list[Sample]) -> list[list[int] | UnusableRowError]:
-        """The ids that `encode` puts before each last answer, or before a text's end, uncut."""
-        rows = [
-            row[: 1 if self._prompts.encoder_decoder else 2 if isinstance(sample, str) else -2]
-            if isinstance(row, list)
-            else row
-            for sample, row in zip(samples, self._in_pieces(samples), strict=True)
-        ]
-        spelt = self._spell(rows)
+    def prompts(self, samples: list[Sample]) -> list[Prompt | UnusableRowError]:
+        """What a server makes of the turns before each last answer; or a text without its end."""
+        texts = self._speller.spell([self._bare(s) for s in samples if isinstance(s, str)])
+        documents = (Prompt(self._bos + each.ids, each.cut, []) for each in texts)
+        rows = self._chats(samples)
+        found = self._last_contexts(rows)
+        chats = (row.error or _prompt(row, found[row]) for row in rows)
+        return [next(documents if isinstance(each, str) else chats) for each in samples]
 
-        def ids(piece: _Piece) -> list[int]:
-            return next(spelt)[0] if isinstance(piece.content, str) else piece.content
+    def _chats(self, samples: list[Sample]) -> list[_Row]:
+        rows = [_Row(list(map(self._unstopped, s))) for s in samples if not isinstance(s, str)]
+        doubtful = [row for row in rows if any("optional" in each for each in row.messages)]
+        tried = self._template.render([r.messages[:-1] for r in doubtful], generation_prompt=True)
+        for row, text in zip(doubtful, tried, strict=True):
+            if isinstance(text, UnusableRowError):
+                row.omitted = [each["role"] for each in row.messages if "optional" in each]
+                row.messages = [each for each in row.messages if "optional" not in each]
+        return rows
 
-        return [list(chain(*map(ids, row))) if isinstance(row, list) else row for row in rows]
-
-    def _spell(
-        self, rows: list[list[_Piece] | UnusableRowError]
-    ) -> Iterator[tuple[list[int], str]]:
-        pieces = [piece for row in rows if isinstance(row, list) for piece in row]
-        return self._speller.spell(
-            [(piece.content, piece.continues) for piece in pieces if isinstance(piece.content, str)]
-        )
-
-    def _in_pieces(self, samples: list[Sample]) -> Iterator[list[_Piece] | UnusableRowError]:
-        histories = self._render([each for each in samples if not isinstance(each, str)])
-        openings = [text.partition(_SLOT)[0] for text in histories if isinstance(text, str)]
-        cut, shared = self._speller.shared_start(openings)
-        rendered = iter(histories)
-        for sample in samples:
-            if isinstance(sample, str):
-                yield self._document(sample)
-            elif isinstance(history := next(rendered), UnusableRowError):
-                yield history
-            elif self._prompts.encoder_decoder:
-                yield self._source_and_target(history, sample[-1])
-            else:
-                yield self._conversation(shared, history[cut:], sample)
-
-    def _render(self, conversations: list[list[Message]]) -> list[str | UnusableRowError]:
-        """Each up to where its last answer begins."""
-        if not conversations:
-            return []
-        slot = {} if self._prompts.encoder_decoder else {"content": _SLOT}
-        try:
-            texts: list[str | UnusableRowError] = self.tokenizer.apply_chat_template(
-                [
-                    [m | slot if m["role"] == "assistant" else m for m in c[:-1]]
-                    for c in conversations
-                ],
-                chat_template=self._prompts.chat_template,
-                add_generation_prompt=True,
-                tokenize=False,
-            )
-        except TemplateError as error:
-            if len(conversations) == 1:
-                return [UnusableRowError(f"the model's chat template refuses it: {error}")]
-            return [text for each in conversations for text in self._render([each])]
-        return texts
+    def _unstopped(self, message: Message) -> Message:
+        if message["role"] != "assistant" or self._stop_text not in message["content"]:
+            return message
+        return {**message, "content": self._without_stop(message["content"])}
 
     def _without_stop(self, text: str) -> str:
         """People often add it themselves."""
         before, stop, after = text.rpartition(self._stop_text)
         return before if stop and not after.strip() else text
 
-    def _document(self, text: str) -> list[_Piece]:
-        bare = self._without_stop(text.removeprefix(self._bos_text))
-        return [_Piece(self._bos, True), _Piece(bare, True), _Piece(self._stop, True)]
+    def _bare(self, document: str) -> Text:
+        return Text(self._without_stop(document.removeprefix(self._bos_text)))
 
-    def _source_and_target(self, history: str, answer: Message) -> list[_Piece]:
+    def _document(self, tokens: Tokens) -> _Row:
+        ids = [*self._bos, *tokens.ids, *([] if tokens.cut else [self._stop])]
+        sequence = Masked(ids, _LEARNT * len(ids))
+        return _Row([], [sequence], truncated=tokens.cut, unspellable=tokens.unknown)
+
+    def _last_contexts(self, rows: list[_Row]) -> dict[_Row, Tokens]:
+        """Of each row that the template takes."""
+        texts = self._template.render([row.messages[:-1] for row in rows], generation_prompt=True)
+        for row, text in zip(rows, texts, strict=True):
+            row.in_context = len(row.messages) - 1
+            row.context, row.error = (text, None) if isinstance(text, str) else ("", text)
+        usable = [row for row in rows if not row.error]
+        found = self._contexts([Text(row.context) for row in usable])
+        return dict(zip(usable, found, strict=True))
+
+    def _contexts(self, texts: list[Text]) -> Iterator[Tokens]:
+        cut, shared = self._speller.shared_start([text for text, after in texts if not after])
+        rests = [each if each.after else Text(each.text[cut:]) for each in texts]
+        for (_, after), tokens in zip(texts, self._speller.spell(rests), strict=True):
+            yield tokens if after else Tokens(shared + tokens.ids, tokens.unknown, tokens.cut)
+
+    def _add_sources_and_targets(self, rows: list[_Row]) -> None:
+        sources, limits = self._last_contexts(rows), self.limits
         bos = [] if self.tokenizer.chat_template else self._bos  # BART's targets begin with one
-        target = self._without_stop(answer["content"])
-        return [_Piece(history, False), *(_Piece(part, True) for part in (bos, target, self._stop))]
+        usable = [row for row in rows if not row.error]
+        targets = self._speller.spell([Text(row.messages[-1]["content"]) for row in usable])
+        for row, target in zip(usable, targets, strict=True):
+            source = sources[row]
+            if source.cut or len(source.ids) > limits.length:
+                row.error = self._too_long(source)
+                continue
+            whole = [*bos, *target.ids, *([] if target.cut else [self._stop])]
+            kept = whole[: limits.target_length]
+            supervised = _CONTEXT * len(source.ids) + _LEARNT * len(kept)
+            row.sequences.append(Masked(source.ids + kept, supervised))
+            row.truncated = target.cut or len(kept) < len(whole)
+            row.unspellable = source.unknown + target.unknown
 
-    def _conversation(
-        self, start: list[int], history: str, messages: list[Message]
-    ) -> list[_Piece] | UnusableRowError:
-        prefix = self._prompts.answer_prefix
-        first, *contexts = history.replace(prefix + _SLOT, _SLOT).split(_SLOT)
-        answers = [message for message in messages if message["role"] == "assistant"]
-        if len(contexts) != len(answers) - 1:
-            return UnusableRowError("the model's chat template leaves out an earlier answer")
-        pieces = [_Piece(start, False), _Piece(first, False)]
-        for answer, following in zip(answers, [*contexts, self._stop_text], strict=True):
-            learn = answer.get("learn", True)
-            text = prefix + self._without_stop(answer["content"])
-            pieces.append(_Piece(text, learn, continues=True))
-            if turn_end := self._turn_end.match(following):
-                pieces.append(_Piece(self._stop, learn))
-                following = following[turn_end.end() :]
-            if following:
-                pieces.append(_Piece(following, False, continues=True))
-        return pieces
+    def _add_turns(self, rows: list[_Row]) -> list[_Row]:
+        """Adds one answer to each row. Returns those that have room for another."""
+        turns = list(self._render_turns(rows))
+        news = [self._continuation(row, context) for row, context, _ in turns]
+        contexts = self._contexts(news)
+        targets = self._speller.spell([Text(completion, "\n") for _, _, completion in turns])
+        full = set[_Row]()
+        for (row, text, completion), new, context, target in zip(
+            turns, news, contexts, targets, strict=True
+        ):
+            if self._append(row, context, target, continues=bool(new.after)):
+                row.context, row.in_context, row.text = text, row.turn, text + completion
+                if not _has(completion, row.messages[row.turn]["content"], begun_in=text):
+                    row.omitted.append("assistant")
+            else:
+                full.add(row)
+        return [row for row in rows if not row.error and row not in full]
 
-    def _joined(
-        self, pieces: list[_Piece], spelt: Iterator[tuple[list[int], str]]
-    ) -> Encoded | UnusableRowError:
-        ids: list[int] = []
-        supervised: list[bool] = []
-        unspellable = ""
-        for piece in pieces:
-            tokens, lost = next(spelt) if isinstance(piece.content, str) else (piece.content, "")
-            ids += tokens
-            supervised += [piece.learn] * len(tokens)
-            unspellable += lost
+    def _render_turns(self, rows: list[_Row]) -> Iterator[tuple[_Row, str, str]]:
+        """Each row's next context, and its completion up to the stop token."""
+        render = self._template.render
+        contexts = render([row.messages[: row.turn] for row in rows], generation_prompt=True)
+        finished = render([row.messages[: row.turn + 1] for row in rows], generation_prompt=False)
+        for row, context, whole in zip(rows, contexts, finished, strict=True):
+            answer = row.messages[row.turn]
+            try:
+                completion = self._template.completion(
+                    _text(context), _text(whole), answer["content"]
+                )
+            except UnusableRowError as error:
+                if "optional" not in answer:  # a template may take a greeting only as context
+                    row.error = UnusableRowError(*error.args)
+            else:
+                yield row, _text(context), completion + self.format.answer_suffix
 
-        limits, prompt = self._limits, supervised.index(True)
-        if self._prompts.encoder_decoder:
-            fits, end = prompt <= limits.length, prompt + limits.target_length
-        else:
-            fits, end = prompt < limits.length, len(ids) if limits.concatenate else limits.length
-        if not fits:
-            return UnusableRowError(
-                f"the prompt takes {prompt} tokens; maxLength is {limits.length}"
-            )
-        if len(ids) < 2 or not (prompt or self._prompts.layout.format == "text"):
-            return UnusableRowError("the tokenizer leaves nothing of it")
-        if limits.loss_on_all:
-            supervised = [True] * len(ids)
-        supervised[0] = False  # nothing comes before it to predict it from
-        # A cut answer gets no stop token, or the model would learn to stop in mid-sentence.
-        return Encoded(
-            ids[:end], supervised[:end], len(ids) > end, "".join(dict.fromkeys(unspellable))
+    def _continuation(self, row: _Row, context: str) -> Text:
+        """What the context adds to the row's last sequence, or all of it for a new one."""
+        stop = self._stop_text if self._template_stops else ""
+        if row.sequences and context.startswith(so_far := row.text + stop):
+            return Text(context[len(so_far) :], stop or "\n")
+        return Text(context)
+
+    def _append(self, row: _Row, context: Tokens, target: Tokens, *, continues: bool) -> bool:
+        """False if the context leaves no room for the answer."""
+        so_far = row.sequences[-1] if continues else Masked([], b"")
+        # An EOS that stands in for the template's turn end is in no later context.
+        keep = len(so_far.input_ids) - (continues and not self._template_stops)
+        if context.cut or keep + len(context.ids) >= self.limits.length:
+            row.truncated = True
+            row.error = None if row.sequences else self._too_long(context)
+            return False
+        answer = target.ids if target.cut else [*target.ids, self._stop]
+        supervised = so_far.supervised[:keep] + _CONTEXT * len(context.ids) + _LEARNT * len(answer)
+        row.sequences[len(row.sequences) - continues :] = [
+            Masked([*so_far.input_ids[:keep], *context.ids, *answer], supervised)
+        ]
+        row.truncated |= target.cut
+        row.unspellable += context.unknown + target.unknown
+        return not target.cut
+
+    def _too_long(self, prompt: Tokens) -> UnusableRowError:
+        count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
+        return UnusableRowError(
+            f"the prompt takes {count} tokens; maxLength is {self.limits.length}"
         )
+
+    def _finish(self, row: _Row) -> Encoded | UnusableRowError:
+        if row.error:
+            return row.error
+        limits, sequences, earlier = self.limits, list[Masked](), list[int]()
+        end = None if limits.concatenate or self.format.encoder_decoder else limits.length
+        for ids, supervised in row.sequences:
+            if len(ids) < 2 or (row.messages and supervised[0]):
+                return UnusableRowError("the tokenizer leaves nothing of it")
+            if limits.loss_on_all:  # but for what the sequence before has taught already
+                known = len(commonprefix([earlier, ids]))  # noqa: RUF071
+                supervised = supervised[:known] + _LEARNT * (len(ids) - known)
+            supervised, earlier = _CONTEXT + supervised[1:], ids  # nothing predicts the first token
+            # A cut answer gets no stop token, or the model would learn to stop in mid-sentence.
+            if end and len(ids) > end:
+                ids, supervised, row.truncated = ids[:end], supervised[:end], True
+            sequences.append(Masked(ids, supervised))
+        unspellable = "".join(dict.fromkeys(row.unspellable))
+        return Encoded(sequences, row.truncated, unspellable, _omitted(row))
+
+
+def _advance(row: _Row) -> bool:
+    """Moves on to the next answer that is learnt, if there is one."""
+    for turn in range(row.turn + 1, len(row.messages)):
+        if row.messages[turn]["role"] == "assistant" and row.messages[turn].get("learn", True):
+            row.turn = turn
+            return True
+    return False
+
+
+def _text(rendered: str | UnusableRowError) -> str:
+    if isinstance(rendered, UnusableRowError):
+        raise rendered
+    return rendered
+
+
+def _prompt(row: _Row, context: Tokens) -> Prompt:
+    return Prompt(context.ids, context.cut, [] if context.cut else _omitted(row))
+
+
+def _omitted(row: _Row) -> list[str]:
+    """Earlier answers are not looked for, since templates shorten those on purpose."""
+    given = (each for each in row.messages[: row.in_context] if each["role"] != "assistant")
+    missing = (each["role"] for each in given if not _has(row.context, each["content"]))
+    return list(dict.fromkeys(chain(row.omitted, missing)))
+
+
+def _has(text: str, content: str, begun_in: str = "") -> bool:
+    """Templates trim and indent, and a generation prompt may have opened an answer's first tag."""
+    if content.strip() in text:
+        return True
+    return content.translate(_NO_SPACE) in (begun_in[-100:] + text).translate(_NO_SPACE)

@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 
 FILE_NAME = "issues.jsonl"
 
-Outcome = Literal["dropped", "truncated", "unspellable", "overlapping"]
+Outcome = Literal["dropped", "truncated", "unspellable", "incomplete", "overlapping"]
 
 
 class Place(NamedTuple):

@@ -1,18 +1,24 @@
 """Makes a sample of a row: plain text, or a conversation that ends with an answer."""
 
 import re
-from typing import Any, Literal
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, TypeVar
 
 from tunewright_api.base import Record
 from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_trainer.data import turns
 from tunewright_trainer.data.cells import Cells, UnusableRowError
+from tunewright_trainer.data.reading.rows import fold
 from tunewright_trainer.data.turns import Message
 
 Format = Literal["alpaca", "completion", "chat", "text"]
 Sample = str | list[Message]
+T = TypeVar("T")
 
 _OPTIONAL = {"alpaca": ("system", "history"), "chat": ("system",)}
+_USUAL_PROMPTS = ("prompt", "query", "question", "instruction", "input")
+"""Among columns of the user's own, one named System may mean anything. Beside these it does not."""
 
 
 class Layout(Record):
@@ -22,6 +28,9 @@ class Layout(Record):
     is appended to the prompt."""
     system_prompt: str | None = None
     prompt_template: str | None = None
+    system_and_history: bool = False
+    """Whether a completion takes these columns. A model that was trained without them, by an
+    earlier release, is prompted without them."""
 
     @property
     def required(self) -> list[str]:
@@ -30,7 +39,22 @@ class Layout(Record):
 
     @property
     def optional(self) -> list[str]:
-        return [*self.columns[2:], *_OPTIONAL.get(self.format, ())]
+        return [*self.columns[2:], *self._context_columns]
+
+    @property
+    def answer_column(self) -> str | None:
+        if self.format in ("chat", "text"):
+            return None
+        return self.columns[0 if self.prompt_template else 1]
+
+    @property
+    def _context_columns(self) -> tuple[str, ...]:
+        if self.format != "completion":
+            return _OPTIONAL.get(self.format, ())
+        usual = not self.prompt_template and fold(self.columns[0]) in _USUAL_PROMPTS
+        if not (self.system_and_history and usual):
+            return ()
+        return tuple(name for name in _OPTIONAL["alpaca"] if name != fold(self.columns[1]))
 
     def sample(self, values: dict[str, Any]) -> Sample:
         row = Cells(values)
@@ -47,14 +71,26 @@ class Layout(Record):
         elif turns.is_conversation(row.get(self.columns[0])):
             messages = self._continued(row)
         else:
-            messages = self._exchange(row)
+            history = self._if_usable("history", lambda: turns.read_history(row.get("history")))
+            messages = [*(history or []), *self._exchange(row)]
         messages = turns.up_to_last_answer(messages)
-        # Among columns of the user's own, one named System may mean anything.
-        own = "" if self.format == "completion" else row.text("system")
-        system = own if own.strip() else self.system_prompt
-        if system and messages[0]["role"] != "system":
-            messages.insert(0, Message(role="system", content=system))
+        if (system := self._system(row)) and messages[0]["role"] != "system":
+            messages.insert(0, system)
         return messages
+
+    def _system(self, row: Cells) -> Message | None:
+        if self.format != "completion":
+            if (own := row.text("system")).strip():
+                return Message(role="system", content=own)
+        elif (own := self._if_usable("system", lambda: row.text("system")) or "").strip():
+            return Message(role="system", content=own, optional=True)
+        return Message(role="system", content=self.system_prompt) if self.system_prompt else None
+
+    def _if_usable(self, column: str, read: Callable[[], T]) -> T | None:
+        """Beside a completion, a column of that name that holds something else is just unused."""
+        with suppress(UnusableRowError):
+            return read() if column in self._context_columns else None
+        return None
 
     def _exchange(self, row: Cells) -> list[Message]:
         prompt, answer = map(row.required, self.columns[:2])

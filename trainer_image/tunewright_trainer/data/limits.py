@@ -19,6 +19,8 @@ class Limits:
     """Of an encoder-decoder model's answer."""
     loss_on_all: bool = False
     concatenate: bool = False
+    vocabulary: int | None = None
+    """How many tokens the model has an embedding for."""
 
     @classmethod
     def of(cls, data: Data, layout: Layout, config: PreTrainedConfig) -> "Limits":
@@ -43,7 +45,11 @@ class Limits:
                 raise _invalid(f"data.{field} is {value}; lower it to the model's {context}.")
         length = data.max_length or min(_DEFAULT_LENGTH, context or _DEFAULT_LENGTH)
         return cls(
-            length, data.max_target_length or length, data.loss_on == "all", data.concatenate
+            length,
+            data.max_target_length or length,
+            data.loss_on == "all",
+            data.concatenate,
+            config.get_text_config().vocab_size,
         )
 
 

@@ -2,24 +2,33 @@
 
 import logging
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from tunewright_api.finetune import DataSummary
 from tunewright_api.run import Run
 from tunewright_api.spec.data import Data
+from tunewright_api.status import JobWarning, bounded
+from tunewright_trainer.data import dataset_warnings
 from tunewright_trainer.data.chunks import Feed, ensure_alike
 from tunewright_trainer.data.encoding import Encoder
 from tunewright_trainer.data.issues import IssueLog
+from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.overlap import Members, overlaps
-from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData
 from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.split import open_sets, rows_to_hold_out
-from tunewright_trainer.data.tokenizing import Tokenized, in_process
+from tunewright_trainer.data.split import by_group, by_permutation, open_sets, rows_to_hold_out
+from tunewright_trainer.data.tokenizing import Hashes, Tokenized, in_process, token_hashes
 from tunewright_trainer.data.tokens import TokenRows
-from tunewright_trainer.data.writing import write_tokens
+from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
+from tunewright_trainer.data.warnings import RowWarnings
+from tunewright_trainer.data.writing import Traced, write_tokens
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Pretrained
 from tunewright_trainer.storage import Location
 
@@ -36,6 +45,10 @@ class Preparation:
     prompts: PromptFormat
     limits: Limits
     encoder: Encoder
+    layouts: list[Layout]
+    """That of each source's first file."""
+    trained: PromptFormat | None
+    """That of the job that made the model, if it is one of ours."""
 
     @classmethod
     def of(cls, run: Run, data: Data, model: Pretrained, pins: dict[str, str]) -> "Preparation":
@@ -56,12 +69,23 @@ class Preparation:
             model.stop_token_ids(),
             encoder_decoder=model.config.is_encoder_decoder,
         )
-        return cls(feeds, prompts, limits, Encoder(tokenizer, prompts, limits))
+        prompts.ensure_trainable(tokenizer)
+        encoder, trained = Encoder(tokenizer, prompts, limits), None
+        with suppress(JobError):  # it serves only a warning
+            trained = TrainedFormat.of(model.folder, model.name).prompts
+        return cls(feeds, prompts, limits, encoder, [top.layout for top in tops], trained)
 
     def write(
-        self, folder: Path, seed: int, start_ray: Callable[[], object] | None
+        self,
+        folder: Path,
+        seed: int,
+        start_ray: Callable[[], object] | None,
+        *,
+        as_format_1: bool = False,
     ) -> PreparedData:
-        """Without `start_ray`, a source of any size is tokenized in this process."""
+        """Without `start_ray`, a source of any size is tokenized in this process. A run that was
+        begun `as_format_1` gets the split that it had."""
+        of_rows = RowWarnings()
         issues, paths = IssueLog(folder), {role: folder / f"{role}.arrow" for role in self.feeds}
         traces = {
             role: write_tokens(
@@ -70,14 +94,19 @@ class Preparation:
                 self._tokenized(feed, start_ray),
                 self.limits,
                 issues,
+                of_rows,
             )
             for role, feed in self.feeds.items()
         }
-        held_out = rows_to_hold_out(self.feeds["train"].data, len(TokenRows.open(paths["train"])))
-        sets = open_sets(paths.get, held_out, seed)
+        data, rows = self.feeds["train"].data, TokenRows.open(paths["train"])
+        wanted = rows_to_hold_out(data, len(rows))
+        grouped = None if as_format_1 else by_group(self._keys(rows, traces["train"]), wanted, seed)
+        held = grouped or by_permutation(len(rows), wanted, seed)
+        held.save(folder / f"{HOLD_OUT}.arrow")
+        sets = open_sets(paths.get, lambda _: held)
         train = Members(sets.train, traces["train"])
-        for role, rows in (("eval", sets.eval), ("test", sets.test)):
-            issues.add(overlaps(train, Members(rows, traces.get(role, train.traces)), role))
+        for role, part in (("eval", sets.eval), ("test", sets.test)):
+            issues.add(overlaps(train, Members(part, traces.get(role, train.traces)), role))
         summary = DataSummary(
             train_rows=len(sets.train),
             eval_rows=len(sets.eval),
@@ -85,17 +114,47 @@ class Preparation:
             dropped_rows=issues.counts["dropped"],
             truncated_rows=issues.counts["truncated"],
             unspellable_rows=issues.counts["unspellable"] or None,
+            incomplete_rows=issues.counts["incomplete"] or None,
             overlapping_rows=issues.counts["overlapping"] or None,
             supervised_tokens=sets.train.supervised_tokens(),
         )
+        warnings = [*of_rows.summary(), *self._warnings(summary, traces)]
+        if not (grouped or as_format_1 or summary.overlapping_rows):
+            warnings.append(dataset_warnings.prompts_on_both_sides())
         return PreparedData(
             files=Location.local(folder).file_sizes(),
             summary=summary,
             prompts=self.prompts,
-            held_out=held_out[0],
-            held_for_test=held_out[1],
+            held_out=len(held.eval),
+            held_for_test=len(held.test),
             seed=seed,
+            warnings=tuple(bounded(warnings)),
         )
+
+    def _keys(self, rows: TokenRows, traces: list[Traced]) -> Hashes:
+        """What rows have in common that belong on one side of the split."""
+        if self.limits.concatenate:
+            return np.concatenate(list(map(token_hashes, rows.table["input_ids"].chunks)))
+        return np.concatenate([each.origins.prompts for each in traces])
+
+    def _warnings(self, summary: DataSummary, traces: dict[str, list[Traced]]) -> list[JobWarning]:
+        usable = sum(len(each.origins.rows) for source in traces.values() for each in source)
+        if self.limits.concatenate:  # each source may leave a remainder, as it should
+            summary = summary.but(dropped_rows=max(0, summary.dropped_rows - len(traces)))
+        return [
+            *(w for layout in self.layouts for w in dataset_warnings.answer_in_prompt(layout)),
+            *(
+                w
+                for r, f in self.feeds.items()
+                for w in dataset_warnings.pooled_splits(f.listing, r)
+            ),
+            *prompts_differ(self.trained, self.prompts.layout),
+            *dataset_warnings.conflicting_answers(traces["train"]),
+            *dataset_warnings.of_counts(
+                summary, usable + summary.dropped_rows, self.encoder.why_cut
+            ),
+            *dataset_warnings.hold_out_size(self.feeds["train"].data, summary),
+        ]
 
     def _tokenized(self, feed: Feed, start_ray: Callable[[], object] | None) -> Iterator[Tokenized]:
         size, limit = sum(file.size for file in feed.listing.files), feed.source.limit

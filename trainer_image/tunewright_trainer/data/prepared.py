@@ -3,10 +3,13 @@
 from pathlib import Path
 
 from tunewright_api.finetune import DataSummary
+from tunewright_api.status import JobWarning
 from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.split import Sets, open_sets
+from tunewright_trainer.data.split import HoldOut, Sets, by_permutation, open_sets
 from tunewright_trainer.storage import Location
+
+HOLD_OUT = "held_out"
 
 
 class PreparedData(Marker):
@@ -19,10 +22,16 @@ class PreparedData(Marker):
     seed: int
     token: str = ""
     """Tells this preparation from any other at the same URI."""
+    warnings: tuple[JobWarning, ...] = ()
 
     def open(self, folder: Location) -> Sets:
         def file(name: str) -> Path | None:
             stored = folder / f"{name}.arrow"
             return stored.on_disk(self.token) if stored.name in self.files else None
 
-        return open_sets(file, (self.held_out, self.held_for_test), self.seed)
+        def hold_out(rows: int) -> HoldOut:
+            if stored := file(HOLD_OUT):
+                return HoldOut.load(stored)
+            return by_permutation(rows, (self.held_out, self.held_for_test), self.seed)
+
+        return open_sets(file, hold_out)

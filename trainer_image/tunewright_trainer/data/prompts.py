@@ -4,11 +4,11 @@ The outcome is always a chat template, which goes into the export. Whoever calls
 `apply_chat_template` on that therefore builds the prompt that was trained.
 """
 
-from functools import partial
-
-from jinja2 import TemplateError
+from contextlib import suppress
 
 from tunewright_api.base import Record
+from tunewright_trainer.data.cells import UnusableRowError
+from tunewright_trainer.data.chat_template import ChatTemplate
 from tunewright_trainer.data.layout import Format, Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Tokenizer
@@ -40,15 +40,15 @@ _FOR_AN_ENCODER = (
     "{{ m.content }}{% endfor %}"
 )
 
-_PROBE = [{"role": "user", "content": "Question"}, {"role": "assistant", "content": "Answer42"}]
-
 
 class PromptFormat(Record):
     layout: Layout
     chat_template: str
     stop_token_id: int
     answer_prefix: str = ""
-    """The space that some templates put before an answer, but not at the end of a prompt."""
+    """What the template writes between its generation prompt and an answer."""
+    answer_suffix: str = ""
+    """What it writes between an answer and the stop token."""
     encoder_decoder: bool = False
 
     @classmethod
@@ -56,33 +56,45 @@ class PromptFormat(Record):
         cls, layout: Layout, tokenizer: Tokenizer, stop_ids: list[int], *, encoder_decoder: bool
     ) -> "PromptFormat":
         if tokenizer.chat_template:
-            template = tokenizer.get_chat_template()
+            text = tokenizer.get_chat_template()
         elif encoder_decoder:
             wants_eos = tokenizer.encode("a")[-1:] == [tokenizer.eos_token_id]
-            template = _FOR_AN_ENCODER + "{{ eos_token }}" * wants_eos
+            text = _FOR_AN_ENCODER + "{{ eos_token }}" * wants_eos
         else:
-            template = _FALLBACKS[layout.format]
+            text = _FALLBACKS[layout.format]
         try:
-            render = partial(tokenizer.apply_chat_template, chat_template=template, tokenize=False)
-            text, prompt = render(_PROBE), render(_PROBE[:1], add_generation_prompt=True)
-        except TemplateError as error:
-            message = f"The model's chat template fails on a question and its answer: {error}"
+            template = ChatTemplate.for_strings(tokenizer, text)
+        except UnusableRowError as error:
+            message = f"A question and its answer cannot be rendered, as {error}"
             raise JobError("ModelUnsupported", message) from error
         # A rendered template is tokenized without special tokens, so it has to bring the BOS.
-        if bos_ids(tokenizer) and not text.lstrip().startswith(tokenizer.bos_token):
-            template = "{{ bos_token }}" + template
-        before, _, after = text.rpartition(_PROBE[-1]["content"])
-        turn_end = tokenizer.encode(after.strip(), add_special_tokens=False)[:1]
-        if layout.format == "text":  # a document ends with the EOS, not as a turn does
-            turn_end = []
-        gap = before.removeprefix(prompt)
+        lacks_bos = bos_ids(tokenizer) and not template.example.lstrip().startswith(
+            tokenizer.bos_token
+        )
+        stop_ids = stop_ids or [tokenizer.eos_token_id]
+        # A document ends with the EOS, not as a turn does.
+        own = None if layout.format == "text" else _turn_end(template, tokenizer, stop_ids)
+        suffix, stop = own or ("", _eos(tokenizer, stop_ids))
+        prefix = ""
+        with suppress(UnusableRowError):  # only training needs an answer, and it says so
+            prefix = template.answer_prefix()
         return cls(
             layout=layout,
-            chat_template=template,
-            stop_token_id=_stop_token(turn_end, tokenizer.eos_token_id, stop_ids),
-            answer_prefix=gap if gap.isspace() else "",
+            chat_template=("{{ bos_token }}" if lacks_bos else "") + template.text,
+            stop_token_id=stop,
+            answer_prefix="" if encoder_decoder else prefix,
+            answer_suffix="" if encoder_decoder else suffix,
             encoder_decoder=encoder_decoder,
         )
+
+    def ensure_trainable(self, tokenizer: Tokenizer) -> None:
+        if self.encoder_decoder or self.layout.format == "text":
+            return
+        try:
+            ChatTemplate(tokenizer, self.chat_template).answer_prefix()
+        except UnusableRowError as error:
+            message = f"The model cannot be trained, as {error}. Correct its chat_template.jinja."
+            raise JobError("ModelUnsupported", message) from error
 
 
 def bos_ids(tokenizer: Tokenizer) -> list[int]:
@@ -90,14 +102,29 @@ def bos_ids(tokenizer: Tokenizer) -> list[int]:
     return [token for token in tokenizer.encode("a")[:1] if token == tokenizer.bos_token_id]
 
 
-def _stop_token(turn_end: list[int], eos: int | None, stop_ids: list[int]) -> int:
-    """The template's own, if the model stops on it.
+def _turn_end(
+    template: ChatTemplate, tokenizer: Tokenizer, stop_ids: list[int]
+) -> tuple[str, int] | None:
+    """The first token after an answer that the model stops on, and the text before that token.
 
     A base model often has a template whose turn-end token it never learnt, and that an adapter
-    cannot teach it. Its real EOS is trained instead.
+    cannot teach it. There is then none, and its real EOS is trained instead.
     """
-    for candidate in (*turn_end, eos, *stop_ids):
-        if candidate is not None and (candidate in stop_ids if stop_ids else candidate == eos):
-            return candidate
-    message = "The model has no EOS token, so it could not learn to stop. Set eos_token."
-    raise JobError("ModelUnsupported", message)
+    ends_itself = template.turn_end.strip()  # or else the next turn's first token ends the answer
+    following = template.turn_end if ends_itself else template.between_turns()
+    spellings = ((tokenizer.decode([token]), token) for token in stop_ids if token is not None)
+    found = [
+        (following.index(text), token) for text, token in spellings if text and text in following
+    ]
+    position, token = min(found, default=(0, None))
+    if token is None or (not ends_itself and following[:position].strip()):
+        return None
+    return following[:position], token
+
+
+def _eos(tokenizer: Tokenizer, stop_ids: list[int]) -> int:
+    eos: int | None = tokenizer.eos_token_id if tokenizer.eos_token_id in stop_ids else stop_ids[0]
+    if eos is None:
+        message = "The model has no EOS token, so it could not learn to stop. Set eos_token."
+        raise JobError("ModelUnsupported", message)
+    return eos

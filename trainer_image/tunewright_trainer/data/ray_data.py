@@ -20,7 +20,7 @@ from tunewright_trainer import cluster
 from tunewright_trainer.data.chunks import Feed
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.imports import heavy_imports
+from tunewright_trainer.imports import heavy_imports, rare_collections
 
 if TYPE_CHECKING:  # the reading task is spared transformers
     from tunewright_trainer.data.encoding import Encoder
@@ -59,7 +59,7 @@ def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tok
     for block in tokenized.iter_batches(batch_size=None, batch_format="pyarrow"):
         for item in items_of(block):
             if isinstance(item, JobError):
-                refusal = item
+                refusal = refusal or item
             else:
                 yield item
     if refusal:
@@ -84,7 +84,12 @@ class _Tokenize:
         from tunewright_trainer.data.tokenizing import tokenize
 
         for item in items_of(block):
-            yield as_block(item if isinstance(item, JobError) else tokenize(self._encoder, item))
+            try:
+                with rare_collections():
+                    result = item if isinstance(item, JobError) else tokenize(self._encoder, item)
+            except JobError as error:
+                result = error
+            yield as_block(result)
 
 
 def as_block(item: object) -> pa.Table:

@@ -1,14 +1,23 @@
-"""Which rows are trained on, scored on and tested on."""
+"""Which rows are trained on, scored on and tested on.
 
-from collections.abc import Callable
+Rows with the same prompt form a group, and groups are held out in the order of a seeded hash. So a
+prompt is never on both sides, and rows that are added to the file move few of the others.
+"""
+
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from tunewright_api.spec.data import Data
-from tunewright_trainer.data.tokens import TokenRows
+from tunewright_trainer.data.tokenizing import Hashes
+from tunewright_trainer.data.tokens import Indices, TokenRows
 from tunewright_trainer.errors import JobError
+
+_SEARCHED = 4096
+"""Up to this many of the rows to hold out are made up exactly, by a search among the groups."""
 
 
 class Sets(NamedTuple):
@@ -17,6 +26,23 @@ class Sets(NamedTuple):
     train: TokenRows
     eval: TokenRows
     test: TokenRows
+
+
+class HoldOut(NamedTuple):
+    """Positions among the rows of the training source."""
+
+    eval: Indices
+    test: Indices
+
+    @classmethod
+    def load(cls, path: Path) -> "HoldOut":
+        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        return cls(*(table[name][0].values.to_numpy() for name in cls._fields))
+
+    def save(self, path: Path) -> None:
+        table = pa.table({name: [rows] for name, rows in self._asdict().items()})
+        with pa.ipc.new_file(str(path), table.schema) as writer:
+            writer.write_table(table)
 
 
 def rows_to_hold_out(data: Data, usable: int) -> tuple[int, int]:
@@ -34,16 +60,68 @@ def rows_to_hold_out(data: Data, usable: int) -> tuple[int, int]:
     return evaluation, test
 
 
-def open_sets(file: Callable[[str], Path | None], held_out: tuple[int, int], seed: int) -> Sets:
-    """`file` gives the tokens of a set that has a source of its own."""
+def by_group(keys: Hashes, wanted: tuple[int, int], seed: int) -> HoldOut | None:
+    """Rows with one key stay together. None if that leaves a set far from its wanted size."""
+    _, groups, sizes = np.unique(_mixed(keys, seed), return_inverse=True, return_counts=True)
+    # From both ends, so that the test rows stay the same whatever is held out for evaluation.
+    test = _choose(range(len(sizes) - 1, -1, -1), sizes.tolist(), wanted[1])
+    evaluation = _choose((n for n in range(len(sizes)) if n not in test), sizes.tolist(), wanted[0])
+    held = HoldOut(*(np.flatnonzero(np.isin(groups, list(each))) for each in (evaluation, test)))
+    too_few = any(2 * len(rows) < count for rows, count in zip(held, wanted, strict=True))
+    most = min(sum(wanted) + len(keys) // 3, len(keys) - 1)
+    return None if too_few or sum(map(len, held)) > most else held
+
+
+def by_permutation(rows: int, wanted: tuple[int, int], seed: int) -> HoldOut:
+    """For rows that cannot be grouped, and the way of every run of format 1."""
+    # NumPy promises never to change what RandomState draws, which a stored run relies on.
+    order = np.random.RandomState(seed).permutation(rows)
+    return HoldOut(*map(np.sort, np.split(order, np.cumsum(wanted))[:2]))
+
+
+def open_sets(file: Callable[[str], Path | None], hold_out: Callable[[int], HoldOut]) -> Sets:
+    """`file` gives the tokens of a set that has a source of its own. `hold_out` is told the number
+    of rows in the training source."""
     own = {name: TokenRows.open(path) for name in Sets._fields if (path := file(name))}
     rows = own.pop("train")
-    # NumPy promises never to change what RandomState draws, which a stored run relies on.
-    order = np.random.RandomState(seed).permutation(len(rows))
-    evaluation, test, train = (
-        rows.select(np.sort(p)) for p in np.split(order, np.cumsum(held_out))
-    )
-    return Sets(train, evaluation, test)._replace(**own)
+    held = hold_out(len(rows))
+    train = np.delete(np.arange(len(rows)), np.concatenate(held))
+    return Sets(*map(rows.select, (train, *held)))._replace(**own)
+
+
+def _choose(groups: Iterable[int], sizes: list[int], wanted: int) -> set[int]:
+    """The earliest groups that have `wanted` rows together, or else about as many."""
+    chosen, passed_over = set[int](), list[int]()
+    # A subset sum: bit n of `totals` says that some groups so far have n rows.
+    totals, completed_by = 1, dict[int, int]()
+    for group in groups if wanted else ():
+        if totals == 1 and wanted - sizes[group] >= _SEARCHED:
+            chosen.add(group)
+            wanted -= sizes[group]
+            continue
+        passed_over.append(group)
+        new = (totals << sizes[group]) & ((2 << wanted) - 1) & ~totals
+        totals |= new
+        while new:
+            completed_by[new.bit_length() - 1] = group
+            new ^= 1 << (new.bit_length() - 1)
+        if totals >> wanted:
+            break
+    total = totals.bit_length() - 1
+    missing = wanted - total
+    while total:
+        chosen.add(completed_by[total])
+        total -= sizes[completed_by[total]]
+    spare = min((n for n in passed_over if n not in chosen), key=sizes.__getitem__, default=None)
+    if missing and spare is not None and (not chosen or sizes[spare] < 2 * missing):
+        chosen.add(spare)
+    return chosen
+
+
+def _mixed(keys: Hashes, seed: int) -> Hashes:
+    """Other hashes for each seed, by xor and an odd factor, so that no two keys become one."""
+    mask, factor = np.random.RandomState(seed).randint(2**64, size=2, dtype=np.uint64)
+    return np.asarray((keys ^ mask) * (factor | np.uint64(1)), np.uint64)
 
 
 def _count(rows: int | None, fraction: float | None, usable: int) -> int:

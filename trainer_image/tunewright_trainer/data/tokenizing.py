@@ -16,18 +16,28 @@ from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.chunks import Chunk
 from tunewright_trainer.data.encoding import Encoded, Encoder
 from tunewright_trainer.data.issues import Issue, Place
-from tunewright_trainer.data.tokens import as_batch
+from tunewright_trainer.data.layout import Layout, Sample
+from tunewright_trainer.data.tokens import Masked, as_batch
+from tunewright_trainer.data.warnings import RowWarnings, omitted_message
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.imports import rare_collections
+
+Hashes = NDArray[np.uint64]
 
 _MOST_CHARACTERS = 20
 
 
 class Origins(NamedTuple):
-    """Of each usable row of a chunk: where it is from, and a hash of its tokens."""
+    """Of each usable row of a chunk: where it is from, and hashes to compare it by."""
 
     uri: str
     rows: NDArray[np.int32]
     lines: NDArray[np.int32]
-    hashes: NDArray[np.uint64]
+    hashes: Hashes
+    """Of its tokens."""
+    prompts: Hashes
+    """Of its text before the last answer. No model, template or date changes it."""
+    answers: Hashes
 
     def place(self, index: int) -> Place:
         return Place(self.uri, int(self.rows[index]), int(self.lines[index]) or None)
@@ -37,33 +47,42 @@ class Tokenized(NamedTuple):
     batch: pa.RecordBatch
     origins: Origins
     issues: list[Issue]
+    warnings: RowWarnings
 
 
 def tokenize(encoder: Encoder, chunk: Chunk) -> Tokenized:
+    """Raises for a token that the model cannot take."""
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
     results = iter(encoder.encode(samples))
-    kept, places, issues = list[Encoded](), list[tuple[int, int]](), list[Issue]()
+    kept, places, issues = list[list[Masked]](), list[tuple[int, int]](), list[Issue]()
+    prompts, answers = list[bytes](), list[bytes]()
     for row, line, sample in chunk.entries:
-        result = sample if isinstance(sample, UnusableRowError) else next(results)
         place = Place(chunk.uri, row, line)
-        if isinstance(result, UnusableRowError):
+        if isinstance(sample, UnusableRowError):
+            issues.append(Issue(place, "dropped", str(sample)))
+        elif isinstance(result := next(results), UnusableRowError):
             issues.append(Issue(place, "dropped", str(result)))
-            continue
-        if result.truncated:
-            issues.append(Issue(place, "truncated", encoder.why_cut))
-        if lost := result.unspellable[:_MOST_CHARACTERS]:
-            reason = f"the tokenizer cannot spell {json.dumps(lost, ensure_ascii=False)}"
-            issues.append(Issue(place, "unspellable", reason))
-        kept.append(result)
-        places.append((row, line or 0))
+        else:
+            issues += _issues_of(result, place, encoder)
+            for role in result.omitted:
+                chunk.warnings.add(omitted_message(role), place)
+            kept.append(result.sequences)
+            places.append((row, line or 0))
+            prompts.append(_prompt_of(sample, encoder.format.layout).encode())
+            answers.append(
+                b"" if isinstance(sample, str) else sample[-1]["content"].strip().encode()
+            )
     batch = as_batch(kept)
     rows, lines = np.array(places, np.int32).reshape(-1, 2).T
-    return Tokenized(batch, Origins(chunk.uri, rows, lines, _hashes(batch["input_ids"])), issues)
+    hashes = token_hashes(batch["input_ids"]), _hashes(prompts), _hashes(answers)
+    origins = Origins(chunk.uri, rows, lines, *hashes)
+    _ensure_embedded(batch["input_ids"], origins, encoder)
+    return Tokenized(batch, origins, issues, chunk.warnings)
 
 
 def in_process(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Tokenized]:
     """The tokenizer has threads of its own. A second chunk keeps them busy while Python works."""
-    with ThreadPoolExecutor(2) as pool:
+    with rare_collections(), ThreadPoolExecutor(2) as pool:
         pending = deque[Future[Tokenized]]()
         for chunk in chunks:
             pending.append(pool.submit(tokenize, encoder, chunk))
@@ -72,8 +91,44 @@ def in_process(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Tokenized]
         yield from (each.result() for each in pending)
 
 
-def _hashes(rows: pa.ListArray) -> NDArray[np.uint64]:
+def token_hashes(rows: pa.ListArray) -> Hashes:
     ids = rows.values.to_numpy()
-    spans = pairwise(rows.offsets.to_pylist())
-    digests = (hashlib.blake2b(ids[a:b].data, digest_size=8).digest() for a, b in spans)
+    return _hashes(ids[a:b].data for a, b in pairwise(rows.offsets.to_pylist()))
+
+
+def _hashes(contents: Iterable[bytes | memoryview]) -> Hashes:
+    digests = (hashlib.blake2b(each, digest_size=8).digest() for each in contents)
     return np.frombuffer(b"".join(digests), np.uint64)
+
+
+def _prompt_of(sample: Sample, layout: Layout) -> str:
+    """Without data.systemPrompt, so that a job that changes it is scored on the same rows."""
+    if isinstance(sample, str):
+        return sample.strip()
+    own = (each["content"] for each in sample[:-1] if each["content"] != layout.system_prompt)
+    return "\0".join(map(str.strip, own))
+
+
+def _issues_of(row: Encoded, place: Place, encoder: Encoder) -> Iterator[Issue]:
+    if row.truncated:
+        yield Issue(place, "truncated", encoder.why_cut)
+    if lost := row.unspellable[:_MOST_CHARACTERS]:
+        reason = f"the tokenizer cannot spell {json.dumps(lost, ensure_ascii=False)}"
+        yield Issue(place, "unspellable", reason)
+    if row.omitted:
+        roles = " and the ".join(row.omitted)
+        yield Issue(place, "incomplete", f"the chat template drops or changes the {roles} message")
+
+
+def _ensure_embedded(rows: pa.ListArray, origins: Origins, encoder: Encoder) -> None:
+    ids, size = rows.values.to_numpy(), encoder.limits.vocabulary
+    if size and len(beyond := np.flatnonzero(ids >= size)):
+        row = int(np.searchsorted(rows.offsets.to_numpy(), beyond[0], "right")) - 1
+        token = int(ids[beyond[0]])
+        raise JobError(
+            "ModelUnsupported",
+            f"{origins.place(row)} has the token {encoder.tokenizer.convert_ids_to_tokens(token)} "
+            f"(id {token}), and the model has embeddings for only {size} tokens. It was added to "
+            "the tokenizer alone: call model.resize_token_embeddings(len(tokenizer)) and save the "
+            "model again, or remove the token from the tokenizer or the data.",
+        )

@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,11 +19,15 @@ SCHEMA = pa.schema(
         "input_ids": pa.list_(pa.int32()),
         "supervised": pa.list_(pa.bool_()),
         "supervised_count": pa.int32(),
+        "sequence_lengths": pa.list_(pa.int32()),
     }
 )
+"""A row's sequences follow each other. Format 1 has one for each row, and no last column."""
 
 
 class Example(NamedTuple):
+    """One sequence. A row has several if the chat template rewrites its earlier turns."""
+
     input_ids: list[int]
     supervised: list[bool]
 
@@ -31,15 +36,35 @@ class Example(NamedTuple):
         return len(self.input_ids)
 
 
-def as_batch(rows: Sequence[tuple[list[int], list[bool], *tuple[object, ...]]]) -> pa.RecordBatch:
-    """Of rows that begin with their ids and which of those are supervised."""
-    offsets = np.cumsum([0, *(len(row[0]) for row in rows)], dtype=np.int32)
-    ids, masks = array("i"), [bytes(row[1]) for row in rows]
+class Masked(NamedTuple):
+    """An `Example` on its way to the file. A byte for each token is far quicker than a list."""
+
+    input_ids: list[int]
+    supervised: bytes
+
+
+class Shapes(NamedTuple):
+    """Those of row `n` are from `bounds[n]` up to `bounds[n + 1]`."""
+
+    bounds: Indices
+    lengths: Indices
+    supervised: Indices
+
+    def longest(self) -> Indices:
+        """Of each row."""
+        return np.maximum.reduceat(self.lengths, self.bounds[:-1])
+
+
+def as_batch(rows: Sequence[Sequence[Masked | Example]]) -> pa.RecordBatch:
+    lengths = [[len(each.input_ids) for each in row] for row in rows]
+    offsets = np.cumsum([0, *map(sum, lengths)], dtype=np.int32)
+    ids, masks = array("i"), [b"".join(bytes(each.supervised) for each in row) for row in rows]
     for row in rows:
-        ids.fromlist(row[0])
+        for each in row:
+            ids.fromlist(each.input_ids)
     values = np.frombuffer(ids, np.int32), np.frombuffer(b"".join(masks), bool)
     columns = [pa.ListArray.from_arrays(offsets, each) for each in values]
-    return pa.record_batch([*columns, [mask.count(1) for mask in masks]], schema=SCHEMA)
+    return pa.record_batch([*columns, [mask.count(1) for mask in masks], lengths], schema=SCHEMA)
 
 
 @dataclass(frozen=True)
@@ -61,10 +86,23 @@ class TokenRows:
         return TokenRows(self.table, self.indices[positions])
 
     def examples(self) -> list[Example]:
-        ids, supervised = self.table["input_ids"], self.table["supervised"]
-        return [Example(ids[i].as_py(), supervised[i].as_py()) for i in self.indices.tolist()]
+        """The sequences of all the rows."""
+        return [each for row in self.indices.tolist() for each in self._sequences(row)]
+
+    def shapes(self) -> Shapes:
+        """Of every sequence in the file, which `indices` then pick from."""
+        lengths, counts = [], []
+        for batch in self.table.to_batches():
+            own = batch["sequence_lengths"].flatten().to_numpy().astype(np.int64)
+            mask = batch["supervised"].flatten().to_numpy(zero_copy_only=False)
+            lengths.append(own)
+            counts.append(np.add.reduceat(mask, np.cumsum(own) - own, dtype=np.int64))
+        in_row = pc.list_value_length(self.table["sequence_lengths"]).to_numpy()
+        bounds = np.concatenate([[0], np.cumsum(in_row, dtype=np.int64)])
+        return Shapes(bounds, np.concatenate(lengths), np.concatenate(counts))
 
     def lengths(self) -> Indices:
+        """Of each row, over all its sequences."""
         return self._own(pc.list_value_length(self.table["input_ids"]))
 
     def supervised_counts(self) -> Indices:
@@ -72,6 +110,13 @@ class TokenRows:
 
     def supervised_tokens(self) -> int:
         return int(self.supervised_counts().sum())
+
+    def _sequences(self, row: int) -> list[Example]:
+        ids, supervised = (self.table[name][row].as_py() for name in ("input_ids", "supervised"))
+        if "sequence_lengths" not in self.table.schema.names:
+            return [Example(ids, supervised)]
+        bounds = accumulate(self.table["sequence_lengths"][row].as_py(), initial=0)
+        return [Example(ids[a:b], supervised[a:b]) for a, b in pairwise(bounds)]
 
     def _own(self, column: pa.ChunkedArray) -> Indices:
         return np.asarray(column.to_numpy()[self.indices], np.int64)

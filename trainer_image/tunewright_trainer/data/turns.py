@@ -4,9 +4,13 @@ What cannot be rendered rightly is refused by name, never flattened into a plain
 """
 
 import json
+import math
+from contextlib import suppress
+from itertools import takewhile
 from typing import Any, NotRequired, TypedDict
 
 from tunewright_trainer.data.cells import Cells, UnusableRowError, as_text
+from tunewright_trainer.data.reading.rows import fold
 
 _ROLES = {
     "system": "system",
@@ -19,6 +23,9 @@ _ROLES = {
 }
 _TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
+_FLAGS = ("weight", "loss", "loss_weight")
+_FLAG_VALUES = {"true": True, "false": False}
+_TEXT_KEYS = frozenset({"role", "from", "content", "value"})
 
 
 class Message(TypedDict):
@@ -26,6 +33,10 @@ class Message(TypedDict):
     content: str
     learn: NotRequired[bool]
     """False for an answer that is only context."""
+    optional: NotRequired[bool]
+    """For a greeting or a system column. It is left out, and counted, if the template refuses."""
+    ignored: NotRequired[list[str]]
+    """The turn's keys that have a value and no effect."""
 
 
 def is_conversation(value: object) -> bool:
@@ -42,8 +53,9 @@ def read_turns(value: Any, column: str) -> list[Message]:
 
 
 def read_history(value: Any) -> list[Message]:
-    """Alpaca's earlier turns, as pairs of question and answer."""
-    pairs = _parsed(value) or []
+    """Earlier turns, as Alpaca's pairs of question and answer, or as messages."""
+    if is_conversation(pairs := _parsed(value) or []):
+        return read_turns(pairs, "history")
     if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
         raise UnusableRowError("history is not a list of [question, answer] pairs; rename it")
     return [
@@ -67,8 +79,13 @@ def up_to_last_answer(messages: list[Message]) -> list[Message]:
         messages.pop()
     if not messages:
         raise UnusableRowError("there is no assistant message to learn")
-    if messages[0]["role"] == "assistant":
+    if all(message["role"] == "assistant" for message in messages):
         raise UnusableRowError("no message comes before the first answer")
+    for greeting in takewhile(lambda message: message["role"] != "user", messages[:-1]):
+        if greeting["role"] == "assistant":
+            greeting["optional"] = True
+            if messages[0]["role"] == "assistant":  # there is no prompt to learn it from
+                greeting["learn"] = False
     return messages
 
 
@@ -96,12 +113,32 @@ def _message(turn: dict[str, Any]) -> Message:
     text = _joined(cells.get("value") if content is None else content)
     if role != "system" and not text.strip():
         raise UnusableRowError(f"a message of the {role} is empty")
-    match as_text(turn.get("weight"), "weight"):
-        case "" | "1" | "1.0":
-            return Message(role=role, content=text)
-        case "0" | "0.0":
-            return Message(role=role, content=text, learn=False)
-    raise UnusableRowError("a weight other than 0 or 1 is not supported")
+    message = Message(role=role, content=text)
+    return message if turn.keys() <= _TEXT_KEYS else _with_flags(message, turn)
+
+
+def _with_flags(message: Message, turn: dict[str, Any]) -> Message:
+    for key, value in turn.items():
+        if (name := fold(key)) in _TEXT_KEYS or value in (None, "", [], {}):
+            continue
+        flag = _flag(value) if name in _FLAGS else None
+        if name == "weight" and flag is None:
+            raise UnusableRowError("a weight other than 0 or 1 is not supported")
+        if flag is False:
+            message["learn"] = False
+        elif flag is None or (name != "weight" and message["role"] != "assistant"):
+            message.setdefault("ignored", []).append(key)
+    return message
+
+
+def _flag(value: object) -> bool | None:
+    """None for anything but true, false, 0 and 1, however a file spells them."""
+    if isinstance(value, float) and math.isnan(value):  # what pandas writes for none
+        return True
+    text = str(value).strip().lower()
+    with suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(text))
+    return _FLAG_VALUES.get(text)
 
 
 def _joined(content: Any) -> str:
@@ -109,4 +146,5 @@ def _joined(content: Any) -> str:
         return as_text(content, "content")
     if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
         raise UnusableRowError("content other than text, such as an image, is not supported")
-    return "".join(as_text(part.get("text"), "content") for part in content)
+    texts = (part.get("value") if part.get("text") is None else part["text"] for part in content)
+    return "".join(as_text(text, "content") for text in texts)

@@ -13,6 +13,7 @@ from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.tokenizing import Origins, Tokenized
 from tunewright_trainer.data.tokens import SCHEMA, Indices
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.errors import JobError
 
 _REASONS_SHOWN = 3
@@ -25,14 +26,20 @@ class Traced(NamedTuple):
 
 
 def write_tokens(
-    path: Path, uri: str, chunks: Iterable[Tokenized], limits: Limits, log: IssueLog
+    path: Path,
+    uri: str,
+    chunks: Iterable[Tokenized],
+    limits: Limits,
+    log: IssueLog,
+    warnings: RowWarnings,
 ) -> list[Traced]:
     """Raises if that leaves no row."""
     blocks = Blocks(limits.length) if limits.concatenate else None
     traces, written, earlier = list[Traced](), 0, log.counts.total()
     with pa.ipc.new_file(str(path), SCHEMA) as writer:
-        for batch, origins, issues in chunks:
+        for batch, origins, issues, found in chunks:
             log.add(issues)
+            warnings.update(found)
             if not batch.num_rows:
                 continue
             positions = np.arange(written, written + batch.num_rows)

@@ -26,7 +26,7 @@ _TYPES = {
     "text": pa.string(),
 }
 _WIDER = {frozenset(("int", "long")): "long", frozenset(("int", "float")): "float"}
-_MOST_FIELDS = 200
+_MOST_FIELDS, _MOST_NESTED_FIELDS = 200, 2000
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -96,6 +96,17 @@ def widened(kind: Kind, value: Any) -> Kind:
     if kind in (None, own):
         return own
     return _WIDER.get(frozenset((kind, own)), "text") if isinstance(kind, str) else "text"
+
+
+def column_type(kind: Kind) -> pa.DataType:
+    """Text, for objects with so many keys among them that each row would be mostly nulls."""
+    return pa.string() if _count_fields(kind) > _MOST_NESTED_FIELDS else arrow_type(kind)
+
+
+def _count_fields(kind: Kind) -> int:
+    if isinstance(kind, list):
+        return _count_fields(kind[0])
+    return sum(map(_count_fields, kind.values())) if isinstance(kind, dict) else 1
 
 
 def arrow_type(kind: Kind) -> pa.DataType:

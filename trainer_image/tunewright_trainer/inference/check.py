@@ -5,22 +5,18 @@ from collections.abc import Sequence
 from itertools import islice
 from statistics import median_low
 from tempfile import TemporaryDirectory
-from typing import cast
 
 from tunewright_api.base import Record
-from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.inference import RowCounts
 from tunewright_api.run import Run
-from tunewright_api.status import JobWarning
-from tunewright_trainer import inputs
-from tunewright_trainer.data.prepare import Preparation
+from tunewright_api.status import JobWarning, bounded
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.plan import Plan
 from tunewright_trainer.inference.questions import needed
 from tunewright_trainer.inference.scoring import failures_among
-from tunewright_trainer.inheritance import starting_point
 from tunewright_trainer.rundir import RunDirectory
 
 
@@ -52,16 +48,16 @@ class Outlook(Record):
     warnings: list[JobWarning] | None = None
 
 
-def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outlook:
+def look_ahead(run: Run, preview_rows: int, trained: PromptFormat | None = None) -> Outlook:
     """Raises the `JobError` that the job would fail with.
 
-    `training` is the job that is yet to make the model, and so settles the prompt format.
+    `trained` is the prompt format of the job that is yet to make the model.
     """
-    trained = _prompt_format(training) if training else None
     with TemporaryDirectory() as scratch:
         directory = RunDirectory.claim(run.but(uri=scratch))
         plan = Plan.of(run, directory, checking=True, trained=trained)
         prompter, lengths, unspellable = plan.prompter(), array("i"), 0
+        of_prompts = RowWarnings()
 
         def measured(asked: Request | Answer) -> Request | Answer:
             nonlocal unspellable
@@ -69,7 +65,7 @@ def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outl
             lengths.extend([len(asked.prompt)] if isinstance(asked, Request) else [])
             return asked
 
-        tally = failures_among(map(measured, plan.requests(prompter)))
+        tally = failures_among(map(measured, plan.requests(prompter, of_prompts)))
         plan.ensure_few_failed(tally)
         usable = (each for each in plan.requests(prompter) if isinstance(each, Request))
         texts = [
@@ -86,10 +82,5 @@ def look_ahead(run: Run, preview_rows: int, training: Run | None = None) -> Outl
         columns={column.name: str(column.type) for column in plan.columns},
         preview=[Prompt(context=text) for text in texts],
         lengths=PromptLengths.of(lengths) if lengths else None,
+        warnings=bounded([*plan.warnings, *of_prompts.summary()]) or None,
     )
-
-
-def _prompt_format(training: Run) -> PromptFormat:
-    spec, fingerprints = cast(FineTuneSpec, training.spec), inputs.fingerprints(training)
-    with starting_point(spec.model, training) as model:
-        return Preparation.of(training, spec.data, model, fingerprints).prompts

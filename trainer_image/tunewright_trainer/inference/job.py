@@ -2,15 +2,17 @@
 
 import logging
 import time
+from collections.abc import Iterator
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import islice
 
 from tunewright_api.inference import InferenceMetrics, RowCounts
 from tunewright_api.run import Run
-from tunewright_api.status import Progress, Results
+from tunewright_api.status import JobWarning, Progress, Results
 from tunewright_trainer import cluster, hardware
 from tunewright_trainer.acceleration.choice import Choice, most_telling
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.driver import Connect
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.answering import Done
@@ -19,7 +21,7 @@ from tunewright_trainer.inference.parts import gaps
 from tunewright_trainer.inference.plan import Plan
 from tunewright_trainer.inference.scoring import Tally, failures_among
 from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.rundir import RESULT_FILE, RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -30,9 +32,9 @@ _PIPELINES = {"transformers": "launch", "vllm": "vllm"}
 def infer(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
     reporter.stage("PreparingData")
     plan = Plan.of(run, directory)
-    plan.ensure_few_failed(
-        failures_among(islice(plan.requests(plan.prompter()), _ROWS_TRIED_FIRST))
-    )
+    of_prompts = RowWarnings()
+    first = islice(plan.requests(plan.prompter(), of_prompts), _ROWS_TRIED_FIRST)
+    plan.ensure_few_failed(failures_among(first))
     if plan.spec.generation.engine == "vllm" and not find_spec("vllm"):
         message = (
             "The engine vllm needs vLLM. Run the job in the cuda-vllm image, or use transformers."
@@ -40,12 +42,24 @@ def infer(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
         raise JobError("LibraryMissing", message)
 
     meter = _Meter(plan, reporter)
-    if meter.take_stock("LoadingModel"):
+    has_work = meter.take_stock("LoadingModel")
+    reporter.warn([*_parts_lost(directory, meter.left), *plan.warnings, *of_prompts.summary()])
+    if has_work:
         with connect():
             _answer(plan, meter)
     reporter.update(output_uri=plan.parts.folder.uri)
     reporter.stage("Done")
     return reporter.results
+
+
+def _parts_lost(directory: RunDirectory, left: list[range]) -> Iterator[JobWarning]:
+    if left and (directory / RESULT_FILE).is_file():
+        yield JobWarning.of(
+            "PartsRewritten",
+            f"The job had finished, but the parts with {sum(map(len, left)):,} row(s) were missing "
+            f"or changed, so those are answered again. A changed part is kept in "
+            f"{(directory / 'replaced').uri}.",
+        )
 
 
 def _answer(plan: Plan, meter: "_Meter") -> None:

@@ -10,12 +10,12 @@ import torch
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
 from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inheritance import Inheritance
 from tunewright_trainer.pretrained import Pretrained, Tokenizer, load_adapter_config, load_tokenizer
 from tunewright_trainer.sources import Source
 from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.export import Export
 from tunewright_trainer.training.tensors import DTYPES, Model
 
 
@@ -36,7 +36,7 @@ class Subject:
     base: Found
     adapter: Found | None
     trained: PromptFormat | None
-    """Unless the model is not one of our exports."""
+    """Unless the model is not one of our exports or checkpoints."""
     quantization: str | None
     """That of the base, as the adapter knew it."""
 
@@ -49,10 +49,11 @@ class Subject:
             adapter = pin("adapter", Source.of(model.adapter, run, fingerprints))
         elif inheritance := Inheritance.of(*base, run):
             base, adapter = pin("base", inheritance.base), base
-        exports = (Export.beside(each.folder, each.source.name) for each in (adapter, base) if each)
-        if (export := next(filter(None, exports), None)) is None:
-            return cls(base, adapter, None, None)
-        return cls(base, adapter, export.prompts, export.quantization)
+        for source, folder in filter(None, (adapter, base)):
+            trained = TrainedFormat.of(folder, source.name, source.folder)
+            if trained.prompts:
+                return cls(base, adapter, trained.prompts, trained.quantization)
+        return cls(base, adapter, None, None)
 
     def settings(self) -> Pretrained:
         return Pretrained.of(self.base.folder, self.base.source.name)

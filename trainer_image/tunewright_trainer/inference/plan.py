@@ -10,11 +10,13 @@ import pyarrow as pa
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
-from tunewright_api.status import shorten
+from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer import inputs
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.trained_format import of_unknown_prompt, prompts_differ
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import adapters
 from tunewright_trainer.inference.engines.decoding import Answer, Request
@@ -42,6 +44,7 @@ class Plan:
     """The first row of each staged chunk, and the number of rows."""
     layout: Layout
     columns: pa.Schema
+    warnings: tuple[JobWarning, ...]
 
     @classmethod
     def of(
@@ -81,7 +84,11 @@ class Plan:
             staged = stage(source, listing, asker, directory / "data")
             directory.ensure_current()
             staged.save(directory / "data")
-        plan = cls(spec, subject, parts, staged.bounds, staged.layout, staged.columns)
+        warnings = [*staged.warnings, *prompts_differ(subject.trained, staged.layout)]
+        if subject.trained is None:
+            found = subject.adapter or subject.base
+            warnings += of_unknown_prompt(found.folder, found.source.name)
+        plan = cls(spec, subject, parts, staged.bounds, staged.layout, staged.columns, (*warnings,))
         plan.ensure_few_failed(Tally(failed=staged.unusable, first_error=staged.first_unusable))
         return plan
 
@@ -95,10 +102,12 @@ class Plan:
     def prompter(self) -> Prompter:
         return Prompter.of(self.spec, self.subject, self.layout)
 
-    def requests(self, prompter: Prompter) -> Iterator[Request | Answer]:
+    def requests(
+        self, prompter: Prompter, warnings: RowWarnings | None = None
+    ) -> Iterator[Request | Answer]:
         """Those of every row, in order."""
         for first in self.bounds[:-1]:
-            yield from prompter.requests(self.chunk(first))
+            yield from prompter.requests(self.chunk(first), warnings)
 
     def ensure_few_failed(self, tally: Tally) -> None:
         generation = self.spec.generation

@@ -4,11 +4,14 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from tunewright_api.inference import InferenceSpec
+from tunewright_api.spec.generation import Generation
 from tunewright_trainer import pretrained
-from tunewright_trainer.data.encoding import Encoder
+from tunewright_trainer.data.encoding import Encoder, Prompt
+from tunewright_trainer.data.issues import Place
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.warnings import RowWarnings, omitted_message
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
 from tunewright_trainer.inference.model import Subject
@@ -37,13 +40,10 @@ class Prompter:
         )
         # Whoever trained an adapter may have taught it to end with another token than its base.
         taught = [tokenizer.eos_token_id] if subject.adapter and not subject.trained else []
-        # A special token is no part of an answer's text, so as a stop string it would never match.
-        special = tokenizer.added_tokens_decoder.items()
-        named = [
-            id_ for id_, token in special if token.content in spec.generation.stop and token.special
-        ]
-        ends = frozenset({*stops, *taught, *named, style.stop_token_id} - {None})
-        prefix = "" if layout.format == "text" else style.answer_prefix
+        is_text = layout.format == "text"
+        decoding = decoding_for(
+            spec.generation, tokenizer, style, [*stops, *taught], is_text=is_text
+        )
 
         context, asked = pretrained.context_length(model.config), spec.data.max_length
         if asked and context and asked > context:
@@ -53,14 +53,14 @@ class Prompter:
         longest = min(filter(None, (asked, room)), default=_WITHOUT_A_CONTEXT)
         return cls(
             Encoder(tokenizer, style, Limits(longest)),
-            Decoding(spec.generation, tokenizer, ends, prefix),
+            decoding,
             longest,
             context,
             seq2seq,
             model.config.get_text_config().vocab_size,
         )
 
-    def requests(self, rows: Rows) -> list[Request | Answer]:
+    def requests(self, rows: Rows, warnings: RowWarnings | None = None) -> list[Request | Answer]:
         """A row that cannot be asked has its answer already, which is an error."""
         found: list[Request | Answer] = []
         for start in rows.indices[::_AT_ONCE]:
@@ -68,8 +68,14 @@ class Prompter:
             questions = some.questions()
             prompts = iter(self.encoder.prompts([q.sample for q in questions if q.sample]))
             for index, question in zip(some.indices, questions, strict=True):
-                ids = next(prompts) if question.sample else question.error
-                found.append(self._request(index, ids) if type(ids) is list else Answer.failed(ids))
+                prompt = next(prompts) if question.sample else question.error
+                if not isinstance(prompt, Prompt):
+                    found.append(Answer.failed(prompt))
+                    continue
+                found.append(self._request(index, prompt))
+                if warnings is not None:
+                    for role in prompt.omitted:
+                        warnings.add(omitted_message(role), Place("data.input", index + 1, None))
         return found
 
     def answers(self, asked: list[Request | Answer]) -> list[Answer]:
@@ -82,11 +88,12 @@ class Prompter:
             return 0
         return sum(isinstance(each, Request) and unknown in each.prompt for each in asked)
 
-    def _request(self, index: int, ids: list[int]) -> Request | Answer:
+    def _request(self, index: int, prompt: Prompt) -> Request | Answer:
+        if prompt.cut or len(ids := prompt.ids) > self.longest:
+            count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
+            return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit")
         if not ids:
             return Answer.failed("the tokenizer leaves nothing of the prompt")
-        if len(ids) > self.longest:
-            return Answer.failed(f"the prompt takes {len(ids)} tokens, and {self.longest} fit")
         if max(ids) >= self.vocabulary:
             token = self.encoder.tokenizer.convert_ids_to_tokens(max(ids))
             return Answer.failed(f"the tokenizer has the token {token}, and the model has not")
@@ -94,3 +101,21 @@ class Prompter:
         if self.context:
             limit = min(limit, self.context - (1 if self.encoder_decoder else len(ids)))
         return Request(index, ids, limit)
+
+
+def decoding_for(
+    generation: Generation,
+    tokenizer: pretrained.Tokenizer,
+    style: PromptFormat,
+    stops: list[int],
+    *,
+    is_text: bool,
+) -> Decoding:
+    """A special token is no part of an answer's text, so as a stop string it would never match."""
+    special = {t.content: n for n, t in tokenizer.added_tokens_decoder.items() if t.special}
+    named = [special[text] for text in generation.stop if text in special]
+    ends = frozenset({*stops, *named, style.stop_token_id} - {None})
+    affixes = [] if is_text else [style.answer_prefix, style.answer_suffix]
+    for token in sorted(special, key=len, reverse=True):
+        affixes = [text.replace(token, "") for text in affixes]
+    return Decoding(generation, tokenizer, ends, *affixes)

@@ -5,16 +5,18 @@ conversation, whether the input has answers or not, and no real answer gets near
 """
 
 import json
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tunewright_api.spec.questions import Questions
+from tunewright_api.status import JobWarning
 from tunewright_trainer.data import advice, turns
 from tunewright_trainer.data.cells import Cells, UnusableRowError
 from tunewright_trainer.data.detection import part_of_a_prompt
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.unused_columns import unused_columns
 
 _NO_ANSWER = "\0"
 _STAND_IN = {"role": "assistant", "content": "."}
@@ -23,6 +25,7 @@ _USUAL = (
     Layout(format="alpaca", columns=("instruction", _NO_ANSWER, "input", "context")),
     *(Layout(format="completion", columns=(name, _NO_ANSWER)) for name in ("prompt", "input")),
     Layout(format="text", columns=("text",)),
+    Layout(format="completion", columns=("query", _NO_ANSWER)),
 )
 _FIX = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
 
@@ -44,7 +47,7 @@ class Asker:
         as_prompt = encoder_decoder or data.system_prompt
         self._candidates = [
             (_prompt_in(each.columns[0]) if each.format == "text" and as_prompt else each).but(
-                system_prompt=system
+                system_prompt=system, system_and_history=not trained or trained.system_and_history
             )
             for each in layouts
         ]
@@ -85,6 +88,14 @@ class Asker:
             return Question(layout.sample(shown | {_NO_ANSWER: "."}), None, reference)
         except UnusableRowError as error:
             return Question(None, str(error), reference)
+
+    def unused(
+        self, layout: Layout, values: dict[str, Any], sample: Sample
+    ) -> Iterator[JobWarning]:
+        """Warns of columns that look like part of the prompt, and are not."""
+        hidden = fold(self._reference or _NO_ANSWER)
+        shown = {name: value for name, value in values.items() if fold(name) != hidden}
+        return unused_columns(layout, shown, sample, answers_too=False)
 
     def _overlooked(self, layout: Layout, names: Collection[str]) -> str | None:
         """A column named input is often but a part of the prompt."""

@@ -14,12 +14,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from tunewright_api.spec.source import Source
+from tunewright_api.status import JobWarning
 from tunewright_trainer.bundles import Marker
+from tunewright_trainer.data.dataset_warnings import pooled_splits
+from tunewright_trainer.data.issues import Place
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating.files import DataFile, Listing
 from tunewright_trainer.data.reading.parquet import Typed
-from tunewright_trainer.data.reading.reader import first_rows, no_rows, read_rows
+from tunewright_trainer.data.reading.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.questions import Asker, Question
@@ -68,6 +72,7 @@ class Staged(Marker):
     unusable: int
     """Rows of which no prompt can be made."""
     first_unusable: tuple[int, str] | None = None
+    warnings: tuple[JobWarning, ...] = ()
 
     @property
     def columns(self) -> pa.Schema:
@@ -81,7 +86,7 @@ def read_chunk(folder: Location, first: int) -> Rows:
 def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> Staged:
     columns, chunk, first_layout = _Columns(), _Chunk(), None
     bounds, files = [0], dict[str, int]()
-    unusable, first_unusable = 0, None
+    unusable, first_unusable, warnings = 0, None, RowWarnings()
 
     def store() -> None:
         content, name = chunk.content(), _name(bounds[-1])
@@ -89,10 +94,11 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         files[name] = len(content)
         bounds.append(bounds[-1] + len(chunk.questions))
 
-    rows = chain.from_iterable(_rows_of(file, source, asker) for file in listing.files)
-    for index, (uri, layout, values) in enumerate(
+    rows = chain.from_iterable(_rows_of(file, source, asker, warnings) for file in listing.files)
+    for index, (place, layout, values) in enumerate(
         islice(islice(rows, source.skip, None), source.limit)
     ):
+        uri = place.uri
         first_layout = first_layout or layout
         if (layout.format == "text") != (first_layout.format == "text"):
             message = f"{uri} has the format {layout.format}, and the first {first_layout.format}."
@@ -103,6 +109,8 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         chunk.add(values, question := asker.question(layout, values))
         if question.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, question.error)
+        for warning in asker.unused(layout, values, question.sample) if question.sample else ():
+            warnings.add(warning, place)
     if first_layout is None:
         raise no_rows(source)
     store()
@@ -114,6 +122,7 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         arrow_schema=schema,
         unusable=unusable,
         first_unusable=first_unusable,
+        warnings=(*warnings.summary(), *pooled_splits(listing, "input")),
     )
 
 
@@ -122,12 +131,13 @@ def _name(first: int) -> str:
 
 
 def _rows_of(
-    file: DataFile, source: Source, asker: Asker
-) -> Iterator[tuple[str, Layout, dict[str, Any]]]:
-    rows = (row.cells for row in read_rows(file, source, asker.wanted, whole=True))
+    file: DataFile, source: Source, asker: Asker, warnings: RowWarnings
+) -> Iterator[tuple[Place, Layout, dict[str, Any]]]:
+    rows = read_rows(file, source, asker.wanted, whole=True, notes=FileNotes(warnings))
     if top := first_rows(rows, source):
-        layout = asker.layout_of(dict.fromkeys(chain(*top)), file.uri)
-        yield from ((file.uri, layout, values) for values in chain(top, rows))
+        layout = asker.layout_of(dict.fromkeys(chain(*(row.cells for row in top))), file.uri)
+        for number, (line, values) in enumerate(chain(top, rows), start=1):
+            yield Place(file.uri, number, line), layout, values
 
 
 @dataclass
@@ -171,21 +181,23 @@ class _Columns:
 
     def see(self, values: dict[str, Any], uri: str) -> bool:
         """Returns whether the row's Arrow schema is another than that of the row before."""
-        known, changed = len(self._kinds) + len(self._types), False
+        changed = False
         if not isinstance(values, Typed):
+            new = [name for name in values if name not in self._kinds]
             for name, value in values.items():
                 self._kinds[name] = cells.widened(self._kinds.get(name), value)
+            self._check(new, uri)
         elif values.batch is not self._batch:
             changed = self._batch is None or self._batch.schema != values.batch.schema
             self._batch = values.batch
-            for column in values.batch.schema if changed else ():
-                self._types[column.name] = self._common_type(column, uri)
-        if len(self._kinds) + len(self._types) > known:
-            self._check(uri)
+            if changed:
+                for column in values.batch.schema:
+                    self._types[column.name] = self._common_type(column, uri)
+                self._check(values.batch.schema.names, uri)
         return changed
 
     def schema(self) -> pa.Schema:
-        inferred = {name: cells.arrow_type(kind) for name, kind in self._kinds.items()}
+        inferred = {name: cells.column_type(kind) for name, kind in self._kinds.items()}
         return pa.schema(self._types | inferred)
 
     def _common_type(self, column: pa.Field, uri: str) -> pa.DataType:
@@ -202,13 +214,13 @@ class _Columns:
                 "Write them with one schema, or give each kind a job of its own.",
             ) from error
 
-    def _check(self, uri: str) -> None:
-        names = [*self._kinds, *self._types]
+    def _check(self, names: list[str], uri: str) -> None:
+        """Only new names are looked at, since a file may have others in every row."""
         if clash := next((name for name in names if fold(name) in ADDED.names), None):
             problem = f"has a column {clash}, which the output adds. Rename it."
         elif self._kinds and self._types:
             problem = "mixes Parquet with files of another type. Give each a job of its own."
-        elif len(names) > _MOST_COLUMNS:
+        elif len(self._kinds) + len(self._types) > _MOST_COLUMNS:
             problem = f"has over {_MOST_COLUMNS} different keys. Move them into one object."
         elif any(name != cells.storable(name) for name in names):
             problem = "has a key that holds half of a surrogate pair. Rename it."

@@ -121,10 +121,12 @@ class Ask:
             "seed": decoding.seed_of(index),
             "stop_token_ids": sorted(decoding.stop_ids),
         }
+        # vLLM would find these before the answer begins. They are applied to what it returns.
+        stops = [text for text in generation.stop if text not in decoding.answer_prefix]
         return {
             "row_index": index,
             "tokenized_prompt": request.prompt,
-            "sampling_params": sampling | ({"stop": generation.stop} if generation.stop else {}),
+            "sampling_params": sampling | ({"stop": stops} if stops else {}),
             _ERROR: asked.error if isinstance(asked, Answer) else "",
         }
 

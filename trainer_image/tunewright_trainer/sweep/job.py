@@ -9,7 +9,7 @@ from typing import cast
 
 from tunewright_api.run import Run
 from tunewright_api.status import Results
-from tunewright_api.sweep import SweepResults, SweepSpec
+from tunewright_api.sweep import SweepResults, SweepSpec, search_warning
 from tunewright_trainer import hardware
 from tunewright_trainer.driver import Connect
 from tunewright_trainer.groundwork import Groundwork, on_workers
@@ -67,9 +67,9 @@ def plan(
     reporter.stage("PreparingData")
     planned = groundwork.plan(start_ray)
     log.info("Rows: %s.", planned.data.summary.to_json())
-    if warning := rehearsal.with_rows(spec, planned.data.summary):
-        log.warning("%s", warning)
+    warning = rehearsal.with_rows(spec, planned.data.summary)
     reporter.update(data=planned.data.summary, warning=warning)
+    reporter.warn([*([search_warning(warning)] if warning else []), *planned.data.warnings])
     return replace(planned, compute=spec.compute.but(workers=1)), groundwork.inheritance
 
 

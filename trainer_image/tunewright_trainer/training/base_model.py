@@ -43,6 +43,12 @@ def make_trainable(task: Task, base: Model) -> Model:
     )
 
 
+def trained_tokenizer(task: Task) -> pretrained.Tokenizer:
+    tokenizer = pretrained.load_tokenizer(task.model_folder, task.source.name)
+    tokenizer.chat_template = task.data.prompts.chat_template
+    return tokenizer
+
+
 def open_model(
     folder: Path,
     name: str,

@@ -11,6 +11,7 @@ from tunewright_api.base import Record
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.acceleration.choice import Choice
 from tunewright_trainer.bundles import Marker, upload
+from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
@@ -65,6 +66,9 @@ class Checkpoint(Marker):
 
     state: State
     sharding: Sharding = Sharding()
+    prompts: PromptFormat | None = None
+    quantization: str | None = None
+    """Both as in an export's marker, for a job that takes this checkpoint as its model."""
 
 
 @dataclass(frozen=True)

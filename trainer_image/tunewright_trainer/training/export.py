@@ -13,17 +13,16 @@ from tempfile import TemporaryDirectory
 import torch
 from accelerate import cpu_offload
 from peft.tuners.lora import LoraLayer
-from pydantic import ValidationError
 from transformers import AutoTokenizer
 
 from tunewright_trainer.bundles import Marker, download, upload
 from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.pretrained import Tokenizer, load_tokenizer
+from tunewright_trainer.pretrained import Tokenizer
 from tunewright_trainer.rundir import FORMAT_VERSION
 from tunewright_trainer.storage import Location
-from tunewright_trainer.training.base_model import open_model
+from tunewright_trainer.training.base_model import open_model, trained_tokenizer
 from tunewright_trainer.training.card import model_card
 from tunewright_trainer.training.checkpoints import State
 from tunewright_trainer.training.merging import merged_model
@@ -47,15 +46,6 @@ class Export(Marker):
     prompts: PromptFormat
     quantization: str | None = None
     """That of the base model under an adapter."""
-
-    @classmethod
-    def beside(cls, settings: Path, name: str) -> "Export | None":
-        """None for a model that is not one of ours."""
-        try:
-            return cls.load(Location.local(settings))
-        except ValidationError as error:
-            message = f"The {cls.file_name} of {name} is damaged. Copy it again, or remove it."
-            raise JobError("ModelUnsupported", message) from error
 
 
 @dataclass(frozen=True)
@@ -126,7 +116,7 @@ def _store(task: Task, draft: Draft, model: Model, weights: Weights) -> Draft:
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         draft.method.save(model, weights, folder)
-        _tokenizer(task).save_pretrained(folder)
+        trained_tokenizer(task).save_pretrained(folder)
         (folder / "README.md").write_text(card, encoding="utf-8")
         task.directory.ensure_current()
         (task.directory / draft.name).remove()
@@ -156,7 +146,7 @@ def _weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:
 
 
 def _behaviour_problem(task: Task, draft: Draft, folder: Path, device: torch.device) -> str | None:
-    if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != _prompt_ids(_tokenizer(task)):
+    if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != _prompt_ids(trained_tokenizer(task)):
         return "its tokenizer builds another prompt than the one that was trained"
     dtype = method_of(task.training).base_dtype(task.precision)
     quantization = task.quantization if isinstance(draft.method, Adapter) else None
@@ -183,12 +173,6 @@ def _room_on(device: torch.device) -> float:
         return math.inf
     torch.cuda.empty_cache()
     return torch.cuda.mem_get_info(device)[0] / 2  # autocast makes copies of trained weights
-
-
-def _tokenizer(task: Task) -> Tokenizer:
-    tokenizer = load_tokenizer(task.model_folder, task.source.name)
-    tokenizer.chat_template = task.data.prompts.chat_template
-    return tokenizer
 
 
 def _hash(weight: torch.Tensor) -> bytes:

@@ -40,6 +40,7 @@ class Loop:
         self.schedule = Schedule(self.settings, len(self.train_rows))
         self.checkpoints = Checkpoints(task.directory, task.within)
         self._sharding, self._base_eval_loss = Sharding.of(task.compute), task.base_eval_loss
+        self._prompts, self._quantization = task.data.prompts, task.quantization
 
         self.group = Group(device)
         self.strategy = start(task, self.group)
@@ -164,7 +165,12 @@ class Loop:
             return
 
         self.journal.flush()
-        checkpoint = Checkpoint(state=self.state, sharding=self._sharding)
+        checkpoint = Checkpoint(
+            state=self.state,
+            sharding=self._sharding,
+            prompts=self._prompts,
+            quantization=self._quantization,
+        )
         location = self.checkpoints.write(checkpoint, self.strategy.save, self.group)
         self.journal.show("Training", self.state, location)
         if leaving:

@@ -46,7 +46,7 @@ def _draft(task: Task, loop: Loop, work: Callable[[Loop], None]) -> export.Draft
     """Nothing else holds the loop, so that the model and the optimizer are freed on return."""
     work(loop)
     loop.journal.show("Exporting", loop.state)
-    probe = loop.train_rows.select(slice(_PROBE_ROWS)).examples()
+    probe = loop.train_rows.select(slice(_PROBE_ROWS)).examples()[:_PROBE_ROWS]
     draft = export.write(task, loop.strategy, loop.state, probe)
     loop.strategy.close()
     return draft

@@ -2983,9 +2983,6 @@ spec:
                 maxItems: 20
                 description: What is legal but probably not meant, such as a column that the prompt leaves
                   out.
-              reused:
-                type: boolean
-                description: Whether the run directory already held the result, so that nothing ran again.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -3022,6 +3019,9 @@ spec:
                 type: string
                 format: date-time
                 description: When the job succeeded or failed.
+              reused:
+                type: boolean
+                description: True if the run directory already held the result, so that nothing ran again.
               conditions:
                 type: array
                 items:
@@ -3170,6 +3170,12 @@ spec:
                     minimum: 0
                     description: Rows with characters that the tokenizer turns into its unknown token,
                       if there are any.
+                  incompleteRows:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Rows with a message that the chat template leaves out or changes, if
+                      there are any.
                   overlappingRows:
                     type: integer
                     maximum: 9007199254740992

@@ -33,6 +33,13 @@ def list_files(source: Source, run: Run) -> Listing:
 
 
 def _folder(folder: Location, sizes: dict[str, int], source: Source) -> Listing:
+    if (
+        any(name.endswith(".arrow") for name in sizes)
+        and not source.file_type
+        and ({name.rpartition("/")[2] for name in sizes} >= {"state.json", "dataset_info.json"})
+    ):
+        message = f"{folder.uri} holds Arrow files from save_to_disk, which are not read."
+        raise JobError("DataInvalid", f"{message} Write the rows with to_parquet or to_json.")
     types = {name: by_name(name) for name in sizes if not _NOTES.search(name)}
     if source.file_type:
         types = {
@@ -52,7 +59,10 @@ def _folder(folder: Location, sizes: dict[str, int], source: Source) -> Listing:
 
 def _glob(uri: str, run: Run) -> list[DataFile]:
     parts = uri.split("/")
-    if (first := next((n for n, part in enumerate(parts) if has_magic(part)), None)) is None:
+    # A folder's own name may hold brackets.
+    patterns = (n for n, part in enumerate(parts) if has_magic(part))
+    literal = (n for n in patterns if not Location.of("/".join(parts[: n + 1]), run).children())
+    if (first := next(literal, None)) is None:
         return []
     folder = Location.of("/".join(parts[:first]) or ("/" if first else "."), run)
     pattern = "/".join(parts[first:])

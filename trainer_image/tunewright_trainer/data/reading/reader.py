@@ -5,16 +5,20 @@ import shutil
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from io import BufferedReader
 from itertools import islice
 from tempfile import TemporaryFile
 from typing import BinaryIO, TypeVar
 
-from tunewright_api.spec.source import Csv, Source
+from tunewright_api.spec.source import Csv, FileType, Source
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.issues import Place
 from tunewright_trainer.data.locating.files import DataFile
 from tunewright_trainer.data.reading import delimited, file_types, json_rows, parquet, xlsx
 from tunewright_trainer.data.reading.decoding import Text
 from tunewright_trainer.data.reading.rows import BadFileError, Row, Wanted
+from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.errors import JobError, storage_error, unreadable_input
 
 T = TypeVar("T")
@@ -22,8 +26,21 @@ T = TypeVar("T")
 _ROWS_TO_DETECT_BY = 20
 
 
+@dataclass
+class FileNotes:
+    """What the reader finds out about a file besides its rows."""
+
+    warnings: RowWarnings = field(default_factory=RowWarnings)
+    file_type: FileType | None = None
+
+
 def read_rows(
-    file: DataFile, source: Source, wanted: Wanted, *, whole: bool = False
+    file: DataFile,
+    source: Source,
+    wanted: Wanted,
+    *,
+    whole: bool = False,
+    notes: FileNotes | None = None,
 ) -> Iterator[Row]:
     """Holds little more than a row at a time. A blank line is not a row.
 
@@ -31,7 +48,7 @@ def read_rows(
     """
     try:
         with ExitStack() as stack:
-            yield from _read(stack, file, source, wanted, whole)
+            yield from _read(stack, file, source, wanted, whole, notes or FileNotes())
     except BadFileError as error:
         raise JobError("DataInvalid", f"{file.uri}{error}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
@@ -52,7 +69,7 @@ def no_rows(source: Source) -> JobError:
 
 
 def _read(
-    stack: ExitStack, file: DataFile, source: Source, wanted: Wanted, whole: bool
+    stack: ExitStack, file: DataFile, source: Source, wanted: Wanted, whole: bool, notes: FileNotes
 ) -> Iterator[Row]:
     stream = stack.enter_context(file.open())
     if packed := stream.peek().startswith(b"\x1f\x8b"):
@@ -66,9 +83,14 @@ def _read(
         options = source.csv or Csv()
         text = Text(stream, options.encoding, fix if is_table else "save the file as UTF-8")
         kind = kind or file_types.of_text(text.head, file.name, source, wanted)
+
+    def warn(warning: JobWarning, line: int) -> None:
+        notes.warnings.add(warning, Place(file.uri, line, line))
+
+    notes.file_type = kind
     match kind:
         case "csv":
-            yield from delimited.read(text, options, wanted, whole=whole)
+            yield from delimited.read(text, options, wanted, warn, whole=whole)
         case "json":
             yield from json_rows.read(text)
         case "text":
@@ -80,7 +102,8 @@ def _read(
             rows = xlsx.read(
                 _seekable(stack, stream) if packed else stream, source.sheet, wanted, whole=whole
             )
-            yield from _blaming(file, "xlsx", rows)
+            is_named = "xlsx" in (source.file_type, file_types.by_name(file.name))
+            yield from _blaming(file, "xlsx" if is_named else "zip or xlsx", rows)
 
 
 def _blaming(file: DataFile, kind: str, rows: Iterator[Row]) -> Iterator[Row]:
@@ -90,7 +113,7 @@ def _blaming(file: DataFile, kind: str, rows: Iterator[Row]) -> Iterator[Row]:
     except (BadFileError, MemoryError):
         raise
     except Exception as error:
-        message = f"{file.uri} is not a whole {kind} file. Unpack it, copy it or save it again."
+        message = f"{file.uri} is not a whole {kind} file. Copy it or save it again."
         raise storage_error("DataInvalid", message, error) from error
 
 

@@ -33,7 +33,14 @@ warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it wou
 
 
 def read(stream: BinaryIO, sheet_name: str | None, wanted: Wanted, *, whole: bool) -> Iterator[Row]:
-    if sum(part.file_size for part in ZipFile(stream).infolist()) > MAX_UNPACKED:
+    parts = ZipFile(stream).infolist()
+    if not any(part.filename.lower().startswith("xl/") for part in parts):
+        raise BadFileError(
+            f"it is a zip archive of {_listed([part.filename[:60] for part in parts[:3]])}"
+            f"{' and more' * (len(parts) > 3)}, and no Excel workbook. Unpack it and name the "
+            "files; if another program has saved it, export it from there as CSV or xlsx"
+        )
+    if sum(part.file_size for part in parts) > MAX_UNPACKED:
         raise BadFileError(f"it unpacks to over {MAX_UNPACKED >> 30} GiB; export it as CSV")
     # openpyxl gives either the results of formulas or the formulas.
     results, formulas = (load_workbook(stream, read_only=True, data_only=r) for r in (True, False))

@@ -53,6 +53,8 @@ class Decoding:
     tokenizer: Tokenizer
     stop_ids: frozenset[int]
     answer_prefix: str = ""
+    answer_suffix: str = ""
+    """What the chat template has around an answer, which is no part of a prediction."""
 
     def seed_of(self, row_index: int) -> int:
         return (self.generation.seed * _SEED_STRIDE + row_index) % 2**32
@@ -76,7 +78,9 @@ class Decoding:
         if request.overflowed:
             return Answer.failed("the model's output is not a number; try a wider precision")
         stopped = bool(self.stop_ids.intersection(request.tokens[-1:]))
-        text = self._text(request.tokens[:-1] if stopped else request.tokens)
+        text = self._decode(request.tokens[:-1] if stopped else request.tokens)
+        text = text.removeprefix(self.answer_prefix)
+        text = text.removesuffix(self.answer_suffix) if stopped else text
         cuts = [text.index(stop) for stop in self.generation.stop if stop in text]
         return Answer(text[: min(cuts, default=None)], "stop" if stopped or cuts else "length")
 
@@ -107,11 +111,15 @@ class Decoding:
             return False
         # A token has at least a byte. A tail may read otherwise alone, so the whole must agree.
         tail = tokens[-2 - max(len(stop.encode()) for stop in stops) :]
-        texts = map(self._text, (tail, tokens))
-        return all(any(stop in text for stop in stops) for text in texts)
+        if not any(map(self._decode(tail).__contains__, stops)):
+            return False
+        text = self._decode(tokens)
+        if self.answer_prefix.startswith(text):  # the answer has not begun
+            return False
+        return any(stop in text.removeprefix(self.answer_prefix) for stop in stops)
 
-    def _text(self, tokens: list[int]) -> str:
+    def _decode(self, tokens: list[int]) -> str:
         text: str = self.tokenizer.decode(
             tokens, skip_special_tokens=True, clean_up_tokenization_spaces=False
         )
-        return text.removeprefix(self.answer_prefix)
+        return text

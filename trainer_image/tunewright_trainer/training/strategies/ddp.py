@@ -5,6 +5,7 @@ and it cannot be captured in a CUDA graph. A checkpoint is a plain model folder 
 optimizer's state beside it, so that any number of ranks can load it.
 """
 
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -13,7 +14,7 @@ import torch.distributed as dist
 
 from tunewright_trainer.bundles import download
 from tunewright_trainer.storage import Location
-from tunewright_trainer.training.base_model import build
+from tunewright_trainer.training.base_model import build, trained_tokenizer
 from tunewright_trainer.training.group import Group
 from tunewright_trainer.training.methods import method_of
 from tunewright_trainer.training.strategies.base import Strategy
@@ -31,6 +32,9 @@ class Ddp(Strategy):
         self.group, self.model = group, build(task, group.device, base)
         self._method, weights = method_of(task.training), trained_weights(self.model)
         self._stepper = Stepper(weights, task.training, task.precision)
+        # With it, a whole model's checkpoint can be loaded. An adapter's names its base.
+        is_whole = task.training.method == "full"
+        self._tokenizer = cache(partial(trained_tokenizer, task)) if is_whole else None
 
         # All gradients are views of one tensor, so that one call sums, clips or clears them.
         sizes = [weight.numel() for weight in weights]
@@ -60,7 +64,10 @@ class Ddp(Strategy):
                 "optimizer": self._stepper.optimizer.state_dict(),
                 "scale": self._stepper.scale,
             }
-            torch.save(parts, folder / _OPTIMIZER_FILE)
+            with (folder / _OPTIMIZER_FILE).open("wb") as file:  # or torch hides a full disk
+                torch.save(parts, file)
+            if self._tokenizer:
+                self._tokenizer().save_pretrained(folder)
 
     def load(self, folder: Location, files: list[str]) -> None:
         with TemporaryDirectory() as scratch:

@@ -1,0 +1,251 @@
+"""Files that are legal but probably not meant go on, and the job says so."""
+
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+from support import tiny
+from support.command import write_manifest
+from support.inference import inference_run, plan_of, prompts
+from support.manifests import jsonl, manifest, sums
+from support.tables import as_csv
+from support.training import drive_without_ray, local_run, sets_of, start
+from tunewright.main import app
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.check import look_ahead
+from tunewright_trainer.pretrained import load_tokenizer
+
+NO_EVAL = {"evalFraction": 0}
+NO_SYSTEM = tiny.CHATML.replace("in messages", "in messages if m.role != 'system'")
+REFUSES_SYSTEM = "{{ raise_exception('no') if messages[0].role == 'system' }}" + tiny.CHATML
+
+
+@pytest.fixture
+def prepare(tmp_path, tiny_model):
+    def run(rows, file="train.jsonl", model=tiny_model, **data):
+        return start(local_run(tmp_path, model, rows, NO_EVAL | data, f"{file}{data}", file))
+
+    return run
+
+
+@pytest.fixture
+def warnings(prepare):
+    return lambda *args, **options: said(prepare(*args, **options).data.warnings)
+
+
+def said(warnings):
+    return "\n".join(f"{each.reason}: {each.message}" for each in warnings or ())
+
+
+def beside(rows, **cells):
+    return [row | cells for row in rows]
+
+
+def chats(count=4, **answer):
+    return [
+        {
+            "messages": [
+                {"role": "user", "content": row["prompt"]},
+                {"role": "assistant", "content": row["completion"], **answer},
+            ]
+        }
+        for row in sums(count)
+    ]
+
+
+def with_template(tmp_path, template):
+    return tiny.save_llama(tmp_path / "model", tiny.tokenizer(template))
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        beside(sums(9), id=1, category="sums", prompt_id="a", input_tokens=7, context="", label=1),
+        beside(sums(9), system="Be so", history=[["a", "b"]], context=None, choices=[]),
+        [row | {"text": f"Q: {row['prompt']} A: {row['completion']}"} for row in sums(9)],
+        [row | {"prompt": row["messages"][0]["content"]} for row in chats(9, weight=1, name=None)],
+        beside([{"text": f"It is {n}"} for n in range(9)], title="A", url="b", source="c"),
+        sums(9) * 2,
+    ],
+    ids=["metadata", "context that is used", "all in a text", "a repeated turn", "text", "twice"],
+)
+def test_ordinary_rows_give_no_warning(warnings, rows):
+    assert warnings(rows) == ""
+
+
+@pytest.mark.parametrize(
+    ("rows", "data", "name", "count"),
+    [
+        (beside(sums(4), context="A page."), {}, "context", 4),
+        ([*sums(30), *beside(sums(1), Passages=["A page."])], {}, "Passages", 1),
+        (beside(sums(4), systemPrompt="Be so"), {}, "systemPrompt", 4),
+        (beside(sums(4), history="No pairs"), {}, "history", 4),
+        (beside(sums(4), system="Be so"), {"promptTemplate": "{prompt}"}, "system", 4),
+        (beside(sums(4), A="p", B="q", C="r"), {}, "B", 4),
+        (beside(chats(), image="1.png"), {}, "image", 4),
+        ([{"text": f"It is {n}", "label": "late"} for n in range(4)], {}, "label", 4),
+    ],
+)
+def test_a_column_that_looks_like_part_of_the_task_is_named(warnings, rows, data, name, count):
+    [line] = [line for line in warnings(rows, **data).splitlines() if f'"{name}"' in line]
+    assert line.startswith("UnusedColumn")
+    assert line.endswith(f"train.jsonl, line {len(rows) - count + 1})")
+    assert f"({count} row(s)" in line
+
+
+@pytest.mark.parametrize("key", [{"name": "bot"}, {"train": False}, {"loss_weight": 0.5}])
+def test_a_key_of_a_turn_that_has_no_effect_is_named(warnings, key):
+    assert warnings(chats(**key)).startswith(f'IgnoredKey: The key "{next(iter(key))}"')
+
+
+def test_keys_that_are_ever_new_give_few_warnings(prepare):
+    rows = [chats(1, **{f"key{n}": 1})[0] for n in range(200)]
+    assert len(prepare(rows).data.warnings) == 10
+
+
+def rated(rows, good=1, bad=0, column="label"):
+    """The bad answer comes late, past the rows that the format is told by."""
+    return [*beside(rows[:-1], **{column: good}), rows[-1] | {column: bad}]
+
+
+@pytest.mark.parametrize(
+    ("rows", "file"),
+    [
+        (as_csv(rated(sums(30))), "train.csv"),
+        (rated(chats(30)), "train.jsonl"),
+        (rated(chats(30), True, False, "kto_tag"), "train.jsonl"),
+        (rated(sums(30), "Yes", "No", "Rating"), "train.jsonl"),
+    ],
+    ids=["csv", "messages", "booleans", "words"],
+)
+def test_answers_that_are_rated_bad_are_refused(prepare, rows, file):
+    with pytest.raises(JobError, match=r"rates 1 answer.* as bad, first in .*line 3[01]"):
+        prepare(rows, file)
+
+
+@pytest.mark.parametrize(
+    ("rows", "data"),
+    [
+        (rated(sums(9)), {"columns": {"prompt": "prompt"}}),
+        (rated(sums(9), 5), {}),
+        (rated(sums(9), column="score"), {}),
+        ([{"prompt": f"{n}?", "completion": "ny"[n % 2], "label": n % 2} for n in range(9)], {}),
+    ],
+    ids=["named columns", "stars", "a score", "a class and its number"],
+)
+def test_what_may_be_a_rating_is_a_warning(warnings, rows, data):
+    assert warnings(rows, **data).startswith("RatingIgnored")
+
+
+@pytest.mark.parametrize(
+    ("template", "rows", "data"),
+    [
+        (NO_SYSTEM, sums(4), {"systemPrompt": "Be so"}),
+        (NO_SYSTEM, beside(chats(), system="Be so"), {}),
+        (REFUSES_SYSTEM, beside(sums(4), system="Be so"), {}),
+    ],
+)
+def test_a_system_prompt_that_the_template_drops_is_counted(
+    prepare, tmp_path, template, rows, data
+):
+    model = with_template(tmp_path, template)
+    prepared = prepare(rows, model=model, **data).data
+    assert (prepared.summary.train_rows, prepared.summary.incomplete_rows) == (4, 4)
+    for found in (
+        prepared.warnings,
+        look_ahead(inference_run(tmp_path, model, rows, data), 0).warnings,
+    ):
+        assert (
+            "TemplateDropsMessage: The model's chat template drops or changes the system"
+            in said(found)
+        )
+
+
+@pytest.mark.parametrize(
+    ("names", "pooled"),
+    [
+        (["train.jsonl", "validation.jsonl", "test.jsonl"], True),
+        (["train/0.jsonl", "dev/0.jsonl"], True),
+        (["train-0.jsonl", "train-1.jsonl", "contest.jsonl"], False),
+    ],
+)
+def test_a_folder_that_pools_its_splits_is_named(warnings, tmp_path, tiny_model, names, pooled):
+    for name in names:
+        (file := tmp_path / "test-data" / name).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(jsonl(sums(2)))
+    source = {"uri": "test-data"}
+    assert ("SplitsPooled" in warnings([], train=source)) == pooled
+    plan = plan_of(inference_run(tmp_path, tiny_model, None, {"input": source}))
+    assert ("SplitsPooled" in said(plan.warnings)) == pooled
+
+
+@pytest.mark.parametrize(
+    ("lines", "swallowed"),
+    [
+        (['"No|a', "fine|b", 'yes"|c'], True),
+        (['x|"5 ft', "fine|b", 'y|6"'], True),
+        (['x|"Dear Ann', 'thanks, and bye"'], False),
+        (['x|"if a:', '|return"'], False),
+    ],
+)
+@pytest.mark.parametrize("delimiter", ["\t", ","])
+def test_quotes_that_swallow_rows_are_named(
+    warnings, tmp_path, tiny_model, lines, swallowed, delimiter
+):
+    content = "\n".join(["prompt|completion", *lines, "last|d"]).replace("|", delimiter).encode()
+    found = warnings(content, "a.csv")
+    assert (found.startswith("QuotedRows") and found.endswith("a.csv, line 2)")) == swallowed
+    plan = plan_of(inference_run(tmp_path, tiny_model, content, file="a.csv"))
+    assert ("QuotedRows" in said(plan.warnings)) == swallowed
+
+
+@pytest.mark.parametrize(
+    ("rows", "data", "words"),
+    [
+        ([*sums(1), *beside(sums(9)[1:], completion="so " * 99)], {}, "RowsTruncated: 8 of 9 rows"),
+        ([*sums(1), *beside(sums(9)[1:], completion="")], {}, "RowsDropped: 8 of 9 rows"),
+        (sums(4), {"promptTemplate": "{prompt} {Completion}"}, "AnswerInPrompt"),
+        ([*sums(4), sums(2)[1] | {"completion": "no"}], {}, "line 2 and line 5"),
+        (sums(4), {"test": {"uri": "train.jsonl", "limit": 1}}, "EvalOverlap: 1 eval or test"),
+    ],
+)
+def test_what_spoils_training_is_told(warnings, rows, data, words):
+    [line] = warnings(rows, maxLength=64, **data).splitlines()
+    assert words in line
+
+
+def test_inference_prompts_with_system_and_history_and_names_what_it_leaves_out(
+    prepare, tmp_path, tiny_model
+):
+    rows = beside(sums(1), system="Be so", history=[["a", "b"]], context="A page.", label="x")
+    [(ids, supervised)] = sets_of(prepare(rows)).train.examples()
+    run = inference_run(tmp_path, tiny_model, rows)
+    assert prompts(run) == [ids[: len(ids) - supervised[::-1].index(False)]]
+    assert "Be so<|end|>\n<|start|>user\na" in load_tokenizer(tiny_model, "").decode(ids)
+    [warning] = drive_without_ray(run)[-1].results.warnings
+    assert warning.message.startswith('The column "context" is not part of the prompt')
+
+
+SEARCH = {"search": {"space": {"lora.rank": {"choice": [1, 2]}}, "trials": 5}}
+
+
+@pytest.mark.parametrize("search", [{}, SEARCH], ids=["job", "sweep"])
+def test_check_and_the_job_report_the_same_warnings(tmp_path, tiny_model, search):
+    run = local_run(tmp_path, tiny_model, beside(sums(9), context="A page."), **search)
+    reported = drive_without_ray(run)[-1].results.to_json()["warnings"]
+    assert {each["reason"] for each in reported} == {
+        "UnusedColumn",
+        *["SearchLimited"] * bool(search),
+    }
+    assert drive_without_ray(run)[-1].results.to_json()["warnings"] == reported  # from the store
+
+    data = {"train": {"uri": "train.jsonl"}}
+    file = write_manifest(tmp_path, manifest(model={"uri": str(tiny_model)}, data=data, **search))
+    command = ["check", "-f", str(file), "--workdir", str(tmp_path / "work")]
+    if search:
+        [item] = json.loads(CliRunner().invoke(app, [*command, "-o", "json"]).stdout)["items"]
+        assert item["status"]["warnings"] == reported
+    else:
+        last = CliRunner().invoke(app, command).stdout.splitlines()[-1]
+        assert last == f"Warning (UnusedColumn): {reported[0]['message']}"

@@ -1,0 +1,125 @@
+"""What is legal but probably not meant in a job's data as a whole."""
+
+import re
+from collections.abc import Iterator
+from os.path import commonprefix
+
+import numpy as np
+
+from tunewright_api.finetune import DataSummary
+from tunewright_api.spec.data import TEMPLATE_PART, Data
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.issues import Place
+from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.locating.files import Listing
+from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.warnings import quoted
+from tunewright_trainer.data.writing import Traced
+
+_SPLIT = re.compile(
+    r"(?<![a-z])(?:(?P<train>train(ing)?)|(?P<test>test(ing)?)"
+    r"|(?P<validation>validation|valid|val|dev|eval(uation)?))(?![a-z])"
+)
+"""As `datasets` tells a file's split by its path."""
+_NOTABLE = 0.1
+"""Of the rows. Fewer are only counted."""
+
+
+def pooled_splits(listing: Listing, role: str) -> Iterator[JobWarning]:
+    uris = [file.uri for file in listing.files]
+    folder = commonprefix(uris).rpartition("/")[0]  # noqa: RUF071 (URIs are no paths)
+    examples: dict[str | None, str] = {}
+    for name in (uri.removeprefix(folder).lstrip("/") for uri in uris):
+        if found := _SPLIT.search(name.lower()):
+            examples.setdefault(found.lastgroup, name)
+    if len(examples) > 1:
+        others = ", and give the others to data.eval and data.test" if role == "train" else ""
+        yield JobWarning.of(
+            "SplitsPooled",
+            f"data.{role} reads files of several splits as one: {', '.join(examples.values())}. "
+            f"Name one split's files in its uri{others}.",
+        )
+
+
+def answer_in_prompt(layout: Layout) -> Iterator[JobWarning]:
+    template, answer = layout.prompt_template, layout.answer_column
+    in_prompt = TEMPLATE_PART.findall(template) if template else layout.columns[:1]
+    if answer and fold(answer) in map(fold, in_prompt):
+        yield JobWarning.of(
+            "AnswerInPrompt",
+            f"The answer's column {quoted(answer)} is also in the prompt, so the model learns to "
+            f"copy it. Take it out of data.{'promptTemplate' if template else 'columns.prompt'}.",
+        )
+
+
+def conflicting_answers(traces: list[Traced]) -> Iterator[JobWarning]:
+    prompts = np.concatenate([each.origins.prompts for each in traces])
+    answers = np.concatenate([each.origins.answers for each in traces])
+    _, firsts, groups = np.unique(prompts, return_index=True, return_inverse=True)
+    if len(differing := np.flatnonzero(answers != answers[firsts[groups]])):
+        first, second = (
+            _place(traces, int(n)) for n in (firsts[groups[differing[0]]], differing[0])
+        )
+        yield JobWarning.of(
+            "ConflictingAnswers",
+            f"{len(np.unique(groups[differing])):,} prompt(s) have different answers in different "
+            f"rows, such as {first} and {second.within_file if second.uri == first.uri else second}"
+            ". Unless each answer is right, correct the rows, or add what tells them apart to the "
+            "prompt.",
+        )
+
+
+def hold_out_size(data: Data, summary: DataSummary) -> Iterator[JobWarning]:
+    sizes = {
+        "evalRows": (data.eval_rows, summary.eval_rows),
+        "testRows": (data.test_rows, summary.test_rows),
+    }
+    for field, (wanted, held) in sizes.items():
+        if wanted and wanted != held:
+            yield JobWarning.of(
+                "HoldOutResized",
+                f"data.{field} is {wanted:,}, and {held:,} rows are held out, so that rows with "
+                "the same prompt stay together. Remove the duplicates to get the exact number.",
+            )
+
+
+def prompts_on_both_sides() -> JobWarning:
+    return JobWarning.of(
+        "EvalOverlap",
+        "There are too few different prompts to hold some out whole, so held-out rows share their "
+        "prompts with training rows, which flatters the loss. Add rows, or set data.eval.",
+    )
+
+
+def of_counts(summary: DataSummary, rows_read: int, why_cut: str) -> Iterator[JobWarning]:
+    def share(rows: int | None) -> str | None:
+        return f"{rows:,} of {rows_read:,} rows" if rows and rows >= _NOTABLE * rows_read else None
+
+    where = "`tunewright check` and data/issues.jsonl in the run directory list them."
+    if some := share(summary.truncated_rows):
+        yield JobWarning.of(
+            "RowsTruncated",
+            f"{some} are truncated, since {why_cut}. The model learns neither their end nor to "
+            "stop there. Raise that limit under data.",
+        )
+    if some := share(summary.dropped_rows):
+        yield JobWarning.of("RowsDropped", f"{some} are dropped. {where}")
+    if some := share(summary.unspellable_rows):
+        yield JobWarning.of(
+            "UnknownTokens",
+            f"{some} have characters that become the tokenizer's unknown token. Choose a model "
+            f"whose tokenizer has them. {where}",
+        )
+    if rows := summary.overlapping_rows:
+        yield JobWarning.of(
+            "EvalOverlap",
+            f"{rows:,} eval or test row(s) are also trained on, which flatters the loss. {where}",
+        )
+
+
+def _place(traces: list[Traced], position: int) -> Place:
+    for origins, _ in traces[:-1]:
+        if position < len(origins.rows):
+            return origins.place(position)
+        position -= len(origins.rows)
+    return traces[-1].origins.place(position)

@@ -1,0 +1,69 @@
+"""What is legal but probably not meant in a source's rows.
+
+A status can be read by people who may not read the data, so no warning quotes a cell.
+"""
+
+import json
+from collections import Counter
+from functools import lru_cache
+
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.issues import Place
+
+_MOST_ALIKE = 10
+"""Of one reason. A file may have another key in every row."""
+
+
+class RowWarnings:
+    """Counts the rows that each warning applies to, and keeps the first one's place."""
+
+    def __init__(self) -> None:
+        self._rows, self._reasons = Counter[JobWarning](), Counter[str]()
+        self._first: dict[JobWarning, Place] = {}
+
+    def add(self, warning: JobWarning, place: Place, rows: int = 1) -> None:
+        if warning not in self._first:
+            if self._reasons[warning.reason] == _MOST_ALIKE:
+                return
+            self._reasons[warning.reason] += 1
+            self._first[warning] = place
+        self._rows[warning] += rows
+
+    def update(self, later: "RowWarnings") -> None:
+        for warning, rows in later._rows.items():
+            self.add(warning, later._first[warning], rows)
+
+    def summary(self) -> list[JobWarning]:
+        return [
+            JobWarning.of(
+                warning.reason,
+                f"{warning.message} ({rows:,} row(s), first in {self._first[warning]})",
+            )
+            for warning, rows in self._rows.items()
+        ]
+
+
+def quoted(name: str) -> str:
+    return json.dumps(name[:100], ensure_ascii=False)
+
+
+@lru_cache(256)
+def ignored_key(key: str) -> JobWarning:
+    return JobWarning.of(
+        "IgnoredKey",
+        f"The key {quoted(key)} of a message has no effect. Only assistant messages are trained "
+        "on, all with the same weight; to leave one out, give it weight: 0 or loss: false.",
+    )
+
+
+@lru_cache
+def omitted_message(role: str) -> JobWarning:
+    fixes = {
+        "system": "Put the instructions into the user's message, or use another template.",
+        "assistant": "That is mostly a greeting, or reasoning that the template has no place for.",
+    }
+    fix = fixes.get(role, "Use another template.")
+    return JobWarning.of(
+        "TemplateDropsMessage",
+        f"The model's chat template drops or changes the {role} message. {fix}",
+    )
