@@ -144,6 +144,15 @@ def test_nested_aliases_are_refused_before_they_are_expanded(form):
     assert peak < 1 << 20
 
 
+def test_a_work_directory_that_takes_no_config_map_is_named(tmp_path):
+    job = manifest(data={"train": {"uri": "configmap://rows/a"}})
+    path = write_manifest(tmp_path, job, ROWS)
+    result = tunewright("check", "-f", path, "--workdir", path)
+    assert result.exit_code == 2
+    assert str(path) in result.stderr
+    assert "--workdir" in result.stderr
+
+
 def test_a_failed_job_exits_with_1_and_unused_fields_are_named(tmp_path):
     job = manifest(
         data={"train": {"uri": "typo.jsonl"}},

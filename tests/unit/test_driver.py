@@ -12,7 +12,7 @@ from transformers import BertConfig, LlamaConfig, MambaConfig, WhisperConfig
 
 from support.inference import inference_run
 from support.manifests import sums
-from support.training import local_run, start, train
+from support.training import drive_without_ray, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.spec.model import ModelSource
 from tunewright_trainer.driver import drive
@@ -22,17 +22,6 @@ from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
 
 FIXED = {"runId": "v1"}
-
-
-def no_ray():
-    raise RuntimeError("Ray was asked for")
-
-
-def drive_without_ray(run):
-    reports = []
-    drive(run, Reporter(run, reports.append), no_ray)
-    assert [report.final for report in reports] == [False] * (len(reports) - 1) + [True]
-    return reports
 
 
 @pytest.fixture
@@ -60,7 +49,7 @@ def test_the_log_is_stored_before_the_end(run, tmp_path):
 def test_a_finished_run_is_reported_and_not_run_again(run):
     RunDirectory.claim(run).finish(results := FineTuneResults(model_uri="pvc://models/model"))
     [report] = drive_without_ray(run)
-    assert (report.succeeded, report.results) == (True, results)
+    assert (report.succeeded, report.reused, report.results) == (True, True, results)
 
 
 @pytest.mark.parametrize(

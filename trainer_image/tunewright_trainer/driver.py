@@ -6,14 +6,14 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pkgutil import resolve_name
 
-from tunewright_api.kinds import KINDS
 from tunewright_api.run import Run
 from tunewright_api.status import Results
-from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
 from tunewright_trainer.imports import heavy_imports
 from tunewright_trainer.logs import keeping_log, with_traceback
 from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory, finished_result
+from tunewright_trainer.reuse import reusable_result
+from tunewright_trainer.rundir import RunDirectory
 
 log = logging.getLogger(__name__)
 
@@ -33,16 +33,16 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
     """Always ends with a final report."""
     directory = None
     try:
-        results = finished_result(run, KINDS[run.kind].results)
+        results = reusable_result(run)
         if results is None:
             directory = RunDirectory.claim(run)
             reporter.update(run_uri=directory.root.uri)
             reporter.stage("Checking")
-            with keeping_log(directory):
+            with keeping_log(directory), naming_full_disk():
                 with heavy_imports():
                     work: Work = resolve_name(_WORK[run.kind])
                 results = work(run, directory, reporter, connect)
-            directory.finish(results)
+                directory.finish(results)
     except Exception as error:
         failure = failure_of(error)
         # A known cause speaks for itself, unless it wraps a worker's traceback.
@@ -54,4 +54,4 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
                 failure = with_traceback(failure, directory, "traceback.txt", story)
         reporter.fail(failure)
     else:
-        reporter.succeed(results)
+        reporter.succeed(results, reused=directory is None)

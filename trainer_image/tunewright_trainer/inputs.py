@@ -17,9 +17,7 @@ _SAMPLE = 1 << 20
 
 def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
     """By URI as written. A data set on the Hub stays at the commit in `pinned`."""
-    found = of_models(run)
-    if run.upstream and run.upstream.training is not None:
-        found[FROM_SWEEP] = digest(run.upstream.training)
+    found = of_models(run) | of_upstream(run)
     for role, source in run.spec.sources.items():
         key = sources.key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None
@@ -51,12 +49,22 @@ def pin_model(
 
 
 def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
-    if changed := [uri for uri in found if pinned.get(uri) != found[uri]]:
-        raise JobError(
-            "InputChanged",
-            f"{changed[0]} has changed since this run began. Put the old content back, or "
-            "start a new run under another name or output.runId.",
-        )
+    for uri in found:
+        if pinned.get(uri) != found[uri]:
+            raise changed(uri)
+
+
+def changed(uri: str) -> JobError:
+    return JobError(
+        "InputChanged",
+        f"{uri} has changed since this run began. Put the old content back, or "
+        "start a new run under another name or output.runId.",
+    )
+
+
+def of_upstream(run: Run) -> dict[str, str]:
+    training = run.upstream.training if run.upstream else None
+    return {} if training is None else {FROM_SWEEP: digest(training)}
 
 
 def of_models(run: Run) -> dict[str, str]:

@@ -2,6 +2,8 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -11,9 +13,9 @@ from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
 from tunewright_api.status import Results
-from tunewright_trainer.rundir import FORMAT_VERSION, RunRecord
+from tunewright_trainer.rundir import FORMAT_VERSION, RESULT_FILE, RunRecord
 
-_FILES = ("result.json", "metrics.jsonl", "examples.json")
+_FILES = (RESULT_FILE, "metrics.jsonl", "examples.json")
 _OF_TRIALS = ("trials/*/trial.json", "trials/*/metrics.jsonl")
 
 
@@ -72,42 +74,58 @@ class Contents:
 
     @classmethod
     def of(cls, run: Run) -> Self:
-        files = run.read(*_FILES, *_OF_TRIALS)
-        try:
-            if json.loads(files[RECORD])["formatVersion"] > FORMAT_VERSION:
+        files = _Files(run.uri, run.read(*_FILES, *_OF_TRIALS))
+        with files.parsing(RECORD) as content:
+            if json.loads(content)["formatVersion"] > FORMAT_VERSION:
                 raise UsageError(f"{run.uri} was written by a later release; use that one.")
-            record = RunRecord.model_validate_json(files[RECORD])
-            examples = json.loads(files.get("examples.json", "{}")).get("rows", [])
-            results, problem = _outcome(run, KINDS[record.kind], files)
-            curves, trials = _curves(files, ""), _trials(files)
-            return cls(run.uri, record, results, problem, curves, trials, examples)
+            record = RunRecord.model_validate_json(content)
+            kind = KINDS[record.kind]
+        with files.parsing("examples.json") as content:
+            examples = [dict(row) for row in json.loads(content or "{}").get("rows", [])]
+        results, problem = _outcome(run, kind, files)
+        return cls(run.uri, record, results, problem, _curves(files, ""), _trials(files), examples)
+
+
+class _Files(NamedTuple):
+    uri: str
+    contents: dict[str, bytes]
+
+    @contextmanager
+    def parsing(self, name: str) -> Iterator[bytes]:
+        """A file that is not there is empty."""
+        try:
+            yield self.contents.get(name, b"")
         except (ValueError, LookupError, TypeError, AttributeError) as error:
-            cause = f"{type(error).__name__}: {error}"
-            raise UsageError(f"A file of {run.uri} is damaged; copy it again. ({cause})") from error
+            fix = "Copy it again" if name == RECORD else "Copy it again, or delete it"
+            raise UsageError(f"{self.uri}/{name} is damaged. {fix}.") from error
 
 
-def _outcome(run: Run, kind: Kind, files: dict[str, bytes]) -> tuple[Results, str | None]:
-    if "result.json" in files:
-        return kind.results.model_validate_json(files["result.json"]), None
+def _outcome(run: Run, kind: Kind, files: _Files) -> tuple[Results, str | None]:
+    if RESULT_FILE in files.contents:
+        with files.parsing(RESULT_FILE) as content:
+            return kind.results.model_validate_json(content), None
     if isinstance(run, OnCluster):
         status = run.job.status
         return status, f"The job is {status.phase} ({status.reason}). {status.message}"
     return kind.results(), "This run has failed or has not finished; `tunewright logs` tells which."
 
 
-def _curves(files: dict[str, bytes], folder: str) -> Curves:
+def _curves(files: _Files, folder: str) -> Curves:
     points = defaultdict(list)
-    for line in map(json.loads, files.get(f"{folder}metrics.jsonl", b"").splitlines()):
-        step = int(line.pop("step"))
-        for name, value in line.items():
-            points[name].append(Point(step, float(value)))
+    with files.parsing(f"{folder}metrics.jsonl") as content:
+        for line in map(json.loads, content.splitlines()):
+            step = int(line.pop("step"))
+            for name, value in line.items():
+                points[name].append(Point(step, float(value)))
     return Curves(dict(points))
 
 
-def _trials(files: dict[str, bytes]) -> list[Trial]:
+def _trials(files: _Files) -> list[Trial]:
     trials = []
-    for name in (name for name in files if name.endswith("/trial.json")):
-        stored, curves = json.loads(files[name]), _curves(files, name.removesuffix("trial.json"))
-        problem = stored.get("failure", {}).get("message")
-        trials.append(Trial(stored["number"], stored["state"], stored["params"], problem, curves))
+    for name in (name for name in files.contents if name.endswith("/trial.json")):
+        curves = _curves(files, name.removesuffix("trial.json"))
+        with files.parsing(name) as content:
+            each = json.loads(content)
+            problem = each.get("failure", {}).get("message")
+            trials.append(Trial(each["number"], each["state"], each["params"], problem, curves))
     return sorted(trials, key=lambda t: (not t.best, t.best.value if t.best else 0, t.number))

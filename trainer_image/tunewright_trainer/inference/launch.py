@@ -22,7 +22,7 @@ import ray.data
 
 from tunewright_trainer import cluster
 from tunewright_trainer.data.ray_data import as_block, items_of
-from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
 from tunewright_trainer.hardware import cpus_per_process
 from tunewright_trainer.imports import heavy_imports
 from tunewright_trainer.inference.pacing import Ticket
@@ -87,7 +87,8 @@ def follow(dataset: ray.data.Dataset, hear: "Callable[[Done], None]") -> None:
 def as_news(work: "Iterator[Done]") -> Iterator[pa.Table]:
     """An error travels as data, so that it keeps its reason."""
     try:
-        yield from map(as_block, work)
+        with naming_full_disk():
+            yield from map(as_block, work)
     except JobError as error:
         yield as_block(error)
     except Exception as error:

@@ -9,7 +9,7 @@ from tunewright_api.base import Record
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.questions import Question
 
-_SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "exact", "rouge")
+_SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "exact", "rouge", "size")
 
 
 class Tally(Record):
@@ -20,6 +20,8 @@ class Tally(Record):
     scored: int = 0
     exact: int = 0
     rouge: float = 0
+    size: int = 0
+    """Of the stored parts, in bytes."""
     first_error: tuple[int, str] | None = None
     """With its row's index."""
 

@@ -3,7 +3,6 @@
 Of all the trials that have ended, only the best has a checkpoint, and only that of its best step.
 """
 
-import json
 from collections.abc import Iterable
 from typing import Literal
 
@@ -13,6 +12,7 @@ from tunewright_trainer.bundles import Stored
 from tunewright_trainer.rundir import RunDirectory
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.checkpoints import Checkpoints, Sharding, State
+from tunewright_trainer.training.journal import read_metrics
 
 _REOPENING = "reopening"
 
@@ -102,12 +102,8 @@ class Board:
         if (latest := self.checkpoints(trial).latest()) is None:
             return trial
         state = self.checkpoints(trial).open(latest, self._sharding).state
-        lines = map(json.loads, (self.folder(trial) / "metrics.jsonl").read().splitlines())
-        losses = (
-            line["evalLoss"]
-            for line in lines
-            if "evalLoss" in line and 0 < line["step"] <= state.step
-        )
+        lines = read_metrics(self.folder(trial) / "metrics.jsonl", state.step)
+        losses = (line["evalLoss"] for line in lines if "evalLoss" in line and line["step"])
         return trial.but(training=state, losses=tuple(losses))
 
 

@@ -21,7 +21,7 @@ with heavy_imports():
 
     from tunewright_api.finetune import FineTuneResults
     from tunewright_api.report import Failure, Retry
-    from tunewright_trainer.errors import JobError, failure_of
+    from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
     from tunewright_trainer.sweep.messages import Broken, Exported, Finished, News, Order, Scored
     from tunewright_trainer.sweep.shelf import Shelf
     from tunewright_trainer.training.loop import Loop, Notice
@@ -42,11 +42,11 @@ class Rank:
     def _outcome(self, order: Order) -> News:
         task: Task = pickle.loads(order.task)
         try:
-            with naming_gpu_oom(task):
+            with naming_gpu_oom(task), naming_full_disk():
                 return self._export(task) if order.export else self._trial(task, order.deadline)
         except JobError as error:
             return Broken(error.failure)
-        except OSError as error:  # no setting is to blame for a full disk or a lost file
+        except OSError as error:  # no setting is to blame for a lost file
             message = f"A worker's storage failed: {error}"
             outage = Failure.of("StorageUnavailable", message, Retry.COUNTED)
             return Broken(outage, traceback.format_exc())

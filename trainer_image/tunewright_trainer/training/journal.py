@@ -5,8 +5,10 @@ import math
 import time
 from collections.abc import Callable
 
+from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneResults, Metrics
 from tunewright_api.status import Progress
+from tunewright_trainer.errors import DamagedFileError
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.checkpoints import State
 
@@ -23,10 +25,9 @@ class Journal:
         self._first_step = start.step
         self._began = self._flushed = time.monotonic()
         self._lines: list[str] = []
-        if file and start.step and file.is_file():
+        if file and start.step:
             # Steps after the checkpoint are about to be taken again.
-            lines = file.read().decode().splitlines(keepends=True)
-            self._lines = [line for line in lines if json.loads(line)["step"] <= start.step]
+            self._lines = [f"{json.dumps(line)}\n" for line in read_metrics(file, start.step)]
 
     def show(self, stage: str, state: State, checkpoint: Location | None = None) -> None:
         if self._file is None:
@@ -59,6 +60,14 @@ class Journal:
         if self._file:
             self._file.write("".join(self._lines).encode())
         self._flushed = time.monotonic()
+
+
+def read_metrics(file: Location, last_step: int) -> list[Json]:
+    try:
+        lines = map(json.loads, file.read().splitlines() if file.is_file() else [])
+        return [line for line in lines if line["step"] <= last_step]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFileError.at(file.uri, "delete it to go on without those curves") from error
 
 
 def metrics_of(state: State) -> Metrics:

@@ -9,7 +9,7 @@ import traceback
 from typing import Any, NamedTuple
 
 from tunewright_api.report import Failure
-from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
 from tunewright_trainer.imports import heavy_imports
 
 
@@ -35,7 +35,9 @@ def work(config: dict[str, Any]) -> None:
         return ray.train.get_preemption_info() is not None or config["stop_file"].exists()
 
     try:
-        train_and_export(pickle.loads(config["task"]), ray.train.torch.get_device(), tell, notice)
+        with naming_full_disk():
+            task = pickle.loads(config["task"])
+            train_and_export(task, ray.train.torch.get_device(), tell, notice)
     except JobError as error:
         tell(Crash(error.failure, None))
         raise

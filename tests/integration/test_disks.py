@@ -1,0 +1,96 @@
+"""Disks that are full or read-only. They are real ones, in a mount namespace of the test's own."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+
+from support.command import PROGRAM, write_manifest
+from support.manifests import ROOT, jsonl, manifest, sums
+
+TRAIN_UNTIL_FULL = """
+import json, shutil, sys, tempfile
+from pathlib import Path
+from support.manifests import sums
+from support.training import local_run, start, train
+from tunewright_trainer.errors import JobError, naming_full_disk
+
+folder, model, disk = map(Path, sys.argv[1:])
+settings = {"training": {"maxSteps": 1, "method": "full"}}
+
+
+def attempt(run, free):
+    (disk / "filler").write_bytes(b"x" * ((2 << 20) - free))
+    try:
+        with naming_full_disk():
+            return train(start(run))[0].model_uri
+    except JobError as error:
+        return error.failure.to_json()
+
+
+on_disk = local_run(folder, model, sums(8), output={"uri": str(disk)}, **settings)
+found = [attempt(on_disk, free) for free in (0, 50_000, 2 << 20)]
+shutil.rmtree(next(disk.glob("job-*")))
+tempfile.tempdir = str(disk)
+elsewhere = local_run(folder, model, sums(8), **settings)
+found += [attempt(elsewhere, free) for free in (50_000, 250_000)]
+print(json.dumps(found))
+"""
+
+
+@pytest.fixture
+def with_disk(tmp_path):
+    """Runs a command with a disk of 2 MiB at `disk` of the test's folder."""
+    (disk := tmp_path / "disk").mkdir()
+
+    def run(*command, prepare="true"):
+        script = f'mount -t tmpfs -o size=2m none "$0" && {prepare} && exec "$@"'
+        unshare = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, disk]
+        return subprocess.run(
+            [*unshare, *command], capture_output=True, text=True, cwd=ROOT / "tests"
+        )
+
+    if run("true").returncode:
+        pytest.skip("cannot make a mount namespace here")
+    return run
+
+
+def test_a_full_disk_is_named_and_the_job_goes_on_once_there_is_room(
+    with_disk, tmp_path, tiny_model
+):
+    done = with_disk(
+        sys.executable, "-c", TRAIN_UNTIL_FULL, tmp_path, tiny_model, tmp_path / "disk"
+    )
+    assert done.returncode == 0, done.stderr
+    at_first, in_a_checkpoint, model_uri, weights, optimizer = json.loads(
+        done.stdout.splitlines()[-1]
+    )
+    places = {"/run.json": at_first, "/checkpoints/": in_a_checkpoint}
+    for words, failure in (
+        *places.items(),
+        *(("a temporary file in", f) for f in (weights, optimizer)),
+    ):
+        assert (failure["reason"], failure["retry"]) == ("OutOfDisk", "Never")
+        assert words in failure["message"]
+        assert str(tmp_path / "disk") in failure["message"]
+    assert model_uri.endswith("/model")
+
+
+def test_a_read_only_work_directory_is_named(with_disk, tmp_path):
+    rows = {"kind": "ConfigMap", "metadata": {"name": "rows"}, "data": {"a.jsonl": jsonl(sums(4))}}
+    job = manifest(data={"train": {"uri": "configmap://rows/a.jsonl"}}, output=None)
+    command = [
+        PROGRAM,
+        "run",
+        "-f",
+        write_manifest(tmp_path, job, rows),
+        "--workdir",
+        tmp_path / "disk",
+    ]
+    done = with_disk(*command, prepare='mkdir "$0/locks" && mount -o remount,ro "$0"')
+    assert done.returncode == 2
+    assert done.stderr == (
+        f"error: Cannot write to the work directory {tmp_path}/disk: Read-only file system. "
+        "Choose another with --workdir.\n"
+    )

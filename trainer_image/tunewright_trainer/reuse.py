@@ -1,0 +1,83 @@
+"""Decides whether the result in a run directory still stands, and so spares the job its work."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tunewright_api.inference import InferenceResults, InferenceSpec
+from tunewright_api.kinds import KINDS
+from tunewright_api.run import Run
+from tunewright_api.status import JobWarning, Results, bounded
+from tunewright_trainer import inputs
+from tunewright_trainer.bundles import Marker
+from tunewright_trainer.data.locating import sources
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.part_files import PartFiles
+from tunewright_trainer.rundir import RESULT_FILE, RunRecord, finished_result
+from tunewright_trainer.storage import Location
+
+_WEIGHTS = ".safetensors"
+
+
+class _Export(Marker):
+    file_name = "tunewright.json"
+
+
+def reusable_result(run: Run) -> Results | None:
+    """None if there is work to do. Nothing is written."""
+    if (results := finished_result(run, KINDS[run.kind].results)) is None:
+        return None
+    root = Location.of(run.uri, run)
+    # Any other id stands for one input, or for one resource whose job has just ended.
+    warnings = list(_check_inputs(run, root)) if run.spec.output.run_id else []
+    if isinstance(run.spec, InferenceSpec) and isinstance(results, InferenceResults):
+        stored = PartFiles(root, run.spec.output.format).whole()
+        if results.rows and sum(map(len, stored)) < results.rows.total:
+            return None
+    elif results.model:
+        _ensure_exported(root, results.model.model_uri)
+    return results.but(warnings=bounded([*warnings, *(results.warnings or ())]) or None)
+
+
+def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
+    """Raises for one that has changed. One that is gone leaves the result standing."""
+    record = RunRecord.load(root)
+    if not (pinned := record and record.pins.get("inputs")):
+        return
+    inputs.ensure_unchanged(pinned, inputs.of_upstream(run))
+    finders: dict[str, Callable[[], str]] = {
+        uri: partial(inputs.of_model, Location.of(uri, run)) for uri in run.spec.model_uris()
+    }
+    for role, source in run.spec.sources.items():
+        finders.setdefault(sources.key_of(source), partial(sources.fingerprint, source, role, run))
+    for name, find in finders.items():
+        try:
+            found = find()
+        except JobError as error:
+            if error.failure.reason == "DataInvalid":  # it is there, and no longer what it was
+                raise inputs.changed(name) from error
+            message = f"The result is reused, though {name} cannot be compared with its input."
+            yield JobWarning.of("InputNotCompared", f"{message} {error}")
+        else:
+            if found != pinned.get(name) and name.startswith("hf://"):
+                yield JobWarning.of(
+                    "NewerRevision",
+                    f"The result is from commit {pinned.get(name)} of {name}, which has moved on. "
+                    "To use the new one, choose another output.runId.",
+                )
+            else:
+                inputs.ensure_unchanged(pinned, {name: found})
+
+
+def _ensure_exported(root: Location, uri: str | None) -> None:
+    """Only weights must have their size, since people edit the card and the settings."""
+    model, merged = root / "model", root / "merged"
+    for folder in {model.uri: [model], merged.uri: [model, merged]}.get(uri or "", []):
+        sizes, marker = folder.file_sizes(), _Export.load(folder)
+        weights = {name for name in (marker.files if marker else sizes) if name.endswith(_WEIGHTS)}
+        if not weights or (marker and any(sizes.get(n) != marker.files[n] for n in weights)):
+            raise JobError(
+                "RunDamaged",
+                f"The run has finished, but the weights in {folder.uri} are gone or cut short. "
+                f"Restore them, or delete {(root / RESULT_FILE).uri} and run the job again to "
+                "export them from its checkpoints.",
+            )
