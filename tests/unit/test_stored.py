@@ -3,6 +3,8 @@
 `format-1` is a work directory with a tiny random model and generated rows. It holds the job below
 twice, broken off after its second step and finished; a sweep that was broken off in its second
 trial; and an inference that was broken off after two rows.
+
+`format-2` has that job's two runs, on chats that its template makes into two sequences each.
 """
 
 import shutil
@@ -13,12 +15,16 @@ import torch
 from support.inference import answer, plan_of, read
 from support.manifests import ROOT, resource
 from support.sweeps import Sweep, task_of
-from support.training import start, train, weights
+from support.training import sets_of, start, train, weights
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
-from tunewright_trainer.rundir import finished_result
+from tunewright_trainer.reuse import reusable_result
+from tunewright_trainer.rundir import FORMAT_VERSION, finished_result
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.export import Export
+
+UNBROKEN_SWEEP = [5.81379, 5.84556]
+"""The eval losses that the stored sweep gave, without a break, in the release that stored it."""
 
 
 def stored_run(workdir, run_id):
@@ -64,16 +70,22 @@ def stored_inference(workdir, run_id="answers"):
 
 
 @pytest.fixture
-def workdir(tmp_path):
-    return shutil.copytree(ROOT / "tests/stored/format-1", tmp_path / "work")
+def workdir(request, tmp_path):
+    number = getattr(request, "param", 1)
+    return shutil.copytree(ROOT / f"tests/stored/format-{number}", tmp_path / "work")
 
 
+of_each_format = pytest.mark.parametrize("workdir", range(1, FORMAT_VERSION + 1), indirect=True)
+
+
+@of_each_format
 def test_a_finished_run_gives_its_result(workdir):
     run = stored_run(workdir, "finished")
-    model = finished_result(run, FineTuneResults).model_uri
+    model = reusable_result(run).model_uri
     assert Export.of_whole(Location.of(model, run)).prompts.layout.format == "completion"
 
 
+@of_each_format
 def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
     results, news = train(start(stored_run(workdir, "broken")))
     assert news[0].progress.completed == 2
@@ -85,13 +97,17 @@ def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
     )
 
 
-def test_a_broken_off_sweep_ends_as_a_new_one_does(workdir):
+def test_a_broken_off_sweep_ends_as_an_unbroken_one_did(workdir):
     results = (sweep := Sweep(stored_sweep(workdir))).run()
     assert (sweep.orders[0].trial, task_of(sweep.orders[0]).resume_from) == (2, "step-2-start-1")
-    expected = Sweep(stored_sweep(workdir, "new")).run()
-    assert [row.eval_loss for row in results.leaderboard] == pytest.approx(
-        [row.eval_loss for row in expected.leaderboard], abs=1e-4
-    )
+    assert [row.eval_loss for row in results.leaderboard] == pytest.approx(UNBROKEN_SWEEP, abs=1e-4)
+
+
+def test_a_run_that_has_lost_its_tokens_keeps_its_split(workdir):
+    before = sets_of(start(run := stored_run(workdir, "broken"))).eval.examples()
+    shutil.rmtree(workdir / "volumes/work/runs/job-broken/data")
+    assert sets_of(start(run)).eval.examples() == before
+    assert sets_of(start(stored_run(workdir, "new"))).eval.examples() != before
 
 
 def test_a_broken_off_inference_ends_as_a_new_one_does(workdir):
