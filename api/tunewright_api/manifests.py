@@ -6,7 +6,6 @@ a number and `n` a string.
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from datetime import date
 from itertools import chain
 from typing import Any
 
@@ -31,11 +30,19 @@ class _Loader(yaml.SafeLoader):
     }
     bool_values = {**yaml.SafeLoader.bool_values, "y": True, "n": False}
 
+    yaml_constructors = {  # only what JSON has, and so no !!binary, !!set or !!timestamp
+        tag: construct
+        for tag, construct in yaml.SafeLoader.yaml_constructors.items()
+        if tag is None or tag.removeprefix(_TAG) in (*_SCALARS, "str", "seq", "map")
+    }
     from_aliases = 0
 
     def construct_document(self, node: yaml.Node) -> Any:
         self._measure(node, {})
-        return super().construct_document(node)
+        try:
+            return super().construct_document(node)
+        except LookupError as error:  # how PyYAML answers `!!bool maybe`
+            raise yaml.YAMLError(f"a value does not fit its !! tag: {error}") from error
 
     def _measure(self, node: yaml.Node, sizes: dict[yaml.Node, int]) -> int:
         """The node's size with its aliases written out, which nesting makes exponential."""
@@ -104,6 +111,4 @@ def _as_json(value: Any) -> Any:
         return [_as_json(item) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
-    if isinstance(value, bytes | date | set | tuple):
-        raise yaml.YAMLError("a tag such as !!binary or !!set has no form in JSON; remove it")
     return value

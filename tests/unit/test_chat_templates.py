@@ -47,6 +47,7 @@ CHAT = [
         strict=True,
     )
 ]
+THOUGHT = {"role": "assistant", "content": "<think>\nSmall drops.\n</think>\n\nDrizzle"}
 SYSTEM = {"role": "system", "content": "Answer as a forecaster."}
 
 
@@ -167,12 +168,18 @@ def test_worked_cases(tokenizer, name, target):
     ],
 )
 def test_reasoning_in_an_answer_is_opened_and_closed_once(tokenizer, name, kept):
-    thought = {"role": "assistant", "content": "<think>\nSmall drops.\n</think>\n\nDrizzle"}
-    [row] = encoder_of(tokenizer, name).encode([[CHAT[0], thought]])
+    [row] = encoder_of(tokenizer, name).encode([[CHAT[0], THOUGHT]])
     [(context, target)] = turns_of(tokenizer, row)
     turn = (context + target).partition(CHAT[0]["content"])[2]
     assert (turn.count("<think>"), turn.count("</think>"), turn.count("Drizzle")) == (1, 1, 1)
     assert ("Small drops." in target, row.omitted) == (kept, [] if kept else ["assistant"])
+    assert not row.reasoning_as_text
+
+
+@pytest.mark.parametrize("name", ["qwen3_8", "deepseekv4_1_flash", "laguna_v4", "gptoss"])
+def test_reasoning_that_the_template_takes_for_the_answer_is_noticed(tokenizer, name):
+    [row] = encoder_of(tokenizer, name).encode([[CHAT[0], THOUGHT]])
+    assert row.reasoning_as_text
 
 
 def test_a_template_that_moves_the_system_prompt_to_the_last_question(tokenizer):
@@ -214,6 +221,14 @@ def test_turns_past_max_length_are_left_out_and_cost_nothing(tokenizer, name):
     length = len(tokenizer.encode(context + target)) + 1
     [row] = encoder_of(tokenizer, name, length).encode([CHAT * 20_000])
     assert (turns_of(tokenizer, row), row.truncated, row.omitted) == ([(context, target)], True, [])
+
+
+def test_the_sequences_of_a_row_have_a_limit_together(tokenizer):
+    [row] = encoder_of(tokenizer, "gptoss", 9000).encode([CHAT * 60])
+    lengths = [len(ids) for ids, _ in row.sequences]
+    assert row.truncated
+    assert max(lengths) < 9000
+    assert sum(lengths[:-1]) < 64 * 9000 <= sum(lengths)
 
 
 def test_loss_on_all_learns_a_shared_start_once(tokenizer):

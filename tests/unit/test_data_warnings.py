@@ -67,8 +67,20 @@ def with_template(tmp_path, template):
         [row | {"prompt": row["messages"][0]["content"]} for row in chats(9, weight=1, name=None)],
         beside([{"text": f"It is {n}"} for n in range(9)], title="A", url="b", source="c"),
         sums(9) * 2,
+        [
+            {"prompt": f"{n}?", "completion": f"{'NY'[n % 2]}: {n}", "label": n % 2}
+            for n in range(9)
+        ],
     ],
-    ids=["metadata", "context that is used", "all in a text", "a repeated turn", "text", "twice"],
+    ids=[
+        "metadata",
+        "context that is used",
+        "all in a text",
+        "a repeated turn",
+        "text",
+        "twice",
+        "a class",
+    ],
 )
 def test_ordinary_rows_give_no_warning(warnings, rows):
     assert warnings(rows) == ""
@@ -99,6 +111,23 @@ def test_a_key_of_a_turn_that_has_no_effect_is_named(warnings, key):
     assert warnings(chats(**key)).startswith(f'IgnoredKey: The key "{next(iter(key))}"')
 
 
+def test_a_flag_that_cannot_be_honoured_is_named(warnings):
+    [first, second] = (row["messages"] for row in chats(2))
+    rows = [{"messages": [first[0], first[1] | {"loss": False}, *second]}]
+    assert warnings(rows) == ""
+    assert "is trained on, since data.lossOn is all" in warnings(rows, lossOn="all")
+    assert 'The key "loss"' in warnings(
+        chats(content=[{"type": "text", "text": "a", "loss": False}])
+    )
+
+
+def test_a_system_column_that_displaces_the_system_prompt_is_named(warnings, tmp_path, tiny_model):
+    rows, data = beside(sums(4), system="Windows"), {"systemPrompt": "Be so"}
+    assert warnings(rows, **data).startswith("SystemPromptOverridden")
+    assert "Overridden" in said(plan_of(inference_run(tmp_path, tiny_model, rows, data)).warnings)
+    assert warnings(rows, systemPrompt="Windows") == ""
+
+
 def test_keys_that_are_ever_new_give_few_warnings(prepare):
     rows = [chats(1, **{f"key{n}": 1})[0] for n in range(200)]
     assert len(prepare(rows).data.warnings) == 10
@@ -115,7 +144,7 @@ def rated(rows, good=1, bad=0, column="label"):
         (as_csv(rated(sums(30))), "train.csv"),
         (rated(chats(30)), "train.jsonl"),
         (rated(chats(30), True, False, "kto_tag"), "train.jsonl"),
-        (rated(sums(30), "Yes", "No", "Rating"), "train.jsonl"),
+        (rated(sums(30), "thumbs_up", "thumbs_down", "userRating"), "train.jsonl"),
     ],
     ids=["csv", "messages", "booleans", "words"],
 )
@@ -130,9 +159,9 @@ def test_answers_that_are_rated_bad_are_refused(prepare, rows, file):
         (rated(sums(9)), {"columns": {"prompt": "prompt"}}),
         (rated(sums(9), 5), {}),
         (rated(sums(9), column="score"), {}),
-        ([{"prompt": f"{n}?", "completion": "ny"[n % 2], "label": n % 2} for n in range(9)], {}),
+        (rated(chats(9), column="weight"), {}),
     ],
-    ids=["named columns", "stars", "a score", "a class and its number"],
+    ids=["named columns", "stars", "a score", "a weight"],
 )
 def test_what_may_be_a_rating_is_a_warning(warnings, rows, data):
     assert warnings(rows, **data).startswith("RatingIgnored")
@@ -166,6 +195,7 @@ def test_a_system_prompt_that_the_template_drops_is_counted(
     ("names", "pooled"),
     [
         (["train.jsonl", "validation.jsonl", "test.jsonl"], True),
+        (["training_data_train.jsonl", "training_data_testset.jsonl"], True),
         (["train/0.jsonl", "dev/0.jsonl"], True),
         (["train-0.jsonl", "train-1.jsonl", "contest.jsonl"], False),
     ],

@@ -263,6 +263,7 @@ def test_a_file_that_fits_no_format_is_refused(row, data, words):
         {"name": "halve", "instruction": "Halve it.", "instances": [{"input": "8", "output": "4"}]},
         {"Why is the sea salty?": "Why do leaves fall?", "Rivers bring salt.": "To save water."},
         {"id": "1", "en": "one", "de": "eins"},
+        {"question": "Say hi", "language": "French", "answer": "Salut"},
         {"question": "Who?", "passage": "Ann did.", "answer": "Ann"},
         {"question": "Who?", "answer": "Ann", "solution": "Ann, since"},
     ],

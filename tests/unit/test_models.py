@@ -61,13 +61,15 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
     tmp_path, models, family, method, monkeypatch
 ):
     rows = [{"Topic": "Sums", **row} for row in sums(14)]
+    (tmp_path / "test.jsonl").write_text(jsonl(tested := [rows[n] for n in (0, 9, 11, 12)]))
+    rows = [row for row in rows if row not in tested]
     # Training makes this answer less likely, so the best weights are not the last.
-    (tmp_path / "eval.jsonl").write_text(jsonl([rows[0] | {"completion": "QWXZ#&@" * 9}]))
+    (tmp_path / "eval.jsonl").write_text(jsonl([tested[0] | {"completion": "QWXZ#&@" * 9}]))
     data = {
         "systemPrompt": "Be so",
         "promptTemplate": "{topic}: {prompt}",
         "eval": {"uri": "eval.jsonl"},
-        "testRows": 4,
+        "test": {"uri": "test.jsonl"},
     }
     training = {"method": method, "maxSteps": 8, "learningRate": 0.005, "evalEverySteps": 1}
     task = start(local_run(tmp_path, models[family], rows, data, training=training))
@@ -77,7 +79,7 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
     for index, row in zip(test.indices, test.examples(), strict=True):
-        question = marker.prompts.layout.sample(rows[index])[:-1]
+        question = marker.prompts.layout.sample(tested[index])[:-1]
         prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
         assert prompt + list(compress(*row)) == row.input_ids
     total = loss_sum(LOADERS[family, method].from_pretrained(folder), test.examples(), CPU).item()

@@ -380,8 +380,9 @@ def test_the_limit_on_the_size_of_a_row(read, name):
         ("a.jsonl", '{"a": "', "a"),
         ("a.csv", 'input,output\na,"', "a" * 63 + "\n"),
         ("a.csv", "input,output\n", f'"{"a" * 60}\n",'),
+        ("a.csv", "input,output\n", '"' * 9999 + '\n",'),
     ],
-    ids=["text", "json", "csv", "csv of many cells"],
+    ids=["text", "json", "csv", "csv of many cells", "csv of many quotes"],
 )
 def test_an_endless_row_is_refused_before_the_rest_is_read(read, name, start, filler):
     part = gzip.compress((filler * (MAX_ROW_SIZE // len(filler))).encode(), 1)

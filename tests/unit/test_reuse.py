@@ -64,7 +64,9 @@ def test_a_result_stands_only_for_its_input(finished, tmp_path):
         file.write_bytes(content)
     assert again(finished).results == first.results
 
-    shutil.rmtree(tmp_path / "base")
+    (tmp_path / "base/README.md").write_text("A new card.")
+    assert again(finished).results == first.results
+    (tmp_path / "base/model.safetensors").unlink()
     assert [each.reason for each in again(finished).results.warnings] == ["InputNotCompared"]
     (tmp_path / "train.jsonl").write_text(jsonl(sums(9)))
     assert again(finished).failure.reason == "InputChanged"
@@ -90,10 +92,13 @@ def test_an_export_that_is_gone_is_no_success(tmp_path, tiny_model):
     run = finish_training(local_run(tmp_path, tiny_model, sums(8), training=STEPS))
     (model := root_of(run) / "model").joinpath("README.md").write_text("Our own card.")
     assert again(run).succeeded
+    (model / "adapter_config.json").rename(tmp_path / "away")
+    assert "adapter_config.json is gone" in again(run).failure.message
+    (tmp_path / "away").rename(model / "adapter_config.json")
     (model / "adapter_model.safetensors").write_bytes(b"cut")
     assert again(run).failure.reason == "RunDamaged"
     shutil.rmtree(model)
-    assert f"the weights in {model} are gone" in again(run).failure.message
+    assert f"{model} is gone" in again(run).failure.message
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,22 @@ def test_rows_with_one_prompt_stay_on_one_side(split):
     assert reasons == {"ConflictingAnswers"}
 
 
+def test_chats_that_share_a_learnt_turn_stay_on_one_side(split):
+    def row(chat, turn):
+        pairs = [[f"{chat}, {n}?", f"It is {n}"] for n in range(turn + 1)]
+        return {
+            "chat": chat,
+            "history": pairs[:-1],
+            "prompt": pairs[-1][0],
+            "response": pairs[-1][1],
+        }
+
+    (train, held, _), reasons = split([row(c, t) for c in range(20) for t in range(3)], evalRows=9)
+    assert (len(held), reasons) == (9, set())
+    assert not {each["chat"] for each in train} & {each["chat"] for each in held}
+    assert split([row(0, turn) for turn in range(4)], evalRows=1)[1] == {"EvalOverlap"}
+
+
 def test_more_rows_another_order_or_a_system_prompt_move_few_rows(split):
     rows = sums(260)
     (_, before, test), _ = split(rows[:250], evalRows=13, testRows=9)
@@ -51,6 +67,8 @@ def test_more_rows_another_order_or_a_system_prompt_move_few_rows(split):
 def test_a_size_that_the_groups_do_not_allow_is_told(split):
     (train, held, _), reasons = split(sums(10) * 4, evalRows=7)
     assert (len(train), len(held), reasons) == (32, 8, {"HoldOutResized"})
+    assert split(sums(10) * 4, evalFraction=0.175)[1] == set()
+    assert split(sums(4) * 25, evalFraction=0.02)[1] == {"HoldOutResized"}
 
 
 def test_rows_that_all_have_one_prompt_are_split_all_the_same(split):

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -122,6 +123,28 @@ def test_an_inference_that_overrides_the_prompt_is_warned(tmp_path, trained):
         inference_run(tmp_path, trained.model_uri, ROWS, {"systemPrompt": "No"})
     ).warnings
     assert 'this job has data.systemPrompt "No"' in warning.message
+
+
+def test_system_prompts_are_compared_wherever_they_come_from(tmp_path, tiny_model, trained):
+    def differs(uri, rows, data=None):
+        plan = plan_of(inference_run(tmp_path / str(next(numbers)), uri, rows, data))
+        return "PromptDiffers" in [each.reason for each in plan.warnings]
+
+    def with_system(text):
+        return [row | {"system": text} for row in sums(4)]
+
+    numbers = count()
+    uri = train(start(local_run(tmp_path, tiny_model, with_system("So"), training=STEPS)))[
+        0
+    ].model_uri
+    assert [differs(uri, rows) for rows in (with_system("So"), with_system("No"), sums(4))] == [
+        False,
+        True,
+        True,
+    ]
+    assert not differs(uri, sums(4), {"systemPrompt": "So"})
+    heir = start(local_run(tmp_path, trained.model_uri, with_system("So"), uid="heir"))
+    assert ["promptTemplate" in each.message for each in heir.data.warnings] == [True]
 
 
 def test_check_warns_before_the_first_job_has_run(tmp_path, tiny_model):

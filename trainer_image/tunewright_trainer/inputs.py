@@ -13,6 +13,8 @@ from tunewright_trainer.sources import Source
 from tunewright_trainer.storage import Location
 
 _SAMPLE = 1 << 20
+WITHOUT_CARDS = "modelsWithoutCards"
+"""The pin that a finished run holds its models against, so that their cards can be edited."""
 
 
 def fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
@@ -33,6 +35,8 @@ def pin(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
     elif directory.pinned("inputs") != found:
         (directory / "data").remove()
         (directory / "base").remove()
+        if run.spec.output.run_id:
+            directory.pin(WITHOUT_CARDS, of_models(run, cards=False) or None)
         directory.pin("inputs", found)
     return found
 
@@ -51,15 +55,11 @@ def pin_model(
 def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
     for uri in found:
         if pinned.get(uri) != found[uri]:
-            raise changed(uri)
-
-
-def changed(uri: str) -> JobError:
-    return JobError(
-        "InputChanged",
-        f"{uri} has changed since this run began. Put the old content back, or "
-        "start a new run under another name or output.runId.",
-    )
+            raise JobError(
+                "InputChanged",
+                f"{uri} has changed since this run began. Put the old content back, or "
+                "start a new run under another name or output.runId.",
+            )
 
 
 def of_upstream(run: Run) -> dict[str, str]:
@@ -67,11 +67,11 @@ def of_upstream(run: Run) -> dict[str, str]:
     return {} if training is None else {FROM_SWEEP: digest(training)}
 
 
-def of_models(run: Run) -> dict[str, str]:
-    return {uri: of_model(Location.of(uri, run)) for uri in run.spec.model_uris()}
+def of_models(run: Run, *, cards: bool = True) -> dict[str, str]:
+    return {uri: of_model(Location.of(uri, run), cards=cards) for uri in run.spec.model_uris()}
 
 
-def of_model(folder: Location) -> str:
+def of_model(folder: Location, *, cards: bool = True) -> str:
     """Of each file, the size and both ends are hashed."""
     try:
         if folder.is_file() or not (sizes := folder.file_sizes()):
@@ -79,6 +79,8 @@ def of_model(folder: Location) -> str:
             raise JobError("InputNotFound", message)
         total = hashlib.sha256()
         for name, size in sorted(sizes.items()):
+            if name.endswith(".md") and not cards:
+                continue
             with (folder / name).open() as file:
                 total.update(f"{name} {size}".encode() + file.read(_SAMPLE))
                 file.seek(max(0, size - _SAMPLE))

@@ -12,14 +12,16 @@ from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.part_files import PartFiles
-from tunewright_trainer.rundir import RESULT_FILE, RunRecord, finished_result
+from tunewright_trainer.rundir import EXPORT_MARKER, RESULT_FILE, RunRecord, finished_result
 from tunewright_trainer.storage import Location
 
-_WEIGHTS = ".safetensors"
+_WEIGHTS = (".safetensors", ".bin")
 
 
 class _Export(Marker):
-    file_name = "tunewright.json"
+    """The list of files in an export's marker. The whole one would import torch."""
+
+    file_name = EXPORT_MARKER
 
 
 def reusable_result(run: Run) -> Results | None:
@@ -41,11 +43,14 @@ def reusable_result(run: Run) -> Results | None:
 def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
     """Raises for one that has changed. One that is gone leaves the result standing."""
     record = RunRecord.load(root)
-    if not (pinned := record and record.pins.get("inputs")):
+    if not (record and (pinned := record.pins.get("inputs"))):
         return
     inputs.ensure_unchanged(pinned, inputs.of_upstream(run))
+    without_cards = record.pins.get(inputs.WITHOUT_CARDS)
+    pinned |= without_cards or {}
     finders: dict[str, Callable[[], str]] = {
-        uri: partial(inputs.of_model, Location.of(uri, run)) for uri in run.spec.model_uris()
+        uri: partial(_of_model, Location.of(uri, run), cards=not without_cards)
+        for uri in run.spec.model_uris()
     }
     for role, source in run.spec.sources.items():
         finders.setdefault(sources.key_of(source), partial(sources.fingerprint, source, role, run))
@@ -53,8 +58,6 @@ def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
         try:
             found = find()
         except JobError as error:
-            if error.failure.reason == "DataInvalid":  # it is there, and no longer what it was
-                raise inputs.changed(name) from error
             message = f"The result is reused, though {name} cannot be compared with its input."
             yield JobWarning.of("InputNotCompared", f"{message} {error}")
         else:
@@ -68,16 +71,29 @@ def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
                 inputs.ensure_unchanged(pinned, {name: found})
 
 
+def _of_model(folder: Location, *, cards: bool) -> str:
+    found = inputs.of_model(folder, cards=cards)
+    if not any(name.endswith(_WEIGHTS) for name in folder.file_sizes()):
+        raise JobError("InputNotFound", f"{folder.uri} has no weights.")
+    return found
+
+
 def _ensure_exported(root: Location, uri: str | None) -> None:
     """Only weights must have their size, since people edit the card and the settings."""
     model, merged = root / "model", root / "merged"
     for folder in {model.uri: [model], merged.uri: [model, merged]}.get(uri or "", []):
         sizes, marker = folder.file_sizes(), _Export.load(folder)
-        weights = {name for name in (marker.files if marker else sizes) if name.endswith(_WEIGHTS)}
-        if not weights or (marker and any(sizes.get(n) != marker.files[n] for n in weights)):
+        listed = marker.files if marker else sizes
+        lost = [
+            name
+            for name, size in listed.items()
+            if (sizes.get(name) != size if name.endswith(_WEIGHTS) else name not in sizes)
+            and name != "README.md"
+        ]
+        if lost or not listed:
+            what = (folder / lost[0] if lost else folder).uri
             raise JobError(
                 "RunDamaged",
-                f"The run has finished, but the weights in {folder.uri} are gone or cut short. "
-                f"Restore them, or delete {(root / RESULT_FILE).uri} and run the job again to "
-                "export them from its checkpoints.",
+                f"The run has finished, but {what} is gone or cut short. Restore it, or delete "
+                f"{(root / RESULT_FILE).uri} and run the job again to export from its checkpoints.",
             )

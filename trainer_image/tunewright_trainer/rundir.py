@@ -20,7 +20,7 @@ from tunewright_trainer.storage import Location
 
 FORMAT_VERSION = 2
 """Since 2, `data/` lists its held-out rows, and a row may hold several sequences."""
-RESULT_FILE = "result.json"
+RESULT_FILE, EXPORT_MARKER = "result.json", "tunewright.json"
 _LIBRARIES = ("tunewright", "ray", "torch", "transformers", "peft")
 
 T = TypeVar("T")

@@ -116,7 +116,7 @@ def _preview(sequences: list[Example], tokenizer: Tokenizer) -> Preview:
 
 
 def _source(feed: Feed) -> SourceFound:
-    _, layout, columns, _ = feed.first()
+    _, layout, columns, *_ = feed.first()
     used = set(map(fold, layout.required + layout.optional))
     return SourceFound(
         uri=feed.source.shown,

@@ -10,11 +10,12 @@ from tunewright_api.spec.source import FileType
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.reading.rows import Cells, fold
 from tunewright_trainer.data.turns import is_conversation
-from tunewright_trainer.data.unused_columns import is_metadata
+from tunewright_trainer.data.unused_columns import words
 from tunewright_trainer.errors import JobError
 
 _PROMPTS = {"instruction", "question", "query", "prompt", "input", "problem", "source", "q"}
 _ANSWERS = {"answer", "reply", "completion", "output", "response", "target", "solution", "a"}
+_IDS = {"id", "idx", "index", "uuid", "hash", "url"}
 _EXTRAS = ("input", "context")
 _BY_HAND = (
     "Name the columns under spec.data.columns: prompt and completion, or messages, or text. "
@@ -77,7 +78,7 @@ def suggestion(cells: Cells, data: Data) -> str:
 def _certain(cells: Cells, data: Data) -> tuple[str | None, dict[str, str]]:
     """A prompt template, if one is needed, and the columns. There are none if in doubt."""
     named = set(map(fold, TEMPLATE_PART.findall(data.prompt_template or "")))
-    names = [name for name in cells if not is_metadata(name) and fold(name) not in named]
+    names = [name for name in cells if not words(name) & _IDS and fold(name) not in named]
     if len(names) == 1 and names == _chats(cells):
         return None, {"messages": names[0]}
     if any(isinstance(cells[name], list | dict) for name in names):

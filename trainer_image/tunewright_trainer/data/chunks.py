@@ -1,7 +1,9 @@
 """Reads a source as samples, in chunks that can be tokenized apart from each other."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -16,7 +18,7 @@ from tunewright_trainer.data.ratings import Ratings
 from tunewright_trainer.data.reading.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.reading.rows import Cells, Row
 from tunewright_trainer.data.unused_columns import unused_columns
-from tunewright_trainer.data.warnings import RowWarnings, ignored_key
+from tunewright_trainer.data.warnings import FLAG_UNDER_LOSS_ON_ALL, RowWarnings, ignored_key
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
@@ -43,6 +45,14 @@ class Opened(NamedTuple):
     layout: Layout
     columns: list[str]
     rows: Iterator[Row]
+    top: list[Row]
+    """The first of those rows."""
+
+    def samples(self) -> Iterator[Sample]:
+        """Of the first rows."""
+        for row in self.top:
+            with suppress(UnusableRowError):
+                yield self.layout.sample(row.cells)
 
 
 @dataclass(frozen=True)
@@ -69,7 +79,9 @@ class Feed:
             ensure_alike(file, like)
             rows = enumerate(file.rows, start=1)
             to_skip -= sum(1 for _ in islice(rows, to_skip))
-            for chunk in _chunked(file, islice(rows, left), warnings, ratings):
+            for chunk in _chunked(
+                file, islice(rows, left), partial(self._inspect, warnings, ratings)
+            ):
                 left, any_read = left and left - len(chunk.entries), True
                 yield chunk
             if left == 0:
@@ -78,6 +90,24 @@ class Feed:
             raise no_rows(self.source)
         ratings.conclude(warnings, columns_are_named=self.data.named_format != "auto")
         yield Chunk(self.source.shown, [], warnings)
+
+    def _inspect(
+        self,
+        warnings: RowWarnings,
+        ratings: Ratings,
+        layout: Layout,
+        cells: Cells,
+        sample: Sample,
+        place: Place,
+    ) -> None:
+        ratings.add(layout, cells, sample, place)
+        found = list(unused_columns(layout, cells, sample, answers_too=True))
+        for message in () if isinstance(sample, str) else sample:
+            found += map(ignored_key, message.get("ignored", ()))
+            if "flagged" in message and self.data.loss_on == "all":
+                found.append(FLAG_UNDER_LOSS_ON_ALL)
+        for warning in dict.fromkeys(found):
+            warnings.add(warning, place)
 
     def _opened(self, warnings: RowWarnings) -> Iterator[Opened]:
         detector = Detector(self.data)
@@ -91,7 +121,7 @@ class Feed:
         layout = detector.detect([row.cells for row in top], file.uri, notes.file_type)
         seen = {name: value for row in top for name, value in row.cells.items()}
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
-        return Opened(file.uri, layout, list(seen), chain(top, rest))
+        return Opened(file.uri, layout, list(seen), chain(top, rest), top)
 
 
 def _of_one_layout(
@@ -122,26 +152,22 @@ def ensure_alike(file: Opened, layout: Layout) -> None:
 
 
 def _chunked(
-    file: Opened, rows: Iterator[tuple[int, Row]], warnings: RowWarnings, ratings: Ratings
+    file: Opened,
+    rows: Iterator[tuple[int, Row]],
+    inspect: Callable[[Layout, Cells, Sample, Place], None],
 ) -> Iterator[Chunk]:
-    entries, size, layout = list[Entry](), 0, file.layout
+    entries, size = list[Entry](), 0
     for number, (line, cells) in rows:
         sample: Sample | UnusableRowError
         try:
-            sample = layout.sample(cells)
+            sample = file.layout.sample(cells)
         except UnusableRowError as error:
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
         else:
-            place = Place(file.uri, number, line)
-            ratings.add(layout, cells, sample, place)
-            for warning in unused_columns(layout, cells, sample, answers_too=True):
-                warnings.add(warning, place)
-            if isinstance(sample, str):
-                size += len(sample)
-            else:
-                size += sum(len(each["content"]) for each in sample)
-                for key in dict.fromkeys(k for each in sample for k in each.get("ignored", ())):
-                    warnings.add(ignored_key(key), place)
+            inspect(file.layout, cells, sample, Place(file.uri, number, line))
+            size += (
+                len(sample) if isinstance(sample, str) else sum(len(m["content"]) for m in sample)
+            )
         entries.append(Entry(number, line, sample))
         if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:
             yield Chunk(file.uri, entries, RowWarnings())

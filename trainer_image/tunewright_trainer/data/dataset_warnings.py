@@ -13,12 +13,13 @@ from tunewright_trainer.data.issues import Place
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating.files import Listing
 from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.split import HoldOut
 from tunewright_trainer.data.warnings import quoted
 from tunewright_trainer.data.writing import Traced
 
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(ing)?)|(?P<test>test(ing)?)"
-    r"|(?P<validation>validation|valid|val|dev|eval(uation)?))(?![a-z])"
+    r"|(?P<validation>validation|valid|val|dev|eval(uation)?))(?:set|data)?(?![a-z])"
 )
 """As `datasets` tells a file's split by its path."""
 _NOTABLE = 0.1
@@ -30,7 +31,7 @@ def pooled_splits(listing: Listing, role: str) -> Iterator[JobWarning]:
     folder = commonprefix(uris).rpartition("/")[0]  # noqa: RUF071 (URIs are no paths)
     examples: dict[str | None, str] = {}
     for name in (uri.removeprefix(folder).lstrip("/") for uri in uris):
-        if found := _SPLIT.search(name.lower()):
+        for found in [*_SPLIT.finditer(name.lower())][-1:]:
             examples.setdefault(found.lastgroup, name)
     if len(examples) > 1:
         others = ", and give the others to data.eval and data.test" if role == "train" else ""
@@ -69,25 +70,24 @@ def conflicting_answers(traces: list[Traced]) -> Iterator[JobWarning]:
         )
 
 
-def hold_out_size(data: Data, summary: DataSummary) -> Iterator[JobWarning]:
-    sizes = {
-        "evalRows": (data.eval_rows, summary.eval_rows),
-        "testRows": (data.test_rows, summary.test_rows),
-    }
-    for field, (wanted, held) in sizes.items():
-        if wanted and wanted != held:
+def hold_out_size(data: Data, wanted: tuple[int, int], held: HoldOut) -> Iterator[JobWarning]:
+    """A share need not be exact."""
+    sets = zip(held._fields, (data.eval_rows, data.test_rows), wanted, map(len, held), strict=True)
+    for name, is_exact, count, found in sets:
+        if abs(found - count) > (0 if is_exact else max(2, count // 4)):
             yield JobWarning.of(
                 "HoldOutResized",
-                f"data.{field} is {wanted:,}, and {held:,} rows are held out, so that rows with "
-                "the same prompt stay together. Remove the duplicates to get the exact number.",
+                f"{found:,} {name} rows are held out and not {count:,}, so that rows with the same "
+                f"prompt stay together. Remove the duplicates, or give data.{name} its own file.",
             )
 
 
 def prompts_on_both_sides() -> JobWarning:
     return JobWarning.of(
         "EvalOverlap",
-        "There are too few different prompts to hold some out whole, so held-out rows share their "
-        "prompts with training rows, which flatters the loss. Add rows, or set data.eval.",
+        "There are too few different prompts to hold some out whole, so held-out rows share a "
+        "prompt or their first turns with training rows, which flatters the loss. Add rows, or "
+        "set data.eval.",
     )
 
 

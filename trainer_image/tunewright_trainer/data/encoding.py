@@ -23,6 +23,8 @@ from tunewright_trainer.data.tokens import Masked
 from tunewright_trainer.data.turns import Message
 from tunewright_trainer.pretrained import Tokenizer
 
+_MOST_LENGTHS = 64
+"""Times maxLength, over all the sequences of a row, which grow with the square of its turns."""
 _CONTEXT, _LEARNT = b"\0", b"\1"
 _NO_SPACE = str.maketrans("", "", " \t\r\n")
 
@@ -36,6 +38,8 @@ class Encoded(NamedTuple):
     """The characters that became the unknown token."""
     omitted: list[str]
     """The roles of the messages that the chat template does not write as they stand."""
+    reasoning_as_text: bool
+    """Whether the template writes an answer's `<think>` block where the final answer goes."""
 
 
 class Prompt(NamedTuple):
@@ -62,6 +66,7 @@ class _Row:
     truncated: bool = False
     unspellable: str = ""
     omitted: list[str] = field(default_factory=list)
+    reasoning_as_text: bool = False
     error: UnusableRowError | None = None
 
 
@@ -178,11 +183,18 @@ class Encoder:
         ):
             if self._append(row, context, target, continues=bool(new.after)):
                 row.context, row.in_context, row.text = text, row.turn, text + completion
-                if not _has(completion, row.messages[row.turn]["content"], begun_in=text):
-                    row.omitted.append("assistant")
+                self._compare(row, completion)
             else:
                 full.add(row)
         return [row for row in rows if not row.error and row not in full]
+
+    def _compare(self, row: _Row, completion: str) -> None:
+        """Notes what the template has made of the answer."""
+        answer, prefix = row.messages[row.turn]["content"].strip(), self.format.answer_prefix
+        if not _has(completion, answer, begun_in=row.context):
+            row.omitted.append("assistant")
+        elif prefix.strip() and "</think>" in answer and completion.startswith(prefix + answer):
+            row.reasoning_as_text = True
 
     def _render_turns(self, rows: list[_Row]) -> Iterator[tuple[_Row, str, str]]:
         """Each row's next context, and its completion up to the stop token."""
@@ -213,7 +225,9 @@ class Encoder:
         so_far = row.sequences[-1] if continues else Masked([], b"")
         # An EOS that stands in for the template's turn end is in no later context.
         keep = len(so_far.input_ids) - (continues and not self._template_stops)
-        if context.cut or keep + len(context.ids) >= self.limits.length:
+        spent = sum(len(each.input_ids) for each in row.sequences)
+        is_spent = spent >= _MOST_LENGTHS * self.limits.length
+        if context.cut or is_spent or keep + len(context.ids) >= self.limits.length:
             row.truncated = True
             row.error = None if row.sequences else self._too_long(context)
             return False
@@ -249,7 +263,7 @@ class Encoder:
                 ids, supervised, row.truncated = ids[:end], supervised[:end], True
             sequences.append(Masked(ids, supervised))
         unspellable = "".join(dict.fromkeys(row.unspellable))
-        return Encoded(sequences, row.truncated, unspellable, _omitted(row))
+        return Encoded(sequences, row.truncated, unspellable, _omitted(row), row.reasoning_as_text)
 
 
 def _advance(row: _Row) -> bool:

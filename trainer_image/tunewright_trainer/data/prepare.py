@@ -21,9 +21,15 @@ from tunewright_trainer.data.limits import Limits
 from tunewright_trainer.data.locating import sources
 from tunewright_trainer.data.overlap import Members, overlaps
 from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData
-from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.split import by_group, by_permutation, open_sets, rows_to_hold_out
-from tunewright_trainer.data.tokenizing import Hashes, Tokenized, in_process, token_hashes
+from tunewright_trainer.data.prompts import PromptFormat, system_digests
+from tunewright_trainer.data.split import (
+    HoldOut,
+    by_group,
+    by_permutation,
+    open_sets,
+    rows_to_hold_out,
+)
+from tunewright_trainer.data.tokenizing import Tokenized, in_process, token_hashes
 from tunewright_trainer.data.tokens import TokenRows
 from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
 from tunewright_trainer.data.warnings import RowWarnings
@@ -70,6 +76,7 @@ class Preparation:
             encoder_decoder=model.config.is_encoder_decoder,
         )
         prompts.ensure_trainable(tokenizer)
+        prompts = prompts.but(system_digests=system_digests(tops[0].samples()))
         encoder, trained = Encoder(tokenizer, prompts, limits), None
         with suppress(JobError):  # it serves only a warning
             trained = TrainedFormat.of(model.folder, model.name).prompts
@@ -100,8 +107,10 @@ class Preparation:
         }
         data, rows = self.feeds["train"].data, TokenRows.open(paths["train"])
         wanted = rows_to_hold_out(data, len(rows))
-        grouped = None if as_format_1 else by_group(self._keys(rows, traces["train"]), wanted, seed)
-        held = grouped or by_permutation(len(rows), wanted, seed)
+        if as_format_1:
+            held, is_apart = by_permutation(len(rows), wanted, seed), True
+        else:
+            held, is_apart = self._hold_out(rows, traces["train"], wanted, seed)
         held.save(folder / f"{HOLD_OUT}.arrow")
         sets = open_sets(paths.get, lambda _: held)
         train = Members(sets.train, traces["train"])
@@ -119,7 +128,8 @@ class Preparation:
             supervised_tokens=sets.train.supervised_tokens(),
         )
         warnings = [*of_rows.summary(), *self._warnings(summary, traces)]
-        if not (grouped or as_format_1 or summary.overlapping_rows):
+        warnings += dataset_warnings.hold_out_size(data, wanted, held)
+        if not (is_apart or summary.overlapping_rows):
             warnings.append(dataset_warnings.prompts_on_both_sides())
         return PreparedData(
             files=Location.local(folder).file_sizes(),
@@ -131,11 +141,18 @@ class Preparation:
             warnings=tuple(bounded(warnings)),
         )
 
-    def _keys(self, rows: TokenRows, traces: list[Traced]) -> Hashes:
-        """What rows have in common that belong on one side of the split."""
+    def _hold_out(
+        self, rows: TokenRows, traces: list[Traced], wanted: tuple[int, int], seed: int
+    ) -> tuple[HoldOut, bool]:
+        """And whether it shares no prompt with the training rows."""
         if self.limits.concatenate:
-            return np.concatenate(list(map(token_hashes, rows.table["input_ids"].chunks)))
-        return np.concatenate([each.origins.prompts for each in traces])
+            keys = [list(map(token_hashes, rows.table["input_ids"].chunks))]
+        else:  # chats that begin alike have an answer in common, unless too many do to part them
+            keys = [[t.origins.openings for t in traces], [t.origins.prompts for t in traces]]
+        for each in keys:
+            if held := by_group(np.concatenate(each), wanted, seed):
+                return held, each is keys[0]
+        return by_permutation(len(rows), wanted, seed), False
 
     def _warnings(self, summary: DataSummary, traces: dict[str, list[Traced]]) -> list[JobWarning]:
         usable = sum(len(each.origins.rows) for source in traces.values() for each in source)
@@ -148,12 +165,11 @@ class Preparation:
                 for r, f in self.feeds.items()
                 for w in dataset_warnings.pooled_splits(f.listing, r)
             ),
-            *prompts_differ(self.trained, self.prompts.layout),
+            *prompts_differ(self.trained, self.prompts.layout, self.prompts.system_digests),
             *dataset_warnings.conflicting_answers(traces["train"]),
             *dataset_warnings.of_counts(
                 summary, usable + summary.dropped_rows, self.encoder.why_cut
             ),
-            *dataset_warnings.hold_out_size(self.feeds["train"].data, summary),
         ]
 
     def _tokenized(self, feed: Feed, start_ray: Callable[[], object] | None) -> Iterator[Tokenized]:

@@ -4,12 +4,14 @@ The outcome is always a chat template, which goes into the export. Whoever calls
 `apply_chat_template` on that therefore builds the prompt that was trained.
 """
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from tunewright_api.base import Record
+from tunewright_api.run import digest
 from tunewright_trainer.data.cells import UnusableRowError
 from tunewright_trainer.data.chat_template import ChatTemplate
-from tunewright_trainer.data.layout import Format, Layout
+from tunewright_trainer.data.layout import Format, Layout, Sample
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Tokenizer
 
@@ -50,6 +52,8 @@ class PromptFormat(Record):
     answer_suffix: str = ""
     """What it writes between an answer and the stop token."""
     encoder_decoder: bool = False
+    system_digests: tuple[str, ...] | None = None
+    """Of the first training rows' system prompts, wherever those come from. Unknown in format 1."""
 
     @classmethod
     def choose(
@@ -95,6 +99,13 @@ class PromptFormat(Record):
         except UnusableRowError as error:
             message = f"The model cannot be trained, as {error}. Correct its chat_template.jinja."
             raise JobError("ModelUnsupported", message) from error
+
+
+def system_digests(samples: Iterable[Sample]) -> tuple[str, ...]:
+    """Each once. A row without a system message has that of the empty string."""
+    firsts = (each[0] for each in samples if not isinstance(each, str))
+    texts = {first["content"].strip() if first["role"] == "system" else "" for first in firsts}
+    return tuple(sorted(digest(text)[:16] for text in texts))
 
 
 def bos_ids(tokenizer: Tokenizer) -> list[int]:

@@ -18,7 +18,7 @@ from tunewright_trainer.data.encoding import Encoded, Encoder
 from tunewright_trainer.data.issues import Issue, Place
 from tunewright_trainer.data.layout import Layout, Sample
 from tunewright_trainer.data.tokens import Masked, as_batch
-from tunewright_trainer.data.warnings import RowWarnings, omitted_message
+from tunewright_trainer.data.warnings import REASONING_AS_TEXT, RowWarnings, omitted_message
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.imports import rare_collections
 
@@ -38,6 +38,8 @@ class Origins(NamedTuple):
     prompts: Hashes
     """Of its text before the last answer. No model, template or date changes it."""
     answers: Hashes
+    openings: Hashes
+    """Of its text before the first answer that is learnt."""
 
     def place(self, index: int) -> Place:
         return Place(self.uri, int(self.rows[index]), int(self.lines[index]) or None)
@@ -55,7 +57,7 @@ def tokenize(encoder: Encoder, chunk: Chunk) -> Tokenized:
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
     results = iter(encoder.encode(samples))
     kept, places, issues = list[list[Masked]](), list[tuple[int, int]](), list[Issue]()
-    prompts, answers = list[bytes](), list[bytes]()
+    texts: list[tuple[bytes, ...]] = []
     for row, line, sample in chunk.entries:
         place = Place(chunk.uri, row, line)
         if isinstance(sample, UnusableRowError):
@@ -66,16 +68,16 @@ def tokenize(encoder: Encoder, chunk: Chunk) -> Tokenized:
             issues += _issues_of(result, place, encoder)
             for role in result.omitted:
                 chunk.warnings.add(omitted_message(role), place)
+            if result.reasoning_as_text:
+                chunk.warnings.add(REASONING_AS_TEXT, place)
             kept.append(result.sequences)
             places.append((row, line or 0))
-            prompts.append(_prompt_of(sample, encoder.format.layout).encode())
-            answers.append(
-                b"" if isinstance(sample, str) else sample[-1]["content"].strip().encode()
-            )
+            texts.append(_prompt_answer_and_opening(sample, encoder.format.layout))
     batch = as_batch(kept)
     rows, lines = np.array(places, np.int32).reshape(-1, 2).T
-    hashes = token_hashes(batch["input_ids"]), _hashes(prompts), _hashes(answers)
-    origins = Origins(chunk.uri, rows, lines, *hashes)
+    prompts, answers, openings = (_hashes(each[n] for each in texts) for n in range(3))
+    of_tokens = token_hashes(batch["input_ids"])
+    origins = Origins(chunk.uri, rows, lines, of_tokens, prompts, answers, openings)
     _ensure_embedded(batch["input_ids"], origins, encoder)
     return Tokenized(batch, origins, issues, chunk.warnings)
 
@@ -101,12 +103,14 @@ def _hashes(contents: Iterable[bytes | memoryview]) -> Hashes:
     return np.frombuffer(b"".join(digests), np.uint64)
 
 
-def _prompt_of(sample: Sample, layout: Layout) -> str:
+def _prompt_answer_and_opening(sample: Sample, layout: Layout) -> tuple[bytes, bytes, bytes]:
     """Without data.systemPrompt, so that a job that changes it is scored on the same rows."""
     if isinstance(sample, str):
-        return sample.strip()
-    own = (each["content"] for each in sample[:-1] if each["content"] != layout.system_prompt)
-    return "\0".join(map(str.strip, own))
+        return (text := sample.strip().encode()), b"", text
+    own = sample[1:] if sample[0] == {"role": "system", "content": layout.system_prompt} else sample
+    *before, answer = (each["content"].strip().encode() for each in own)
+    learnt = (n for n, m in enumerate(own) if m["role"] == "assistant" and m.get("learn", True))
+    return b"\0".join(before), answer, b"\0".join(before[: next(learnt)])
 
 
 def _issues_of(row: Encoded, place: Place, encoder: Encoder) -> Iterator[Issue]:

@@ -11,12 +11,13 @@ from tunewright_api.base import Record
 from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.prepared import PreparedData
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.prompts import PromptFormat, system_digests
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import RunRecord
+from tunewright_trainer.rundir import EXPORT_MARKER, RunRecord
 from tunewright_trainer.storage import Location
 
-_EXPORT, _CHECKPOINT = "tunewright.json", "checkpoint.json"
+_CHECKPOINT = "checkpoint.json"
+_NO_SYSTEM = system_digests([[{"role": "user", "content": ""}]])
 
 
 class TrainedFormat(Record):
@@ -30,7 +31,7 @@ class TrainedFormat(Record):
     @classmethod
     def of(cls, settings: Path, name: str, folder: Location | None = None) -> Self:
         """`settings` is this node's copy of the model's `folder`."""
-        marker = next((n for n in (_EXPORT, _CHECKPOINT) if (settings / n).exists()), None)
+        marker = next((n for n in (EXPORT_MARKER, _CHECKPOINT) if (settings / n).exists()), None)
         try:
             found = cls.model_validate_json((settings / marker).read_bytes()) if marker else cls()
         except ValidationError as error:
@@ -53,25 +54,32 @@ class TrainedFormat(Record):
         return cls()
 
 
-def prompts_differ(trained: PromptFormat | None, layout: Layout) -> Iterator[JobWarning]:
-    """A model that has learnt plain text has no prompt to keep to."""
+def prompts_differ(
+    trained: PromptFormat | None, layout: Layout, systems: tuple[str, ...] | None
+) -> Iterator[JobWarning]:
+    """`systems` are the digests of this job's system prompts. Plain text has no prompt to keep."""
     if trained is None or (before := trained.layout).format == "text":
         return
     if layout.format == "text":
         message = "The model was fine-tuned on prompts, and this job gives it plain text."
         yield JobWarning.of("PromptDiffers", f"{message} Name a prompt under data.columns.")
         return
-    fields = {
-        "systemPrompt": (before.system_prompt, layout.system_prompt),
-        "promptTemplate": (before.prompt_template, layout.prompt_template),
-    }
-    for field, (then, now) in fields.items():
-        if then != now:
-            yield JobWarning.of(
-                "PromptDiffers",
-                f"The model was fine-tuned with {_setting(field, then)}, and this job has "
-                f"{_setting(field, now)}. Use the same to build on what it has learnt.",
-            )
+    changes = []
+    if not (earlier := trained.system_digests) or not systems:
+        system_differs = before.system_prompt != layout.system_prompt
+    else:  # where both vary from row to row, new ones are to be expected
+        system_differs = set(earlier).isdisjoint(systems) and (
+            len(earlier) == 1 or systems == _NO_SYSTEM
+        )
+    if system_differs and before.system_prompt == layout.system_prompt:
+        changes.append("another system message than this job's rows have, or lack")
+    elif system_differs:
+        changes.append(_change("systemPrompt", before.system_prompt, layout.system_prompt))
+    if before.prompt_template != layout.prompt_template:
+        changes.append(_change("promptTemplate", before.prompt_template, layout.prompt_template))
+    for change in changes:
+        message = f"The model was fine-tuned with {change}."
+        yield JobWarning.of("PromptDiffers", f"{message} Use the same to build on what it learnt.")
 
 
 def of_unknown_prompt(settings: Path, name: str) -> Iterator[JobWarning]:
@@ -84,7 +92,11 @@ def of_unknown_prompt(settings: Path, name: str) -> Iterator[JobWarning]:
         )
 
 
-def _setting(field: str, value: str | None) -> str:
-    if value is None:
-        return f"no data.{field}"
-    return f"data.{field} {json.dumps(shorten(value, 300), ensure_ascii=False)}"
+def _change(field: str, *values: str | None) -> str:
+    then, now = (
+        f"data.{field} {json.dumps(shorten(value, 300), ensure_ascii=False)}"
+        if value
+        else f"no data.{field}"
+        for value in values
+    )
+    return f"{then}, and this job has {now}"

@@ -25,6 +25,8 @@ _TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
 _REASONING = ("reasoning_content", "reasoning", "thinking")
 _FLAGS = ("weight", "loss", "loss_weight")
 _FLAG_VALUES = {"true": True, "false": False}
+_EMPTY: tuple[object, ...] = (None, "", [], {})
+_PART_KEYS = ("type", "text", "value")
 _TEXT_KEYS = frozenset({"role", "from", "content", "value"})
 
 
@@ -33,6 +35,8 @@ class Message(TypedDict):
     content: str
     learn: NotRequired[bool]
     """False for an answer that is only context."""
+    flagged: NotRequired[bool]
+    """For an answer that is only context because a key of its turn says so."""
     optional: NotRequired[bool]
     """For a greeting or a system column. It is left out, and counted, if the template refuses."""
     ignored: NotRequired[list[str]]
@@ -108,24 +112,29 @@ def _message(turn: dict[str, Any]) -> Message:
     if (role := _ROLES.get(name)) is None:
         raise UnusableRowError(f"the role {json.dumps(written)} is not system, user or assistant")
     if field := next(filter(turn.get, _REASONING), None):
-        raise UnusableRowError(f"{field} is not supported; write it into the content")
+        raise UnusableRowError(f"{field} is not supported; remove it to learn the answer alone")
     content = cells.get("content")
-    text = _joined(cells.get("value") if content is None else content)
+    text = _joined(content := cells.get("value") if content is None else content)
     if role != "system" and not text.strip():
         raise UnusableRowError(f"a message of the {role} is empty")
     message = Message(role=role, content=text)
+    for part in content if isinstance(content, list) else ():
+        for key in (key for key in part if key not in _PART_KEYS and part[key] not in _EMPTY):
+            message.setdefault("ignored", []).append(key)
     return message if turn.keys() <= _TEXT_KEYS else _with_flags(message, turn)
 
 
 def _with_flags(message: Message, turn: dict[str, Any]) -> Message:
     for key, value in turn.items():
-        if (name := fold(key)) in _TEXT_KEYS or value in (None, "", [], {}):
+        if (name := fold(key)) in _TEXT_KEYS or value in _EMPTY:
             continue
         flag = _flag(value) if name in _FLAGS else None
         if name == "weight" and flag is None:
             raise UnusableRowError("a weight other than 0 or 1 is not supported")
         if flag is False:
             message["learn"] = False
+            if message["role"] == "assistant":
+                message["flagged"] = True
         elif flag is None or (name != "weight" and message["role"] != "assistant"):
             message.setdefault("ignored", []).append(key)
     return message

@@ -28,6 +28,11 @@ _OF_METADATA = {
     *("len", "length", "count", "token", "num", "score", "quality", "version", "date", "category"),
 }
 _CHOICES = {"a", "b", "c"}
+_OVERRIDDEN = JobWarning.of(
+    "SystemPromptOverridden",
+    'The column "system" is the system message, in place of data.systemPrompt or the one that the '
+    "model was trained with. If that column means something else, rename it.",
+)
 
 
 def words(name: str) -> set[str]:
@@ -36,17 +41,21 @@ def words(name: str) -> set[str]:
     return {re.sub("(?<=..[^sui])s$", "", word.lower()) for word in found}
 
 
-def is_metadata(name: str) -> bool:
-    return bool(words(name) & _OF_METADATA) and words(name) != {"source"}
-
-
 def unused_columns(
     layout: Layout, cells: Cells, sample: Sample, *, answers_too: bool
 ) -> Iterator[JobWarning]:
-    """`answers_too` is for training, where plain text beside a label is probably a prompt."""
+    """`answers_too` is for training, where plain text beside a label is probably a prompt.
+
+    A system column that displaces the job's system prompt is told of too.
+    """
     for name, warning in _suspects(layout, tuple(cells), answers_too):
         if cells[name] not in (None, [], {}) and not _is_in(sample, name, cells[name], layout):
             yield warning
+    if layout.system_prompt and not isinstance(sample, str):
+        first = sample[0]
+        is_the_column = first["role"] == "system" and "optional" in first
+        if is_the_column and first["content"].strip() != layout.system_prompt.strip():
+            yield _OVERRIDDEN
 
 
 def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
@@ -75,7 +84,7 @@ def _suspects(
         for name in names
         if fold(name) not in used
         and (
-            (words(name) & telling and not is_metadata(name))
+            (words(name) & telling and not words(name) & _OF_METADATA)
             or (has_choices and re.fullmatch("[a-j]", fold(name)))
         )
     ]

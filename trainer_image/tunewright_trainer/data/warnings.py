@@ -43,6 +43,18 @@ class RowWarnings:
         ]
 
 
+FLAG_UNDER_LOSS_ON_ALL = JobWarning.of(
+    "IgnoredKey",
+    "An answer with weight: 0 or loss: false is trained on, since data.lossOn is all. Remove that "
+    "setting to leave it out.",
+)
+REASONING_AS_TEXT = JobWarning.of(
+    "ReasoningAsText",
+    "An answer has a <think> block, which the model's chat template does not take for reasoning. "
+    "It is trained as part of the final answer. Remove those blocks, or use another template.",
+)
+
+
 def quoted(name: str) -> str:
     return json.dumps(name[:100], ensure_ascii=False)
 

@@ -14,7 +14,8 @@ from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer import inputs
 from tunewright_trainer.data.layout import Layout
 from tunewright_trainer.data.locating import sources
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.prompts import PromptFormat, system_digests
+from tunewright_trainer.data.reading.reader import ROWS_TO_DETECT_BY
 from tunewright_trainer.data.trained_format import of_unknown_prompt, prompts_differ
 from tunewright_trainer.data.warnings import RowWarnings
 from tunewright_trainer.errors import JobError
@@ -84,7 +85,9 @@ class Plan:
             staged = stage(source, listing, asker, directory / "data")
             directory.ensure_current()
             staged.save(directory / "data")
-        warnings = [*staged.warnings, *prompts_differ(subject.trained, staged.layout)]
+        first = read_chunk(directory / "data", 0).within(range(ROWS_TO_DETECT_BY)).questions()
+        systems = system_digests(each.sample for each in first if each.sample)
+        warnings = [*staged.warnings, *prompts_differ(subject.trained, staged.layout, systems)]
         if subject.trained is None:
             found = subject.adapter or subject.base
             warnings += of_unknown_prompt(found.folder, found.source.name)

@@ -20,7 +20,7 @@ from tunewright_trainer.data.prompts import PromptFormat
 from tunewright_trainer.data.tokens import Example
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.pretrained import Tokenizer
-from tunewright_trainer.rundir import FORMAT_VERSION
+from tunewright_trainer.rundir import EXPORT_MARKER, FORMAT_VERSION
 from tunewright_trainer.storage import Location
 from tunewright_trainer.training.base_model import open_model, trained_tokenizer
 from tunewright_trainer.training.card import model_card
@@ -39,7 +39,7 @@ _PROBE_CHAT = [{"role": "user", "content": "Is 12345 + 6.78 “naïve”?\n\n  S
 class Export(Marker):
     """Written once the folder has passed verification. Loading the model does not need it."""
 
-    file_name = "tunewright.json"
+    file_name = EXPORT_MARKER
 
     format_version: int = FORMAT_VERSION
     step: int

@@ -90,7 +90,8 @@ def _lines(text: Text, header: Line, dialect: dict[str, Any], warn: Warn) -> Ite
         """The parser holds a whole record, and limits only each cell."""
         nonlocal size
         for each in lines:
-            if (size := size + len(each) - each.count('"')) > MAX_ROW_SIZE + len(header.cells) + 1:
+            size += len(each) - each.count('"') // 2  # a quote in a cell is written twice
+            if size > MAX_ROW_SIZE + 2 * len(header.cells) + 1:
                 raise too_large(number)
             yield each
 

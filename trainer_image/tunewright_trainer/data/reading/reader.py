@@ -23,7 +23,7 @@ from tunewright_trainer.errors import JobError, storage_error, unreadable_input
 
 T = TypeVar("T")
 
-_ROWS_TO_DETECT_BY = 20
+ROWS_TO_DETECT_BY = 20
 
 
 @dataclass
@@ -60,7 +60,7 @@ def read_rows(
 
 def first_rows(rows: Iterator[T], source: Source) -> list[T]:
     """Takes those that a file's format is told by."""
-    return list(islice(rows, min(_ROWS_TO_DETECT_BY, source.limit or _ROWS_TO_DETECT_BY)))
+    return list(islice(rows, min(ROWS_TO_DETECT_BY, source.limit or ROWS_TO_DETECT_BY)))
 
 
 def no_rows(source: Source) -> JobError:
