@@ -207,6 +207,7 @@ def test_the_header_is_found_among_columns_of_ones_own(read, lines, delimiter):
             'text\na, b\nc, d; e\n"f, ""g"""\nh|i\tj',
             ["a, b", "c, d; e", 'f, "g"', "h|i\tj"],
         ),
+        ("a.csv", "Title\n\ntext\na; b\nc; d\ne; f", ["a; b", "c; d", "e; f"]),
         ("a.csv", "text\n" + "a\n" * 99 + "b, c", [*["a"] * 99, "b, c"]),
         ("a.txt", "Input, output, and so on\nEnd", ["Input, output, and so on", "End"]),
     ],

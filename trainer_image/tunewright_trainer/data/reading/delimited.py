@@ -62,13 +62,17 @@ def _only_column(top: list[Line], best: table.Header, dialect: dict[str, Any]) -
 
     A title right above a table looks the same, but for the space that prose puts after those.
     """
-    first = next((line for line in top if line.extent), None)
-    if first is None or best.needed > 1 or set(first.names[0]) & set(_DELIMITERS):
+    above = [line for line in top if line.extent and line.number <= best.line.number]
+    if not above or best.needed > 1:
         return None
-    if best.line.number == first.number:
-        return first if len(best.line.cells) == 1 else None
-    is_prose = best.line.number == first.number + 1 and dialect["skipinitialspace"]
-    return first if is_prose and not best.needed else None
+    if len(above) == 1:
+        return above[0] if len(best.line.cells) == 1 and _is_one_name(above[0]) else None
+    is_prose = above[-2].number + 1 == best.line.number and dialect["skipinitialspace"]
+    return above[-2] if is_prose and not best.needed and _is_one_name(above[-2]) else None
+
+
+def _is_one_name(line: Line) -> bool:
+    return set(line.names[0]).isdisjoint(_DELIMITERS)
 
 
 def _top(head: str, dialect: dict[str, Any]) -> list[Line]:
