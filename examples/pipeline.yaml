@@ -1,7 +1,7 @@
-# Searches for settings, trains with the best, and then routes new tickets. Run it either way:
+# A sweep, a fine-tune with its best settings, then batch inference. Run it locally or on a cluster:
 #   tunewright run -f examples/pipeline.yaml
 #   kubectl apply -f examples/pipeline.yaml
-# Each job waits for the one before. The rows are generated: they are some of finetune.yaml's.
+# Each job waits for the previous one. The data is a subset of finetune.yaml's synthetic tickets.
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -56,7 +56,7 @@ metadata:
   name: routes
 spec:
   model:
-    from: {kind: FineTuneJob, name: routing} # with its system prompt and its columns
+    from: {kind: FineTuneJob, name: routing} # also inherits its system prompt and columns
   data:
     input: {uri: "configmap://routing/new.jsonl"}
     columns: {reference: completion} # optional: scores the predictions

@@ -16,7 +16,7 @@ spec:
     namespace: models
   syncPolicy:
     automated:
-      prune: true # removing a job's file stops it; what it has stored stays
+      prune: true # removing a job's file stops it; its stored results are kept
       selfHeal: true # so set runPolicy.suspend and retryToken in git, not with kubectl
     syncOptions:
       - CreateNamespace=true

@@ -1,4 +1,4 @@
-# Teaches Argo CD the health of Tunewright's kinds:
+# Argo CD health checks for Tunewright's resources:
 #   kubectl -n argocd patch configmap argocd-cm --patch-file examples/argocd/health.yaml
 # With Argo CD's own chart, put these three keys under configs.cm.
 data:

@@ -1,5 +1,5 @@
-# Every weight of GPT-J on WikiText-2, in blocks of 1,024 tokens, with a test loss at the end.
-# For GPT-2, name openai-community/gpt2; one GPU is then enough.
+# Full fine-tuning of GPT-J on WikiText-2, in blocks of 1,024 tokens, with a test loss at the end.
+# For GPT-2, use openai-community/gpt2; one GPU is then enough.
 apiVersion: tunewright.dev/v1alpha1
 kind: FineTuneJob
 metadata:

@@ -1,4 +1,4 @@
-# Every weight of Llama-2-7B, on a column of plain text, sharded over two workers with a GPU each.
+# Full fine-tuning of Llama-2-7B on a plain text column, sharded over two workers with one GPU each.
 # The model is gated: accept its licence on the Hub, then
 #   kubectl create secret generic hf --from-literal=token=hf_...
 apiVersion: tunewright.dev/v1alpha1
@@ -24,7 +24,7 @@ spec:
   compute:
     workers: 2
     gpusPerWorker: 1
-    gpuType: NVIDIA-A100-SXM4-80GB # weights, gradients and AdamW alone take 50 GiB of each
+    gpuType: NVIDIA-A100-SXM4-80GB # weights, gradients and AdamW state take 50 GiB per GPU
     memory: 128Gi
     ephemeralStorage: 150Gi
     strategy: fsdp

@@ -1,5 +1,5 @@
 # qwen-sweep.yaml for a laptop: tunewright run -f examples/recipes/qwen-sweep.cpu.yaml
-# Start `mlflow server` first to see the trials there. Without it the sweep runs all the same.
+# Start `mlflow server` first to see the trials there. The sweep also runs without it.
 apiVersion: tunewright.dev/v1alpha1
 kind: HyperSweep
 metadata:

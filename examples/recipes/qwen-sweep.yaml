@@ -1,4 +1,4 @@
-# Eight LoRA trials of Qwen2.5-0.5B on Alpaca, four at a time, cut short by ASHA and logged to MLflow.
+# Eight LoRA trials of Qwen2.5-0.5B on Alpaca, four at a time, pruned by ASHA and logged to MLflow.
 apiVersion: tunewright.dev/v1alpha1
 kind: HyperSweep
 metadata:
@@ -12,7 +12,7 @@ spec:
     evalRows: 200
     maxLength: 512
   training:
-    scheduler: constant # so that a trial that is cut short is judged fairly
+    scheduler: constant # so that trials can be compared before they finish
     batchSize: 16
     maxSteps: 300
     evalEverySteps: 25

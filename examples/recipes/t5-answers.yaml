@@ -1,5 +1,5 @@
-# Tunes FLAN-T5 on Alpaca, then has it answer the validation rows. Alpaca has no such split, so its
-# first 1,000 rows are kept for that, and training skips them.
+# Fine-tunes FLAN-T5 on Alpaca, then runs batch inference on the validation rows. Alpaca has no
+# validation split, so its first 1,000 rows are held out and skipped in training.
 apiVersion: tunewright.dev/v1alpha1
 kind: FineTuneJob
 metadata:

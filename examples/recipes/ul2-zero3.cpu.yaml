@@ -1,5 +1,5 @@
 # ul2-zero3.yaml for a laptop: tunewright run -f examples/recipes/ul2-zero3.cpu.yaml
-# It needs the extra deepspeed.
+# It needs the deepspeed extra.
 apiVersion: tunewright.dev/v1alpha1
 kind: FineTuneJob
 metadata:

@@ -1,4 +1,4 @@
-# LoRA on Flan-UL2, which has 20B weights, under ZeRO-3 with offload. It reads a CSV file with
+# LoRA on Flan-UL2 (20B parameters) with ZeRO-3 and CPU offload. It reads a CSV file with
 # Alpaca's columns, and also exports the adapter merged into the model.
 apiVersion: tunewright.dev/v1alpha1
 kind: FineTuneJob

@@ -4,9 +4,9 @@ operator:
     tag: "" # empty: the chart's appVersion
     pullPolicy: IfNotPresent
   imagePullSecrets: []
-  replicas: 2 # one works, and the others wait for its Lease
-  leaseSeconds: 30 # how long they wait for one that has died
-  resyncSeconds: 60 # how often everything is listed, to check on the watches; less often if that is slow
+  replicas: 2 # one is elected leader; the others are on standby
+  leaseSeconds: 30 # how long a standby waits to replace a crashed leader
+  resyncSeconds: 60 # interval of full relists that verify the watches; longer if listing is slow
   logFormat: json # json | text
   resources:
     requests: {cpu: 50m, memory: 128Mi}
@@ -14,26 +14,26 @@ operator:
   nodeSelector: {}
   tolerations: []
 
-# The namespaces to serve, with a Role in each and no ClusterRole. They must exist. Empty: all.
+# The namespaces to watch, with a Role in each and no ClusterRole. They must exist. Empty: all.
 namespaces: []
 
 trainer:
-  image: # a job gets <repository>:<tag>-cpu; -cuda if it asks for GPUs; -cuda-vllm for vLLM
+  image: # a job gets <repository>:<tag>-cpu; -cuda if it requests GPUs; -cuda-vllm for vLLM
     repository: tunewright-trainer
     tag: "" # empty: the chart's appVersion
     pullPolicy: IfNotPresent
 
-# For every job. A Secret, ConfigMap or claim is looked for in the job's namespace.
+# Defaults for every job. Secrets, ConfigMaps and PVCs must be in the job's namespace.
 defaults:
   outputUri: "" # for jobs without output.uri: s3://, gs:// or pvc://claim/path
-  env: [] # as in a pod; a variable in the job's pod.env wins
+  env: [] # as in a pod; a variable in the job's pod.env takes precedence
   envFrom: []
   imagePullSecrets: []
 
-# Never ask the Hub: a model named there must be in the model cache.
+# Never contact the Hugging Face Hub. Hub models must then be in the model cache.
 offline: false
 
-# A claim that holds the Hub's cache for all jobs, so that a model is downloaded once.
+# A PVC that all jobs share as their Hub cache, so that each model is downloaded once.
 modelCache:
   claimName: ""
   readOnly: false # needs offline, since a download writes to the cache
@@ -49,13 +49,13 @@ gpuLabel: nvidia.com/gpu.product
 # Ray's token auth. auto: on if the RayJob CRD has authOptions (KubeRay 1.5.1 and later).
 rayAuth: auto # auto | token | disabled
 
-# Each job's NetworkPolicy admits KubeRay's pods from this namespace. Empty: from any.
+# Each job's NetworkPolicy allows KubeRay's pods from this namespace. Empty: from any.
 kuberayNamespace: ""
 
 metrics:
   serviceMonitor:
     enabled: false # needs the Prometheus Operator
-    labels: {} # those that your Prometheus selects
+    labels: {} # labels that match your Prometheus's serviceMonitorSelector
     interval: 30s
 
 crds:

@@ -4,7 +4,7 @@ metadata: {{- include "tunewright.metadata" . | nindent 2 }}
 spec:
   replicas: {{ dig "replicas" 2 .Values.operator }}
   strategy:
-    type: Recreate # 0.1.0 takes no Lease; and jobs run on while the operator is away
+    type: Recreate # 0.1.0 has no leader election, and jobs keep running during a restart
   selector:
     matchLabels: {{- include "tunewright.selector" . | nindent 6 }}
   template:
@@ -47,11 +47,11 @@ spec:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 2
             failureThreshold: 150
-          readinessProbe: # it has listed everything, or another replica leads
+          readinessProbe: # the cache is synced, or another replica is the leader
             httpGet: {path: /readyz, port: health}
             periodSeconds: 5
             timeoutSeconds: 5
-          livenessProbe: # no watch is deaf, and no worker hangs
+          livenessProbe: # no watch is missing events, and no reconcile is stuck
             httpGet: {path: /healthz, port: health}
             timeoutSeconds: 5
             failureThreshold: 6

@@ -1,6 +1,6 @@
 apiVersion: v1
 kind: Service
-metadata: # a Service's name is stricter than a release's
+metadata: # Service names have stricter rules than release names
   name: {{ regexReplaceAll "^[^a-z]+" (include "tunewright.name" .) "" | replace "." "-" }}
   namespace: {{ .Release.Namespace }}
   labels: {{- include "tunewright.labels" . | nindent 4 }}
@@ -24,5 +24,5 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ $monitor.interval | default "30s" }}
-      honorLabels: true # or a job's namespace would be replaced with the operator's
+      honorLabels: true # otherwise the namespace label is overwritten with the operator's
 {{- end }}

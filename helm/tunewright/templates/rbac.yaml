@@ -24,7 +24,7 @@ subjects:
 {{- $metadata := dict "name" $name "labels" $labels }}
 {{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
-# No right to Secrets, to write a spec or a pod, or to delete anything but a RayJob.
+# No permission to read Secrets, write specs or pods, or delete anything except RayJobs.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
@@ -38,13 +38,13 @@ rules:
   - apiGroups: [ray.io]
     resources: [rayjobs]
     verbs: [get, list, watch, create, delete]
-  - apiGroups: [ray.io] # with pods: why a job does not start, or why it died
+  - apiGroups: [ray.io] # read, like pods, to explain why a job is pending or crashed
     resources: [rayclusters]
     verbs: [list, watch]
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, watch]
-  - apiGroups: [""] # run documents and reports; a job's Role can grant only what is held here
+  - apiGroups: [""] # resolved specs and reports; a job's Role can grant only these verbs
     resources: [configmaps]
     verbs: [get, list, watch, create, patch]
   - apiGroups: [""]
@@ -76,7 +76,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {{- toYaml $metadata | nindent 2 }}
 rules:
-  - apiGroups: [coordination.k8s.io] # the right to create cannot be limited to a name
+  - apiGroups: [coordination.k8s.io] # create cannot be restricted by resourceNames
     resources: [leases]
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
