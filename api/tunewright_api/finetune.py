@@ -18,7 +18,7 @@ _FULL = "(has(self.training) && has(self.training.method) && self.training.metho
 
 class FineTuneOutput(Output):
     merge: bool = False
-    """Also write the adapter merged into its base model, as status.mergedModelUri."""
+    """Also export the adapter merged into its base model, at status.mergedModelUri."""
 
 
 class FineTuneSpec(JobSpec):
@@ -27,11 +27,11 @@ class FineTuneSpec(JobSpec):
     model: ModelSource
     """The model to start from."""
     data: Data
-    """The rows to learn from."""
+    """The dataset, its format and its splits."""
     training: Training = Training()
-    """How to train."""
+    """The training method and hyperparameters."""
     tracking: Tracking = Tracking()
-    """Where to send the curves, besides metrics.jsonl in the run directory."""
+    """Experiment tracking, in addition to metrics.jsonl in the run directory."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -50,7 +50,7 @@ class FineTuneSpec(JobSpec):
         Rule(
             f"!(has(self.output) && has(self.output.merge) && self.output.merge && {_FULL})",
             lambda spec: not spec.output.merge or spec.training.method != "full",
-            "the method full has no adapter to merge, and exports a whole model; remove merge",
+            "full fine-tuning has no adapter to merge; remove merge",
             field="output.merge",
         ),
     )
@@ -89,65 +89,66 @@ class FineTuneSpec(JobSpec):
 
 class DataSummary(Record):
     train_rows: Tally
-    """Rows trained on."""
+    """Rows in the training split."""
     eval_rows: Tally
-    """Rows scored on."""
+    """Rows in the eval split."""
     test_rows: Tally | None = None
-    """Rows of the test, if there is one."""
+    """Rows in the test split, if there is one."""
     dropped_rows: Tally
-    """Rows left out. data/issues.jsonl in the run directory gives each one's line and reason."""
+    """Dropped rows. data/issues.jsonl in the run directory has the line and reason for each."""
     truncated_rows: Tally
-    """Rows that were cut at maxLength or maxTargetLength."""
+    """Rows truncated to maxLength or maxTargetLength."""
     unspellable_rows: Tally | None = None
-    """Rows with characters that the tokenizer turns into its unknown token, if there are any."""
+    """Rows with unknown tokens (characters missing from the tokenizer's vocabulary), if any."""
     incomplete_rows: Tally | None = None
-    """Rows with a message that the chat template leaves out or changes, if there are any."""
+    """Rows with a message that the chat template drops or changes, if any."""
     overlapping_rows: Tally | None = None
-    """Eval and test rows that are also trained on, if there are any. They flatter the loss.
-    Under concatenate it counts documents, not blocks."""
+    """Eval and test rows that are also in the training data, if any. They make the loss look too
+    good. With concatenate, this counts documents, not blocks."""
     supervised_tokens: Tally
-    """Tokens that the loss counts in one pass over the training rows."""
+    """Tokens that contribute to the loss in one epoch."""
 
 
 class Metrics(Record):
     train_loss: Figure | None = None
-    """The loss of the latest step."""
+    """The training loss of the latest step."""
     eval_loss: Figure | None = None
-    """The best loss so far on the eval rows: the sum over supervised tokens by their count."""
+    """The best eval loss so far, averaged over supervised tokens."""
     base_eval_loss: Figure | None = None
-    """The same loss before training."""
+    """The eval loss before training."""
     test_loss: Figure | None = None
-    """The loss of the exported weights on the test rows."""
+    """The loss of the exported weights on the test split."""
     perplexity: Figure | None = None
-    """e to the power of evalLoss."""
+    """exp(evalLoss)."""
     tokens_per_second: Figure | None = None
-    """Training speed over all workers, without padding."""
+    """Training throughput over all workers, excluding padding."""
 
 
 class Tracked(Record):
     run_id: Message | None = None
-    """The run in MLflow."""
+    """The MLflow run ID."""
     problem: Message | None = None
-    """Why MLflow is behind, if it is."""
+    """The error, if logging to MLflow is failing."""
 
 
 class FineTuneResults(Results):
     checkpoint_uri: StoredUri | None = None
     """The latest complete checkpoint."""
     data: DataSummary | None = None
-    """What became of the rows."""
+    """Row and token counts."""
     metrics: Metrics | None = None
-    """Losses and speed."""
+    """Losses and throughput."""
     model_uri: StoredUri | None = None
-    """The verified export: a PEFT or transformers folder with the weights that scored evalLoss."""
+    """The verified export: a PEFT or transformers folder with the weights that achieved
+    evalLoss."""
     base_model_uri: StoredUri | None = None
-    """The model that the adapter belongs on, if that is a folder and not on the Hub."""
+    """The adapter's base model, if that is in storage rather than on the Hub."""
     merged_model_uri: StoredUri | None = None
-    """With output.merge: the adapter merged into its base, as a verified transformers folder."""
+    """With output.merge: the verified transformers model with the adapter merged in."""
     stopped_early: bool | None = None
     """Whether training.earlyStopping ended the run."""
     mlflow: Tracked | None = None
-    """What became of tracking.mlflow."""
+    """The state of MLflow tracking."""
 
     @property
     def complete(self) -> bool:

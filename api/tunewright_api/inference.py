@@ -32,25 +32,25 @@ def _only_for_training(field: str, attribute: str, default: str) -> Rule:
 
 class InferenceOutput(Output):
     format: OutputFormat = "parquet"
-    """The type of the files in status.outputUri."""
+    """The file format of the predictions in status.outputUri."""
 
 
 class InferenceSpec(JobSpec):
     output: InferenceOutput = InferenceOutput()
     """Where results are stored. Deleting the resource never deletes them."""
     model: AnsweringModel
-    """The model that answers. Each GPU, or each worker without one, holds a whole copy."""
+    """The model to run. Each GPU, or each CPU worker, loads a full replica."""
     data: Questions
-    """The rows to answer."""
+    """The input data, and how prompts are built from it."""
     generation: Generation = Generation()
-    """How answers are written."""
+    """The engine and decoding settings."""
 
     rules = (
         Rule(
             f"!{_VLLM} || (has(self.compute) && has(self.compute.gpusPerWorker)"
             " && self.compute.gpusPerWorker > 0)",
             lambda spec: spec.generation.engine != "vllm" or spec.compute.gpus_per_worker,
-            "vllm needs a GPU; set compute.gpusPerWorker, or use the engine transformers",
+            "vllm needs a GPU; set compute.gpusPerWorker, or use the transformers engine",
             field="generation.engine",
         ),
         _only_for_training("strategy", "strategy", "'ddp'"),
@@ -79,36 +79,37 @@ class InferenceSpec(JobSpec):
 
 class RowCounts(Record):
     total: Tally
-    """Rows of the input."""
+    """Rows in the input."""
     succeeded: Tally = 0
-    """Rows that are stored with an answer."""
+    """Rows written with a prediction."""
     failed: Tally = 0
-    """Rows that are stored with an error."""
+    """Rows written with an error."""
     cut_short: Tally | None = None
-    """Answers that reached maxNewTokens or the end of the context, if there are any."""
+    """Predictions that reached maxNewTokens or the context length, if any."""
     unspellable: Tally | None = None
-    """Prompts with characters that the tokenizer turns into its unknown token, if there are any."""
+    """Prompts with unknown tokens (characters missing from the tokenizer's vocabulary), if any."""
     scored: Tally | None = None
-    """Rows with a reference. One that failed scores 0."""
+    """Rows with a reference. Failed rows score 0."""
 
 
 class InferenceMetrics(Record):
     exact_match: Score | None = None
-    """The share of scored rows whose prediction is the reference, but for white space around."""
+    """The fraction of scored rows whose prediction equals the reference, ignoring leading and
+    trailing whitespace."""
     rouge_l: Score | None = None
     """The mean ROUGE-L F-measure of the scored rows."""
     rows_per_second: Figure | None = None
-    """The speed of this attempt over all workers, once the model is loaded."""
+    """The throughput of this attempt over all workers, excluding model loading."""
 
 
 class InferenceResults(Results):
     rows: RowCounts | None = None
-    """What has become of the rows."""
+    """Row counts."""
     metrics: InferenceMetrics | None = None
-    """Scores and speed."""
+    """Scores and throughput."""
     output_uri: StoredUri | None = None
-    """Once every row is stored: the folder with the input's columns, and row_index, prediction,
-    finish_reason and error."""
+    """The predictions folder, set once all rows are written. Its files have the input columns plus
+    row_index, prediction, finish_reason and error."""
 
     @property
     def complete(self) -> bool:
@@ -138,7 +139,7 @@ BATCH_INFERENCE = Kind(
     name="BatchInference",
     plural="batchinferences",
     short_names=("infer", "inference"),
-    description="Has a language model answer every row of a data set, and stores the answers.",
+    description="Generates a prediction for every row of a dataset, and stores the results.",
     spec=InferenceSpec,
     results=InferenceResults,
     status=InferenceStatus,

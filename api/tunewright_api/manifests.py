@@ -51,7 +51,7 @@ class _Loader(yaml.SafeLoader):
             if self.from_aliases > _MOST_FROM_ALIASES:
                 problem = (
                     f"its aliases (*name) expand to over {_MOST_FROM_ALIASES >> 20} MiB; "
-                    "nest them less, and none within its own anchor"
+                    "reduce their nesting, and use no alias inside its own anchor"
                 )
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         elif isinstance(node, yaml.ScalarNode):

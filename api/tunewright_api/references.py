@@ -30,8 +30,8 @@ def gather(spec: JobSpec, statuses: Mapping[Reference, Status]) -> Upstream | Bl
         spec.given(upstream)
     except ValidationError as invalid:
         message = (
-            f"The settings that {FROM_SWEEP} brings do not go with this job's own: "
-            f"{invalid.errors()[0]['msg']}. The sweep's winner is {upstream.training}."
+            f"The settings inherited through {FROM_SWEEP} conflict with this job's: "
+            f"{invalid.errors()[0]['msg']}. The sweep's best.config is {upstream.training}."
         )
         return Failure.of("SettingsInvalid", message, Retry.NEVER)
     return upstream
@@ -45,7 +45,7 @@ def upstream_of(
     if status is None:
         return Blocked("UpstreamMissing", f"{subject} is not in this namespace. Create it.")
     if status.phase is Phase.FAILED:
-        return Blocked("UpstreamFailed", f"{subject} has failed ({status.reason}). Mend that job.")
+        return Blocked("UpstreamFailed", f"{subject} has failed ({status.reason}). Fix that job.")
     if status.phase is Phase.SUCCEEDED and status.model:
         if field == FROM_SWEEP and isinstance(status, SweepResults) and status.best:
             return Upstream(training=status.best.config)

@@ -19,7 +19,7 @@ from tunewright_api.spec.pod import ObjectName
 NAME_LENGTH = Rule(
     "size(self) <= 63",
     lambda name: len(name) <= 63,
-    "the name goes into a label; shorten it to 63 characters",
+    "the name is used as a label value; shorten it to 63 characters",
 )
 
 M = TypeVar("M", bound=BaseModel)

@@ -68,9 +68,7 @@ def int_or_string(examples: str) -> PlainValidator:
 
     def check(value: object) -> object:
         if type(value) not in (int, str):
-            raise PydanticCustomError(
-                "type", f"write a whole number or a string, such as {examples}"
-            )
+            raise PydanticCustomError("type", f"write an integer or a string, such as {examples}")
         return value
 
     return PlainValidator(check)

@@ -39,11 +39,11 @@ class Progress(Record):
     stage: Reason
     """What the job is doing, such as PreparingData or Training."""
     completed: Tally = 0
-    """Steps done; of a sweep, trials; of an inference, rows."""
+    """Completed steps; trials for a HyperSweep; rows for a BatchInference."""
     total: Tally = 0
-    """How many there are in all; 0 until that is known."""
+    """The total number of steps, trials or rows; 0 until it is known."""
     percent: Annotated[int, Field(ge=0, le=100)] = 0
-    """Completed as a share of total."""
+    """completed as a percentage of total."""
     eta_seconds: Tally | None = None
     """An estimate of the time left."""
 
@@ -60,17 +60,17 @@ class Progress(Record):
 
 class Acceleration(Record):
     path: Annotated[str, Field(max_length=64)]
-    """plain; graphs, for CUDA graphs; compiled, for graphs over compiled blocks; continuous, for
-    continuous batching without graphs; or vllm."""
+    """plain (eager PyTorch), graphs (CUDA graphs), compiled (CUDA graphs with torch.compile),
+    continuous (continuous batching without graphs) or vllm."""
     reason: Message
-    """Why it is this path, and no faster one."""
+    """Why this path is used rather than a faster one."""
 
 
 class JobWarning(Record):
     reason: Reason
-    """What is legal but probably not meant, in one word."""
+    """The type of warning, in CamelCase."""
     message: Message
-    """What was found, and how to change it."""
+    """What was found, and how to fix it."""
 
     @classmethod
     def of(cls, reason: str, message: str) -> Self:
@@ -91,11 +91,11 @@ def bounded(warnings: Iterable[JobWarning]) -> list[JobWarning]:
 
 class Upstream(Record):
     model_uri: StoredUri | None = None
-    """The model of the job that model.from names."""
+    """The model exported by the job in model.from."""
     base_model_uri: StoredUri | None = None
-    """The folder that this model needs, if it is an adapter."""
+    """The folder of its base model, if it is an adapter."""
     training: Json | None = None
-    """The best.config of the sweep that training.fromSweep names."""
+    """The best.config of the sweep in training.fromSweep."""
 
     @classmethod
     def of(cls, model: str | None, base: str | None, merged: str | None) -> Self | None:
@@ -110,11 +110,11 @@ class Results(Record):
     run_uri: StoredUri | None = None
     """The run directory."""
     progress: Progress | None = None
-    """How far the job has come."""
+    """The job's progress."""
     acceleration: Acceleration | None = None
-    """What became of compute.acceleration."""
+    """The execution path that compute.acceleration resulted in."""
     warnings: Annotated[list[JobWarning], Field(max_length=MAX_WARNINGS)] | None = None
-    """What is legal but probably not meant, such as a column that the prompt leaves out."""
+    """Input that is valid but probably a mistake, such as a column missing from the prompt."""
 
     @property
     def complete(self) -> bool:
@@ -157,35 +157,35 @@ class Condition(Record):
     observed_generation: int
     """The generation that the condition describes."""
     last_transition_time: datetime
-    """When the condition last turned."""
+    """When the condition's status last changed."""
 
 
 class Pins(Record):
     output_uri: StoredUri
-    """The folder of the run directory."""
+    """The parent folder of the run directory."""
     cpu_image: str
     """The chart's image for jobs without GPUs."""
     cuda_image: str
     """The chart's image for jobs with GPUs."""
     upstream: Upstream | None = None
-    """The results of the jobs that this one names."""
+    """The results of the jobs that this one depends on."""
 
 
 class Ledger(Record):
     pins: Pins | None = None
-    """Defaults as they were when the run began, so that a chart upgrade does not move it."""
+    """Defaults pinned at the start of the run, so that a chart upgrade does not change them."""
     attempt_state: Literal["Closed", "Recorded", "Launched"] = "Closed"
-    """An attempt is Recorded before its RayJob is made, and Closed before that is deleted."""
+    """An attempt is Recorded before its RayJob is created, and Closed before that is deleted."""
     sequence: Tally = 0
-    """The number of the last report taken from this attempt."""
+    """The sequence number of the last report received from this attempt."""
     crashes: Tally = 0
     """Crashes since the last new checkpoint."""
     not_before: datetime | None = None
-    """When the next attempt may begin."""
+    """The earliest start time of the next attempt."""
     active_seconds: Tally = 0
-    """Time used up to activeSince."""
+    """Active time accumulated before activeSince."""
     active_since: datetime | None = None
-    """When the clock of the deadlines last started; unset while it stands."""
+    """When the deadline timer last started; unset while it is paused."""
     retry_token: str = ""
     """The last runPolicy.retryToken seen."""
 
@@ -194,23 +194,23 @@ class Status(Results):
     observed_generation: int | None = None
     """The generation of the spec that this status describes."""
     phase: Phase = Phase.PENDING
-    """Where the job is in its life."""
+    """The job's lifecycle phase."""
     reason: Reason = "Created"
-    """Why, in one word."""
+    """The CamelCase reason for the current phase."""
     message: Message = ""
-    """Why, in full; after a failure, the cause and the fix."""
+    """A human-readable explanation; after a failure, the cause and the fix."""
     attempt: Tally = 0
-    """How many Ray clusters the job has been given."""
+    """The number of attempts so far. Each has its own RayJob."""
     start_time: datetime | None = None
     """When the first attempt began."""
     completion_time: datetime | None = None
     """When the job succeeded or failed."""
     reused: bool | None = None
-    """True if the run directory already held the result, so that nothing ran again."""
+    """True if the run directory already had the result, so that the job was not run again."""
     conditions: list[Condition] = []
-    """The phase in the form that kubectl wait, Flux and kstatus read."""
+    """Standard conditions, for kubectl wait, Flux and kstatus."""
     ledger: Ledger | None = None
-    """The operator's notes on attempts and deadlines. They are removed on success."""
+    """The operator's bookkeeping for attempts and deadlines. It is removed on success."""
 
     @property
     def notes(self) -> Ledger:

@@ -34,9 +34,9 @@ _TRIES_FULL = "(has(self.search.space.method) && 'full' in self.search.space.met
 
 class SweepSpec(FineTuneSpec):
     training: Training = Training()
-    """What every trial shares."""
+    """Training settings shared by all trials."""
     search: Search
-    """What the trials differ in."""
+    """The search space, search algorithm and pruning."""
 
     rules = (
         *FineTuneSpec.rules,
@@ -54,7 +54,7 @@ class SweepSpec(FineTuneSpec):
                 or spec.search.choices("method")
                 or spec.search.dimensions.keys().isdisjoint(_LORA_PATHS)
             ),
-            "the method full trains no adapter; remove the lora paths, or training.method",
+            "full fine-tuning has no adapter; remove the lora paths, or training.method",
             field="search.space",
         ),
         Rule(
@@ -64,7 +64,7 @@ class SweepSpec(FineTuneSpec):
                 "full" not in spec.search.choices("method")
                 or not (spec.model.quantization or spec.output.merge)
             ),
-            "model.quantization and output.merge need an adapter; remove them, or the method full",
+            "model.quantization and output.merge need an adapter; remove them, or method full",
             field="search.space",
         ),
     )
@@ -86,17 +86,17 @@ TrialName = Annotated[str, Field(max_length=16)]
 
 class TrialCounts(Record):
     total: Tally
-    """Trials in all."""
+    """The total number of trials."""
     running: Tally = 0
-    """Trials at work."""
+    """Running trials."""
     completed: Tally = 0
-    """Trials that ran to their end."""
+    """Trials that ran to completion."""
     pruned: Tally = 0
-    """Trials that search.asha or the time budget cut short. They are ranked like the others."""
+    """Trials stopped early by search.asha or the time budget. They are ranked like the others."""
     failed: Tally = 0
-    """Trials that diverged or crashed. They cannot win."""
+    """Trials that diverged or crashed. They cannot be the best trial."""
     skipped: Tally | None = None
-    """Trials that the time budget left no time for, if any."""
+    """Trials that never started because the time budget ran out, if any."""
 
     @property
     def ended(self) -> int:
@@ -107,44 +107,45 @@ class Standing(Record):
     trial: TrialName
     """The trial's number."""
     state: Reason
-    """Running, Completed, Pruned, Failed, or Interrupted until a worker takes it up again."""
+    """Running, Completed, Pruned, Failed, or Interrupted (waiting for a worker to resume it)."""
     params: Annotated[Json, AfterValidator(_small)]
-    """Its values, by their paths in search.space. A list is joined into one short text."""
+    """The trial's hyperparameters, by their paths in search.space. Lists are shown as short
+    strings."""
     eval_loss: Figure | None = None
-    """Its best eval loss."""
+    """The trial's best eval loss."""
     step: Tally | None = None
-    """The step that scored it."""
+    """The step of that eval loss."""
     reason: Reason | None = None
-    """Why it failed, in one word."""
+    """The CamelCase reason, if the trial failed."""
     message: Message | None = None
-    """Why it failed, in full."""
+    """The error message, if the trial failed."""
 
 
 class Winner(Record):
     trial: TrialName
     """The trial's number."""
     config: Annotated[Json, AfterValidator(_of_training)]
-    """Its settings without duration and cadence, as training.fromSweep inherits them. They can be
-    pasted under training."""
+    """The settings that training.fromSweep inherits: the trial's, except for training length and
+    evaluation, checkpoint and logging settings. They can be pasted under training."""
     eval_loss: Figure
     """The lowest eval loss of any trial at any evaluation."""
     step: Tally
-    """The step that scored it."""
+    """The step of that eval loss."""
     checkpoint_uri: StoredUri
     """The checkpoint of that step."""
     model_uri: StoredUri | None = None
     """At the end: the verified export of that checkpoint."""
     base_model_uri: StoredUri | None = None
-    """The model that the adapter belongs on, if that is a folder and not on the Hub."""
+    """The adapter's base model, if that is in storage rather than on the Hub."""
     merged_model_uri: StoredUri | None = None
-    """With output.merge: the adapter merged into its base, as a verified transformers folder."""
+    """With output.merge: the verified transformers model with the adapter merged in."""
 
 
 class SweepMetrics(Record):
     base_eval_loss: Figure | None = None
-    """The loss of the untrained model on the rows that every trial is scored on."""
+    """The base model's eval loss, on the same eval split as the trials."""
     test_loss: Figure | None = None
-    """The loss of the winner on the test rows."""
+    """The best trial's loss on the test split."""
 
 
 def search_warning(message: str) -> JobWarning:
@@ -153,11 +154,11 @@ def search_warning(message: str) -> JobWarning:
 
 class SweepResults(Results):
     data: DataSummary | None = None
-    """What became of the rows."""
+    """Row and token counts."""
     trials: TrialCounts | None = None
     """How many trials are in each state."""
     metrics: SweepMetrics | None = None
-    """What to hold best.evalLoss against."""
+    """The base model's eval loss, and the best trial's test loss."""
     best: Winner | None = None
     """The best checkpoint so far."""
     leaderboard: Annotated[list[Standing], Field(max_length=LISTED)] | None = None
@@ -167,9 +168,9 @@ class SweepResults(Results):
     trials_uri: StoredUri | None = None
     """At the end: a CSV file with a row for every trial."""
     warning: Message | None = None
-    """Where the search does less than it seems to ask for. It is among the warnings too."""
+    """Set if the search is more limited than requested. It is also listed in warnings."""
     mlflow: Tracked | None = None
-    """What became of tracking.mlflow."""
+    """The state of MLflow tracking."""
 
     @model_validator(mode="before")
     @classmethod
@@ -213,7 +214,7 @@ class SweepResults(Results):
     def describe(self) -> str:
         parts = []
         if counts := self.trials:
-            parts.append(f"{counts.ended} of {counts.total} trials have ended.")
+            parts.append(f"{counts.ended} of {counts.total} trials finished.")
         if best := self.best:
             base = self.metrics and self.metrics.base_eval_loss
             before = "" if base is None else f", {base:.4f} before training"
@@ -234,7 +235,7 @@ HYPER_SWEEP = Kind(
     name="HyperSweep",
     plural="hypersweeps",
     short_names=("sweep", "sweeps"),
-    description="Searches for the best training settings, and exports the winner's verified model.",
+    description="Runs a hyperparameter search, and exports the best trial's verified model.",
     spec=SweepSpec,
     results=SweepResults,
     status=SweepStatus,

@@ -5,7 +5,7 @@ from datetime import datetime
 from tunewright_api.report import Report
 from tunewright_api.status import Condition, Phase, Results, Status, shorten
 
-_REUSED = "Reused the result that the run directory already held; nothing ran again."
+_REUSED = "Reused the existing result in the run directory; nothing ran again."
 
 
 def enter(status: Status, phase: Phase, reason: str, message: str) -> Status:

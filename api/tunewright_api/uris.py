@@ -51,7 +51,7 @@ DataUri = Annotated[
     Rule(
         "!self.matches(r'^https://[^/]*@')",
         lambda uri: not re.match("https://[^/]*@", uri),
-        "a password in a URL would show in status and logs; copy the file to a bucket or a claim",
+        "a password in a URL would appear in status and logs; copy the file to a bucket or a PVC",
     ),
 ]
 

@@ -33,13 +33,13 @@ _Word = Annotated[str, Field(max_length=317)]
 
 class Toleration(Section):
     key: _Word | None = None
-    """The taint's key. Unset, with Exists: every taint."""
+    """The taint key. If unset with operator Exists, all taints match."""
     operator: Literal["Equal", "Exists"] | None = None
     """How the taint's value is compared. Unset: Equal."""
     value: _Word | None = None
     """The taint's value."""
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """The taint's effect. Unset: every effect."""
+    """The taint effect to match. Unset: all effects."""
     toleration_seconds: int | None = None
     """How long a NoExecute taint is tolerated."""
 
@@ -54,7 +54,7 @@ class Toleration(Section):
         Rule(
             "has(self.key) && self.key != '' || (has(self.operator) && self.operator == 'Exists')",
             lambda toleration: toleration.key or toleration.operator == "Exists",
-            "name the taint's key, or use operator Exists to tolerate every taint",
+            "set the taint's key, or use operator Exists to tolerate every taint",
             field="key",
         ),
     )
@@ -62,9 +62,9 @@ class Toleration(Section):
 
 class Offload(Section):
     optimizer: bool = False
-    """Keep the optimizer's state in host memory, and update the weights on the CPU."""
+    """Offload the optimizer state to host memory, and run the optimizer step on the CPU."""
     parameters: bool = False
-    """Keep the weights in host memory, apart from the block that is being computed."""
+    """Offload the parameters to host memory, except for the block being computed."""
 
 
 _OFFLOADS = "(has(self.offload) && has(self.offload.{0}) && self.offload.{0})"
@@ -73,37 +73,37 @@ _OPTIMIZER, _PARAMETERS = map(_OFFLOADS.format, ("optimizer", "parameters"))
 
 class Compute(Section):
     workers: Annotated[int, Field(ge=1, le=1024)] = 1
-    """Worker pods. Each runs one process per GPU, or one if it has no GPU."""
+    """The number of worker pods. Each runs one process per GPU, or one if it has no GPU."""
     gpus_per_worker: Annotated[int, Field(ge=0, le=64)] = 0
-    """NVIDIA GPUs in each worker."""
+    """NVIDIA GPUs per worker."""
     gpu_type: Annotated[LabelValue, Field(min_length=1)] | None = None
     """Run workers only on nodes whose GPU label (the chart's gpuLabel) has this value."""
     cpu: Cores | None = None
-    """Cores for each worker. Unset: 3 per GPU, or 2 without GPUs."""
+    """CPU cores per worker. Unset: 3 per GPU, or 2 without GPUs."""
     memory: Bytes | None = None
-    """Memory for each worker. Unset: 12Gi per GPU, or 8Gi without GPUs."""
+    """Host memory per worker. Unset: 12Gi per GPU, or 8Gi without GPUs."""
     ephemeral_storage: Bytes | None = None
-    """Local disk for each worker, which holds the downloaded model. Unset: not reserved."""
+    """Local disk per worker, which holds the downloaded model. Unset: not reserved."""
     strategy: Literal["ddp", "fsdp", "deepspeed"] = "ddp"
-    """How the work is shared. With ddp every process holds the whole model; fsdp and deepspeed
-    give each a part of it."""
+    """The distributed training strategy. ddp replicates the model in every process; fsdp and
+    deepspeed shard it."""
     zero_stage: Annotated[int, Field(ge=1, le=3)] | None = None
-    """What deepspeed shares out: 1 the optimizer, 2 also the gradients, 3 also the weights.
+    """The DeepSpeed ZeRO stage: 1 shards optimizer state, 2 also gradients, 3 also parameters.
     Unset: 3."""
     offload: Offload = Offload()
-    """What fsdp or deepspeed moves from the GPUs to host memory."""
+    """CPU offload, for fsdp and deepspeed."""
     micro_batch_size: Count | None = None
-    """The most rows in one forward pass. It changes memory and speed, not the result."""
+    """Maximum rows per micro-batch. It affects memory and speed, not the result."""
     activation_checkpointing: bool = False
-    """Save memory by computing activations again in the backward pass."""
+    """Save memory by recomputing activations in the backward pass (gradient checkpointing)."""
     acceleration: Literal["auto", "none"] = "auto"
-    """With auto, the job takes the fastest path that is known to be right for the model and the
-    device; with none, the plain one. It changes speed, rounding and dropout masks, never the rows
-    or the objective."""
+    """auto uses CUDA graphs, torch.compile or continuous batching where the model and device
+    support them; none uses eager PyTorch. This affects speed, rounding and dropout masks, never the
+    batches or the objective."""
     node_selector: Labels = {}
-    """Labels that a worker's node must have."""
+    """The node selector of the worker pods."""
     tolerations: Annotated[list[Toleration], Field(max_length=64)] = []
-    """Taints that workers tolerate. Workers with GPUs always tolerate nvidia.com/gpu."""
+    """Tolerations of the worker pods. Workers with GPUs always tolerate nvidia.com/gpu."""
 
     rules = (
         Rule(
@@ -121,7 +121,7 @@ class Compute(Section):
         Rule(
             f"!({_OPTIMIZER} || {_PARAMETERS}) || (has(self.strategy) && self.strategy != 'ddp')",
             lambda compute: compute.offload == Offload() or compute.strategy != "ddp",
-            "ddp offloads nothing; set strategy to fsdp or deepspeed, or remove offload",
+            "ddp does not support offload; set strategy to fsdp or deepspeed, or remove offload",
             field="offload",
         ),
         Rule(
@@ -136,7 +136,7 @@ class Compute(Section):
         Rule(
             f"!{_PARAMETERS} || !has(self.zeroStage) || self.zeroStage == 3",
             lambda compute: not compute.offload.parameters or compute.zero_stage in (None, 3),
-            "only zeroStage 3 offloads parameters; set that, or offload the optimizer alone",
+            "only zeroStage 3 offloads parameters; set that, or offload only the optimizer",
             field="offload",
         ),
     )

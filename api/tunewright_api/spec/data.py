@@ -21,20 +21,20 @@ PromptTemplate = Annotated[
     Field(max_length=16384),
     matches(
         f"{_PLAIN}([{{][^{{}}]+[}}]{_PLAIN})+",
-        "name at least one column, as in {question}, and double any other brace",
+        "name at least one column, as in {question}, and escape other braces by doubling them",
     ),
 ]
 
 
 class Columns(Section):
     prompt: ColumnName | None = None
-    """The column that the model is given."""
+    """The prompt column."""
     completion: ColumnName | None = None
-    """The column that the model learns to write."""
+    """The completion column, which the model is trained to generate."""
     messages: ColumnName | None = None
-    """The column that holds a conversation."""
+    """The column with a list of chat messages."""
     text: ColumnName | None = None
-    """The column that holds plain text."""
+    """The plain text column."""
 
     rules = (
         Rule(
@@ -46,7 +46,7 @@ class Columns(Section):
         Rule(
             "!has(self.prompt) || !has(self.completion) || self.prompt != self.completion",
             lambda columns: not columns.prompt or columns.prompt != columns.completion,
-            "the model would learn to repeat its prompt; to learn one column, name it as text",
+            "prompt and completion are the same column; to train on one column, set it as text",
             field="completion",
         ),
     )
@@ -73,38 +73,38 @@ def _only_for(field: str, cel: str, attribute: str, *formats: str) -> Rule:
 
 class Data(Section):
     train: Source
-    """The rows to train on."""
+    """The training data."""
     eval: Source | None = None
-    """The rows to score on. With none of eval, evalRows and evalFraction, 5% of the training rows
-    are held out, at least 1 and at most 500."""
+    """The evaluation data. If eval, evalRows and evalFraction are all unset, 5% of the training
+    rows are held out, at least 1 and at most 500."""
     eval_rows: Count | None = None
-    """Hold out this many training rows, chosen by training.seed."""
+    """Hold out this many training rows for evaluation, selected by training.seed."""
     eval_fraction: Fraction | None = None
-    """Hold out this share of the training rows. 0 turns evaluation off."""
+    """Hold out this fraction of the training rows for evaluation. 0 disables evaluation."""
     test: Source | None = None
-    """Rows that are scored once, on the exported weights."""
+    """The test data, evaluated once on the exported weights."""
     test_rows: Count | None = None
-    """Hold out this many training rows for the test."""
+    """Hold out this many training rows as the test split."""
     test_fraction: Fraction | None = None
-    """Hold out this share of the training rows for the test."""
+    """Hold out this fraction of the training rows as the test split."""
     format: Literal["auto", "alpaca", "completion", "chat", "text"] = "auto"
-    """How a row is read; auto goes by the columns."""
+    """The dataset format. auto detects it from the column names."""
     columns: Columns | None = None
-    """Your own column names, which also settle the format."""
+    """Custom column names. They also determine the format."""
     prompt_template: PromptTemplate | None = None
-    """Builds the prompt from columns named in braces. The chat template wraps the result."""
+    """Builds the prompt from column names in braces. The chat template is applied to the result."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
-    """A system message for every row that has none."""
+    """The system message for rows that have none."""
     loss_on: Literal["completion", "all"] = "completion"
-    """Whether the loss counts the answers, or prompts too. Plain text always counts whole."""
+    """Compute the loss on completions only, or on all tokens. Plain text always uses all tokens."""
     concatenate: bool = False
-    """Join plain text into full blocks of maxLength tokens. A block then counts as a row."""
+    """Concatenate plain text into blocks of maxLength tokens. Each block counts as a row."""
     max_length: Length | None = None
-    """Tokens per row, or per prompt for an encoder-decoder model. A longer answer is cut, and a
-    row whose prompt does not fit is dropped; both are counted. Unset: 2048, or the model's
-    context if that is shorter."""
+    """Maximum tokens per row, or per prompt for an encoder-decoder model. Longer completions are
+    truncated, and rows whose prompt does not fit are dropped; both are counted. Unset: 2048, or the
+    model's context length if that is shorter."""
     max_target_length: Length | None = None
-    """Tokens per answer, for an encoder-decoder model. Unset: maxLength."""
+    """Maximum tokens per completion, for an encoder-decoder model. Unset: maxLength."""
 
     rules = (
         exclusive("eval", "eval_rows"),
@@ -123,7 +123,7 @@ class Data(Section):
         Rule(
             "!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))",
             lambda data: not (data.prompt_template and data.columns and data.columns.prompt),
-            "promptTemplate and columns.prompt both give the prompt; remove one of them",
+            "promptTemplate and columns.prompt both set the prompt; remove one of them",
             field="promptTemplate",
         ),
         Rule(

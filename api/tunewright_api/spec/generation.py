@@ -18,7 +18,7 @@ Allowance = Annotated[
     Rule(
         f"type(self) == int ? self >= 0 : self.matches(r'^{_SHARE}$')",
         lambda most: most >= 0 if isinstance(most, int) else re.fullmatch(_SHARE, most),
-        "write a number of rows, such as 10, or a share, such as 0.5%",
+        "write a number of rows, such as 10, or a percentage, such as 0.5%",
     ),
 ]
 StopString = Annotated[str, Field(min_length=1, max_length=256)]
@@ -35,24 +35,23 @@ def _only_when_sampling(field: str, attribute: str) -> Rule:
 
 class Generation(Section):
     engine: Literal["transformers", "vllm"] = "transformers"
-    """What runs the model. vllm needs GPUs and a causal model, and has an image of its own."""
+    """The inference engine. vllm needs GPUs and a causal model, and uses a separate image."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """The number format of the weights; auto is bf16 on GPUs that have it, else fp32."""
+    """The dtype of the weights. auto is bf16 on GPUs that support it, and otherwise fp32."""
     max_new_tokens: Annotated[int, Field(ge=1, le=2**20)] = 256
-    """The most tokens of an answer. It also ends where the model's context does."""
+    """Maximum tokens to generate per row. Generation also stops at the model's context length."""
     temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
-    """0 always takes the likeliest token. Above 0, tokens are sampled."""
+    """The sampling temperature. 0 is greedy decoding."""
     top_p: Annotated[float, Field(gt=0, le=1)] | None = None
-    """Sample among the likeliest tokens that together have this probability."""
+    """Nucleus sampling: keep the most likely tokens up to this cumulative probability."""
     top_k: Annotated[int, Field(ge=1, le=2**31 - 1)] | None = None
-    """Sample among this many of the likeliest tokens."""
+    """Sample from this many of the most likely tokens."""
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
-    """With a row's index, this settles what is sampled for that row."""
+    """The sampling seed. It is combined with each row's index."""
     stop: Annotated[list[StopString], Field(max_length=16)] = []
-    """An answer ends before the first of these strings."""
+    """Stop strings. The prediction ends before the first one that occurs."""
     max_failed_rows: Allowance = "1%"
-    """How many rows may get an error in place of an answer: a count, or a share such as 5%.
-    More fails the job."""
+    """The job fails if more rows than this get an error: a count, or a percentage such as 5%."""
 
     rules = (_only_when_sampling("topP", "top_p"), _only_when_sampling("topK", "top_k"))
 

@@ -28,34 +28,34 @@ RunId = Annotated[
 
 class Output(Section):
     uri: FolderUri | None = None
-    """The folder that gets the run directory: s3://, gs:// or pvc://claim/path. Unset: the
-    chart's defaults.outputUri, or locally the work directory."""
+    """The parent folder of the run directory: s3://, gs:// or pvc://claim/path. Unset: the chart's
+    defaults.outputUri, or the work directory in a local run."""
     run_id: RunId | None = None
-    """Fixes the run directory's name, so that a re-created resource takes up the same run.
-    Advised under GitOps. Unset: each resource gets a run of its own."""
+    """Gives the run directory a stable name, so that a recreated resource resumes the same run.
+    Recommended with GitOps. Unset: each resource starts a new run."""
 
 
 class RunPolicy(Section):
     queue: Annotated[LabelValue, Field(min_length=1)] | None = None
     """The Kueue LocalQueue that admits each attempt. Without Kueue it has no effect."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
-    """Unexplained crashes to retry since the last new checkpoint. Evictions do not count, and a
-    mistake in the job is never retried."""
+    """How many crashes to retry since the last new checkpoint. Evictions do not count, and user
+    errors are never retried."""
     start_deadline_seconds: Count = 1800
     """How long an attempt's pods may take to start. Time spent queued does not count."""
     active_deadline_seconds: Count | None = None
-    """How long all attempts together may take. Time spent queued or suspended does not count."""
+    """The time limit over all attempts. Time spent queued or suspended does not count."""
     suspend: bool = False
-    """Free the pods. Set it back to go on from the last checkpoint."""
+    """Suspend the job and delete its pods. Set it to false to resume from the last checkpoint."""
     retry_token: Annotated[str, Field(max_length=63)] = ""
-    """Change it to make a failed job go on from its last checkpoint."""
+    """Change this value to retry a failed job from its last checkpoint."""
 
 
 class JobSpec(Section):
     compute: Compute = Compute()
-    """The hardware. A change applies from the next attempt."""
+    """Workers, GPUs and other resources. Changes apply from the next attempt."""
     pod: Pod = Pod()
-    """Settings for the job's pods. A change applies from the next attempt."""
+    """Settings for the job's pods. Changes apply from the next attempt."""
     output: Output = Output()
     """Where results are stored. Deleting the resource never deletes them."""
     run_policy: RunPolicy = RunPolicy()

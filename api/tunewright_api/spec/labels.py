@@ -15,7 +15,7 @@ LabelValue = Annotated[
     Field(max_length=63),
     matches(
         "([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?",
-        "a label's value takes letters and digits, with '-', '_' or '.' between them",
+        "a label value must be letters and digits, with '-', '_' or '.' between them",
     ),
 ]
 Labels = Annotated[

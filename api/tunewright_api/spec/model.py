@@ -14,7 +14,7 @@ HubName = Annotated[
     Field(max_length=200),
     matches(
         "([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*",
-        "write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri in place of name",
+        "write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead of name",
     ),
 ]
 
@@ -23,19 +23,19 @@ class Reference(Section):
     kind: Literal["FineTuneJob", "HyperSweep"] = "FineTuneJob"
     """The kind of the resource."""
     name: ObjectName
-    """Its name, in this namespace."""
+    """The name of the resource, in the same namespace."""
 
 
 class NamedModel(Section):
     name: HubName | None = None
     """A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B."""
     revision: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
+    """The Hub branch, tag or commit. A run pins the commit at its first start. Unset: main."""
     uri: FolderUri | None = None
-    """A folder written by save_pretrained, with its tokenizer, in place of name. An adapter is
-    merged into its base model first."""
+    """Instead of name: a folder written by save_pretrained, including the tokenizer. An adapter is
+    first merged into its base model."""
     from_: Annotated[Reference | None, Field(alias="from")] = None
-    """Another job, whose result is the model, in place of name. This job waits for it."""
+    """Instead of name: use the model that another job exports. This job waits for it."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
         Rule(
@@ -47,7 +47,7 @@ class NamedModel(Section):
         Rule(
             "!(has(self.from) && (has(self.name) || has(self.uri)))",
             lambda model: not (model.from_ and (model.name or model.uri)),
-            "from takes the place of name and uri; remove one of them",
+            "from cannot be combined with name or uri; remove one of them",
             field="from",
         ),
         Rule(
@@ -61,16 +61,16 @@ class NamedModel(Section):
 
 class ModelSource(NamedModel):
     quantization: Literal["nf4"] | None = None
-    """Hold the frozen weights in 4 bits while an adapter is trained (QLoRA). It needs ddp."""
+    """Quantize the frozen base model to 4 bits (QLoRA). Requires the ddp strategy."""
 
 
 class AdapterSource(Section):
     name: HubName | None = None
     """An adapter on the Hugging Face Hub."""
     revision: Annotated[str, Field(min_length=1, max_length=200)] | None = None
-    """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
+    """The Hub branch, tag or commit. A run pins the commit at its first start. Unset: main."""
     uri: FolderUri | None = None
-    """A folder written by peft's save_pretrained, in place of name."""
+    """Instead of name: a folder written by peft's save_pretrained."""
 
     rules = (
         Rule(
@@ -85,14 +85,14 @@ class AdapterSource(Section):
 
 class AnsweringModel(NamedModel):
     adapter: AdapterSource | None = None
-    """A LoRA adapter to put on that model, whatever base the adapter itself names."""
+    """A LoRA adapter to load on the model. The base model named in its config is ignored."""
 
     rules = (
         *NamedModel.rules,
         Rule(
             "!(has(self.from) && has(self.adapter))",
             lambda model: not (model.from_ and model.adapter),
-            "from brings the job's own adapter; remove adapter, or name a model",
+            "adapter cannot be combined with from; remove adapter, or use name or uri",
             field="adapter",
         ),
     )

@@ -33,9 +33,9 @@ class EnvVar(Section):
     name: _Name
     """The variable's name."""
     value: str | None = None
-    """Its value. Give a secret through valueFrom."""
+    """The variable's value. Use valueFrom for secrets."""
     value_from: Json | None = None
-    """Its source, as in a pod: secretKeyRef, configMapKeyRef or fieldRef."""
+    """The source of the value, as in a pod: secretKeyRef, configMapKeyRef or fieldRef."""
 
     rules = (exclusive("value", "value_from"),)
 
@@ -49,23 +49,23 @@ class Volume(Section):
         Rule(
             f"!self.startsWith('{OUR_VOLUME_PREFIX}')",
             lambda name: not name.startswith(OUR_VOLUME_PREFIX),
-            f"names that start with {OUR_VOLUME_PREFIX} are taken; choose another",
+            f"names that start with {OUR_VOLUME_PREFIX} are reserved; choose another",
         ),
     ]
-    """The volume's name. Put its source beside it, as in a pod."""
+    """The volume's name. Add the volume source next to it, as in a pod."""
 
 
 class VolumeMount(Section):
     name: _VolumeName
-    """One of pod.volumes."""
+    """The name of a volume in pod.volumes."""
     mount_path: Annotated[
         str, Field(max_length=1024), matches("/.+", "write an absolute path, such as /data")
     ]
-    """Where the volume appears."""
+    """The path in the container."""
     sub_path: str | None = None
-    """Mount only this part of the volume."""
+    """Mount only this path within the volume."""
     read_only: bool | None = None
-    """Forbid writing."""
+    """Mount the volume read-only."""
 
 
 class Pod(Section):
@@ -74,7 +74,8 @@ class Pod(Section):
     image_pull_secrets: Annotated[list[SecretName], Field(max_length=16)] = []
     """Registry credentials, for all pods."""
     service_account_name: ObjectName | None = None
-    """The identity of all pods, such as one with access to a bucket. Unset: one for this job."""
+    """The service account of all pods, for example one with bucket access. Unset: one is created
+    for the job."""
     labels: Labels = {}
     """Labels for all pods."""
     annotations: Annotated[dict[str, str], Field(max_length=64)] = {}
@@ -82,9 +83,10 @@ class Pod(Section):
     env: Annotated[list[EnvVar], Field(max_length=128)] = []
     """Environment variables for the head and the workers."""
     env_from: Annotated[list[Json], Field(max_length=32)] = []
-    """Secrets and ConfigMaps to take variables from, as in a pod, for the head and the workers."""
+    """Secrets and ConfigMaps to load as environment variables in the head and the workers."""
     volumes: Annotated[list[Volume], Field(max_length=32)] = []
-    """Volumes for the head and the workers. Those that URIs name are mounted without this."""
+    """Volumes for the head and the workers. PVCs and ConfigMaps in URIs are mounted
+    automatically."""
     volume_mounts: Annotated[list[VolumeMount], Field(max_length=32)] = []
     """Where the head and the workers mount pod.volumes."""
 
@@ -93,14 +95,14 @@ class Pod(Section):
             "!has(self.volumeMounts) || self.volumeMounts.all(mount,"
             " has(self.volumes) && self.volumes.exists(volume, volume.name == mount.name))",
             lambda pod: {m.name for m in pod.volume_mounts} <= {v.name for v in pod.volumes},
-            "a mount names a volume that pod.volumes lacks; add the volume or correct the name",
+            "a mount names a volume that is not in pod.volumes; add the volume or fix the name",
             field="volumeMounts",
         ),
         Rule(
             "!has(self.volumes)"
             " || self.volumes.all(a, self.volumes.exists_one(b, a.name == b.name))",
             lambda pod: len({volume.name for volume in pod.volumes}) == len(pod.volumes),
-            "two volumes have one name; rename one",
+            "two volumes have the same name; rename one",
             field="volumes",
         ),
     )

@@ -12,14 +12,14 @@ from tunewright_api.spec.source import Source
 
 class QuestionColumns(Section):
     prompt: ColumnName | None = None
-    """The column that the model is given."""
+    """The prompt column."""
     messages: ColumnName | None = None
-    """The column that holds a conversation. An answer at its end is not shown to the model."""
+    """The column with a list of chat messages. A final assistant turn is left out of the prompt."""
     text: ColumnName | None = None
-    """The column that holds plain text, which the model continues with no chat template."""
+    """The column with plain text, which the model continues without a chat template."""
     reference: ColumnName | None = None
-    """The column of right answers, to score the predictions by. The model never sees it. If it
-    is the conversation's column, the answer at its end counts."""
+    """The column of reference answers, for scoring predictions. It is never part of the prompt. If
+    it is the messages column, the final assistant turn is the reference."""
 
     rules = (
         exclusive("prompt", "messages"),
@@ -34,24 +34,24 @@ def _names(*columns: str) -> str:
 
 class Questions(Section):
     input: Source
-    """The rows to answer."""
+    """The input data."""
     columns: QuestionColumns = QuestionColumns()
-    """Your own column names. Unset: those that the model was trained on, or else the usual ones."""
+    """Custom column names. Unset: the columns that the model was trained on, or else detected."""
     prompt_template: PromptTemplate | None = None
-    """Builds the prompt from columns named in braces. The chat template wraps the result.
-    Unset: the one that the model was trained with, if any."""
+    """Builds the prompt from column names in braces. The chat template is applied to the result.
+    Unset: the template that the model was trained with, if any."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
-    """A system message for every row that has none. Unset: the one that the model was trained
-    with, if any."""
+    """The system message for rows that have none. Unset: the one that the model was trained with,
+    if any."""
     max_length: Length | None = None
-    """The most tokens of a prompt. A longer one is a row error, and is never cut. Unset: what the
-    model's context holds, or 2048 if the model states none."""
+    """Maximum tokens per prompt. A longer prompt is a row error and is never truncated. Unset: the
+    model's context length, or 2048 if it has none."""
 
     rules = (
         Rule(
             f"!(has(self.promptTemplate) && {_names('prompt', 'messages', 'text')})",
             lambda data: not (data.prompt_template and data.prompt_column),
-            "promptTemplate and a column both give the prompt; remove one of them",
+            "promptTemplate and a column both set the prompt; remove one of them",
             field="promptTemplate",
         ),
         Rule(

@@ -21,28 +21,29 @@ _NOT_ON_A_GRID = [
 
 class Asha(Section):
     grace_period: Count = 1
-    """Evaluations that every trial is given."""
+    """How many evaluations a trial gets before it can be pruned."""
     reduction_factor: Annotated[float, Field(ge=1.1, le=64)] = 3.0
-    """After the grace period, about one trial in this many goes on. The same happens again each
-    time that a trial has had this many times as many evaluations."""
+    """About one in this many trials continues at each rung. The first rung is at gracePeriod
+    evaluations, and each further one at this multiple of the last."""
 
 
 class Search(Section):
     space: Space
-    """The values to try, by each setting's path under training. They replace what is set there."""
+    """The search space, keyed by each setting's path under training. It overrides values set
+    there."""
     algorithm: Literal["random", "grid", "optuna"] = "random"
-    """How trials are picked. A grid has every combination; optuna learns from finished trials."""
+    """The search algorithm: random search, grid search, or Optuna's TPE."""
     trials: Annotated[int, Field(ge=1, le=MOST_TRIALS)] | None = None
-    """How many trials to run. No combination is run twice. Unset: 10, or the whole grid."""
+    """The number of trials. No configuration runs twice. Unset: 10, or the entire grid."""
     asha: Asha | None = None
-    """Stop trials that fall behind the others. Unset: every trial runs to its end."""
+    """Prune poorly performing trials with ASHA. Unset: every trial runs to completion."""
     max_failed_trials: Annotated[int, Field(ge=0, le=MOST_TRIALS)] | None = None
-    """One more than this many diverged or crashed trials fails the sweep. Unset: half of all."""
+    """The sweep fails if more trials than this diverge or crash. Unset: half of the trials."""
     time_budget_seconds: Count | None = None
-    """After this much searching, running trials are scored where they stand, no others start,
-    and the best one wins. Unset: no limit."""
+    """The time budget of the search. When it runs out, running trials are evaluated and stopped, no
+    more start, and the best is exported. Unset: no limit."""
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
-    """Seeds the choice of trials."""
+    """The seed for sampling trials."""
 
     rules = (
         Rule(
@@ -56,7 +57,7 @@ class Search(Section):
                 search.algorithm != "grid"
                 or not any(form in search.dimensions.get(path, ()) for path, form in _NOT_ON_A_GRID)
             ),
-            "a grid takes only choice, and uniform over whole numbers; list the values, or use "
+            "grid search supports only choice and integer uniform; list the values, or use "
             "another algorithm",
             field="space",
         ),

@@ -22,11 +22,13 @@ class Csv(Section):
         ]
         | None
     ) = None
-    """What separates the cells. Unset: a comma, semicolon, tab or bar, whichever the header has."""
+    """The field delimiter. Unset: comma, semicolon, tab or pipe, detected from the header."""
     encoding: _Name | None = None
-    """Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark wins over this."""
+    """The text encoding, such as cp1252 or shift_jis. A byte order mark overrides it. Unset:
+    UTF-8."""
     quoted: bool = True
-    """Whether double quotes enclose cells. If false they are text, as in many TSV files."""
+    """Whether double quotes enclose fields. If false they are literal text, as in many TSV
+    files."""
 
 
 def _only_for_the_hub(field: str) -> Rule:
@@ -40,28 +42,28 @@ def _only_for_the_hub(field: str) -> Rule:
 
 class Source(Section):
     uri: DataUri
-    """A file, folder or glob on s3://, gs://, pvc:// or configmap://; a file on https://; or a
-    data set on the Hub, as hf://datasets/owner/name."""
+    """A file, folder or glob on s3://, gs://, pvc:// or configmap://; a file on https://; or a Hub
+    dataset, as hf://datasets/owner/name."""
     config: _Name | None = None
-    """Which configuration of a Hub data set, if it has several."""
+    """The configuration (subset) of a Hub dataset, if it has several."""
     split: (
-        Annotated[_Name, matches("[-._a-zA-Z0-9]+", "write a split's name; for a part, use limit")]
+        Annotated[_Name, matches("[-._a-zA-Z0-9]+", "write a split name; for a slice, use limit")]
         | None
     ) = None
-    """Which split of a Hub data set. Unset: train, validation or test, after this field's name;
-    for input, the only split or else test."""
+    """The split of a Hub dataset. Unset: train, validation or test, to match this source; for
+    input, the only split or else test."""
     revision: _Name | None = None
-    """The Hub branch, tag or commit. The run keeps the commit that it first finds. Unset: main."""
+    """The Hub branch, tag or commit. A run pins the commit at its first start. Unset: main."""
     skip: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
-    """Leave out the first so many rows of data. A header is not one of them."""
+    """Skip this many leading data rows, not counting the header."""
     limit: Count | None = None
-    """Read only this many rows, from the top or after those skipped."""
+    """Read at most this many rows, after any that are skipped."""
     file_type: FileType | None = None
-    """Unset: told from each file's first bytes and its name. json covers JSON Lines."""
+    """The file type. json includes JSON Lines. Unset: detected from content and extension."""
     csv: Csv | None = None
-    """How CSV and TSV files are written."""
+    """Parsing options for CSV and TSV files."""
     sheet: _Name | None = None
-    """Which sheet of an xlsx file. Unset: the only visible one that has the needed columns."""
+    """The sheet of an xlsx file. Unset: the only visible sheet with the required columns."""
 
     rules = tuple(map(_only_for_the_hub, ("config", "split", "revision")))
 

@@ -44,26 +44,26 @@ class LogRange(Range[V], Generic[V]):
         Rule(
             "double(self.min) > 0.0",
             lambda span: span.min > 0,
-            "a logarithmic range cannot reach zero; raise min, or use uniform",
+            "a logUniform range must be above zero; raise min, or use uniform",
             field="min",
         ),
     )
 
 
 class StepRange(Range[V], Generic[V]):
-    step: Count = Field(1, description="Try only min and what lies a multiple of this above it.")
+    step: Count = Field(1, description="The increment between values, starting at min.")
 
 
 class Choice(_Part, Generic[V]):
-    choice: Values[V] = Field(description="One of these.")
+    choice: Values[V] = Field(description="The values to choose from.")
 
 
 class Reals(_Part, Generic[V]):
-    choice: Values[V] | None = Field(None, description="One of these.")
-    uniform: Range[V] | None = Field(None, description="Any number in a range.")
+    choice: Values[V] | None = Field(None, description="The values to choose from.")
+    uniform: Range[V] | None = Field(None, description="Sample uniformly from a range.")
     log_uniform: LogRange[V] | None = Field(
         None,
-        description="Any number in a range, with each order of magnitude as likely as the next.",
+        description="Sample from a range, uniformly on a log scale.",
     )
 
     rules = (
@@ -76,7 +76,7 @@ class Reals(_Part, Generic[V]):
 
 
 class Integers(Reals[V], Generic[V]):
-    uniform: StepRange[V] | None = Field(None, description="Any whole number in a range.")
+    uniform: StepRange[V] | None = Field(None, description="Sample integers from a range.")
 
 
 def _settings(section: type[BaseModel], prefix: str = "") -> Iterator[tuple[str, Any]]:

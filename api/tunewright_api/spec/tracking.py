@@ -12,7 +12,7 @@ ServerUri = Annotated[
     Field(max_length=1024),
     matches(
         "https?://[^/@ ]+(/[^ ]*)?",
-        "write it as http://host:port or https://host; a password goes into pod.env, as "
+        "write it as http://host:port or https://host; put credentials in pod.env, as "
         "MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD",
     ),
 ]
@@ -20,11 +20,12 @@ ServerUri = Annotated[
 
 class Mlflow(Section):
     tracking_uri: ServerUri
-    """The MLflow server."""
+    """The URL of the MLflow tracking server."""
     experiment: Annotated[str, Field(min_length=1, max_length=256)] = "tunewright"
-    """The experiment that gets the run. It is created if it is missing."""
+    """The MLflow experiment. It is created if it does not exist."""
 
 
 class Tracking(Section):
     mlflow: Mlflow | None = None
-    """Send the settings, the curves and the model's URI to MLflow. An outage stops nothing."""
+    """Log parameters, metrics and the model URI to MLflow. An MLflow outage does not stop the
+    job."""

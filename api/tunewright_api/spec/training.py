@@ -30,17 +30,17 @@ DURATION_AND_CADENCE = (
 
 class Lora(Section):
     rank: Annotated[int, Field(ge=1, le=4096)] = 16
-    """The rank of each adapter."""
+    """The LoRA rank (r)."""
     alpha: Positive | None = None
-    """Adapters are scaled by alpha / rank. Unset: alphaRatio times rank."""
+    """The LoRA alpha. The update is scaled by alpha / rank. Unset: alphaRatio times rank."""
     alpha_ratio: Positive | None = None
     """Alpha as a multiple of rank. Unset: 2."""
     dropout: Share = 0.0
-    """Dropout on the adapters' input."""
+    """Dropout on the input of the LoRA layers."""
     target_modules: Annotated[list[ModuleName], Field(min_length=1, max_length=256)] | None = None
-    """The layers to adapt, such as q_proj. Unset: every linear layer but the output head."""
+    """The modules to adapt, such as q_proj. Unset: every linear layer except the LM head."""
     dora: bool = False
-    """Also learn the magnitude of each adapted weight (DoRA). A step takes longer."""
+    """Use DoRA, which also trains the magnitude of each adapted weight. Steps take longer."""
 
     rules = (exclusive("alpha", "alpha_ratio"),)
 
@@ -51,76 +51,77 @@ class Lora(Section):
 
 class Adam(Section):
     beta1: Share = 0.9
-    """Decay of the gradient's running mean."""
+    """The decay rate of the first moment estimate."""
     beta2: Share = 0.999
-    """Decay of the squared gradient's running mean."""
+    """The decay rate of the second moment estimate."""
     epsilon: Positive = 1e-8
-    """Added to the denominator."""
+    """Added to the denominator for numerical stability."""
 
 
 class EarlyStopping(Section):
     patience: Count = 3
-    """Stop after this many evaluations in a row that bring no improvement."""
+    """Stop after this many consecutive evaluations without improvement."""
     min_delta: Annotated[float, Field(ge=0)] = 0.0
-    """By how much the eval loss must fall to count as one."""
+    """The minimum decrease in eval loss that counts as an improvement."""
 
 
 class Training(Section):
     from_sweep: ObjectName | None = None
-    """A HyperSweep in this namespace. This job waits for it, and takes from its best.config every
-    setting that is not written here."""
+    """A HyperSweep in the same namespace. This job waits for it, and inherits from its best.config
+    every setting that is not set here."""
     method: Literal["lora", "full"] = "lora"
-    """Which weights are trained: those of an adapter, or all."""
+    """lora trains an adapter; full is full fine-tuning."""
     lora: Lora = Lora()
-    """The shape of the LoRA adapter."""
+    """The LoRA configuration."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
     """The peak learning rate. Unset: 0.0002 for lora, and 0.00002 for full."""
     scheduler: Literal["linear", "cosine", "constant"] = "linear"
-    """How the learning rate falls after warm-up."""
+    """The learning rate schedule after warmup."""
     warmup_steps: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
-    """Steps over which the learning rate rises from zero."""
+    """Warmup steps, over which the learning rate rises from zero."""
     adam: Adam = Adam()
     """Settings of the AdamW optimizer."""
     weight_decay: Annotated[float, Field(ge=0, le=1)] = 0.0
-    """AdamW's decoupled weight decay. It leaves out biases and norms."""
+    """AdamW weight decay. It does not apply to biases and normalization layers."""
     max_grad_norm: Annotated[float, Field(ge=0)] = 1.0
-    """Clip the gradient to this norm. 0 turns clipping off."""
+    """The gradient clipping norm. 0 disables clipping."""
     batch_size: Count = 16
-    """Rows per optimizer step, over all workers."""
+    """The global batch size: rows per optimizer step, over all workers."""
     epochs: Count | None = None
-    """Passes over the training rows. With neither epochs nor maxSteps: 1."""
+    """The number of epochs. If neither epochs nor maxSteps is set: 1."""
     max_steps: Count | None = None
-    """Optimizer steps to take, in place of epochs."""
+    """The number of optimizer steps, instead of epochs."""
     eval_every_steps: Count | None = None
-    """Steps between evaluations. Unset: once an epoch. The last step is always evaluated."""
+    """Steps between evaluations. Unset: once per epoch. The last step is always evaluated."""
     early_stopping: EarlyStopping | None = None
-    """Stop once the eval loss no longer falls. Unset: take every step."""
+    """Stop when the eval loss stops improving. Unset: no early stopping."""
     checkpoint_every_steps: Count | None = None
-    """Steps between checkpoints, besides those by time, at each best eval loss and at the end."""
+    """Steps between checkpoints. They are also saved by time, at each best eval loss and at the
+    end."""
     checkpoint_every_seconds: Count = 600
     """Seconds between checkpoints."""
     keep_checkpoints: Annotated[int, Field(ge=1, le=1000)] = 2
-    """How many of the latest checkpoints to keep, besides the one with the best eval loss."""
+    """How many recent checkpoints to keep, in addition to the one with the best eval loss."""
     log_every_steps: Count = 10
-    """Steps between lines of metrics.jsonl."""
+    """Steps between entries in metrics.jsonl."""
     precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """The number format of the passes; auto is bf16 on GPUs that have it, else fp32. The weights
-    that are trained are always kept in fp32."""
+    """The compute dtype for mixed precision. auto is bf16 on GPUs that support it, and otherwise
+    fp32. Trainable parameters always stay in fp32."""
     seed: Annotated[int, Field(ge=0, le=2**31 - 1)] = 42
-    """Seeds the eval split, the order of rows, the adapter's first weights and dropout."""
+    """The seed for the eval split, data order, adapter initialization and dropout."""
 
     rules = (
         exclusive("epochs", "max_steps"),
         Rule(
             "!(has(self.lora) && has(self.method) && self.method == 'full')",
             lambda training: training.method != "full" or "lora" not in training.model_fields_set,
-            "the method full trains no adapter; remove lora or method",
+            "full fine-tuning has no adapter; remove lora or method",
             field="lora",
         ),
         Rule(
             "!has(self.warmupSteps) || !has(self.maxSteps) || self.warmupSteps < self.maxSteps",
             lambda training: not training.max_steps or training.warmup_steps < training.max_steps,
-            "warm-up would last the whole run; make warmupSteps smaller than maxSteps",
+            "warmup would last the entire run; make warmupSteps smaller than maxSteps",
             field="warmupSteps",
         ),
     )

@@ -45,7 +45,7 @@ spec:
       jsonPath: .metadata.creationTimestamp
     schema:
       openAPIV3Schema:
-        description: Has a language model answer every row of a data set, and stores the answers.
+        description: Generates a prediction for every row of a dataset, and stores the results.
         type: object
         required:
         - spec
@@ -61,7 +61,7 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - rule: size(self) <= 63
-                  message: the name goes into a label; shorten it to 63 characters
+                  message: the name is used as a label value; shorten it to 63 characters
           spec:
             type: object
             properties:
@@ -72,20 +72,20 @@ spec:
                     type: integer
                     maximum: 1024
                     minimum: 1
-                    description: 'Worker pods. Each runs one process per GPU, or one if it has no GPU.
-                      Default: 1.'
+                    description: 'The number of worker pods. Each runs one process per GPU, or one if
+                      it has no GPU. Default: 1.'
                   gpusPerWorker:
                     type: integer
                     maximum: 64
                     minimum: 0
-                    description: 'NVIDIA GPUs in each worker. Default: 0.'
+                    description: 'NVIDIA GPUs per worker. Default: 0.'
                   gpuType:
                     type: string
                     maxLength: 63
                     minLength: 1
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                      message: a label's value takes letters and digits, with '-', '_' or '.' between
+                      message: a label value must be letters and digits, with '-', '_' or '.' between
                         them
                     description: Run workers only on nodes whose GPU label (the chart's gpuLabel) has
                       this value.
@@ -95,79 +95,78 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self > 0 : self.matches(r''^([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*|[1-9][0-9]*m)$'')'
                       message: write a number of cores above zero, such as 4 or 500m
-                    description: 'Cores for each worker. Unset: 3 per GPU, or 2 without GPUs.'
+                    description: 'CPU cores per worker. Unset: 3 per GPU, or 2 without GPUs.'
                   memory:
                     type: string
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*)[MGT]i?)$')
                       message: write a size with its unit, such as 16Gi or 512Mi
-                    description: 'Memory for each worker. Unset: 12Gi per GPU, or 8Gi without GPUs.'
+                    description: 'Host memory per worker. Unset: 12Gi per GPU, or 8Gi without GPUs.'
                   ephemeralStorage:
                     type: string
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*)[MGT]i?)$')
                       message: write a size with its unit, such as 16Gi or 512Mi
-                    description: 'Local disk for each worker, which holds the downloaded model. Unset:
-                      not reserved.'
+                    description: 'Local disk per worker, which holds the downloaded model. Unset: not
+                      reserved.'
                   strategy:
                     enum:
                     - ddp
                     - fsdp
                     - deepspeed
                     type: string
-                    description: 'How the work is shared. With ddp every process holds the whole model;
-                      fsdp and deepspeed give each a part of it. Default: ddp.'
+                    description: 'The distributed training strategy. ddp replicates the model in every
+                      process; fsdp and deepspeed shard it. Default: ddp.'
                   zeroStage:
                     type: integer
                     maximum: 3
                     minimum: 1
-                    description: 'What deepspeed shares out: 1 the optimizer, 2 also the gradients, 3
-                      also the weights. Unset: 3.'
+                    description: 'The DeepSpeed ZeRO stage: 1 shards optimizer state, 2 also gradients,
+                      3 also parameters. Unset: 3.'
                   offload:
                     type: object
                     properties:
                       optimizer:
                         type: boolean
-                        description: 'Keep the optimizer''s state in host memory, and update the weights
-                          on the CPU. Default: false.'
+                        description: 'Offload the optimizer state to host memory, and run the optimizer
+                          step on the CPU. Default: false.'
                       parameters:
                         type: boolean
-                        description: 'Keep the weights in host memory, apart from the block that is being
+                        description: 'Offload the parameters to host memory, except for the block being
                           computed. Default: false.'
-                    description: What fsdp or deepspeed moves from the GPUs to host memory.
+                    description: CPU offload, for fsdp and deepspeed.
                   microBatchSize:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: The most rows in one forward pass. It changes memory and speed, not the
-                      result.
+                    description: Maximum rows per micro-batch. It affects memory and speed, not the result.
                   activationCheckpointing:
                     type: boolean
-                    description: 'Save memory by computing activations again in the backward pass. Default:
-                      false.'
+                    description: 'Save memory by recomputing activations in the backward pass (gradient
+                      checkpointing). Default: false.'
                   acceleration:
                     enum:
                     - auto
                     - none
                     type: string
-                    description: 'With auto, the job takes the fastest path that is known to be right
-                      for the model and the device; with none, the plain one. It changes speed, rounding
-                      and dropout masks, never the rows or the objective. Default: auto.'
+                    description: 'auto uses CUDA graphs, torch.compile or continuous batching where the
+                      model and device support them; none uses eager PyTorch. This affects speed, rounding
+                      and dropout masks, never the batches or the objective. Default: auto.'
                   nodeSelector:
                     type: object
                     maxProperties: 64
                     x-kubernetes-validations:
                     - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'))
                       message: a label's key is a name with an optional prefix, such as pool or example.com/team
-                    description: Labels that a worker's node must have.
+                    description: The node selector of the worker pods.
                     additionalProperties:
                       type: string
                       maxLength: 63
                       x-kubernetes-validations:
                       - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                        message: a label's value takes letters and digits, with '-', '_' or '.' between
+                        message: a label value must be letters and digits, with '-', '_' or '.' between
                           them
                   tolerations:
                     type: array
@@ -177,7 +176,7 @@ spec:
                         key:
                           type: string
                           maxLength: 317
-                          description: 'The taint''s key. Unset, with Exists: every taint.'
+                          description: The taint key. If unset with operator Exists, all taints match.
                         operator:
                           enum:
                           - Equal
@@ -194,7 +193,7 @@ spec:
                           - PreferNoSchedule
                           - NoExecute
                           type: string
-                          description: 'The taint''s effect. Unset: every effect.'
+                          description: 'The taint effect to match. Unset: all effects.'
                         tolerationSeconds:
                           type: integer
                           description: How long a NoExecute taint is tolerated.
@@ -205,10 +204,10 @@ spec:
                         fieldPath: .value
                       - rule: has(self.key) && self.key != '' || (has(self.operator) && self.operator
                           == 'Exists')
-                        message: name the taint's key, or use operator Exists to tolerate every taint
+                        message: set the taint's key, or use operator Exists to tolerate every taint
                         fieldPath: .key
                     maxItems: 64
-                    description: Taints that workers tolerate. Workers with GPUs always tolerate nvidia.com/gpu.
+                    description: Tolerations of the worker pods. Workers with GPUs always tolerate nvidia.com/gpu.
                 x-kubernetes-validations:
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
@@ -219,7 +218,8 @@ spec:
                 - rule: '!((has(self.offload) && has(self.offload.optimizer) && self.offload.optimizer)
                     || (has(self.offload) && has(self.offload.parameters) && self.offload.parameters))
                     || (has(self.strategy) && self.strategy != ''ddp'')'
-                  message: ddp offloads nothing; set strategy to fsdp or deepspeed, or remove offload
+                  message: ddp does not support offload; set strategy to fsdp or deepspeed, or remove
+                    offload
                   fieldPath: .offload
                 - rule: '!has(self.strategy) || self.strategy != ''fsdp'' || (has(self.offload) && has(self.offload.optimizer)
                     && self.offload.optimizer) == (has(self.offload) && has(self.offload.parameters) &&
@@ -228,9 +228,9 @@ spec:
                   fieldPath: .offload
                 - rule: '!(has(self.offload) && has(self.offload.parameters) && self.offload.parameters)
                     || !has(self.zeroStage) || self.zeroStage == 3'
-                  message: only zeroStage 3 offloads parameters; set that, or offload the optimizer alone
+                  message: only zeroStage 3 offloads parameters; set that, or offload only the optimizer
                   fieldPath: .offload
-                description: The hardware. A change applies from the next attempt.
+                description: Workers, GPUs and other resources. Changes apply from the next attempt.
               pod:
                 type: object
                 properties:
@@ -261,8 +261,8 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                       message: use lower-case letters and digits, with '-' or '.' between them
-                    description: 'The identity of all pods, such as one with access to a bucket. Unset:
-                      one for this job.'
+                    description: 'The service account of all pods, for example one with bucket access.
+                      Unset: one is created for the job.'
                   labels:
                     type: object
                     maxProperties: 64
@@ -275,7 +275,7 @@ spec:
                       maxLength: 63
                       x-kubernetes-validations:
                       - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                        message: a label's value takes letters and digits, with '-', '_' or '.' between
+                        message: a label value must be letters and digits, with '-', '_' or '.' between
                           them
                   annotations:
                     type: object
@@ -295,10 +295,11 @@ spec:
                           description: The variable's name.
                         value:
                           type: string
-                          description: Its value. Give a secret through valueFrom.
+                          description: The variable's value. Use valueFrom for secrets.
                         valueFrom:
                           type: object
-                          description: 'Its source, as in a pod: secretKeyRef, configMapKeyRef or fieldRef.'
+                          description: 'The source of the value, as in a pod: secretKeyRef, configMapKeyRef
+                            or fieldRef.'
                           x-kubernetes-preserve-unknown-fields: true
                       required:
                       - name
@@ -314,8 +315,8 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
-                    description: Secrets and ConfigMaps to take variables from, as in a pod, for the head
-                      and the workers.
+                    description: Secrets and ConfigMaps to load as environment variables in the head and
+                      the workers.
                   volumes:
                     type: array
                     items:
@@ -329,14 +330,14 @@ spec:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
                             message: use lower-case letters, digits and '-'
                           - rule: '!self.startsWith(''tunewright-'')'
-                            message: names that start with tunewright- are taken; choose another
-                          description: The volume's name. Put its source beside it, as in a pod.
+                            message: names that start with tunewright- are reserved; choose another
+                          description: The volume's name. Add the volume source next to it, as in a pod.
                       required:
                       - name
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
-                    description: Volumes for the head and the workers. Those that URIs name are mounted
-                      without this.
+                    description: Volumes for the head and the workers. PVCs and ConfigMaps in URIs are
+                      mounted automatically.
                   volumeMounts:
                     type: array
                     items:
@@ -346,20 +347,20 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 63
-                          description: One of pod.volumes.
+                          description: The name of a volume in pod.volumes.
                         mountPath:
                           type: string
                           maxLength: 1024
                           x-kubernetes-validations:
                           - rule: self.matches(r'^(/.+)$')
                             message: write an absolute path, such as /data
-                          description: Where the volume appears.
+                          description: The path in the container.
                         subPath:
                           type: string
-                          description: Mount only this part of the volume.
+                          description: Mount only this path within the volume.
                         readOnly:
                           type: boolean
-                          description: Forbid writing.
+                          description: Mount the volume read-only.
                       required:
                       - name
                       - mountPath
@@ -368,14 +369,14 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes) &&
                     self.volumes.exists(volume, volume.name == mount.name))'
-                  message: a mount names a volume that pod.volumes lacks; add the volume or correct the
+                  message: a mount names a volume that is not in pod.volumes; add the volume or fix the
                     name
                   fieldPath: .volumeMounts
                 - rule: '!has(self.volumes) || self.volumes.all(a, self.volumes.exists_one(b, a.name ==
                     b.name))'
-                  message: two volumes have one name; rename one
+                  message: two volumes have the same name; rename one
                   fieldPath: .volumes
-                description: Settings for the job's pods. A change applies from the next attempt.
+                description: Settings for the job's pods. Changes apply from the next attempt.
               output:
                 type: object
                 properties:
@@ -391,23 +392,24 @@ spec:
                       message: a URI cannot contain '..'; write the full path
                     - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                       message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                    description: 'The folder that gets the run directory: s3://, gs:// or pvc://claim/path.
-                      Unset: the chart''s defaults.outputUri, or locally the work directory.'
+                    description: 'The parent folder of the run directory: s3://, gs:// or pvc://claim/path.
+                      Unset: the chart''s defaults.outputUri, or the work directory in a local run.'
                   runId:
                     type: string
                     maxLength: 63
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-zA-Z0-9][-._a-zA-Z0-9]*)$')
                       message: start with a letter or digit, and use only those, '-', '_' and '.'
-                    description: 'Fixes the run directory''s name, so that a re-created resource takes
-                      up the same run. Advised under GitOps. Unset: each resource gets a run of its own.'
+                    description: 'Gives the run directory a stable name, so that a recreated resource
+                      resumes the same run. Recommended with GitOps. Unset: each resource starts a new
+                      run.'
                   format:
                     enum:
                     - parquet
                     - jsonl
                     - csv
                     type: string
-                    description: 'The type of the files in status.outputUri. Default: parquet.'
+                    description: 'The file format of the predictions in status.outputUri. Default: parquet.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
@@ -418,7 +420,7 @@ spec:
                     minLength: 1
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                      message: a label's value takes letters and digits, with '-', '_' or '.' between
+                      message: a label value must be letters and digits, with '-', '_' or '.' between
                         them
                     description: The Kueue LocalQueue that admits each attempt. Without Kueue it has no
                       effect.
@@ -426,8 +428,8 @@ spec:
                     type: integer
                     maximum: 1000
                     minimum: 0
-                    description: 'Unexplained crashes to retry since the last new checkpoint. Evictions
-                      do not count, and a mistake in the job is never retried. Default: 3.'
+                    description: 'How many crashes to retry since the last new checkpoint. Evictions do
+                      not count, and user errors are never retried. Default: 3.'
                   startDeadlineSeconds:
                     type: integer
                     maximum: 2147483647
@@ -438,16 +440,16 @@ spec:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: How long all attempts together may take. Time spent queued or suspended
-                      does not count.
+                    description: The time limit over all attempts. Time spent queued or suspended does
+                      not count.
                   suspend:
                     type: boolean
-                    description: 'Free the pods. Set it back to go on from the last checkpoint. Default:
-                      false.'
+                    description: 'Suspend the job and delete its pods. Set it to false to resume from
+                      the last checkpoint. Default: false.'
                   retryToken:
                     type: string
                     maxLength: 63
-                    description: Change it to make a failed job go on from its last checkpoint.
+                    description: Change this value to retry a failed job from its last checkpoint.
                 description: Retries, deadlines and suspension.
               model:
                 type: object
@@ -457,15 +459,15 @@ spec:
                     maxLength: 200
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
-                      message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri in place
+                      message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
                         of name
                     description: A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
                   revision:
                     type: string
                     minLength: 1
                     maxLength: 200
-                    description: 'The Hub branch, tag or commit. The run keeps the commit that it first
-                      finds. Unset: main.'
+                    description: 'The Hub branch, tag or commit. A run pins the commit at its first start.
+                      Unset: main.'
                   uri:
                     type: string
                     minLength: 1
@@ -478,8 +480,8 @@ spec:
                       message: a URI cannot contain '..'; write the full path
                     - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                       message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                    description: A folder written by save_pretrained, with its tokenizer, in place of
-                      name. An adapter is merged into its base model first.
+                    description: 'Instead of name: a folder written by save_pretrained, including the
+                      tokenizer. An adapter is first merged into its base model.'
                   from:
                     type: object
                     properties:
@@ -495,11 +497,11 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                           message: use lower-case letters and digits, with '-' or '.' between them
-                        description: Its name, in this namespace.
+                        description: The name of the resource, in the same namespace.
                     required:
                     - name
-                    description: Another job, whose result is the model, in place of name. This job waits
-                      for it.
+                    description: 'Instead of name: use the model that another job exports. This job waits
+                      for it.'
                   adapter:
                     type: object
                     properties:
@@ -508,15 +510,15 @@ spec:
                         maxLength: 200
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
-                          message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri in
-                            place of name
+                          message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
+                            of name
                         description: An adapter on the Hugging Face Hub.
                       revision:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
-                          first finds. Unset: main.'
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
                       uri:
                         type: string
                         minLength: 1
@@ -529,7 +531,7 @@ spec:
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                           message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                        description: A folder written by peft's save_pretrained, in place of name.
+                        description: 'Instead of name: a folder written by peft''s save_pretrained.'
                     x-kubernetes-validations:
                     - rule: has(self.name) || has(self.uri)
                       message: set name (an adapter on the Hub) or uri (a folder)
@@ -539,8 +541,8 @@ spec:
                     - rule: '!(has(self.uri) && has(self.revision))'
                       message: uri and revision cannot both be set; remove one of them
                       fieldPath: .revision
-                    description: A LoRA adapter to put on that model, whatever base the adapter itself
-                      names.
+                    description: A LoRA adapter to load on the model. The base model named in its config
+                      is ignored.
                 x-kubernetes-validations:
                 - rule: has(self.name) || has(self.uri) || has(self.from)
                   message: set name (a model on the Hub), uri (a folder) or from (another job)
@@ -548,16 +550,15 @@ spec:
                   message: name and uri cannot both be set; remove one of them
                   fieldPath: .uri
                 - rule: '!(has(self.from) && (has(self.name) || has(self.uri)))'
-                  message: from takes the place of name and uri; remove one of them
+                  message: from cannot be combined with name or uri; remove one of them
                   fieldPath: .from
                 - rule: has(self.name) || !has(self.revision)
                   message: revision applies only to a Hub name; remove it
                   fieldPath: .revision
                 - rule: '!(has(self.from) && has(self.adapter))'
-                  message: from brings the job's own adapter; remove adapter, or name a model
+                  message: adapter cannot be combined with from; remove adapter, or use name or uri
                   fieldPath: .adapter
-                description: The model that answers. Each GPU, or each worker without one, holds a whole
-                  copy.
+                description: The model to run. Each GPU, or each CPU worker, loads a full replica.
               data:
                 type: object
                 properties:
@@ -579,41 +580,41 @@ spec:
                           message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
                             https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
-                          message: a password in a URL would show in status and logs; copy the file to
-                            a bucket or a claim
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
                         description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: Which configuration of a Hub data set, if it has several.
+                        description: The configuration (subset) of a Hub dataset, if it has several.
                       split:
                         type: string
                         minLength: 1
                         maxLength: 200
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
-                          message: write a split's name; for a part, use limit
-                        description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name; for input, the only split or else test.'
+                          message: write a split name; for a slice, use limit
+                        description: 'The split of a Hub dataset. Unset: train, validation or test, to
+                          match this source; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
-                          first finds. Unset: main.'
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
                       skip:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out the first so many rows of data. A header is not one of
-                          them. Default: 0.'
+                        description: 'Skip this many leading data rows, not counting the header. Default:
+                          0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top or after those skipped.
+                        description: Read at most this many rows, after any that are skipped.
                       fileType:
                         enum:
                         - csv
@@ -622,8 +623,8 @@ spec:
                         - xlsx
                         - text
                         type: string
-                        description: 'Unset: told from each file''s first bytes and its name. json covers
-                          JSON Lines.'
+                        description: 'The file type. json includes JSON Lines. Unset: detected from content
+                          and extension.'
                       csv:
                         type: object
                         properties:
@@ -633,25 +634,25 @@ spec:
                             x-kubernetes-validations:
                             - rule: self.matches(r'^([^"\r\n])$')
                               message: write one character, such as ";", or "\t" in double quotes
-                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
-                              bar, whichever the header has.'
+                            description: 'The field delimiter. Unset: comma, semicolon, tab or pipe, detected
+                              from the header.'
                           encoding:
                             type: string
                             minLength: 1
                             maxLength: 200
-                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
-                              wins over this.'
+                            description: 'The text encoding, such as cp1252 or shift_jis. A byte order
+                              mark overrides it. Unset: UTF-8.'
                           quoted:
                             type: boolean
-                            description: 'Whether double quotes enclose cells. If false they are text,
-                              as in many TSV files. Default: true.'
-                        description: How CSV and TSV files are written.
+                            description: 'Whether double quotes enclose fields. If false they are literal
+                              text, as in many TSV files. Default: true.'
+                        description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
-                          the needed columns.'
+                        description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
+                          required columns.'
                     required:
                     - uri
                     x-kubernetes-validations:
@@ -664,7 +665,7 @@ spec:
                     - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    description: The rows to answer.
+                    description: The input data.
                   columns:
                     type: object
                     properties:
@@ -672,25 +673,26 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that the model is given.
+                        description: The prompt column.
                       messages:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that holds a conversation. An answer at its end is not
-                          shown to the model.
+                        description: The column with a list of chat messages. A final assistant turn is
+                          left out of the prompt.
                       text:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that holds plain text, which the model continues with
-                          no chat template.
+                        description: The column with plain text, which the model continues without a chat
+                          template.
                       reference:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column of right answers, to score the predictions by. The model
-                          never sees it. If it is the conversation's column, the answer at its end counts.
+                        description: The column of reference answers, for scoring predictions. It is never
+                          part of the prompt. If it is the messages column, the final assistant turn is
+                          the reference.
                     x-kubernetes-validations:
                     - rule: '!(has(self.prompt) && has(self.messages))'
                       message: prompt and messages cannot both be set; remove one of them
@@ -701,40 +703,41 @@ spec:
                     - rule: '!(has(self.messages) && has(self.text))'
                       message: messages and text cannot both be set; remove one of them
                       fieldPath: .text
-                    description: 'Your own column names. Unset: those that the model was trained on, or
-                      else the usual ones.'
+                    description: 'Custom column names. Unset: the columns that the model was trained on,
+                      or else detected.'
                   promptTemplate:
                     type: string
                     maxLength: 16384
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
-                      message: name at least one column, as in {question}, and double any other brace
-                    description: 'Builds the prompt from columns named in braces. The chat template wraps
-                      the result. Unset: the one that the model was trained with, if any.'
+                      message: name at least one column, as in {question}, and escape other braces by
+                        doubling them
+                    description: 'Builds the prompt from column names in braces. The chat template is
+                      applied to the result. Unset: the template that the model was trained with, if any.'
                   systemPrompt:
                     type: string
                     minLength: 1
                     maxLength: 16384
-                    description: 'A system message for every row that has none. Unset: the one that the
+                    description: 'The system message for rows that have none. Unset: the one that the
                       model was trained with, if any.'
                   maxLength:
                     type: integer
                     maximum: 16777216
                     minimum: 2
-                    description: 'The most tokens of a prompt. A longer one is a row error, and is never
-                      cut. Unset: what the model''s context holds, or 2048 if the model states none.'
+                    description: 'Maximum tokens per prompt. A longer prompt is a row error and is never
+                      truncated. Unset: the model''s context length, or 2048 if it has none.'
                 required:
                 - input
                 x-kubernetes-validations:
                 - rule: '!(has(self.promptTemplate) && (has(self.columns) && (has(self.columns.prompt)
                     || has(self.columns.messages) || has(self.columns.text))))'
-                  message: promptTemplate and a column both give the prompt; remove one of them
+                  message: promptTemplate and a column both set the prompt; remove one of them
                   fieldPath: .promptTemplate
                 - rule: '!(has(self.systemPrompt) && (has(self.columns) && (has(self.columns.text))))'
                   message: plain text has no system message; remove systemPrompt, or name the column as
                     prompt
                   fieldPath: .systemPrompt
-                description: The rows to answer.
+                description: The input data, and how prompts are built from it.
               generation:
                 type: object
                 properties:
@@ -743,8 +746,8 @@ spec:
                     - transformers
                     - vllm
                     type: string
-                    description: 'What runs the model. vllm needs GPUs and a causal model, and has an
-                      image of its own. Default: transformers.'
+                    description: 'The inference engine. vllm needs GPUs and a causal model, and uses a
+                      separate image. Default: transformers.'
                   precision:
                     enum:
                     - auto
@@ -752,37 +755,36 @@ spec:
                     - bf16
                     - fp16
                     type: string
-                    description: 'The number format of the weights; auto is bf16 on GPUs that have it,
-                      else fp32. Default: auto.'
+                    description: 'The dtype of the weights. auto is bf16 on GPUs that support it, and
+                      otherwise fp32. Default: auto.'
                   maxNewTokens:
                     type: integer
                     maximum: 1048576
                     minimum: 1
-                    description: 'The most tokens of an answer. It also ends where the model''s context
-                      does. Default: 256.'
+                    description: 'Maximum tokens to generate per row. Generation also stops at the model''s
+                      context length. Default: 256.'
                   temperature:
                     type: number
                     maximum: 100
                     minimum: 0
-                    description: '0 always takes the likeliest token. Above 0, tokens are sampled. Default:
-                      0.0.'
+                    description: 'The sampling temperature. 0 is greedy decoding. Default: 0.0.'
                   topP:
                     type: number
                     maximum: 1
                     exclusiveMinimum: true
-                    description: Sample among the likeliest tokens that together have this probability.
+                    description: 'Nucleus sampling: keep the most likely tokens up to this cumulative
+                      probability.'
                     minimum: 0
                   topK:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: Sample among this many of the likeliest tokens.
+                    description: Sample from this many of the most likely tokens.
                   seed:
                     type: integer
                     maximum: 2147483647
                     minimum: 0
-                    description: 'With a row''s index, this settles what is sampled for that row. Default:
-                      42.'
+                    description: 'The sampling seed. It is combined with each row''s index. Default: 42.'
                   stop:
                     type: array
                     items:
@@ -790,15 +792,15 @@ spec:
                       minLength: 1
                       maxLength: 256
                     maxItems: 16
-                    description: An answer ends before the first of these strings.
+                    description: Stop strings. The prediction ends before the first one that occurs.
                   maxFailedRows:
                     x-kubernetes-int-or-string: true
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self >= 0 : self.matches(r''^(100|[0-9]{1,2}([.][0-9]{1,6})?)%$'')'
-                      message: write a number of rows, such as 10, or a share, such as 0.5%
-                    description: 'How many rows may get an error in place of an answer: a count, or a
-                      share such as 5%. More fails the job. Default: 1%.'
+                      message: write a number of rows, such as 10, or a percentage, such as 0.5%
+                    description: 'The job fails if more rows than this get an error: a count, or a percentage
+                      such as 5%. Default: 1%.'
                 x-kubernetes-validations:
                 - rule: '!has(self.topP) || (has(self.temperature) && self.temperature > 0.0)'
                   message: topP applies only to sampling; set temperature above 0, or remove topP
@@ -806,7 +808,7 @@ spec:
                 - rule: '!has(self.topK) || (has(self.temperature) && self.temperature > 0.0)'
                   message: topK applies only to sampling; set temperature above 0, or remove topK
                   fieldPath: .topK
-                description: How answers are written.
+                description: The engine and decoding settings.
             required:
             - model
             - data
@@ -814,7 +816,7 @@ spec:
             - rule: '!(has(self.generation) && has(self.generation.engine) && self.generation.engine ==
                 ''vllm'') || (has(self.compute) && has(self.compute.gpusPerWorker) && self.compute.gpusPerWorker
                 > 0)'
-              message: vllm needs a GPU; set compute.gpusPerWorker, or use the engine transformers
+              message: vllm needs a GPU; set compute.gpusPerWorker, or use the transformers engine
               fieldPath: .generation.engine
             - rule: '!has(self.compute) || !has(self.compute.strategy) || self.compute.strategy == ''ddp'''
               message: strategy applies only to training; remove it
@@ -856,17 +858,17 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps done; of a sweep, trials; of an inference, rows.
+                    description: Completed steps; trials for a HyperSweep; rows for a BatchInference.
                   total:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: How many there are in all; 0 until that is known.
+                    description: The total number of steps, trials or rows; 0 until it is known.
                   percent:
                     type: integer
                     maximum: 100
                     minimum: 0
-                    description: Completed as a share of total.
+                    description: completed as a percentage of total.
                   etaSeconds:
                     type: integer
                     maximum: 9007199254740992
@@ -874,23 +876,23 @@ spec:
                     description: An estimate of the time left.
                 required:
                 - stage
-                description: How far the job has come.
+                description: The job's progress.
               acceleration:
                 type: object
                 properties:
                   path:
                     type: string
                     maxLength: 64
-                    description: plain; graphs, for CUDA graphs; compiled, for graphs over compiled blocks;
-                      continuous, for continuous batching without graphs; or vllm.
+                    description: plain (eager PyTorch), graphs (CUDA graphs), compiled (CUDA graphs with
+                      torch.compile), continuous (continuous batching without graphs) or vllm.
                   reason:
                     type: string
                     maxLength: 2000
-                    description: Why it is this path, and no faster one.
+                    description: Why this path is used rather than a faster one.
                 required:
                 - path
                 - reason
-                description: What became of compute.acceleration.
+                description: The execution path that compute.acceleration resulted in.
               warnings:
                 type: array
                 items:
@@ -900,17 +902,17 @@ spec:
                       type: string
                       maxLength: 64
                       pattern: ^[A-Z][a-zA-Z]*$
-                      description: What is legal but probably not meant, in one word.
+                      description: The type of warning, in CamelCase.
                     message:
                       type: string
                       maxLength: 2000
-                      description: What was found, and how to change it.
+                      description: What was found, and how to fix it.
                   required:
                   - reason
                   - message
                 maxItems: 20
-                description: What is legal but probably not meant, such as a column that the prompt leaves
-                  out.
+                description: Input that is valid but probably a mistake, such as a column missing from
+                  the prompt.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -924,21 +926,21 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: Where the job is in its life.
+                description: The job's lifecycle phase.
               reason:
                 type: string
                 maxLength: 64
                 pattern: ^[A-Z][a-zA-Z]*$
-                description: Why, in one word.
+                description: The CamelCase reason for the current phase.
               message:
                 type: string
                 maxLength: 2000
-                description: Why, in full; after a failure, the cause and the fix.
+                description: A human-readable explanation; after a failure, the cause and the fix.
               attempt:
                 type: integer
                 maximum: 9007199254740992
                 minimum: 0
-                description: How many Ray clusters the job has been given.
+                description: The number of attempts so far. Each has its own RayJob.
               startTime:
                 type: string
                 format: date-time
@@ -949,7 +951,8 @@ spec:
                 description: When the job succeeded or failed.
               reused:
                 type: boolean
-                description: True if the run directory already held the result, so that nothing ran again.
+                description: True if the run directory already had the result, so that the job was not
+                  run again.
               conditions:
                 type: array
                 items:
@@ -981,7 +984,7 @@ spec:
                     lastTransitionTime:
                       type: string
                       format: date-time
-                      description: When the condition last turned.
+                      description: When the condition's status last changed.
                   required:
                   - type
                   - status
@@ -989,7 +992,7 @@ spec:
                   - message
                   - observedGeneration
                   - lastTransitionTime
-                description: The phase in the form that kubectl wait, Flux and kstatus read.
+                description: Standard conditions, for kubectl wait, Flux and kstatus.
               ledger:
                 type: object
                 properties:
@@ -999,7 +1002,7 @@ spec:
                       outputUri:
                         type: string
                         maxLength: 2048
-                        description: The folder of the run directory.
+                        description: The parent folder of the run directory.
                       cpuImage:
                         type: string
                         description: The chart's image for jobs without GPUs.
@@ -1012,35 +1015,35 @@ spec:
                           modelUri:
                             type: string
                             maxLength: 2048
-                            description: The model of the job that model.from names.
+                            description: The model exported by the job in model.from.
                           baseModelUri:
                             type: string
                             maxLength: 2048
-                            description: The folder that this model needs, if it is an adapter.
+                            description: The folder of its base model, if it is an adapter.
                           training:
                             type: object
-                            description: The best.config of the sweep that training.fromSweep names.
+                            description: The best.config of the sweep in training.fromSweep.
                             x-kubernetes-preserve-unknown-fields: true
-                        description: The results of the jobs that this one names.
+                        description: The results of the jobs that this one depends on.
                     required:
                     - outputUri
                     - cpuImage
                     - cudaImage
-                    description: Defaults as they were when the run began, so that a chart upgrade does
-                      not move it.
+                    description: Defaults pinned at the start of the run, so that a chart upgrade does
+                      not change them.
                   attemptState:
                     enum:
                     - Closed
                     - Recorded
                     - Launched
                     type: string
-                    description: An attempt is Recorded before its RayJob is made, and Closed before that
-                      is deleted.
+                    description: An attempt is Recorded before its RayJob is created, and Closed before
+                      that is deleted.
                   sequence:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: The number of the last report taken from this attempt.
+                    description: The sequence number of the last report received from this attempt.
                   crashes:
                     type: integer
                     maximum: 9007199254740992
@@ -1049,20 +1052,20 @@ spec:
                   notBefore:
                     type: string
                     format: date-time
-                    description: When the next attempt may begin.
+                    description: The earliest start time of the next attempt.
                   activeSeconds:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Time used up to activeSince.
+                    description: Active time accumulated before activeSince.
                   activeSince:
                     type: string
                     format: date-time
-                    description: When the clock of the deadlines last started; unset while it stands.
+                    description: When the deadline timer last started; unset while it is paused.
                   retryToken:
                     type: string
                     description: The last runPolicy.retryToken seen.
-                description: The operator's notes on attempts and deadlines. They are removed on success.
+                description: The operator's bookkeeping for attempts and deadlines. It is removed on success.
               rows:
                 type: object
                 properties:
@@ -1070,37 +1073,36 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows of the input.
+                    description: Rows in the input.
                   succeeded:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows that are stored with an answer.
+                    description: Rows written with a prediction.
                   failed:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows that are stored with an error.
+                    description: Rows written with an error.
                   cutShort:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Answers that reached maxNewTokens or the end of the context, if there
-                      are any.
+                    description: Predictions that reached maxNewTokens or the context length, if any.
                   unspellable:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Prompts with characters that the tokenizer turns into its unknown token,
-                      if there are any.
+                    description: Prompts with unknown tokens (characters missing from the tokenizer's
+                      vocabulary), if any.
                   scored:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows with a reference. One that failed scores 0.
+                    description: Rows with a reference. Failed rows score 0.
                 required:
                 - total
-                description: What has become of the rows.
+                description: Row counts.
               metrics:
                 type: object
                 properties:
@@ -1108,8 +1110,8 @@ spec:
                     type: number
                     maximum: 1
                     minimum: 0
-                    description: The share of scored rows whose prediction is the reference, but for white
-                      space around.
+                    description: The fraction of scored rows whose prediction equals the reference, ignoring
+                      leading and trailing whitespace.
                   rougeL:
                     type: number
                     maximum: 1
@@ -1118,13 +1120,13 @@ spec:
                   rowsPerSecond:
                     type: number
                     minimum: 0
-                    description: The speed of this attempt over all workers, once the model is loaded.
-                description: Scores and speed.
+                    description: The throughput of this attempt over all workers, excluding model loading.
+                description: Scores and throughput.
               outputUri:
                 type: string
                 maxLength: 2048
-                description: 'Once every row is stored: the folder with the input''s columns, and row_index,
-                  prediction, finish_reason and error.'
+                description: The predictions folder, set once all rows are written. Its files have the
+                  input columns plus row_index, prediction, finish_reason and error.
             description: Progress and results.
             default:
               observedGeneration: -1

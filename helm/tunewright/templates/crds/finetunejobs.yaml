@@ -58,7 +58,7 @@ spec:
                 type: string
                 x-kubernetes-validations:
                 - rule: size(self) <= 63
-                  message: the name goes into a label; shorten it to 63 characters
+                  message: the name is used as a label value; shorten it to 63 characters
           spec:
             type: object
             properties:
@@ -69,20 +69,20 @@ spec:
                     type: integer
                     maximum: 1024
                     minimum: 1
-                    description: 'Worker pods. Each runs one process per GPU, or one if it has no GPU.
-                      Default: 1.'
+                    description: 'The number of worker pods. Each runs one process per GPU, or one if
+                      it has no GPU. Default: 1.'
                   gpusPerWorker:
                     type: integer
                     maximum: 64
                     minimum: 0
-                    description: 'NVIDIA GPUs in each worker. Default: 0.'
+                    description: 'NVIDIA GPUs per worker. Default: 0.'
                   gpuType:
                     type: string
                     maxLength: 63
                     minLength: 1
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                      message: a label's value takes letters and digits, with '-', '_' or '.' between
+                      message: a label value must be letters and digits, with '-', '_' or '.' between
                         them
                     description: Run workers only on nodes whose GPU label (the chart's gpuLabel) has
                       this value.
@@ -92,79 +92,78 @@ spec:
                     x-kubernetes-validations:
                     - rule: 'type(self) == int ? self > 0 : self.matches(r''^([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*|[1-9][0-9]*m)$'')'
                       message: write a number of cores above zero, such as 4 or 500m
-                    description: 'Cores for each worker. Unset: 3 per GPU, or 2 without GPUs.'
+                    description: 'CPU cores per worker. Unset: 3 per GPU, or 2 without GPUs.'
                   memory:
                     type: string
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*)[MGT]i?)$')
                       message: write a size with its unit, such as 16Gi or 512Mi
-                    description: 'Memory for each worker. Unset: 12Gi per GPU, or 8Gi without GPUs.'
+                    description: 'Host memory per worker. Unset: 12Gi per GPU, or 8Gi without GPUs.'
                   ephemeralStorage:
                     type: string
                     maxLength: 16
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*)[MGT]i?)$')
                       message: write a size with its unit, such as 16Gi or 512Mi
-                    description: 'Local disk for each worker, which holds the downloaded model. Unset:
-                      not reserved.'
+                    description: 'Local disk per worker, which holds the downloaded model. Unset: not
+                      reserved.'
                   strategy:
                     enum:
                     - ddp
                     - fsdp
                     - deepspeed
                     type: string
-                    description: 'How the work is shared. With ddp every process holds the whole model;
-                      fsdp and deepspeed give each a part of it. Default: ddp.'
+                    description: 'The distributed training strategy. ddp replicates the model in every
+                      process; fsdp and deepspeed shard it. Default: ddp.'
                   zeroStage:
                     type: integer
                     maximum: 3
                     minimum: 1
-                    description: 'What deepspeed shares out: 1 the optimizer, 2 also the gradients, 3
-                      also the weights. Unset: 3.'
+                    description: 'The DeepSpeed ZeRO stage: 1 shards optimizer state, 2 also gradients,
+                      3 also parameters. Unset: 3.'
                   offload:
                     type: object
                     properties:
                       optimizer:
                         type: boolean
-                        description: 'Keep the optimizer''s state in host memory, and update the weights
-                          on the CPU. Default: false.'
+                        description: 'Offload the optimizer state to host memory, and run the optimizer
+                          step on the CPU. Default: false.'
                       parameters:
                         type: boolean
-                        description: 'Keep the weights in host memory, apart from the block that is being
+                        description: 'Offload the parameters to host memory, except for the block being
                           computed. Default: false.'
-                    description: What fsdp or deepspeed moves from the GPUs to host memory.
+                    description: CPU offload, for fsdp and deepspeed.
                   microBatchSize:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: The most rows in one forward pass. It changes memory and speed, not the
-                      result.
+                    description: Maximum rows per micro-batch. It affects memory and speed, not the result.
                   activationCheckpointing:
                     type: boolean
-                    description: 'Save memory by computing activations again in the backward pass. Default:
-                      false.'
+                    description: 'Save memory by recomputing activations in the backward pass (gradient
+                      checkpointing). Default: false.'
                   acceleration:
                     enum:
                     - auto
                     - none
                     type: string
-                    description: 'With auto, the job takes the fastest path that is known to be right
-                      for the model and the device; with none, the plain one. It changes speed, rounding
-                      and dropout masks, never the rows or the objective. Default: auto.'
+                    description: 'auto uses CUDA graphs, torch.compile or continuous batching where the
+                      model and device support them; none uses eager PyTorch. This affects speed, rounding
+                      and dropout masks, never the batches or the objective. Default: auto.'
                   nodeSelector:
                     type: object
                     maxProperties: 64
                     x-kubernetes-validations:
                     - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'))
                       message: a label's key is a name with an optional prefix, such as pool or example.com/team
-                    description: Labels that a worker's node must have.
+                    description: The node selector of the worker pods.
                     additionalProperties:
                       type: string
                       maxLength: 63
                       x-kubernetes-validations:
                       - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                        message: a label's value takes letters and digits, with '-', '_' or '.' between
+                        message: a label value must be letters and digits, with '-', '_' or '.' between
                           them
                   tolerations:
                     type: array
@@ -174,7 +173,7 @@ spec:
                         key:
                           type: string
                           maxLength: 317
-                          description: 'The taint''s key. Unset, with Exists: every taint.'
+                          description: The taint key. If unset with operator Exists, all taints match.
                         operator:
                           enum:
                           - Equal
@@ -191,7 +190,7 @@ spec:
                           - PreferNoSchedule
                           - NoExecute
                           type: string
-                          description: 'The taint''s effect. Unset: every effect.'
+                          description: 'The taint effect to match. Unset: all effects.'
                         tolerationSeconds:
                           type: integer
                           description: How long a NoExecute taint is tolerated.
@@ -202,10 +201,10 @@ spec:
                         fieldPath: .value
                       - rule: has(self.key) && self.key != '' || (has(self.operator) && self.operator
                           == 'Exists')
-                        message: name the taint's key, or use operator Exists to tolerate every taint
+                        message: set the taint's key, or use operator Exists to tolerate every taint
                         fieldPath: .key
                     maxItems: 64
-                    description: Taints that workers tolerate. Workers with GPUs always tolerate nvidia.com/gpu.
+                    description: Tolerations of the worker pods. Workers with GPUs always tolerate nvidia.com/gpu.
                 x-kubernetes-validations:
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
@@ -216,7 +215,8 @@ spec:
                 - rule: '!((has(self.offload) && has(self.offload.optimizer) && self.offload.optimizer)
                     || (has(self.offload) && has(self.offload.parameters) && self.offload.parameters))
                     || (has(self.strategy) && self.strategy != ''ddp'')'
-                  message: ddp offloads nothing; set strategy to fsdp or deepspeed, or remove offload
+                  message: ddp does not support offload; set strategy to fsdp or deepspeed, or remove
+                    offload
                   fieldPath: .offload
                 - rule: '!has(self.strategy) || self.strategy != ''fsdp'' || (has(self.offload) && has(self.offload.optimizer)
                     && self.offload.optimizer) == (has(self.offload) && has(self.offload.parameters) &&
@@ -225,9 +225,9 @@ spec:
                   fieldPath: .offload
                 - rule: '!(has(self.offload) && has(self.offload.parameters) && self.offload.parameters)
                     || !has(self.zeroStage) || self.zeroStage == 3'
-                  message: only zeroStage 3 offloads parameters; set that, or offload the optimizer alone
+                  message: only zeroStage 3 offloads parameters; set that, or offload only the optimizer
                   fieldPath: .offload
-                description: The hardware. A change applies from the next attempt.
+                description: Workers, GPUs and other resources. Changes apply from the next attempt.
               pod:
                 type: object
                 properties:
@@ -258,8 +258,8 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                       message: use lower-case letters and digits, with '-' or '.' between them
-                    description: 'The identity of all pods, such as one with access to a bucket. Unset:
-                      one for this job.'
+                    description: 'The service account of all pods, for example one with bucket access.
+                      Unset: one is created for the job.'
                   labels:
                     type: object
                     maxProperties: 64
@@ -272,7 +272,7 @@ spec:
                       maxLength: 63
                       x-kubernetes-validations:
                       - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                        message: a label's value takes letters and digits, with '-', '_' or '.' between
+                        message: a label value must be letters and digits, with '-', '_' or '.' between
                           them
                   annotations:
                     type: object
@@ -292,10 +292,11 @@ spec:
                           description: The variable's name.
                         value:
                           type: string
-                          description: Its value. Give a secret through valueFrom.
+                          description: The variable's value. Use valueFrom for secrets.
                         valueFrom:
                           type: object
-                          description: 'Its source, as in a pod: secretKeyRef, configMapKeyRef or fieldRef.'
+                          description: 'The source of the value, as in a pod: secretKeyRef, configMapKeyRef
+                            or fieldRef.'
                           x-kubernetes-preserve-unknown-fields: true
                       required:
                       - name
@@ -311,8 +312,8 @@ spec:
                       type: object
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
-                    description: Secrets and ConfigMaps to take variables from, as in a pod, for the head
-                      and the workers.
+                    description: Secrets and ConfigMaps to load as environment variables in the head and
+                      the workers.
                   volumes:
                     type: array
                     items:
@@ -326,14 +327,14 @@ spec:
                           - rule: self.matches(r'^([a-z0-9]([-a-z0-9]*[a-z0-9])?)$')
                             message: use lower-case letters, digits and '-'
                           - rule: '!self.startsWith(''tunewright-'')'
-                            message: names that start with tunewright- are taken; choose another
-                          description: The volume's name. Put its source beside it, as in a pod.
+                            message: names that start with tunewright- are reserved; choose another
+                          description: The volume's name. Add the volume source next to it, as in a pod.
                       required:
                       - name
                       x-kubernetes-preserve-unknown-fields: true
                     maxItems: 32
-                    description: Volumes for the head and the workers. Those that URIs name are mounted
-                      without this.
+                    description: Volumes for the head and the workers. PVCs and ConfigMaps in URIs are
+                      mounted automatically.
                   volumeMounts:
                     type: array
                     items:
@@ -343,20 +344,20 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 63
-                          description: One of pod.volumes.
+                          description: The name of a volume in pod.volumes.
                         mountPath:
                           type: string
                           maxLength: 1024
                           x-kubernetes-validations:
                           - rule: self.matches(r'^(/.+)$')
                             message: write an absolute path, such as /data
-                          description: Where the volume appears.
+                          description: The path in the container.
                         subPath:
                           type: string
-                          description: Mount only this part of the volume.
+                          description: Mount only this path within the volume.
                         readOnly:
                           type: boolean
-                          description: Forbid writing.
+                          description: Mount the volume read-only.
                       required:
                       - name
                       - mountPath
@@ -365,14 +366,14 @@ spec:
                 x-kubernetes-validations:
                 - rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes) &&
                     self.volumes.exists(volume, volume.name == mount.name))'
-                  message: a mount names a volume that pod.volumes lacks; add the volume or correct the
+                  message: a mount names a volume that is not in pod.volumes; add the volume or fix the
                     name
                   fieldPath: .volumeMounts
                 - rule: '!has(self.volumes) || self.volumes.all(a, self.volumes.exists_one(b, a.name ==
                     b.name))'
-                  message: two volumes have one name; rename one
+                  message: two volumes have the same name; rename one
                   fieldPath: .volumes
-                description: Settings for the job's pods. A change applies from the next attempt.
+                description: Settings for the job's pods. Changes apply from the next attempt.
               output:
                 type: object
                 properties:
@@ -388,19 +389,20 @@ spec:
                       message: a URI cannot contain '..'; write the full path
                     - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                       message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                    description: 'The folder that gets the run directory: s3://, gs:// or pvc://claim/path.
-                      Unset: the chart''s defaults.outputUri, or locally the work directory.'
+                    description: 'The parent folder of the run directory: s3://, gs:// or pvc://claim/path.
+                      Unset: the chart''s defaults.outputUri, or the work directory in a local run.'
                   runId:
                     type: string
                     maxLength: 63
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-zA-Z0-9][-._a-zA-Z0-9]*)$')
                       message: start with a letter or digit, and use only those, '-', '_' and '.'
-                    description: 'Fixes the run directory''s name, so that a re-created resource takes
-                      up the same run. Advised under GitOps. Unset: each resource gets a run of its own.'
+                    description: 'Gives the run directory a stable name, so that a recreated resource
+                      resumes the same run. Recommended with GitOps. Unset: each resource starts a new
+                      run.'
                   merge:
                     type: boolean
-                    description: 'Also write the adapter merged into its base model, as status.mergedModelUri.
+                    description: 'Also export the adapter merged into its base model, at status.mergedModelUri.
                       Default: false.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
@@ -412,7 +414,7 @@ spec:
                     minLength: 1
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
-                      message: a label's value takes letters and digits, with '-', '_' or '.' between
+                      message: a label value must be letters and digits, with '-', '_' or '.' between
                         them
                     description: The Kueue LocalQueue that admits each attempt. Without Kueue it has no
                       effect.
@@ -420,8 +422,8 @@ spec:
                     type: integer
                     maximum: 1000
                     minimum: 0
-                    description: 'Unexplained crashes to retry since the last new checkpoint. Evictions
-                      do not count, and a mistake in the job is never retried. Default: 3.'
+                    description: 'How many crashes to retry since the last new checkpoint. Evictions do
+                      not count, and user errors are never retried. Default: 3.'
                   startDeadlineSeconds:
                     type: integer
                     maximum: 2147483647
@@ -432,16 +434,16 @@ spec:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: How long all attempts together may take. Time spent queued or suspended
-                      does not count.
+                    description: The time limit over all attempts. Time spent queued or suspended does
+                      not count.
                   suspend:
                     type: boolean
-                    description: 'Free the pods. Set it back to go on from the last checkpoint. Default:
-                      false.'
+                    description: 'Suspend the job and delete its pods. Set it to false to resume from
+                      the last checkpoint. Default: false.'
                   retryToken:
                     type: string
                     maxLength: 63
-                    description: Change it to make a failed job go on from its last checkpoint.
+                    description: Change this value to retry a failed job from its last checkpoint.
                 description: Retries, deadlines and suspension.
               model:
                 type: object
@@ -451,15 +453,15 @@ spec:
                     maxLength: 200
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
-                      message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri in place
+                      message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
                         of name
                     description: A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B.
                   revision:
                     type: string
                     minLength: 1
                     maxLength: 200
-                    description: 'The Hub branch, tag or commit. The run keeps the commit that it first
-                      finds. Unset: main.'
+                    description: 'The Hub branch, tag or commit. A run pins the commit at its first start.
+                      Unset: main.'
                   uri:
                     type: string
                     minLength: 1
@@ -472,8 +474,8 @@ spec:
                       message: a URI cannot contain '..'; write the full path
                     - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
                       message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                    description: A folder written by save_pretrained, with its tokenizer, in place of
-                      name. An adapter is merged into its base model first.
+                    description: 'Instead of name: a folder written by save_pretrained, including the
+                      tokenizer. An adapter is first merged into its base model.'
                   from:
                     type: object
                     properties:
@@ -489,15 +491,14 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                           message: use lower-case letters and digits, with '-' or '.' between them
-                        description: Its name, in this namespace.
+                        description: The name of the resource, in the same namespace.
                     required:
                     - name
-                    description: Another job, whose result is the model, in place of name. This job waits
-                      for it.
+                    description: 'Instead of name: use the model that another job exports. This job waits
+                      for it.'
                   quantization:
                     type: string
-                    description: Hold the frozen weights in 4 bits while an adapter is trained (QLoRA).
-                      It needs ddp.
+                    description: Quantize the frozen base model to 4 bits (QLoRA). Requires the ddp strategy.
                     enum:
                     - nf4
                 x-kubernetes-validations:
@@ -507,7 +508,7 @@ spec:
                   message: name and uri cannot both be set; remove one of them
                   fieldPath: .uri
                 - rule: '!(has(self.from) && (has(self.name) || has(self.uri)))'
-                  message: from takes the place of name and uri; remove one of them
+                  message: from cannot be combined with name or uri; remove one of them
                   fieldPath: .from
                 - rule: has(self.name) || !has(self.revision)
                   message: revision applies only to a Hub name; remove it
@@ -534,41 +535,41 @@ spec:
                           message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
                             https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
-                          message: a password in a URL would show in status and logs; copy the file to
-                            a bucket or a claim
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
                         description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: Which configuration of a Hub data set, if it has several.
+                        description: The configuration (subset) of a Hub dataset, if it has several.
                       split:
                         type: string
                         minLength: 1
                         maxLength: 200
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
-                          message: write a split's name; for a part, use limit
-                        description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name; for input, the only split or else test.'
+                          message: write a split name; for a slice, use limit
+                        description: 'The split of a Hub dataset. Unset: train, validation or test, to
+                          match this source; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
-                          first finds. Unset: main.'
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
                       skip:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out the first so many rows of data. A header is not one of
-                          them. Default: 0.'
+                        description: 'Skip this many leading data rows, not counting the header. Default:
+                          0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top or after those skipped.
+                        description: Read at most this many rows, after any that are skipped.
                       fileType:
                         enum:
                         - csv
@@ -577,8 +578,8 @@ spec:
                         - xlsx
                         - text
                         type: string
-                        description: 'Unset: told from each file''s first bytes and its name. json covers
-                          JSON Lines.'
+                        description: 'The file type. json includes JSON Lines. Unset: detected from content
+                          and extension.'
                       csv:
                         type: object
                         properties:
@@ -588,25 +589,25 @@ spec:
                             x-kubernetes-validations:
                             - rule: self.matches(r'^([^"\r\n])$')
                               message: write one character, such as ";", or "\t" in double quotes
-                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
-                              bar, whichever the header has.'
+                            description: 'The field delimiter. Unset: comma, semicolon, tab or pipe, detected
+                              from the header.'
                           encoding:
                             type: string
                             minLength: 1
                             maxLength: 200
-                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
-                              wins over this.'
+                            description: 'The text encoding, such as cp1252 or shift_jis. A byte order
+                              mark overrides it. Unset: UTF-8.'
                           quoted:
                             type: boolean
-                            description: 'Whether double quotes enclose cells. If false they are text,
-                              as in many TSV files. Default: true.'
-                        description: How CSV and TSV files are written.
+                            description: 'Whether double quotes enclose fields. If false they are literal
+                              text, as in many TSV files. Default: true.'
+                        description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
-                          the needed columns.'
+                        description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
+                          required columns.'
                     required:
                     - uri
                     x-kubernetes-validations:
@@ -619,7 +620,7 @@ spec:
                     - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    description: The rows to train on.
+                    description: The training data.
                   eval:
                     type: object
                     properties:
@@ -638,41 +639,41 @@ spec:
                           message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
                             https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
-                          message: a password in a URL would show in status and logs; copy the file to
-                            a bucket or a claim
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
                         description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: Which configuration of a Hub data set, if it has several.
+                        description: The configuration (subset) of a Hub dataset, if it has several.
                       split:
                         type: string
                         minLength: 1
                         maxLength: 200
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
-                          message: write a split's name; for a part, use limit
-                        description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name; for input, the only split or else test.'
+                          message: write a split name; for a slice, use limit
+                        description: 'The split of a Hub dataset. Unset: train, validation or test, to
+                          match this source; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
-                          first finds. Unset: main.'
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
                       skip:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out the first so many rows of data. A header is not one of
-                          them. Default: 0.'
+                        description: 'Skip this many leading data rows, not counting the header. Default:
+                          0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top or after those skipped.
+                        description: Read at most this many rows, after any that are skipped.
                       fileType:
                         enum:
                         - csv
@@ -681,8 +682,8 @@ spec:
                         - xlsx
                         - text
                         type: string
-                        description: 'Unset: told from each file''s first bytes and its name. json covers
-                          JSON Lines.'
+                        description: 'The file type. json includes JSON Lines. Unset: detected from content
+                          and extension.'
                       csv:
                         type: object
                         properties:
@@ -692,25 +693,25 @@ spec:
                             x-kubernetes-validations:
                             - rule: self.matches(r'^([^"\r\n])$')
                               message: write one character, such as ";", or "\t" in double quotes
-                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
-                              bar, whichever the header has.'
+                            description: 'The field delimiter. Unset: comma, semicolon, tab or pipe, detected
+                              from the header.'
                           encoding:
                             type: string
                             minLength: 1
                             maxLength: 200
-                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
-                              wins over this.'
+                            description: 'The text encoding, such as cp1252 or shift_jis. A byte order
+                              mark overrides it. Unset: UTF-8.'
                           quoted:
                             type: boolean
-                            description: 'Whether double quotes enclose cells. If false they are text,
-                              as in many TSV files. Default: true.'
-                        description: How CSV and TSV files are written.
+                            description: 'Whether double quotes enclose fields. If false they are literal
+                              text, as in many TSV files. Default: true.'
+                        description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
-                          the needed columns.'
+                        description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
+                          required columns.'
                     required:
                     - uri
                     x-kubernetes-validations:
@@ -723,18 +724,19 @@ spec:
                     - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    description: The rows to score on. With none of eval, evalRows and evalFraction, 5%
-                      of the training rows are held out, at least 1 and at most 500.
+                    description: The evaluation data. If eval, evalRows and evalFraction are all unset,
+                      5% of the training rows are held out, at least 1 and at most 500.
                   evalRows:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: Hold out this many training rows, chosen by training.seed.
+                    description: Hold out this many training rows for evaluation, selected by training.seed.
                   evalFraction:
                     type: number
                     minimum: 0
                     exclusiveMaximum: true
-                    description: Hold out this share of the training rows. 0 turns evaluation off.
+                    description: Hold out this fraction of the training rows for evaluation. 0 disables
+                      evaluation.
                     maximum: 1
                   test:
                     type: object
@@ -754,41 +756,41 @@ spec:
                           message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
                             https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
-                          message: a password in a URL would show in status and logs; copy the file to
-                            a bucket or a claim
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
                         description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a data set on the Hub, as hf://datasets/owner/name.
+                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: Which configuration of a Hub data set, if it has several.
+                        description: The configuration (subset) of a Hub dataset, if it has several.
                       split:
                         type: string
                         minLength: 1
                         maxLength: 200
                         x-kubernetes-validations:
                         - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
-                          message: write a split's name; for a part, use limit
-                        description: 'Which split of a Hub data set. Unset: train, validation or test,
-                          after this field''s name; for input, the only split or else test.'
+                          message: write a split name; for a slice, use limit
+                        description: 'The split of a Hub dataset. Unset: train, validation or test, to
+                          match this source; for input, the only split or else test.'
                       revision:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'The Hub branch, tag or commit. The run keeps the commit that it
-                          first finds. Unset: main.'
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
                       skip:
                         type: integer
                         maximum: 2147483647
                         minimum: 0
-                        description: 'Leave out the first so many rows of data. A header is not one of
-                          them. Default: 0.'
+                        description: 'Skip this many leading data rows, not counting the header. Default:
+                          0.'
                       limit:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: Read only this many rows, from the top or after those skipped.
+                        description: Read at most this many rows, after any that are skipped.
                       fileType:
                         enum:
                         - csv
@@ -797,8 +799,8 @@ spec:
                         - xlsx
                         - text
                         type: string
-                        description: 'Unset: told from each file''s first bytes and its name. json covers
-                          JSON Lines.'
+                        description: 'The file type. json includes JSON Lines. Unset: detected from content
+                          and extension.'
                       csv:
                         type: object
                         properties:
@@ -808,25 +810,25 @@ spec:
                             x-kubernetes-validations:
                             - rule: self.matches(r'^([^"\r\n])$')
                               message: write one character, such as ";", or "\t" in double quotes
-                            description: 'What separates the cells. Unset: a comma, semicolon, tab or
-                              bar, whichever the header has.'
+                            description: 'The field delimiter. Unset: comma, semicolon, tab or pipe, detected
+                              from the header.'
                           encoding:
                             type: string
                             minLength: 1
                             maxLength: 200
-                            description: 'Such as cp1252 or shift_jis. Unset: UTF-8. A byte order mark
-                              wins over this.'
+                            description: 'The text encoding, such as cp1252 or shift_jis. A byte order
+                              mark overrides it. Unset: UTF-8.'
                           quoted:
                             type: boolean
-                            description: 'Whether double quotes enclose cells. If false they are text,
-                              as in many TSV files. Default: true.'
-                        description: How CSV and TSV files are written.
+                            description: 'Whether double quotes enclose fields. If false they are literal
+                              text, as in many TSV files. Default: true.'
+                        description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
                         minLength: 1
                         maxLength: 200
-                        description: 'Which sheet of an xlsx file. Unset: the only visible one that has
-                          the needed columns.'
+                        description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
+                          required columns.'
                     required:
                     - uri
                     x-kubernetes-validations:
@@ -839,17 +841,17 @@ spec:
                     - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    description: Rows that are scored once, on the exported weights.
+                    description: The test data, evaluated once on the exported weights.
                   testRows:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: Hold out this many training rows for the test.
+                    description: Hold out this many training rows as the test split.
                   testFraction:
                     type: number
                     minimum: 0
                     exclusiveMaximum: true
-                    description: Hold out this share of the training rows for the test.
+                    description: Hold out this fraction of the training rows as the test split.
                     maximum: 1
                   format:
                     enum:
@@ -859,7 +861,8 @@ spec:
                     - chat
                     - text
                     type: string
-                    description: 'How a row is read; auto goes by the columns. Default: auto.'
+                    description: 'The dataset format. auto detects it from the column names. Default:
+                      auto.'
                   columns:
                     type: object
                     properties:
@@ -867,68 +870,70 @@ spec:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that the model is given.
+                        description: The prompt column.
                       completion:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that the model learns to write.
+                        description: The completion column, which the model is trained to generate.
                       messages:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that holds a conversation.
+                        description: The column with a list of chat messages.
                       text:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: The column that holds plain text.
+                        description: The plain text column.
                     x-kubernetes-validations:
                     - rule: '[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)].exists_one(set,
                         set)'
                       message: 'name the columns of one format: prompt and completion, or messages, or
                         text'
                     - rule: '!has(self.prompt) || !has(self.completion) || self.prompt != self.completion'
-                      message: the model would learn to repeat its prompt; to learn one column, name it
-                        as text
+                      message: prompt and completion are the same column; to train on one column, set
+                        it as text
                       fieldPath: .completion
-                    description: Your own column names, which also settle the format.
+                    description: Custom column names. They also determine the format.
                   promptTemplate:
                     type: string
                     maxLength: 16384
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
-                      message: name at least one column, as in {question}, and double any other brace
-                    description: Builds the prompt from columns named in braces. The chat template wraps
-                      the result.
+                      message: name at least one column, as in {question}, and escape other braces by
+                        doubling them
+                    description: Builds the prompt from column names in braces. The chat template is applied
+                      to the result.
                   systemPrompt:
                     type: string
                     minLength: 1
                     maxLength: 16384
-                    description: A system message for every row that has none.
+                    description: The system message for rows that have none.
                   lossOn:
                     enum:
                     - completion
                     - all
                     type: string
-                    description: 'Whether the loss counts the answers, or prompts too. Plain text always
-                      counts whole. Default: completion.'
+                    description: 'Compute the loss on completions only, or on all tokens. Plain text always
+                      uses all tokens. Default: completion.'
                   concatenate:
                     type: boolean
-                    description: 'Join plain text into full blocks of maxLength tokens. A block then counts
+                    description: 'Concatenate plain text into blocks of maxLength tokens. Each block counts
                       as a row. Default: false.'
                   maxLength:
                     type: integer
                     maximum: 16777216
                     minimum: 2
-                    description: 'Tokens per row, or per prompt for an encoder-decoder model. A longer
-                      answer is cut, and a row whose prompt does not fit is dropped; both are counted.
-                      Unset: 2048, or the model''s context if that is shorter.'
+                    description: 'Maximum tokens per row, or per prompt for an encoder-decoder model.
+                      Longer completions are truncated, and rows whose prompt does not fit are dropped;
+                      both are counted. Unset: 2048, or the model''s context length if that is shorter.'
                   maxTargetLength:
                     type: integer
                     maximum: 16777216
                     minimum: 2
-                    description: 'Tokens per answer, for an encoder-decoder model. Unset: maxLength.'
+                    description: 'Maximum tokens per completion, for an encoder-decoder model. Unset:
+                      maxLength.'
                 required:
                 - train
                 x-kubernetes-validations:
@@ -955,7 +960,7 @@ spec:
                   message: these columns belong to another format; remove columns or format
                   fieldPath: .columns
                 - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
-                  message: promptTemplate and columns.prompt both give the prompt; remove one of them
+                  message: promptTemplate and columns.prompt both set the prompt; remove one of them
                   fieldPath: .promptTemplate
                 - rule: '!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)'
                   message: concatenate is for plain text, which has no prompt; remove it or promptTemplate
@@ -976,7 +981,7 @@ spec:
                     ? self.format : ''auto'') in [''auto'', ''text'']'
                   message: concatenate applies only to the format text; remove it
                   fieldPath: .concatenate
-                description: The rows to learn from.
+                description: The dataset, its format and its splits.
               training:
                 type: object
                 properties:
@@ -986,14 +991,14 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                       message: use lower-case letters and digits, with '-' or '.' between them
-                    description: A HyperSweep in this namespace. This job waits for it, and takes from
-                      its best.config every setting that is not written here.
+                    description: A HyperSweep in the same namespace. This job waits for it, and inherits
+                      from its best.config every setting that is not set here.
                   method:
                     enum:
                     - lora
                     - full
                     type: string
-                    description: 'Which weights are trained: those of an adapter, or all. Default: lora.'
+                    description: 'lora trains an adapter; full is full fine-tuning. Default: lora.'
                   lora:
                     type: object
                     properties:
@@ -1001,11 +1006,12 @@ spec:
                         type: integer
                         maximum: 4096
                         minimum: 1
-                        description: 'The rank of each adapter. Default: 16.'
+                        description: 'The LoRA rank (r). Default: 16.'
                       alpha:
                         type: number
                         exclusiveMinimum: true
-                        description: 'Adapters are scaled by alpha / rank. Unset: alphaRatio times rank.'
+                        description: 'The LoRA alpha. The update is scaled by alpha / rank. Unset: alphaRatio
+                          times rank.'
                         minimum: 0
                       alphaRatio:
                         type: number
@@ -1016,7 +1022,7 @@ spec:
                         type: number
                         minimum: 0
                         exclusiveMaximum: true
-                        description: 'Dropout on the adapters'' input. Default: 0.0.'
+                        description: 'Dropout on the input of the LoRA layers. Default: 0.0.'
                         maximum: 1
                       targetModules:
                         type: array
@@ -1026,17 +1032,17 @@ spec:
                           maxLength: 256
                         minItems: 1
                         maxItems: 256
-                        description: 'The layers to adapt, such as q_proj. Unset: every linear layer but
-                          the output head.'
+                        description: 'The modules to adapt, such as q_proj. Unset: every linear layer
+                          except the LM head.'
                       dora:
                         type: boolean
-                        description: 'Also learn the magnitude of each adapted weight (DoRA). A step takes
-                          longer. Default: false.'
+                        description: 'Use DoRA, which also trains the magnitude of each adapted weight.
+                          Steps take longer. Default: false.'
                     x-kubernetes-validations:
                     - rule: '!(has(self.alpha) && has(self.alphaRatio))'
                       message: alpha and alphaRatio cannot both be set; remove one of them
                       fieldPath: .alphaRatio
-                    description: The shape of the LoRA adapter.
+                    description: The LoRA configuration.
                   learningRate:
                     type: number
                     maximum: 1
@@ -1049,12 +1055,13 @@ spec:
                     - cosine
                     - constant
                     type: string
-                    description: 'How the learning rate falls after warm-up. Default: linear.'
+                    description: 'The learning rate schedule after warmup. Default: linear.'
                   warmupSteps:
                     type: integer
                     maximum: 2147483647
                     minimum: 0
-                    description: 'Steps over which the learning rate rises from zero. Default: 0.'
+                    description: 'Warmup steps, over which the learning rate rises from zero. Default:
+                      0.'
                   adam:
                     type: object
                     properties:
@@ -1062,50 +1069,51 @@ spec:
                         type: number
                         minimum: 0
                         exclusiveMaximum: true
-                        description: 'Decay of the gradient''s running mean. Default: 0.9.'
+                        description: 'The decay rate of the first moment estimate. Default: 0.9.'
                         maximum: 1
                       beta2:
                         type: number
                         minimum: 0
                         exclusiveMaximum: true
-                        description: 'Decay of the squared gradient''s running mean. Default: 0.999.'
+                        description: 'The decay rate of the second moment estimate. Default: 0.999.'
                         maximum: 1
                       epsilon:
                         type: number
                         exclusiveMinimum: true
-                        description: 'Added to the denominator. Default: 1e-08.'
+                        description: 'Added to the denominator for numerical stability. Default: 1e-08.'
                         minimum: 0
                     description: Settings of the AdamW optimizer.
                   weightDecay:
                     type: number
                     maximum: 1
                     minimum: 0
-                    description: 'AdamW''s decoupled weight decay. It leaves out biases and norms. Default:
-                      0.0.'
+                    description: 'AdamW weight decay. It does not apply to biases and normalization layers.
+                      Default: 0.0.'
                   maxGradNorm:
                     type: number
                     minimum: 0
-                    description: 'Clip the gradient to this norm. 0 turns clipping off. Default: 1.0.'
+                    description: 'The gradient clipping norm. 0 disables clipping. Default: 1.0.'
                   batchSize:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: 'Rows per optimizer step, over all workers. Default: 16.'
+                    description: 'The global batch size: rows per optimizer step, over all workers. Default:
+                      16.'
                   epochs:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: 'Passes over the training rows. With neither epochs nor maxSteps: 1.'
+                    description: 'The number of epochs. If neither epochs nor maxSteps is set: 1.'
                   maxSteps:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: Optimizer steps to take, in place of epochs.
+                    description: The number of optimizer steps, instead of epochs.
                   evalEverySteps:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: 'Steps between evaluations. Unset: once an epoch. The last step is always
+                    description: 'Steps between evaluations. Unset: once per epoch. The last step is always
                       evaluated.'
                   earlyStopping:
                     type: object
@@ -1114,19 +1122,20 @@ spec:
                         type: integer
                         maximum: 2147483647
                         minimum: 1
-                        description: 'Stop after this many evaluations in a row that bring no improvement.
+                        description: 'Stop after this many consecutive evaluations without improvement.
                           Default: 3.'
                       minDelta:
                         type: number
                         minimum: 0
-                        description: 'By how much the eval loss must fall to count as one. Default: 0.0.'
-                    description: 'Stop once the eval loss no longer falls. Unset: take every step.'
+                        description: 'The minimum decrease in eval loss that counts as an improvement.
+                          Default: 0.0.'
+                    description: 'Stop when the eval loss stops improving. Unset: no early stopping.'
                   checkpointEverySteps:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: Steps between checkpoints, besides those by time, at each best eval loss
-                      and at the end.
+                    description: Steps between checkpoints. They are also saved by time, at each best
+                      eval loss and at the end.
                   checkpointEverySeconds:
                     type: integer
                     maximum: 2147483647
@@ -1136,13 +1145,13 @@ spec:
                     type: integer
                     maximum: 1000
                     minimum: 1
-                    description: 'How many of the latest checkpoints to keep, besides the one with the
+                    description: 'How many recent checkpoints to keep, in addition to the one with the
                       best eval loss. Default: 2.'
                   logEverySteps:
                     type: integer
                     maximum: 2147483647
                     minimum: 1
-                    description: 'Steps between lines of metrics.jsonl. Default: 10.'
+                    description: 'Steps between entries in metrics.jsonl. Default: 10.'
                   precision:
                     enum:
                     - auto
@@ -1150,25 +1159,25 @@ spec:
                     - bf16
                     - fp16
                     type: string
-                    description: 'The number format of the passes; auto is bf16 on GPUs that have it,
-                      else fp32. The weights that are trained are always kept in fp32. Default: auto.'
+                    description: 'The compute dtype for mixed precision. auto is bf16 on GPUs that support
+                      it, and otherwise fp32. Trainable parameters always stay in fp32. Default: auto.'
                   seed:
                     type: integer
                     maximum: 2147483647
                     minimum: 0
-                    description: 'Seeds the eval split, the order of rows, the adapter''s first weights
-                      and dropout. Default: 42.'
+                    description: 'The seed for the eval split, data order, adapter initialization and
+                      dropout. Default: 42.'
                 x-kubernetes-validations:
                 - rule: '!(has(self.epochs) && has(self.maxSteps))'
                   message: epochs and maxSteps cannot both be set; remove one of them
                   fieldPath: .maxSteps
                 - rule: '!(has(self.lora) && has(self.method) && self.method == ''full'')'
-                  message: the method full trains no adapter; remove lora or method
+                  message: full fine-tuning has no adapter; remove lora or method
                   fieldPath: .lora
                 - rule: '!has(self.warmupSteps) || !has(self.maxSteps) || self.warmupSteps < self.maxSteps'
-                  message: warm-up would last the whole run; make warmupSteps smaller than maxSteps
+                  message: warmup would last the entire run; make warmupSteps smaller than maxSteps
                   fieldPath: .warmupSteps
-                description: How to train.
+                description: The training method and hyperparameters.
               tracking:
                 type: object
                 properties:
@@ -1180,20 +1189,20 @@ spec:
                         maxLength: 1024
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(https?://[^/@ ]+(/[^ ]*)?)$')
-                          message: write it as http://host:port or https://host; a password goes into
-                            pod.env, as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD
-                        description: The MLflow server.
+                          message: write it as http://host:port or https://host; put credentials in pod.env,
+                            as MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD
+                        description: The URL of the MLflow tracking server.
                       experiment:
                         type: string
                         minLength: 1
                         maxLength: 256
-                        description: 'The experiment that gets the run. It is created if it is missing.
-                          Default: tunewright.'
+                        description: 'The MLflow experiment. It is created if it does not exist. Default:
+                          tunewright.'
                     required:
                     - trackingUri
-                    description: Send the settings, the curves and the model's URI to MLflow. An outage
-                      stops nothing.
-                description: Where to send the curves, besides metrics.jsonl in the run directory.
+                    description: Log parameters, metrics and the model URI to MLflow. An MLflow outage
+                      does not stop the job.
+                description: Experiment tracking, in addition to metrics.jsonl in the run directory.
             required:
             - model
             - data
@@ -1208,7 +1217,7 @@ spec:
               fieldPath: .compute.strategy
             - rule: '!(has(self.output) && has(self.output.merge) && self.output.merge && (has(self.training)
                 && has(self.training.method) && self.training.method == ''full''))'
-              message: the method full has no adapter to merge, and exports a whole model; remove merge
+              message: full fine-tuning has no adapter to merge; remove merge
               fieldPath: .output.merge
             - rule: has(self.output) == has(oldSelf.output) && (!has(self.output) || self.output == oldSelf.output)
               message: output cannot be changed; for a new run, use a new metadata.name
@@ -1247,17 +1256,17 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Steps done; of a sweep, trials; of an inference, rows.
+                    description: Completed steps; trials for a HyperSweep; rows for a BatchInference.
                   total:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: How many there are in all; 0 until that is known.
+                    description: The total number of steps, trials or rows; 0 until it is known.
                   percent:
                     type: integer
                     maximum: 100
                     minimum: 0
-                    description: Completed as a share of total.
+                    description: completed as a percentage of total.
                   etaSeconds:
                     type: integer
                     maximum: 9007199254740992
@@ -1265,23 +1274,23 @@ spec:
                     description: An estimate of the time left.
                 required:
                 - stage
-                description: How far the job has come.
+                description: The job's progress.
               acceleration:
                 type: object
                 properties:
                   path:
                     type: string
                     maxLength: 64
-                    description: plain; graphs, for CUDA graphs; compiled, for graphs over compiled blocks;
-                      continuous, for continuous batching without graphs; or vllm.
+                    description: plain (eager PyTorch), graphs (CUDA graphs), compiled (CUDA graphs with
+                      torch.compile), continuous (continuous batching without graphs) or vllm.
                   reason:
                     type: string
                     maxLength: 2000
-                    description: Why it is this path, and no faster one.
+                    description: Why this path is used rather than a faster one.
                 required:
                 - path
                 - reason
-                description: What became of compute.acceleration.
+                description: The execution path that compute.acceleration resulted in.
               warnings:
                 type: array
                 items:
@@ -1291,17 +1300,17 @@ spec:
                       type: string
                       maxLength: 64
                       pattern: ^[A-Z][a-zA-Z]*$
-                      description: What is legal but probably not meant, in one word.
+                      description: The type of warning, in CamelCase.
                     message:
                       type: string
                       maxLength: 2000
-                      description: What was found, and how to change it.
+                      description: What was found, and how to fix it.
                   required:
                   - reason
                   - message
                 maxItems: 20
-                description: What is legal but probably not meant, such as a column that the prompt leaves
-                  out.
+                description: Input that is valid but probably a mistake, such as a column missing from
+                  the prompt.
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -1315,21 +1324,21 @@ spec:
                 - Succeeded
                 - Failed
                 type: string
-                description: Where the job is in its life.
+                description: The job's lifecycle phase.
               reason:
                 type: string
                 maxLength: 64
                 pattern: ^[A-Z][a-zA-Z]*$
-                description: Why, in one word.
+                description: The CamelCase reason for the current phase.
               message:
                 type: string
                 maxLength: 2000
-                description: Why, in full; after a failure, the cause and the fix.
+                description: A human-readable explanation; after a failure, the cause and the fix.
               attempt:
                 type: integer
                 maximum: 9007199254740992
                 minimum: 0
-                description: How many Ray clusters the job has been given.
+                description: The number of attempts so far. Each has its own RayJob.
               startTime:
                 type: string
                 format: date-time
@@ -1340,7 +1349,8 @@ spec:
                 description: When the job succeeded or failed.
               reused:
                 type: boolean
-                description: True if the run directory already held the result, so that nothing ran again.
+                description: True if the run directory already had the result, so that the job was not
+                  run again.
               conditions:
                 type: array
                 items:
@@ -1372,7 +1382,7 @@ spec:
                     lastTransitionTime:
                       type: string
                       format: date-time
-                      description: When the condition last turned.
+                      description: When the condition's status last changed.
                   required:
                   - type
                   - status
@@ -1380,7 +1390,7 @@ spec:
                   - message
                   - observedGeneration
                   - lastTransitionTime
-                description: The phase in the form that kubectl wait, Flux and kstatus read.
+                description: Standard conditions, for kubectl wait, Flux and kstatus.
               ledger:
                 type: object
                 properties:
@@ -1390,7 +1400,7 @@ spec:
                       outputUri:
                         type: string
                         maxLength: 2048
-                        description: The folder of the run directory.
+                        description: The parent folder of the run directory.
                       cpuImage:
                         type: string
                         description: The chart's image for jobs without GPUs.
@@ -1403,35 +1413,35 @@ spec:
                           modelUri:
                             type: string
                             maxLength: 2048
-                            description: The model of the job that model.from names.
+                            description: The model exported by the job in model.from.
                           baseModelUri:
                             type: string
                             maxLength: 2048
-                            description: The folder that this model needs, if it is an adapter.
+                            description: The folder of its base model, if it is an adapter.
                           training:
                             type: object
-                            description: The best.config of the sweep that training.fromSweep names.
+                            description: The best.config of the sweep in training.fromSweep.
                             x-kubernetes-preserve-unknown-fields: true
-                        description: The results of the jobs that this one names.
+                        description: The results of the jobs that this one depends on.
                     required:
                     - outputUri
                     - cpuImage
                     - cudaImage
-                    description: Defaults as they were when the run began, so that a chart upgrade does
-                      not move it.
+                    description: Defaults pinned at the start of the run, so that a chart upgrade does
+                      not change them.
                   attemptState:
                     enum:
                     - Closed
                     - Recorded
                     - Launched
                     type: string
-                    description: An attempt is Recorded before its RayJob is made, and Closed before that
-                      is deleted.
+                    description: An attempt is Recorded before its RayJob is created, and Closed before
+                      that is deleted.
                   sequence:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: The number of the last report taken from this attempt.
+                    description: The sequence number of the last report received from this attempt.
                   crashes:
                     type: integer
                     maximum: 9007199254740992
@@ -1440,20 +1450,20 @@ spec:
                   notBefore:
                     type: string
                     format: date-time
-                    description: When the next attempt may begin.
+                    description: The earliest start time of the next attempt.
                   activeSeconds:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Time used up to activeSince.
+                    description: Active time accumulated before activeSince.
                   activeSince:
                     type: string
                     format: date-time
-                    description: When the clock of the deadlines last started; unset while it stands.
+                    description: When the deadline timer last started; unset while it is paused.
                   retryToken:
                     type: string
                     description: The last runPolicy.retryToken seen.
-                description: The operator's notes on attempts and deadlines. They are removed on success.
+                description: The operator's bookkeeping for attempts and deadlines. It is removed on success.
               checkpointUri:
                 type: string
                 maxLength: 2048
@@ -1465,102 +1475,99 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows trained on.
+                    description: Rows in the training split.
                   evalRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows scored on.
+                    description: Rows in the eval split.
                   testRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows of the test, if there is one.
+                    description: Rows in the test split, if there is one.
                   droppedRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows left out. data/issues.jsonl in the run directory gives each one's
-                      line and reason.
+                    description: Dropped rows. data/issues.jsonl in the run directory has the line and
+                      reason for each.
                   truncatedRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows that were cut at maxLength or maxTargetLength.
+                    description: Rows truncated to maxLength or maxTargetLength.
                   unspellableRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows with characters that the tokenizer turns into its unknown token,
-                      if there are any.
+                    description: Rows with unknown tokens (characters missing from the tokenizer's vocabulary),
+                      if any.
                   incompleteRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows with a message that the chat template leaves out or changes, if
-                      there are any.
+                    description: Rows with a message that the chat template drops or changes, if any.
                   overlappingRows:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Eval and test rows that are also trained on, if there are any. They flatter
-                      the loss. Under concatenate it counts documents, not blocks.
+                    description: Eval and test rows that are also in the training data, if any. They make
+                      the loss look too good. With concatenate, this counts documents, not blocks.
                   supervisedTokens:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Tokens that the loss counts in one pass over the training rows.
+                    description: Tokens that contribute to the loss in one epoch.
                 required:
                 - trainRows
                 - evalRows
                 - droppedRows
                 - truncatedRows
                 - supervisedTokens
-                description: What became of the rows.
+                description: Row and token counts.
               metrics:
                 type: object
                 properties:
                   trainLoss:
                     type: number
                     minimum: 0
-                    description: The loss of the latest step.
+                    description: The training loss of the latest step.
                   evalLoss:
                     type: number
                     minimum: 0
-                    description: 'The best loss so far on the eval rows: the sum over supervised tokens
-                      by their count.'
+                    description: The best eval loss so far, averaged over supervised tokens.
                   baseEvalLoss:
                     type: number
                     minimum: 0
-                    description: The same loss before training.
+                    description: The eval loss before training.
                   testLoss:
                     type: number
                     minimum: 0
-                    description: The loss of the exported weights on the test rows.
+                    description: The loss of the exported weights on the test split.
                   perplexity:
                     type: number
                     minimum: 0
-                    description: e to the power of evalLoss.
+                    description: exp(evalLoss).
                   tokensPerSecond:
                     type: number
                     minimum: 0
-                    description: Training speed over all workers, without padding.
-                description: Losses and speed.
+                    description: Training throughput over all workers, excluding padding.
+                description: Losses and throughput.
               modelUri:
                 type: string
                 maxLength: 2048
                 description: 'The verified export: a PEFT or transformers folder with the weights that
-                  scored evalLoss.'
+                  achieved evalLoss.'
               baseModelUri:
                 type: string
                 maxLength: 2048
-                description: The model that the adapter belongs on, if that is a folder and not on the
-                  Hub.
+                description: The adapter's base model, if that is in storage rather than on the Hub.
               mergedModelUri:
                 type: string
                 maxLength: 2048
-                description: 'With output.merge: the adapter merged into its base, as a verified transformers
-                  folder.'
+                description: 'With output.merge: the verified transformers model with the adapter merged
+                  in.'
               stoppedEarly:
                 type: boolean
                 description: Whether training.earlyStopping ended the run.
@@ -1570,12 +1577,12 @@ spec:
                   runId:
                     type: string
                     maxLength: 2000
-                    description: The run in MLflow.
+                    description: The MLflow run ID.
                   problem:
                     type: string
                     maxLength: 2000
-                    description: Why MLflow is behind, if it is.
-                description: What became of tracking.mlflow.
+                    description: The error, if logging to MLflow is failing.
+                description: The state of MLflow tracking.
             description: Progress and results.
             default:
               observedGeneration: -1
