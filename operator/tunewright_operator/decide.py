@@ -21,7 +21,7 @@ _LAUNCH_AGAIN = timedelta(seconds=15)
 
 _OUTPUT_MISSING = Failure(
     reason="OutputMissing",
-    message="The job has nowhere to store its results. Create it with spec.output.uri, or set "
+    message="The job has no output location. Recreate it with spec.output.uri, or set "
     "the chart's defaults.outputUri and then change runPolicy.retryToken.",
     retry=Retry.NEVER,
 )
@@ -81,7 +81,7 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     if status.notes.attempt_state == "Launched" and (failed := failure.diagnose(observed)):
         return retry.after(failed, status, policy, now)
     if policy.suspend:
-        message = "Set runPolicy.suspend to false to go on from the last checkpoint."
+        message = "Set runPolicy.suspend to false to resume from the last checkpoint."
         return enter(status.noting(attempt_state="Closed"), Phase.SUSPENDED, "Suspended", message)
     unlaunched = status.notes.attempt_state != "Launched"
     if unlaunched and (refused := allowed.objection(observed.resource, settings.allowed)):
@@ -111,11 +111,11 @@ def _record_attempt(
     observed: Observed, status: Status, settings: Settings, now: datetime
 ) -> Status:
     if status.phase is Phase.SUSPENDED:
-        status = enter(status, Phase.PENDING, "Resuming", "Waiting for the last pods to go.")
+        status = enter(status, Phase.PENDING, "Resuming", "Waiting for old pods to terminate.")
     if stuck := [p.name for p in observed.pods if (at := cleanup.overdue_at(p)) and at <= now]:
         message = (
-            f"The next attempt waits for pod {min(stuck)}, which does not terminate. If its node "
-            "is gone for good, delete the node, or the pod with --force."
+            f"The next attempt is waiting for pod {min(stuck)}, which is stuck terminating. If its "
+            "node is permanently gone, delete the node, or delete the pod with --force."
         )
         return enter(status, Phase.PENDING, "PodStuck", message)
     not_before = status.notes.not_before

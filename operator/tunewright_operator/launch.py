@@ -88,10 +88,10 @@ def _refusal(kind: str, error: ApiError) -> Exception:
     if kind == "RayJob" and (lack := _lack_of_kuberay(error)):
         return lack
     if error.code in (400, 422):
-        message = f"The API server refused the job's {kind}; correct spec.pod. {error}"
+        message = f"The API server rejected the job's {kind}; fix spec.pod. {error}"
         return RefusedError("RayJobInvalid", message, Retry.NEVER)
     if error.code == 403 or error.code >= 500:  # a quota, or a webhook that is down
-        return RefusedError("LaunchRefused", f"The job's {kind} was refused: {error}", Retry.FREE)
+        return RefusedError("LaunchRefused", f"The job's {kind} was rejected: {error}", Retry.FREE)
     return error
 
 
@@ -108,7 +108,7 @@ def _lack_of_kuberay(error: ApiError) -> RefusedError | None:
     if missing := ours - {_TOKEN_AUTH}:
         message = (
             f"The RayJob CRD is older than KubeRay 1.5: it lacks {min(missing)}. Upgrade KubeRay "
-            "with its CRDs, which `helm upgrade` leaves as they are, and the job will start."
+            "with its CRDs, which `helm upgrade` does not update, and the job will start."
         )
         return RefusedError("KubeRayTooOld", message, Retry.FREE)
     if ours:

@@ -37,7 +37,7 @@ class Lease:
     @asynccontextmanager
     async def held(self) -> AsyncIterator[None]:
         """Waits for the Lease. If it is lost, the block is cancelled and an error raised."""
-        log.info("Asking for Lease %s/%s as %s", self._namespace, self._name, self._holder)
+        log.info("Trying to acquire Lease %s/%s as %s", self._namespace, self._name, self._holder)
         await self._take()
         log.info("Leading")
         try:
@@ -55,7 +55,7 @@ class Lease:
                 if await self._try_to_take():
                     return
             except FAILED_CALL as error:
-                log.warning("Could not take or renew the Lease: %r", error)
+                log.warning("Could not acquire or renew the Lease: %r", error)
             await asyncio.sleep(self._seconds / 6)
 
     async def _keep(self) -> None:

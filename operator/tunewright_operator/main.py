@@ -37,8 +37,8 @@ class Operator:
     def faults(self) -> list[str]:
         """What only a restart will mend."""
         return [
-            *(f"The watch of {watch} misses changes." for watch in self._watcher.deaf()),
-            *(f"The worker on {'/'.join(key)} hangs." for key in self._queue.stuck()),
+            *(f"The watch of {watch} is missing events." for watch in self._watcher.deaf()),
+            *(f"The reconcile of {'/'.join(key)} is stuck." for key in self._queue.stuck()),
         ]
 
     async def run(self) -> None:
@@ -73,8 +73,8 @@ async def serve(settings: Settings, endpoint: str | None, lease_path: str | None
             try:
                 await work
             except asyncio.CancelledError:
-                log.info("Told to stop")
+                log.info("Shutting down")
             except Exception:
-                log.exception("The operator stops, to be started afresh")
+                log.exception("The operator is exiting, to be restarted")
                 return 1
     return 0

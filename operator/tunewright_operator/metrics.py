@@ -26,26 +26,26 @@ class Metrics(Collector):
         ProcessCollector(registry=registry)
         registry.register(self)
         self.leader = Gauge(
-            "tunewright_leader", "1 on the replica that works, else 0.", registry=registry
+            "tunewright_leader", "1 on the leader replica, otherwise 0.", registry=registry
         )
         Gauge(
-            "tunewright_queue_depth", "Resources that wait for a worker.", registry=registry
+            "tunewright_queue_depth", "Resources waiting in the work queue.", registry=registry
         ).set_function(queue.depth)
         self._duration = Histogram(
             "tunewright_reconcile_duration_seconds",
-            "The time of one pass over one resource.",
+            "The duration of one reconcile.",
             ["kind"],
             registry=registry,
         )
         self._errors = Counter(
             "tunewright_reconcile_errors",
-            "Passes that ended in an error, and are tried again.",
+            "Reconciles that failed and were requeued.",
             ["kind"],
             registry=registry,
         )
         self._gpu_time = Counter(
             "tunewright_gpu_seconds",
-            "GPUs held by the jobs' pods, times how long.",
+            "GPU-seconds allocated to job pods.",
             ["namespace", "kind"],
             registry=registry,
         )
@@ -55,7 +55,7 @@ class Metrics(Collector):
             (key.kind, body.get("status", {}).get("phase", Phase.PENDING))
             for key, body in self._cache.of_kinds(*KINDS)
         )
-        jobs = GaugeMetricFamily("tunewright_jobs", "Our resources.", labels=["kind", "phase"])
+        jobs = GaugeMetricFamily("tunewright_jobs", "Number of jobs.", labels=["kind", "phase"])
         for labels in product(KINDS, map(str, Phase)):
             jobs.add_metric(labels, counts[labels])
         yield jobs

@@ -78,7 +78,7 @@ class Watcher:
         if self._settings.namespaces:
             self._served = [each for each in self._settings.namespaces if await self._serves(each)]
             if not self._served:
-                raise ApiError(403, "The operator has rights in none of the chart's namespaces.")
+                raise ApiError(403, "The operator has access to none of the chart's namespaces.")
         else:
             await self._list(None)
         self._seconds_listing, self.has_listed = time.monotonic() - began, True
@@ -90,8 +90,8 @@ class Watcher:
         except ApiError as error:
             if error.code != 403:
                 raise
-            fix = "Take it out of the chart's namespaces, or create it and run `helm upgrade`."
-            log.error("Leaving out namespace %s. %s (%s)", namespace, fix, error)
+            fix = "Remove it from the chart's namespaces, or create it and run `helm upgrade`."
+            log.error("Skipping namespace %s. %s (%s)", namespace, fix, error)
             return False
         return True
 

@@ -31,7 +31,7 @@ def upcoming(status: Status, policy: RunPolicy) -> list[tuple[datetime, Failure]
     deadlines = []
     if status.phase is Phase.STARTING:
         limit = policy.start_deadline_seconds
-        message = f"No start within runPolicy.startDeadlineSeconds ({limit}). {status.message}"
+        message = f"Did not start within runPolicy.startDeadlineSeconds ({limit}). {status.message}"
         deadlines.append(deadline(limit, "StartDeadlineExceeded", message))
     if total := policy.active_deadline_seconds:
         message = f"The job ran for longer than runPolicy.activeDeadlineSeconds ({total})."

@@ -35,10 +35,10 @@ def _exhausted(pod: Pod, job: RayJob) -> Failure | None:
     if any(state.get("reason") == "OOMKilled" for state in pod.container_states("terminated")):
         fix = "Raise compute.memory or lower compute.microBatchSize."
         if pod.is_head and job.body["spec"].get("rayClusterSpec", {}).get("workerGroupSpecs"):
-            fix = "This head has a fixed size, and only prepares the data: look for a huge row."
+            fix = "The head has a fixed size and only prepares data; check for a very large row."
         return _failure(
             "OutOfMemory",
-            f"Pod {pod.name} passed its memory limit of {pod.limit('memory')} (host memory, not "
+            f"Pod {pod.name} exceeded its memory limit of {pod.limit('memory')} (host memory, not "
             f"the GPU's). {fix}",
             Retry.NEVER,
         )
@@ -98,12 +98,12 @@ def _ended(job: RayJob) -> Failure | None:
     detail = job.status.get("message", "")
     match job.state:
         case "ValidationFailed":
-            return _failure("RayJobInvalid", f"KubeRay refused the RayJob: {detail}", Retry.NEVER)
+            return _failure("RayJobInvalid", f"KubeRay rejected the RayJob: {detail}", Retry.NEVER)
         case "Complete":
             message = "The driver ended without reporting a result. Is pod.image a trainer image?"
             return _failure("NoResult", message, Retry.COUNTED)
         case "Failed" if RAY_OOM_KILL in detail:
-            message = "Ray stopped the driver for lack of host memory. Raise compute.memory."
+            message = "Ray killed the driver: out of host memory. Raise compute.memory."
             return _failure("OutOfMemory", message, Retry.NEVER)
         case "Failed":
             message = f"The RayJob failed ({job.status.get('reason')}): {detail}"

@@ -20,10 +20,10 @@ def after(failure: Failure, status: Status, policy: RunPolicy, now: datetime) ->
     crashes = status.notes.crashes + 1
     status = status.noting(crashes=crashes)
     if crashes > policy.backoff_limit:
-        spent = f"No retry is left (runPolicy.backoffLimit is {policy.backoff_limit})."
+        spent = f"No retries left (runPolicy.backoffLimit is {policy.backoff_limit})."
         return enter(status, Phase.FAILED, failure.reason, f"{failure.message} {spent}")
     delay = min(_FIRST_DELAY * 2 ** (crashes - 1), _LONGEST_DELAY)
-    plan = f"Retry {crashes} of {policy.backoff_limit} follows in {delay} s."
+    plan = f"Retry {crashes} of {policy.backoff_limit} starts in {delay} s."
     status = status.noting(not_before=now + timedelta(seconds=delay))
     return enter(status, Phase.PENDING, failure.reason, f"{failure.message} {plan}")
 

@@ -17,19 +17,19 @@ _TIME_TO_MOUNT = timedelta(seconds=30)
 _SOURCES = {
     "secret": ("Secret", "secretName"),
     "configMap": ("ConfigMap", "name"),
-    "persistentVolumeClaim": ("claim", "claimName"),
+    "persistentVolumeClaim": ("PVC", "claimName"),
 }
 
 
 def explain_queue(status: Status, job: RayJob) -> tuple[str, str]:
     queue = job.labels.get(QUEUE_LABEL)
-    waits = f"RayJob {job.name} waits to be admitted{f' by queue {queue}' if queue else ''}"
+    waits = f"RayJob {job.name} is waiting for admission{f' by queue {queue}' if queue else ''}"
     had_pods = (
         status.phase in (Phase.STARTING, Phase.RUNNING) and status.reason != "WaitingForKubeRay"
     )
     if had_pods or status.reason == "Preempted":
-        return "Preempted", f"The pods were taken back. {waits} again, and will then go on."
-    return "Queued", f"{waits}; with Kueue, `kubectl describe workloads` says for what."
+        return "Preempted", f"The job was preempted. {waits} again, and will then resume."
+    return "Queued", f"{waits}; with Kueue, `kubectl describe workloads` shows why."
 
 
 def explain(observed: Observed, job: RayJob, now: datetime) -> tuple[str, str]:
@@ -43,7 +43,7 @@ def explain(observed: Observed, job: RayJob, now: datetime) -> tuple[str, str]:
         if refused and cluster.attempt == job.attempt:
             return "PodsRefused", f"KubeRay cannot create the pods: {refused.get('message')}"
     if not job.state:
-        return "WaitingForKubeRay", f"Waiting for KubeRay to take up RayJob {job.name}."
+        return "WaitingForKubeRay", f"Waiting for KubeRay to reconcile RayJob {job.name}."
     if job.state == "Running":
         return "StartingDriver", "The Ray cluster is ready, and the driver is starting."
     return "StartingPods", "Waiting for the Ray pods to become ready."
@@ -60,7 +60,7 @@ def mounts_overdue_at(pod: Pod) -> datetime | None:
 def _obstacle(pod: Pod, now: datetime) -> tuple[str, str] | None:
     unscheduled = pod.condition("PodScheduled", "False")
     if unscheduled and unscheduled.get("reason") == "Unschedulable":
-        message = f"No node fits pod {pod.name}, which asks for {_demands(pod)}"
+        message = f"No node fits pod {pod.name}, which requests {_demands(pod)}"
         return "Unschedulable", f"{message}: {unscheduled.get('message')}"
     for waiting in pod.container_states("waiting"):
         if waiting.get("reason") in _PULL_ERRORS:
@@ -73,7 +73,7 @@ def _obstacle(pod: Pod, now: datetime) -> tuple[str, str] | None:
             return "ContainerRefused", f"Pod {pod.name} cannot start: {waiting.get('message')}"
     if (overdue := mounts_overdue_at(pod)) and overdue <= now and (mounts := _mounts(pod)):
         return "VolumesNotReady", (
-            f"Pod {pod.name} still waits for its volumes, its network or its image. It mounts "
+            f"Pod {pod.name} is still waiting for its volumes, network or image. It mounts "
             f"{', '.join(mounts)}; `kubectl describe pod {pod.name}` says what is missing."
         )
     return None
