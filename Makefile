@@ -115,16 +115,16 @@ $(MLFLOW): constraints.txt | $(ENV)
 
 # Tests run with no route to the Hub. Some mirrors of it lack the example's model.
 $(MODEL): Makefile | $(ENV)
-	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
-		Source('distilbert/distilgpt2', None).fetch_weights(); \
-		Source('google/flan-t5-small', None).fetch_settings()"
-	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
-		Source('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
+	$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
+		ModelRepo('distilbert/distilgpt2', None).fetch_weights(); \
+		ModelRepo('google/flan-t5-small', None).fetch_config()"
+	$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
+		ModelRepo('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
 		|| { tail -n 1 $@.log; echo "The tests of the examples' model will be skipped."; }
 	touch $@
 
 $(E2E_MODELS): Makefile | $(ENV)
-	$(BIN)/python -c "from tunewright_trainer.sources import Source; \
-		Source('openai-community/gpt2', None).fetch_weights(); \
-		Source('google/flan-t5-small', None).fetch_weights()"
+	$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
+		ModelRepo('openai-community/gpt2', None).fetch_weights(); \
+		ModelRepo('google/flan-t5-small', None).fetch_weights()"
 	touch $@

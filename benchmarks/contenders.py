@@ -8,15 +8,16 @@ import torch
 
 from harness import local_run
 from tunewright_api.finetune import FineTuneResults
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.finetune import plan
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.training.base_model import make_trainable, open_model
-from tunewright_trainer.training.loop import Loop
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.jobs.finetune import plan
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.tensors import DTYPES, Model
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.training.loop import TrainingLoop
+from tunewright_trainer.training.model import make_trainable
 from tunewright_trainer.training.schedule import Schedule
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import DTYPES, Model
+from tunewright_trainer.training.task import TrainingTask
 from turns import Turn
 
 MAX_LENGTH = 512
@@ -30,7 +31,7 @@ def lora_task(
     steps: int,
     precision: str,
     targets: list[str] | None = None,
-) -> Task:
+) -> TrainingTask:
     spec = {
         "model": {"name": model},
         "data": {"train": {"uri": rows}, "evalFraction": 0, "maxLength": MAX_LENGTH},
@@ -46,20 +47,20 @@ def lora_task(
     return planned.on(planned.source.fetch_weights(), precision)
 
 
-def steps_of(task: Task) -> list[list[Example]]:
+def steps_of(task: TrainingTask) -> list[list[TokenSequence]]:
     rows, _, _ = task.data.open(task.directory / "data")
     batches = Schedule(task.training, len(rows)).batches(after=0)
     return [rows.select(positions).examples() for _, positions in batches]
 
 
-def tunewright(task: Task, device: torch.device, turn: Turn) -> None:
+def tunewright(task: TrainingTask, device: torch.device, turn: Turn) -> None:
     def on_step(news: FineTuneResults) -> None:
         turn.end(loss=(news.metrics and news.metrics.train_loss) or 0)
 
-    Loop(task, device, on_step).run()
+    TrainingLoop(task, device, on_step).run()
 
 
-def matmul(task: Task, device: torch.device, turn: Turn) -> None:
+def matmul(task: TrainingTask, device: torch.device, turn: Turn) -> None:
     """The best of several sizes, in the task's precision."""
     sizes = (4096, 8192) if device.type == "cuda" else (512, 1024, 2048)
     flops = 0.0
@@ -77,7 +78,7 @@ def _matmul_flops(size: int, dtype: torch.dtype, device: torch.device) -> float:
 
 
 def peer(
-    task: Task,
+    task: TrainingTask,
     device: torch.device,
     turn: Turn,
     *,
@@ -85,7 +86,7 @@ def peer(
     trl: bool = False,
     padded: bool = False,
     base: Model = None,
-    steps: list[list[Example]] | None = None,
+    steps: list[list[TokenSequence]] | None = None,
     **extra: Any,
 ) -> None:
     """Without activation checkpointing, and on a CPU without the bf16 that TRL would choose.
@@ -129,7 +130,7 @@ def peer(
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 
     if base is None:
-        base = open_model(task.model_folder, task.source.name, DTYPES[task.precision], device)
+        base = load_model(task.model_folder, task.source.name, DTYPES[task.precision], device)
     base.config.use_cache = False
     model = make_trainable(task, base)
     common = {"train_dataset": data, "processing_class": tokenizer, "callbacks": [Turns()]}

@@ -25,15 +25,15 @@ PEER_SETTINGS = {"threads": None, "processes": CORES}
 
 def ours(file: str, scratch: Path) -> None:
     from tunewright_api.spec.data import Data
-    from tunewright_trainer import cluster
-    from tunewright_trainer.data.prepare import Preparation
-    from tunewright_trainer.pretrained import Pretrained
-    from tunewright_trainer.sources import Source
+    from tunewright_trainer.data.prepare import DataPreparation
+    from tunewright_trainer.models.pretrained import Pretrained
+    from tunewright_trainer.models.source import ModelRepo
+    from tunewright_trainer.runtime import cluster
 
     data = {"train": {"uri": file}}
     run = local_run({"model": {"name": SMOLLM_CHAT}, "data": data}, scratch)
-    model = Pretrained.of(Source(SMOLLM_CHAT, None).fetch_settings(), SMOLLM_CHAT)
-    preparation = Preparation.of(run, Data.model_validate(data), model, pins={})
+    model = Pretrained.of(ModelRepo(SMOLLM_CHAT, None).fetch_config(), SMOLLM_CHAT)
+    preparation = DataPreparation.of(run, Data.model_validate(data), model, pins={})
     with ExitStack() as stack:
         began = time.perf_counter()
         summary = preparation.write(
@@ -46,12 +46,12 @@ def ours(file: str, scratch: Path) -> None:
 def peer(file: str, scratch: Path, processes: int | None) -> None:
     import datasets
 
-    from tunewright_trainer.pretrained import load_tokenizer
-    from tunewright_trainer.sources import Source
+    from tunewright_trainer.models.pretrained import load_tokenizer
+    from tunewright_trainer.models.source import ModelRepo
 
     os.environ["TOKENIZERS_PARALLELISM"] = str(not processes)
     datasets.disable_progress_bars()
-    tokenizer = load_tokenizer(Source(SMOLLM_CHAT, None).fetch_settings(), SMOLLM_CHAT)
+    tokenizer = load_tokenizer(ModelRepo(SMOLLM_CHAT, None).fetch_config(), SMOLLM_CHAT)
     bare = {"add_special_tokens": False, "return_attention_mask": False, "verbose": False}
 
     def encode(rows: dict[str, list[str]]) -> dict[str, list[Any]]:

@@ -25,8 +25,8 @@ import gpu_training
 from contenders import lora_task, steps_of
 from harness import SMOLLM_CHAT, answer, child_arguments, in_child
 from tunewright_api.base import Json
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.training.task import TrainingTask
 
 OURS = "Tunewright"
 DOLLY = "hf://datasets/databricks/databricks-dolly-15k"
@@ -70,7 +70,7 @@ def random_model(shape: str, attention: str | None = None) -> Model:
 
 def contend(case: str, shape: str, task: str, way: str, settings: Json) -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, which slows peers
-    loaded: Task = pickle.loads(Path(task).read_bytes())
+    loaded: TrainingTask = pickle.loads(Path(task).read_bytes())
     vocabulary = SHAPES[shape][1]
     steps = [
         [row._replace(input_ids=[token % vocabulary for token in row.input_ids]) for row in step]

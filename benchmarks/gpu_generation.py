@@ -14,20 +14,20 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 
 from tunewright_api.base import Json
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.acceleration.choice import GRAPHS, Choice
-from tunewright_trainer.data.tokens import Example
+from tunewright_trainer.acceleration.choice import GRAPHS, PathChoice
+from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.inference.engines.choice import ROWS_ON_A_GPU
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
-from tunewright_trainer.inference.engines.guarded import Guarded
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.inference.engines.fallback import FallbackEngine
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.training.task import TrainingTask
 from turns import now
 
 PROOF, TOLERANCE = "the number of new tokens", 0
 _MOST_NEW = 256
 
-Steps = list[list[Example]]
+Steps = list[list[TokenSequence]]
 Asked = list[tuple[list[int], int]]
 """Each prompt, and the length of its answer."""
 
@@ -60,10 +60,13 @@ class _Scripted(Decoding):
             request.ended |= len(request.tokens) == self.lengths[request.row_index]
 
 
-def ours(task: Task, steps: Steps, build: Any, device: torch.device) -> dict[str, float]:
-    tokenizer, choice = load_tokenizer(task.model_folder, ""), Choice(path=GRAPHS, reason="Forced.")
+def ours(task: TrainingTask, steps: Steps, build: Any, device: torch.device) -> dict[str, float]:
+    tokenizer, choice = (
+        load_tokenizer(task.model_folder, ""),
+        PathChoice(path=GRAPHS, reason="Forced."),
+    )
     decoding = _Scripted(Generation(), tokenizer, frozenset(), lengths=[])
-    engine = Guarded(build().eval(), decoding, choice, None)
+    engine = FallbackEngine(build().eval(), decoding, choice, None)
 
     def run(asked: Asked) -> int:
         decoding.lengths[:] = [length for _, length in asked]
@@ -77,7 +80,7 @@ def ours(task: Task, steps: Steps, build: Any, device: torch.device) -> dict[str
 
 
 def generate(
-    _: Task, steps: Steps, build: Any, device: torch.device, batch: int
+    _: TrainingTask, steps: Steps, build: Any, device: torch.device, batch: int
 ) -> dict[str, float]:
     model: Model = build().eval()
     model.generation_config = GenerationConfig(pad_token_id=0, max_new_tokens=_MOST_NEW)
@@ -100,7 +103,9 @@ def generate(
     return _timed(run, steps, device)
 
 
-def generate_batch(_: Task, steps: Steps, build: Any, device: torch.device) -> dict[str, float]:
+def generate_batch(
+    _: TrainingTask, steps: Steps, build: Any, device: torch.device
+) -> dict[str, float]:
     """It is fastest if it can download its flash-attention kernels, which needs `kernels`."""
     on_cpu: Json = {"page_size": 32, "num_blocks": 1024, "max_batch_tokens": 512}
     sizes = {"use_cuda_graph": True} if device.type == "cuda" else on_cpu

@@ -9,20 +9,20 @@ from torch.nn.functional import pad
 
 import contenders
 from tunewright_api.base import Json
-from tunewright_trainer.acceleration.choice import COMPILED, Choice
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.packing import PACKED_ATTENTION
-from tunewright_trainer.training.passes import Passes
-from tunewright_trainer.training.piecemeal import blocks_of
+from tunewright_trainer.acceleration.choice import COMPILED, PathChoice
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.models.loading import blocks_of
+from tunewright_trainer.models.packing import PACKED_ATTENTION
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.training.microbatches import MicrobatchRunner
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.ddp import Ddp
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.training.task import TrainingTask
 from turns import Turn, now
 
 PROOF, TOLERANCE = "the mean loss", 0.03
 
-Steps = list[list[Example]]
+Steps = list[list[TokenSequence]]
 Build = Callable[[str], Model]
 
 
@@ -55,24 +55,24 @@ class Laps:
         }
 
 
-def ours(task: Task, steps: Steps, build: Build, device: torch.device) -> dict[str, float]:
+def ours(task: TrainingTask, steps: Steps, build: Build, device: torch.device) -> dict[str, float]:
     """A job's steps, with compiling forced. The check against the plain path is in the warm-up."""
-    strategy, laps = Ddp(task, Group(device), build(PACKED_ATTENTION)), Laps(device)
+    strategy, laps = Ddp(task, ProcessGroup(device), build(PACKED_ATTENTION)), Laps(device)
     laps.end()
-    passes = Passes(strategy, None, task.precision)
-    passes.take(choice := Choice(path=COMPILED, reason="It is forced."), steps[0])
-    passes.backward(steps[0], seed=(0,))  # a job's first step frees its graph again
+    runner = MicrobatchRunner(strategy, None, task.precision)
+    runner.choose_path(choice := PathChoice(path=COMPILED, reason="It is forced."), steps[0])
+    runner.backward(steps[0], seed=(0,))  # a job's first step frees its graph again
     for number, rows in enumerate(steps * 2):
-        loss = passes.backward(rows, seed=(number,))
-        strategy.update(task.training.peak_learning_rate)
+        loss = runner.backward(rows, seed=(number,))
+        strategy.optimizer_step(task.training.peak_learning_rate)
         laps.end(loss)
-    if passes.choice != choice:
-        raise SystemExit(passes.choice)
+    if runner.choice != choice:
+        raise SystemExit(runner.choice)
     return laps.figures(steps)
 
 
 def trl(
-    task: Task,
+    task: TrainingTask,
     steps: Steps,
     build: Build,
     device: torch.device,

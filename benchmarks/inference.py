@@ -20,16 +20,16 @@ from transformers import ContinuousBatchingConfig, GenerationConfig
 from harness import SMOLLM_CHAT, child_arguments
 from tunewright_api.base import Json
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.data.encoding import Encoder, Prompt
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.rendering.renderer import Prompt, Renderer
 from tunewright_trainer.inference.engines import choice, onednn
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
-from tunewright_trainer.pretrained import Pretrained
-from tunewright_trainer.sources import Source
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.models.tensors import Model
 from turns import Turn, take_turns
 
 FLAN = "google/flan-t5-small"
@@ -52,7 +52,7 @@ Generate = Callable[[Rows], Rows]
 
 
 def ours(model: Model, decoding: Decoding, plain: bool = False) -> Generate:
-    with patch.object(onednn, "lay_out", (lambda model: None) if plain else onednn.lay_out):
+    with patch.object(onednn, "lay_out", (lambda model: None) if plain else onednn.prepack_weights):
         engine = choice.engine_for(model, decoding)
 
     def run(prompts: Rows) -> Rows:
@@ -114,7 +114,7 @@ def _greedy(model: Model, decoding: Decoding) -> GenerationConfig:
 def prompts_of(file: str, model: Pretrained) -> Iterator[list[int]]:
     tokenizer, seq2seq = model.tokenizer(), model.config.is_encoder_decoder
     style = PromptFormat.choose(DOLLY, tokenizer, model.stop_token_ids(), encoder_decoder=seq2seq)
-    encoder = Encoder(tokenizer, style, Limits(LONGEST_PROMPT))
+    encoder = Renderer(tokenizer, style, Limits(LONGEST_PROMPT))
     for line in Path(file).read_bytes().splitlines():
         [prompt] = encoder.prompts([DOLLY.sample(json.loads(line))])
         if isinstance(prompt, Prompt) and len(prompt.ids) <= LONGEST_PROMPT:
@@ -123,12 +123,12 @@ def prompts_of(file: str, model: Pretrained) -> Iterator[list[int]]:
 
 def contend(file: str, name: str, rows: int, new_tokens: int, way: str, **options: Any) -> None:
     torch.set_num_threads(1)
-    turn, folder = Turn(torch.device("cpu")), Source(name, None).fetch_weights()
+    turn, folder = Turn(torch.device("cpu")), ModelRepo(name, None).fetch_weights()
     settings = Pretrained.of(folder, name)
     stops = frozenset(settings.stop_token_ids())
     decoding = Decoding(Generation(max_new_tokens=new_tokens), settings.tokenizer(), stops)
     ways: dict[str, Any] = {"ours": ours, "generate": generate, "generate_batch": generate_batch}
-    run = ways[way](open_model(folder, name, torch.float32, "cpu"), decoding, **options)
+    run = ways[way](load_model(folder, name, torch.float32, "cpu"), decoding, **options)
     prompts, answers = prompts_of(file, settings), list[list[int]]()
     while True:
         batch = list(islice(prompts, rows))

@@ -20,18 +20,18 @@ from tunewright_api.report import Report
 from tunewright_api.resource import Resource
 from tunewright_api.run import resolve
 from tunewright_api.status import Results
-from tunewright_trainer import cluster
-from tunewright_trainer.driver import drive
-from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.reporting import Reporter
 
 
 def save_model(folder: Path) -> None:
     from transformers import AutoConfig, AutoModelForCausalLM
 
-    from tunewright_trainer.pretrained import load_tokenizer
-    from tunewright_trainer.sources import Source
+    from tunewright_trainer.models.pretrained import load_tokenizer
+    from tunewright_trainer.models.source import ModelRepo
 
-    words = load_tokenizer(Source(SMOLLM_CHAT, None).fetch_settings(), SMOLLM_CHAT)
+    words = load_tokenizer(ModelRepo(SMOLLM_CHAT, None).fetch_config(), SMOLLM_CHAT)
     tokenizer = words.train_new_from_iterator(map(_prompt, range(100)), 400, show_progress=False)
     tokenizer.save_pretrained(folder)
     sizes = {"hidden_size": 16, "intermediate_size": 32, "num_attention_heads": 2}

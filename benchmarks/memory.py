@@ -26,17 +26,19 @@ CASES = [  # model, tokens of a block of text or None for instructions, method, 
 
 
 def estimate(spec: Json, scratch: Path) -> None:
-    from tunewright_trainer.checking.check import check
+    from tunewright_trainer.jobs.check.training import check_training
 
-    answer(total=check(local_run(spec, scratch), preview_rows=0, gpu_memory=None).memory.total)
+    answer(
+        total=check_training(local_run(spec, scratch), preview_rows=0, gpu_memory=None).memory.total
+    )
 
 
 def measure(spec: Json, scratch: Path) -> None:
     import torch
 
-    from tunewright_trainer.finetune import plan
-    from tunewright_trainer.reporting import Reporter
-    from tunewright_trainer.rundir import RunDirectory
+    from tunewright_trainer.jobs.finetune import plan
+    from tunewright_trainer.runtime.reporting import Reporter
+    from tunewright_trainer.storage.run_directory import RunDirectory
     from tunewright_trainer.training.process import train_and_export
 
     run = local_run(spec, scratch)

@@ -21,7 +21,7 @@ from support.kubectl import eventually
 from support.manifests import DISTILGPT2, jsonl, manifest, sums
 from tunewright_api.base import Json
 from tunewright_api.run import NO_CLOUD_PROBE
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
 
 _WORK = "/mnt/tunewright/volumes/work"
 _PATIENCE = 300
@@ -88,7 +88,7 @@ def main() -> None:
         volume, rows = cluster.Volume.create(kubectl), Path(folder, "rows.jsonl")
         rows.write_text(jsonl(sums(200)))
         volume.put(rows, "rows.jsonl")
-        volume.put(Source(DISTILGPT2, None).fetch_weights(), "model")
+        volume.put(ModelRepo(DISTILGPT2, None).fetch_weights(), "model")
         volume.put(Path(__file__).with_name("startup_recipe.py"), "recipe.py")
         name, content = NO_CLOUD_PROBE
         kubectl.create("v1", "ConfigMap", "settings", data={name: content})

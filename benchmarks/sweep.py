@@ -26,13 +26,13 @@ import sweep_recipe
 from harness import SMOLLM_CHAT, child_arguments, child_command, document_of, local_run
 from tunewright_api.base import Json
 from tunewright_api.sweep import SweepSpec
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.sweep.job import plan
+from tunewright_trainer.jobs.sweep import plan
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import Params, settings_of
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.task import TrainingTask
 
 
 def spec_of(options: argparse.Namespace) -> Json:
@@ -79,8 +79,8 @@ def cpu_time(command: list[str], output: Path) -> float:
 
 
 @torch.no_grad()
-def score(task: Task, adapter: str) -> float:
-    base = open_model(task.model_folder, task.source.name, torch.float32, "cpu")
+def score(task: TrainingTask, adapter: str) -> float:
+    base = load_model(task.model_folder, task.source.name, torch.float32, "cpu")
     model, rows = PeftModel.from_pretrained(base, adapter), task.data.open(task.directory / "data")
     total = 0.0
     for row in rows.eval.examples():

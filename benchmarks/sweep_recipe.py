@@ -12,7 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tunewright_api.base import Json
-from tunewright_trainer import cluster
+from tunewright_trainer.runtime import cluster
 
 MAX_LENGTH = 512
 
@@ -55,19 +55,20 @@ def _trial(config: Json) -> None:
     from ray import tune
 
     from tunewright_api.spec.training import Training
-    from tunewright_trainer.data.tokens import Example
-    from tunewright_trainer.training.base_model import make_trainable, open_model
+    from tunewright_trainer.data.examples import TokenSequence
+    from tunewright_trainer.models.loading import load_model
+    from tunewright_trainer.training.model import make_trainable
     from tunewright_trainer.training.schedule import Schedule
 
     task, settings, _ = pickle.loads(Path(config["folder"], "task.pickle").read_bytes())
     training = Training.model_validate(settings[config["index"]])
-    base = open_model(task.model_folder, task.source.name, torch.float32, "cpu")
+    base = load_model(task.model_folder, task.source.name, torch.float32, "cpu")
     base.config.use_cache = False
     model = make_trainable(replace(task, training=training), base)
     tokenizer = transformers.AutoTokenizer.from_pretrained(task.model_folder)
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
 
-    def table(rows: list[Example]) -> Any:
+    def table(rows: list[TokenSequence]) -> Any:
         labels = [[t if learn else -100 for t, learn in zip(*row, strict=True)] for row in rows]
         ids = [row.input_ids for row in rows]
         return datasets.Dataset.from_dict({"input_ids": ids, "labels": labels})

@@ -23,21 +23,21 @@ import torch
 from contenders import lora_task, steps_of
 from harness import SMOLLM_CHAT
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.acceleration import attention
-from tunewright_trainer.acceleration.agreement import disagreement
 from tunewright_trainer.acceleration.choice import GRAPHS
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.inference.engines import vetting
+from tunewright_trainer.acceleration.tolerances import parity_problem
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.inference.engines import parity_check
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.fast import Fast
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.models import attention
+from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.models.tensors import DTYPES, autocast
+from tunewright_trainer.training.graphs.parity_check import parity_errors
+from tunewright_trainer.training.graphs.step import GraphedStep
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.ddp import Ddp
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import DTYPES, computing_in
-from tunewright_trainer.training.vetting import errors_of
+from tunewright_trainer.training.task import TrainingTask
 
 CPU = torch.device("cpu")
 FAULT = "rows see those before them"
@@ -48,40 +48,42 @@ Found = Iterator[tuple[str, dict[str, float]]]
 @contextmanager
 def wrong_mask() -> Iterator[None]:
     """On a cache that begins as zeros, as a GPU's does."""
-    sound = attention._behind_a_mask
+    sound = attention._masked_attention
 
     def faulty(q: Any, k: Any, v: Any, bounds: Any, starts: Any, used: Any, *how: Any) -> Any:
         ends = starts[1:] if used is None else starts[:-1] + used
         return sound(q, k, v, bounds, torch.zeros_like(starts), ends, *how)
 
     with (
-        patch.object(attention, "_behind_a_mask", faulty),
+        patch.object(attention, "_masked_attention", faulty),
         patch.object(torch.Tensor, "new_empty", torch.Tensor.new_zeros),
     ):
         yield
 
 
-def of_training(task: Task, batches: list[list[Example]], compiled: bool) -> Found:
-    strategy = Ddp(replace(task, precision="fp32"), Group(CPU))
+def of_training(task: TrainingTask, batches: list[list[TokenSequence]], compiled: bool) -> Found:
+    strategy = Ddp(replace(task, precision="fp32"), ProcessGroup(CPU))
     frozen = [weight for weight in strategy.model.parameters() if not weight.requires_grad]
-    paths = {"graphs": Fast(strategy, "bf16", compiled=False)}
-    paths |= {"compiled": Fast(strategy, "bf16", compiled=True)} if compiled else {}
+    paths = {"graphs": GraphedStep(strategy, "bf16", compiled=False)}
+    paths |= {"compiled": GraphedStep(strategy, "bf16", compiled=True)} if compiled else {}
 
-    def compare(rows: list[Example], path: str, against: str) -> dict[str, float]:
+    def compare(rows: list[TokenSequence], path: str, against: str) -> dict[str, float]:
         tokens = sum(sum(row.supervised) for row in rows)
 
-        def backward(precision: str, fast: Fast | None) -> torch.Tensor:
+        def backward(precision: str, fast: GraphedStep | None) -> torch.Tensor:
             for weight in frozen:
                 weight.data = weight.data.to(DTYPES[precision])
             if fast:
                 return fast.backward(rows, tokens, 0) / tokens
-            with computing_in(precision, CPU):
+            with autocast(precision, CPU):
                 loss = loss_sum(strategy.model.train(), rows, CPU) / tokens
             loss.backward()
             return loss.detach()
 
         fast = paths[path]
-        return errors_of(lambda: backward("bf16", fast), lambda: backward(against, None), strategy)
+        return parity_errors(
+            lambda: backward("bf16", fast), lambda: backward(against, None), strategy
+        )
 
     for rows in batches:
         for path in paths:
@@ -91,8 +93,8 @@ def of_training(task: Task, batches: list[list[Example]], compiled: bool) -> Fou
             yield f"training, {FAULT}", compare(rows, "graphs", "bf16")
 
 
-def of_generation(task: Task, batches: list[list[Example]]) -> Found:
-    half, full = (open_model(task.model_folder, "", DTYPES[p], CPU) for p in ("bf16", "fp32"))
+def of_generation(task: TrainingTask, batches: list[list[TokenSequence]]) -> Found:
+    half, full = (load_model(task.model_folder, "", DTYPES[p], CPU) for p in ("bf16", "fp32"))
     decoding = Decoding(Generation(), load_tokenizer(task.model_folder, ""), frozenset([0]))
     cases = {"graphs": half, "against fp32": full, FAULT: half}
     for rows in batches:
@@ -100,9 +102,9 @@ def of_generation(task: Task, batches: list[list[Example]]) -> Found:
         requests = [Request(n, prompt, 256) for n, prompt in enumerate(prompts)]
         for case, plain in cases.items():
             with wrong_mask() if case == FAULT else nullcontext():
-                found = vetting.fast_logits(half, decoding, GRAPHS, requests)
-            wanted = vetting.plain_logits(plain, found)
-            error = vetting.logits_apart([row.logits for row in found], wanted)
+                found = parity_check.fast_logits(half, decoding, GRAPHS, requests)
+            wanted = parity_check.plain_logits(plain, found)
+            error = parity_check.logits_error([row.logits for row in found], wanted)
             yield f"generation, {case}", {"logits": error}
 
 
@@ -122,7 +124,7 @@ def main() -> None:
     for case, name in dict.fromkeys((case, name) for case, errors in found for name in errors):
         values = [errors[name] for other, errors in found if other == case]
         print(f"| {case} | {name} | {min(values):.4f} | {max(values):.4f} |")
-    if wrong := {c for c, errors in found if bool(disagreement(errors, "bf16")) != (FAULT in c)}:
+    if wrong := {c for c, errors in found if bool(parity_problem(errors, "bf16")) != (FAULT in c)}:
         sys.exit(f"The limits misjudge: {'; '.join(wrong)}")
 
 

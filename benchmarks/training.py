@@ -19,10 +19,10 @@ import torch
 import contenders
 from harness import SMOLLM, child_arguments
 from tunewright_api.base import Json
-from tunewright_trainer import pretrained
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.training.base_model import make_trainable
-from tunewright_trainer.training.task import Task
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.training.model import make_trainable
+from tunewright_trainer.training.task import TrainingTask
 from turns import Turn, take_turns
 
 OURS, CEILING = "Tunewright", "matmul"
@@ -41,7 +41,7 @@ def peers(device: str) -> dict[str, Json]:
     return found
 
 
-def prepare(options: argparse.Namespace, scratch: Path) -> Task:
+def prepare(options: argparse.Namespace, scratch: Path) -> TrainingTask:
     steps = options.steps + 2  # the last, which writes a checkpoint, is not taken
     precision = "bf16" if options.device == "cuda" else "fp32"
     rows, size = str(options.rows.resolve()), ROWS_IN_A_STEP[options.device]
@@ -50,7 +50,7 @@ def prepare(options: argparse.Namespace, scratch: Path) -> Task:
     )
 
 
-def needed_flops(task: Task, rows: list[Example]) -> float:
+def needed_flops(task: TrainingTask, rows: list[TokenSequence]) -> float:
     """A frozen weight costs 4 a token and a trained one 6. The head counts only where it is
     supervised, and attention only where it is not masked."""
     config = pretrained.Pretrained.of(task.model_folder, task.source.name).config
@@ -66,7 +66,7 @@ def needed_flops(task: Task, rows: list[Example]) -> float:
     )
 
 
-def report(task: Task, figures: dict[str, list[Json]]) -> None:
+def report(task: TrainingTask, figures: dict[str, list[Json]]) -> None:
     ceiling = max(turn["flops"] for turn in figures.pop(CEILING))
     rows = [row for step in contenders.steps_of(task)[1 : len(figures[OURS])] for row in step]
     tokens, flops = sum(row.length for row in rows), needed_flops(task, rows)

@@ -45,7 +45,7 @@ COPY . .
 RUN pip install --quiet --no-deps . \
     && own=$(python -c "import sys; print(sys.prefix)")/lib/libstdc++.so.6 \
     && if [ -e "$own" ]; then cp -L "$own" /usr/local/lib/ && ldconfig; fi \
-    && python -c "import pyarrow, ray, tunewright_trainer.finetune, tunewright_trainer.inference.job"
+    && python -c "import pyarrow, ray, tunewright_trainer.jobs.finetune, tunewright_trainer.jobs.inference"
 
 ENV RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_PROGRESS_BARS=1 \
     NVIDIA_DRIVER_CAPABILITIES=compute,utility \

@@ -8,16 +8,16 @@ from rich.text import Text
 from tunewright.display import plain_console, show_warnings
 from tunewright.escaping import printable
 from tunewright_api.status import shorten
-from tunewright_trainer.inference.examples import Examples
+from tunewright_trainer.inference.output.preview import PredictionPreview
 
 if TYPE_CHECKING:  # showing a finished run is spared torch
-    from tunewright_trainer.inference.check import Outlook
+    from tunewright_trainer.jobs.check.inference import InferenceFindings
 
 _PROMPT = 1400
 _EXAMPLES = 3
 
 
-def show_examples(examples: Examples, *, to_stderr: bool) -> None:
+def show_examples(examples: PredictionPreview, *, to_stderr: bool) -> None:
     rows = examples.rows[:_EXAMPLES]
     scored = any(row.reference for row in rows)
     table = Table(header_style="dim", show_lines=True, border_style="dim")
@@ -30,7 +30,7 @@ def show_examples(examples: Examples, *, to_stderr: bool) -> None:
     plain_console(stderr=to_stderr).print(table, soft_wrap=False)
 
 
-def show_outlook(title: str, outlook: "Outlook") -> None:
+def show_outlook(title: str, outlook: "InferenceFindings") -> None:
     console = plain_console(stderr=False)
     console.print(title, style="bold")
     kept = shorten(", ".join(f"{name} ({kind})" for name, kind in outlook.columns.items()), 600)

@@ -17,11 +17,11 @@ from tunewright_api.run import Run, resolve
 from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
 from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import SweepSpec
-from tunewright_trainer.checking.check import check, prompt_format_of
-from tunewright_trainer.checking.findings import Findings
-from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.errors import JobError, naming_full_disk
-from tunewright_trainer.inference.check import Outlook, look_ahead
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.errors import JobError, explaining_full_disk
+from tunewright_trainer.jobs.check.findings import TrainingFindings
+from tunewright_trainer.jobs.check.inference import InferenceFindings, check_inference
+from tunewright_trainer.jobs.check.training import check_training, prompt_format_of
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
 
@@ -50,7 +50,7 @@ class Checker:
             with (
                 display.stdout_to_stderr(),
                 display.waiting(f"{run.name}: checking"),
-                naming_full_disk(),
+                explaining_full_disk(),
             ):
                 findings = find(self, entry, run)
         except JobError as error:
@@ -64,14 +64,14 @@ class Checker:
             show(f"{run.kind} {run.name}", findings)
         return findings.to_json()
 
-    def _of_training(self, entry: Entry, run: Run) -> Findings:
+    def _of_training(self, entry: Entry, run: Run) -> TrainingFindings:
         trained = None
         with suppress(JobError):  # that job's own check tells of it
             trained = self._upstream_format(entry)
-        return check(run, self._rows, self._gpu_memory, trained)
+        return check_training(run, self._rows, self._gpu_memory, trained)
 
-    def _of_inference(self, entry: Entry, run: Run) -> Outlook:
-        return look_ahead(run, self._rows, self._upstream_format(entry))
+    def _of_inference(self, entry: Entry, run: Run) -> InferenceFindings:
+        return check_inference(run, self._rows, self._upstream_format(entry))
 
     def _upstream_format(self, entry: Entry) -> PromptFormat | None:
         trainer = self._manifests.named_by(entry).get(FROM_MODEL)

@@ -6,13 +6,19 @@ from rich.text import Text
 from tunewright.display import plain_console, show_warnings, words
 from tunewright.escaping import printable
 from tunewright_api.status import shorten
-from tunewright_trainer.checking.findings import Findings, Lengths, Memory, Preview, SourceFound
+from tunewright_trainer.jobs.check.findings import (
+    Lengths,
+    Memory,
+    Preview,
+    SourceSummary,
+    TrainingFindings,
+)
 
 _BAR = 40
 _PART = 700
 
 
-def show(title: str, findings: Findings) -> None:
+def show(title: str, findings: TrainingFindings) -> None:
     console = plain_console(stderr=False)
     console.print(title, style="bold")
     for role, source in findings.sources.items():
@@ -49,7 +55,7 @@ def _heading(console: Console, text: str) -> None:
     console.print(f"\n{text}", style="bold")
 
 
-def _source(source: SourceFound) -> str:
+def _source(source: SourceSummary) -> str:
     lines = [
         source.uri + (f" ({source.files} files)" if source.files > 1 else ""),
         f"format {source.format}, from {', '.join(source.columns)}",

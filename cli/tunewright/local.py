@@ -22,12 +22,13 @@ from tunewright_api.run import Run, digest, identity, resolve
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.status import Phase, Status, Upstream
 from tunewright_api.transitions import enter, follow, seal
-from tunewright_trainer import cluster, inputs
-from tunewright_trainer.driver import drive
+from tunewright_trainer.data.sources.fingerprints import input_fingerprints
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.inference.examples import Examples
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.storage import Location
+from tunewright_trainer.inference.output.preview import PredictionPreview
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.location import Location
 
 _CLUSTER_ONLY = {
     "pod": True,
@@ -79,7 +80,7 @@ class LocalRunner:
         run = self._runs[entry.address]
         root = Location.of(run.uri, run)
         try:
-            if examples := Examples.load(root):
+            if examples := PredictionPreview.load(root):
                 answers_view.show_examples(examples, to_stderr=to_stderr)
         except JobError as error:  # the result does not depend on them
             display.note(f"  {error}")
@@ -117,7 +118,7 @@ class LocalRunner:
 
         origin = digest(entry.resource.metadata.namespace, identity(entry.resource))
         with suppress(JobError):  # the driver meets the same error, and reports it
-            origin = digest(origin, inputs.fingerprints(run_of(origin)))
+            origin = digest(origin, input_fingerprints(run_of(origin)))
         return run_of(origin)
 
 

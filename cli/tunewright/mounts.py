@@ -7,7 +7,7 @@ from tunewright.errors import UsageError
 from tunewright.loading import Manifests
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.uris import Uri
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.location import Location
 
 
 def mount_config_maps(spec: JobSpec, manifests: Manifests, workdir: Path) -> None:

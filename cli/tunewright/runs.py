@@ -25,7 +25,7 @@ class Directory:
     def read(self, *patterns: str) -> dict[str, bytes]:
         """The files that match, and the run's record, by their paths from the directory."""
         require_extra("report", f"Reading {self.uri}")
-        from tunewright_trainer.storage import Location
+        from tunewright_trainer.storage.location import Location
 
         root, scheme = Location.at(self.uri, self.workdir, Path()), Uri.parse(self.uri).scheme
         if scheme not in ("", "pvc", "s3", "gs"):

@@ -16,7 +16,7 @@ from support.kubectl import eventually
 from support.manifests import DISTILGPT2, e2e_rows, manifest, sums
 from support.tables import as_csv
 from tunewright_trainer.data.prepare import LARGE
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
 
 
 @contextmanager
@@ -43,7 +43,7 @@ def shape(value):
 @pytest.mark.smoke
 def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_path):
     inputs = tmp_path / "work/volumes/work/inputs"
-    shutil.copytree(Source(DISTILGPT2, None).fetch_weights(), inputs / "model")
+    shutil.copytree(ModelRepo(DISTILGPT2, None).fetch_weights(), inputs / "model")
     (inputs / "rows.jsonl").write_bytes(e2e_rows())
     volume.put(inputs, "inputs")
     job = manifest(

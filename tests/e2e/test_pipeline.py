@@ -6,11 +6,11 @@ import shutil
 from support.cluster import MINUTES
 from support.kubectl import eventually
 from support.manifests import DISTILGPT2, e2e_rows, manifest
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
 
 
 def test_a_sweep_outlasts_its_head_and_the_jobs_after_it_follow(kubectl, volume, tmp_path):
-    shutil.copytree(Source(DISTILGPT2, None).fetch_weights(), tmp_path / "inputs/model")
+    shutil.copytree(ModelRepo(DISTILGPT2, None).fetch_weights(), tmp_path / "inputs/model")
     (tmp_path / "inputs/rows.jsonl").write_bytes(e2e_rows())
     volume.put(tmp_path / "inputs", "inputs")
     rows = {"uri": "pvc://work/inputs/rows.jsonl", "limit": 64}

@@ -9,7 +9,7 @@ import pytest
 from support.cluster import MINUTES
 from support.manifests import FLAN, GPT2, ROOT, e2e_rows, manifest
 from support.tables import as_csv
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
 
 
 @pytest.fixture
@@ -17,7 +17,7 @@ def tune(kubectl, volume, tmp_path):
     def run(model, file, content, data, compute, **sections):
         (tmp_path / file).write_bytes(content)
         volume.put(tmp_path, "data")
-        volume.put(Source(model, None).fetch_weights(), "model")
+        volume.put(ModelRepo(model, None).fetch_weights(), "model")
         job = manifest(
             model={"uri": "pvc://work/model"},
             data={"train": {"uri": f"pvc://work/data/{file}", "limit": 400}, **data},

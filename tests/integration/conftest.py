@@ -21,7 +21,7 @@ def kubectl(plane):
 @pytest.fixture(scope="module")
 def ray_cluster():
     """One Ray for a module's tests, which call `drive(run, reporter, nullcontext)` on it."""
-    from tunewright_trainer import cluster
+    from tunewright_trainer.runtime import cluster
 
     before = dict(os.environ)
     try:

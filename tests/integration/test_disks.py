@@ -14,7 +14,7 @@ import json, shutil, sys, tempfile
 from pathlib import Path
 from support.manifests import sums
 from support.training import local_run, start, train
-from tunewright_trainer.errors import JobError, naming_full_disk
+from tunewright_trainer.errors import JobError, explaining_full_disk
 
 folder, model, disk = map(Path, sys.argv[1:])
 settings = {"training": {"maxSteps": 1, "method": "full"}}
@@ -23,7 +23,7 @@ settings = {"training": {"maxSteps": 1, "method": "full"}}
 def attempt(run, free):
     (disk / "filler").write_bytes(b"x" * ((2 << 20) - free))
     try:
-        with naming_full_disk():
+        with explaining_full_disk():
             return train(start(run))[0].model_uri
     except JobError as error:
         return error.failure.to_json()

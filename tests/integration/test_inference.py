@@ -19,13 +19,13 @@ from support import tiny
 from support.inference import answer, chat_ids, column, generated, inference_run, plan_of, read
 from support.manifests import sums
 from support.tables import as_csv
-from tunewright_trainer.driver import drive
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.choice import engine_for
 from tunewright_trainer.inference.engines.decoding import Request
-from tunewright_trainer.inference.pacing import Ticket
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.inference.pacing import WorkItem
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.runtime.reporting import Reporter
 
 pytestmark = [
     pytest.mark.usefixtures("ray_cluster"),
@@ -37,13 +37,13 @@ def run_on_ray(run, on_rows=lambda done: None):
     """Returns every report. `on_rows` is told how many rows are stored, whenever that grows."""
     reports = []
 
-    def hear(report):
+    def handle(report):
         before = reports[-1].results.saved if reports else None
         reports.append(report)
         if report.results.saved != before:
             on_rows(report.results.saved)
 
-    drive(run, Reporter(run, hear), nullcontext)
+    drive(run, Reporter(run, handle), nullcontext)
     return reports
 
 
@@ -139,12 +139,12 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
     """vLLM itself needs a GPU, so between Ray's request and its output stands our own engine."""
     from ray.llm._internal.batch.stages.vllm_engine_stage import vLLMEngineRequest, vLLMOutputData
 
-    from tunewright_trainer.data.ray_data import as_block, items_of
     from tunewright_trainer.inference import vllm
+    from tunewright_trainer.runtime.ray_data import as_block, items_of
 
     model = with_adapter(tmp_path, tiny_model)
     plan = plan_of(inference_run(tmp_path, model, ROWS, None, VLLM, compute={"gpusPerWorker": 2}))
-    weights, ticket = plan.subject.fetch(), Ticket(0, range(5))
+    weights, work_item = plan.model.fetch(), WorkItem(0, range(5))
     processor = vllm.processor(plan, weights, "bf16")
     [stage] = processor.stages.values()
     pool, engine = stage.map_batches_kwargs["compute"], stage.fn_constructor_kwargs["engine_kwargs"]
@@ -155,8 +155,8 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
         16,
     )
 
-    ours = engine_for(weights.load("fp32", torch.device("cpu")), plan.prompter().decoding)
-    [asked], answered = vllm.Ask(pickle.dumps(plan), weights)(as_block(ticket)), []
+    ours = engine_for(weights.load("fp32", torch.device("cpu")), plan.request_builder().decoding)
+    [asked], answered = vllm.BuildRequests(pickle.dumps(plan), weights)(as_block(work_item)), []
     for row in asked.to_pylist():
         data = processor.preprocess(row)[processor.DATA_COLUMN]
         if not data["__inference_error__"]:
@@ -171,13 +171,13 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
             output = vLLMOutputData(prompt="", num_input_tokens=1, generated_tokens=own.tokens)
             data |= output.model_dump()
         answered.append(processor.postprocess({processor.DATA_COLUMN: data}))
-    gather = vllm.Gather(pickle.dumps(plan), weights)
+    gather = vllm.GatherParts(pickle.dumps(plan), weights)
     news = [done for row in answered[::-1] for done in gather(pa.Table.from_pylist([row]))]
-    assert [done.tally.failed for block in news for done in items_of(block)] == [1]
+    assert [done.stats.failed for block in news for done in items_of(block)] == [1]
 
     plain = inference_run(tmp_path / "plain", model, ROWS, None, VLLM | {"engine": "transformers"})
     assert read(plan.parts.folder.path) == read(answer(plain))
-    assert vllm.pipeline(plan, weights, "bf16", [ticket])  # Ray Data takes every option
+    assert vllm.pipeline(plan, weights, "bf16", [work_item])  # Ray Data takes every option
 
 
 def test_a_pod_that_is_told_to_stop_is_an_eviction():
@@ -205,11 +205,11 @@ def test_a_pod_that_is_told_to_stop_is_an_eviction():
     try:
         raylet = node.all_processes["raylet"][0].process.pid
         pool = ray.data.ActorPoolStrategy(size=1)
-        dataset = launch.dataset_of([Ticket(0, range(1))]).map_batches(
+        dataset = launch.dataset_of([WorkItem(0, range(1))]).map_batches(
             Stuck, compute=pool, num_cpus=0, resources={"pod": 1}, **launch.NO_RETRY
         )
         with pytest.raises(JobError) as caught:
-            launch.follow(dataset, print)
+            launch.run_pipeline(dataset, print)
     finally:
         node.kill_all_processes(check_alive=False)
     assert (caught.value.failure.reason, caught.value.failure.retry) == ("Evicted", "Free")

@@ -8,8 +8,8 @@ import pytest
 
 from support.manifests import jsonl, sums
 from support.training import drive_on_ray, local_run, path_of, start, train
+from tunewright_trainer.data.examples import SCHEMA, TokenRows, as_batch
 from tunewright_trainer.data.prepare import LARGE
-from tunewright_trainer.data.tokens import SCHEMA, TokenRows, as_batch
 
 pytestmark = pytest.mark.usefixtures("ray_cluster")
 

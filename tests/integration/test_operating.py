@@ -40,7 +40,7 @@ def test_one_replica_works_and_another_takes_over(plane, kubectl):
         plane, "pair", "crds.install=false", f"namespaces={{{kubectl.namespace}}}"
     )
 
-    def leader():
+    def best():
         return plane.admin.all("leases", "-n", "pair")[0]["spec"].get("holderIdentity")
 
     with (
@@ -50,15 +50,15 @@ def test_one_replica_works_and_another_takes_over(plane, kubectl):
     ):
         assert is_served(kubectl, "one")
         assert [each.metric("tunewright_leader") for each in (first, second)] == [1, 0]
-        assert (leader(), wire.writes) == ("first", [])
+        assert (best(), wire.writes) == ("first", [])
 
         first.process.send_signal(signal.SIGSTOP)  # as on a node that has dropped out
         assert is_served(kubectl, "two")
         first.process.send_signal(signal.SIGCONT)
-        assert (first.process.wait(30), leader()) == (1, "second")
+        assert (first.process.wait(30), best()) == (1, "second")
 
         second.process.terminate()
-        assert (second.process.wait(30), leader()) == (0, None)
+        assert (second.process.wait(30), best()) == (0, None)
 
 
 def test_listed_namespaces_need_no_cluster_role(plane, kubectl):

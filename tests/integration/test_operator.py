@@ -15,8 +15,7 @@ from tunewright_api.resource import Resource
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, Progress
 from tunewright_operator.children import names
-from tunewright_trainer.mailbox import Mailbox
-from tunewright_trainer.reporting import Reporter
+from tunewright_trainer.runtime.reporting import ConfigMapReporter
 
 CHILDREN = "rayjobs,configmaps,serviceaccounts,roles,rolebindings,networkpolicies"
 
@@ -74,8 +73,7 @@ def start_driver(plane, kubectl, tmp_path, monkeypatch):
         (tmp_path / "ca.crt").write_bytes(plane.ca_file.read_bytes())
         monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
         monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
-        mailbox = Mailbox(run := run_document(kubectl), tmp_path)
-        return Reporter(run, mailbox.send, mailbox.last_sequence())
+        return ConfigMapReporter(run_document(kubectl), tmp_path)
 
     return start
 

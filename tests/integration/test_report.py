@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from support.browser import chromium
 from support.manifests import ROOT, jsonl
 from tunewright.main import app
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.location import Location
 
 RUNS = ROOT / "tests/stored/format-1/volumes/work/runs"
 HOSTILE = '</td><script>document.title="ran"</script><img src=//example.invalid/a> $\\x{ {{7*7}} 字'
@@ -105,9 +105,9 @@ def test_a_sweep_ranks_its_trials_and_users_text_stays_text(opened, tmp_path):
         curve = [{"step": 0, "evalLoss": 5.0}, {"step": 2, "evalLoss": loss}]
         (folder / "metrics.jsonl").write_text(jsonl(curve))
     page = opened(run)
-    board = rows(page, "Leaderboard")
-    assert board[1][:5] == ["3", "Pruned", "5.5000", "2", "0.001"]
-    assert (board[-1][:3], board[-1][-1]) == (["4", "Failed", ""], HOSTILE)
+    store = rows(page, "Leaderboard")
+    assert store[1][:5] == ["3", "Pruned", "5.5000", "2", "0.001"]
+    assert (store[-1][:3], store[-1][-1]) == (["4", "Failed", ""], HOSTILE)
     assert list(charts(page)) == [
         *("Eval loss of each trial", "Loss of trial 3"),
         *("Best eval loss by learningRate", "Best eval loss by lora.targetModules"),

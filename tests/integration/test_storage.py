@@ -12,11 +12,11 @@ from support.manifests import jsonl, resource, sums
 from support.training import KilledError, start, train
 from tunewright_api.run import resolve
 from tunewright_api.spec.source import Source
-from tunewright_trainer.bundles import upload
-from tunewright_trainer.data.locating.sources import list_files
+from tunewright_trainer.data.sources.listing import list_files
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.artifacts import upload
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 @pytest.fixture(scope="module")

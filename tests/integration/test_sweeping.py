@@ -17,12 +17,12 @@ from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.sweeps import Sweep, grid
 from support.training import drive_on_ray, local_run, start, train
-from tunewright_trainer.bundles import download
-from tunewright_trainer.driver import drive
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.storage import Location
-from tunewright_trainer.sweep.crew import Crew, Hands
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.artifacts import download
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.sweep.worker_group import Hands, WorkerGroup
 
 DATA = {"evalRows": 6}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "constant"}
@@ -31,7 +31,7 @@ TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "co
 def ranks():
     def is_rank(process):
         try:
-            return "tunewright_trainer.sweep.rank" in process.cmdline()
+            return "tunewright_trainer.sweep.worker" in process.cmdline()
         except psutil.Error:
             return False
 
@@ -101,7 +101,7 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
     with pytest.raises(KeyboardInterrupt):
         drive(run, Reporter(run, terminate), nullcontext)
     eventually(have_released, 60)
-    saved = max(Sweep(run).board.having("Running"), key=lambda trial: trial.training.step)
+    saved = max(Sweep(run).store.in_state("Running"), key=lambda trial: trial.training.step)
     logs = tmp_path / run.uri / "logs"
     assert f"Step {saved.training.step} is saved" in (logs / "start-1-driver.log").read_text()
 
@@ -134,7 +134,7 @@ def test_a_dead_actor_ends_the_attempt_and_not_its_trial(ray_cluster, tmp_path, 
         pool.submit(lambda: eventually(ranks, 120).pop().parent().kill())
         failure = drive_on_ray(run).failure
     assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
-    assert Sweep(run).director.next_order().trial == 1
+    assert Sweep(run).controller.next_assignment().trial == 1
     eventually(have_released, 60)
 
 
@@ -143,19 +143,19 @@ def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tin
     crew, _ = crews("cpu")
     sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
     sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
-    crew.begin(order := sweep.director.next_order())
-    assert sweep.director.hear(order.trial, crew.listen(timeout=None))
+    crew.begin(assignment := sweep.controller.next_assignment())
+    assert sweep.controller.handle(assignment.trial, crew.listen(timeout=None))
     ranks().pop().kill()
-    assert not sweep.director.hear(order.trial, crew.listen(timeout=None))
+    assert not sweep.controller.handle(assignment.trial, crew.listen(timeout=None))
     assert not ranks()
     work_off(sweep, crew)
     assert (sweep.results.trials.failed, sweep.results.best.trial) == (1, "2")
 
 
 def work_off(sweep, crew):
-    while not sweep.director.done:
-        crew.begin(order := sweep.director.next_order())
-        while sweep.director.hear(order.trial, crew.listen(timeout=60)):
+    while not sweep.controller.done:
+        crew.begin(assignment := sweep.controller.next_assignment())
+        while sweep.controller.handle(assignment.trial, crew.listen(timeout=60)):
             pass
 
 
@@ -170,7 +170,7 @@ def test_the_processes_of_one_worker_train_a_trial_as_one_does(
     compute = {"strategy": strategy, "gpusPerWorker": size}
     sections = {"training": training, "search": search, "compute": compute}
     work_off(sweep := Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections)), crew)
-    states = [trial.state for trial in sweep.board.trials.values()]
+    states = [trial.state for trial in sweep.store.trials.values()]
     assert states == ["Completed", "Pruned", "Failed", "Completed"]
 
     best = sweep.results.best
@@ -184,7 +184,9 @@ def crews():
 
     def crew_on(device):
         size = min(2, torch.cuda.device_count()) if device == "cuda" else 2
-        return started.setdefault(device, Crew(Hands(size, device == "cuda", threads=1))), size
+        return started.setdefault(
+            device, WorkerGroup(Hands(size, device == "cuda", threads=1))
+        ), size
 
     yield crew_on
     for crew in started.values():

@@ -13,7 +13,7 @@ from support.manifests import jsonl, manifest, sums
 from support.sweeps import Sweep, grid
 from support.training import KilledError, curve, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
-from tunewright_trainer import tracking
+from tunewright_trainer.tracking import mlflow_logger
 
 TRAINING = {"maxSteps": 6, "checkpointEverySteps": 2, "evalEverySteps": 2, "logEverySteps": 1}
 
@@ -42,7 +42,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
     tmp_path, tiny_model, server, monkeypatch
 ):
     (uri, process), found = server, [FineTuneResults()]
-    monkeypatch.setattr(tracking, "SECONDS_BETWEEN_ROUNDS", 0.2)
+    monkeypatch.setattr(mlflow_logger, "SECONDS_BETWEEN_ROUNDS", 0.2)
     mlflow = {"mlflow": {"trackingUri": uri, "experiment": "resumed"}}
     run = local_run(tmp_path, tiny_model, sums(20), training=TRAINING, tracking=mlflow)
     client = MlflowClient(uri)
@@ -50,7 +50,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
     task = start(run)
     with (
         pytest.raises(KilledError),
-        tracking.tracking(run, task.directory, lambda: found[0]) as state,
+        mlflow_logger.tracking(run, task.directory, lambda: found[0]) as state,
     ):
         train(task, die_after=3)
     run_id = state().run_id
@@ -58,7 +58,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
     assert [step for step, _ in history(client, run_id, "trainLoss")] == [1, 2]
 
     task = start(run)
-    with tracking.tracking(run, task.directory, lambda: found[0]) as state:
+    with mlflow_logger.tracking(run, task.directory, lambda: found[0]) as state:
         eventually(lambda: client.get_run(run_id).info.status == "RUNNING")
         monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "1")
         with frozen(process):
@@ -116,8 +116,8 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_mode
 
     def follow(meanwhile):
         sweep = Sweep(run)
-        children = sweep.director.standings.children
-        with tracking.tracking(run, sweep.directory, lambda: sweep.results, children) as state:
+        children = sweep.controller.leaderboard.children
+        with mlflow_logger.tracking(run, sweep.directory, lambda: sweep.results, children) as state:
             sweep.run(meanwhile)
         return sweep, state()
 
@@ -143,4 +143,4 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_mode
         (state.run_id, "32.0", "FINISHED"),
     ]
     losses = [loss for step, loss in history(client, trials[2].info.run_id, "evalLoss") if step]
-    assert losses == list(sweep.board.trials[3].losses)
+    assert losses == list(sweep.store.trials[3].losses)

@@ -13,7 +13,7 @@ import pytest
 from support.command import PROGRAM, write_manifest
 from support.kubectl import eventually
 from support.manifests import ROOT, manifest
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.location import Location
 
 SEARCH = {"space": {"lora.rank": {"choice": [1, 2]}}}
 DONE = {"phase": "Succeeded", "modelUri": "s3://models/model", "metrics": {"evalLoss": 1.25}}

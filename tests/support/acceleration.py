@@ -4,29 +4,29 @@ import pytest
 import torch
 
 from support.training import train
-from tunewright_trainer.acceleration import attention
-from tunewright_trainer.acceleration.choice import Choice
-from tunewright_trainer.training import path
+from tunewright_trainer.acceleration.choice import PathChoice
+from tunewright_trainer.models import attention
+from tunewright_trainer.training.graphs import choice
 
 
 def forced(name):
-    return Choice(path=name, reason="It is forced.", hardware="any")
+    return PathChoice(path=name, reason="It is forced.", hardware="any")
 
 
 def let_rows_see_each_other(patch):
-    sound = attention._behind_a_mask
+    sound = attention._masked_attention
 
     def faulty(query, key, value, bounds, starts, used, *how):
         ends = starts[1:] if used is None else starts[:-1] + used
         return sound(query, key, value, bounds, torch.zeros_like(starts), ends, *how)
 
-    patch.setattr(attention, "_behind_a_mask", faulty)
+    patch.setattr(attention, "_masked_attention", faulty)
     patch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)  # as a GPU's cache begins
 
 
 def fail_at_call(patch, number, error=RuntimeError):
     """Of the fast path's attention, of which a tiny model has two a pass. Returns the calls."""
-    sound, calls = attention._behind_a_mask, []
+    sound, calls = attention._masked_attention, []
 
     def failing(*arguments):
         calls.append(len(arguments[0]))
@@ -34,7 +34,7 @@ def fail_at_call(patch, number, error=RuntimeError):
             raise error("the capture broke")
         return sound(*arguments)
 
-    patch.setattr(attention, "_behind_a_mask", failing)
+    patch.setattr(attention, "_masked_attention", failing)
     return calls
 
 
@@ -47,7 +47,7 @@ FAULTS = {
 
 
 def force(patch, name="graphs"):
-    patch.setattr(path, "for_training", lambda _, earlier: earlier or forced(name))
+    patch.setattr(choice, "for_training", lambda _, earlier: earlier or forced(name))
 
 
 def train_with_a_fault_on_rank_1(task, fault, device):

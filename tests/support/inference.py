@@ -9,11 +9,11 @@ import torch
 
 from support.manifests import jsonl, resource
 from tunewright_api.run import resolve
-from tunewright_trainer.inference.answering import Answerer
-from tunewright_trainer.inference.pacing import tickets
-from tunewright_trainer.inference.parts import gaps
-from tunewright_trainer.inference.plan import Plan
-from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.inference.output.parts import gaps
+from tunewright_trainer.inference.pacing import work_items
+from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.inference.predictor import Predictor
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 def inference_run(folder, model, rows, data=None, generation=None, file="in.jsonl", **sections):
@@ -33,14 +33,14 @@ def inference_run(folder, model, rows, data=None, generation=None, file="in.json
 
 
 def plan_of(run):
-    return Plan.of(run, RunDirectory.claim(run))
+    return InferencePlan.of(run, RunDirectory.claim(run))
 
 
 def work(plan):
     """What one worker does with the rows that are left, part by part."""
-    worker = Answerer(plan, plan.subject.fetch(), "fp32", torch.device("cpu"))
-    for ticket in tickets(gaps(plan.parts.stored(), plan.total), plan.bounds, 1):
-        yield from worker.answer(ticket)
+    worker = Predictor(plan, plan.model.fetch(), "fp32", torch.device("cpu"))
+    for work_item in work_items(gaps(plan.parts.stored(), plan.total), plan.bounds, 1):
+        yield from worker.answer(work_item)
 
 
 def answer(run):
@@ -52,7 +52,10 @@ def answer(run):
 def prompts(run):
     """Each row's ids, or its error."""
     plan = plan_of(run)
-    return [getattr(each, "error", None) or each.prompt for each in plan.requests(plan.prompter())]
+    return [
+        getattr(each, "error", None) or each.prompt
+        for each in plan.requests(plan.request_builder())
+    ]
 
 
 def read(folder):

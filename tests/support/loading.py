@@ -5,7 +5,7 @@ import re
 import threading
 from pathlib import Path
 
-from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies import start_strategy
 
 _M_MMAP_THRESHOLD = -3
@@ -18,7 +18,7 @@ def _own_bytes():
 
 def peak_of_loading(warm_up, task, device):
     ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 1 << 17)  # what is freed goes back at once
-    start_strategy(warm_up, Group(device))
+    start_strategy(warm_up, ProcessGroup(device))
     samples, done = [_own_bytes()], threading.Event()
 
     def watch():
@@ -27,7 +27,7 @@ def peak_of_loading(warm_up, task, device):
 
     (watcher := threading.Thread(target=watch)).start()
     try:
-        _held = start_strategy(task, Group(device))
+        _held = start_strategy(task, ProcessGroup(device))
         samples.append(_own_bytes())
     finally:
         done.set()

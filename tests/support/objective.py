@@ -9,16 +9,16 @@ import torch
 
 from support.manifests import sums
 from support.training import local_run, start
-from tunewright_trainer import pretrained
-from tunewright_trainer.data.tokens import Example, TokenRows, as_batch
-from tunewright_trainer.training.base_model import make_trainable
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.data.examples import TokenRows, TokenSequence, as_batch
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.training.microbatches import MicrobatchRunner
+from tunewright_trainer.training.model import make_trainable
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies import start_strategy
 
 # Each answer ends in token 0, which is also what pads a batch.
 ROWS = [
-    Example(
+    TokenSequence(
         [*range(5 + n, 7 + 3 * n), *range(50, 50 + answer), 0],
         [False] * (2 + 2 * n) + [True] * (answer + 1),
     )
@@ -35,22 +35,24 @@ def task_for(folder, model, method="lora", **compute):
 
 def applied(task, prepare=lambda strategy: None, device="cpu"):
     """For a step of all rows, and for one that leaves a second rank with none."""
-    strategy = start_strategy(task, Group(torch.device(device)))
-    passes, steps = Passes(strategy, task.compute.micro_batch_size, "fp32"), []
+    strategy = start_strategy(task, ProcessGroup(torch.device(device)))
+    runner, steps = MicrobatchRunner(strategy, task.compute.micro_batch_size, "fp32"), []
     prepare(strategy)
 
     def weights():
         named = strategy.model.named_parameters()
-        return {n: strategy.whole(w).to("cpu", copy=True) for n, w in named if w.requires_grad}
+        return {
+            n: strategy.full_tensor(w).to("cpu", copy=True) for n, w in named if w.requires_grad
+        }
 
-    passes.backward(ROWS[2:5], seed=(0,))
-    strategy.update(0.1)  # so that no half of an adapter is zero
+    runner.backward(ROWS[2:5], seed=(0,))
+    strategy.optimizer_step(0.1)  # so that no half of an adapter is zero
     for rows in (ROWS, ROWS[:1]):
         before = weights()
-        evaluated = passes.evaluate(
+        evaluated = runner.evaluate(
             TokenRows(pa.table(as_batch([[row] for row in rows])), np.arange(len(rows)))
         )
-        loss, norm = passes.backward(rows, seed=(0,)), strategy.update(1)
+        loss, norm = runner.backward(rows, seed=(0,)), strategy.optimizer_step(1)
         moves = {name: before[name].double() - after for name, after in weights().items()}
         gradient = {name: (move / (1 - move.abs())).float() for name, move in moves.items()}
         steps.append((rows, before, evaluated, loss, norm, gradient))

@@ -6,13 +6,13 @@ from multiprocessing import Pipe
 from pathlib import Path
 
 from support.training import CPU
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.sweep.board import Board
-from tunewright_trainer.sweep.director import Director
-from tunewright_trainer.sweep.job import plan
-from tunewright_trainer.sweep.messages import Scored
-from tunewright_trainer.sweep.rank import Rank
+from tunewright_trainer.jobs.sweep import plan
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.sweep.controller import SweepController
+from tunewright_trainer.sweep.messages import Evaluated
+from tunewright_trainer.sweep.trial_store import TrialStore
+from tunewright_trainer.sweep.worker import Rank
 from tunewright_trainer.training.checkpoints import Sharding
 
 
@@ -29,15 +29,15 @@ class Sweep:
         self.directory = directory = RunDirectory.claim(run)
         self.reporter = Reporter(run, lambda report: None)
         planned, _ = plan(run, directory, self.reporter, None)
-        self.root, self.orders = Path(directory.root.path), []
-        self.board = Board(directory, Sharding.of(planned.compute))
+        self.root, self.assignments = Path(directory.root.path), []
+        self.store = TrialStore(directory, Sharding.of(planned.compute))
         shared = planned.on(planned.source.fetch_weights(), "fp32")
-        self.director = Director(
+        self.controller = SweepController(
             run.spec,
-            self.board,
+            self.store,
             shared,
             {"auto": "fp32", "fp32": "fp32", "bf16": "bf16"},
-            lambda news: self.reporter.update(**news.known()),
+            lambda event: self.reporter.update(**event.known()),
         )
 
     @property
@@ -47,20 +47,20 @@ class Sweep:
     def checkpoints(self):
         return sorted(map(str, self.root.glob("trials/*/checkpoints/*")))
 
-    def run(self, meanwhile=lambda order, news: None):
+    def run(self, meanwhile=lambda assignment, event: None):
         """On one worker."""
         ours, theirs = Pipe()
         worker = threading.Thread(target=_serve, args=[Rank(theirs, CPU, lambda: False), theirs])
         worker.start()
         try:
-            while not self.director.done:
-                self.orders.append(order := self.director.next_order())
-                ours.send(order)
+            while not self.controller.done:
+                self.assignments.append(assignment := self.controller.next_assignment())
+                ours.send(assignment)
                 goes_on = True
                 while goes_on:
-                    meanwhile(order, news := ours.recv())
-                    goes_on = self.director.hear(order.trial, news)
-                    if isinstance(news, Scored):
+                    meanwhile(assignment, event := ours.recv())
+                    goes_on = self.controller.handle(assignment.trial, event)
+                    if isinstance(event, Evaluated):
                         ours.send(goes_on)
                         if not goes_on:
                             ours.recv()
@@ -70,8 +70,8 @@ class Sweep:
         return self.results
 
 
-def task_of(order):
-    return pickle.loads(order.task)
+def task_of(assignment):
+    return pickle.loads(assignment.task)
 
 
 def _serve(rank, channel):

@@ -10,10 +10,10 @@ from safetensors.torch import load_file
 from support.manifests import jsonl, resource
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
-from tunewright_trainer.driver import drive
-from tunewright_trainer.finetune import plan
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.jobs.finetune import plan
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.process import train_and_export
 
 CPU = torch.device("cpu")
@@ -59,9 +59,9 @@ def planned(run):
 
 def start(run, precision="fp32"):
     """What a newly started driver hands to its workers."""
-    settled, inheritance = planned(run)
-    if inheritance:
-        inheritance.complete(settled.directory, precision)
+    settled, base_adapter = planned(run)
+    if base_adapter:
+        base_adapter.complete(settled.directory, precision)
     return settled.on(settled.source.fetch_weights(), precision)
 
 

@@ -5,15 +5,15 @@ from dataclasses import replace
 import pytest
 
 from tunewright_trainer.acceleration.choice import (
-    Facts,
+    PathFacts,
     TrainingFacts,
     for_generation,
     for_training,
-    most_telling,
+    most_relevant,
 )
-from tunewright_trainer.acceleration.replays import rounded
+from tunewright_trainer.acceleration.cuda_graphs import rounded
 
-GPU = Facts(
+GPU = PathFacts(
     wanted="auto",
     device="cuda",
     hardware="1 x H100",
@@ -76,10 +76,10 @@ def test_a_resumed_run_keeps_its_path_on_the_same_hardware(changes, path):
 
 def test_what_was_given_up_stays_so_and_is_what_a_status_tells():
     compiled = for_training(LONG_RUN)
-    given_up = compiled.given_up("it broke.")
-    assert for_training(LONG_RUN, given_up).reason == "The path compiled was given up: it broke."
+    fall_back = compiled.fall_back("it broke.")
+    assert for_training(LONG_RUN, fall_back).reason == "The path compiled was given up: it broke."
     assert for_training(replace(LONG_RUN, has_compiler=False), compiled).path == "graphs"
-    assert most_telling([compiled, given_up, None, compiled]) == given_up
+    assert most_relevant([compiled, fall_back, None, compiled]) == fall_back
 
 
 @pytest.mark.parametrize(

@@ -11,14 +11,14 @@ from support import tiny
 from support.inference import answer, column, inference_run, plan_of, read
 from support.training import local_run, sets_of, start, train
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.checking.check import check
-from tunewright_trainer.data.encoding import Encoder
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.prompting import decoding_for
+from tunewright_trainer.jobs.check.training import check_training
 
 FOLDER = Path(trl.__file__).parent / "chat_templates"
 NAMES = sorted(f.stem for f in FOLDER.glob("*.jinja") if not f.stem.endswith("_training"))
@@ -63,7 +63,7 @@ def encoder_of(tokenizer, template, length=10_000, **limits):
     stops = tokenizer.convert_tokens_to_ids(STOPS)
     prompts = PromptFormat.choose(LAYOUT, tokenizer, stops, encoder_decoder=False)
     prompts.ensure_trainable(tokenizer)
-    return Encoder(tokenizer, prompts, Limits(length, **limits))
+    return Renderer(tokenizer, prompts, Limits(length, **limits))
 
 
 def source(name):
@@ -259,12 +259,12 @@ def test_a_row_of_several_sequences_is_one_row_and_its_model_answers(tmp_path, r
     )
     task = start(run)
     assert (task.data.summary.train_rows, len(sets_of(task).train.examples())) == (1, 2)
-    findings = check(run, 1, None)
+    findings = check_training(run, 1, None)
     assert [part.sequence for part in findings.preview[0].parts] == [1, 1, 2, 2]
     assert findings.lengths.longest == sets_of(task).train.examples()[1].length
 
     results, _ = train(task)
     rows, stop = [{"messages": chat[:1]}, {"messages": chat[:3]}], {"stop": ["\n"]}
     run = inference_run(tmp_path, results.model_uri, rows, None, {"maxNewTokens": 12} | stop)
-    assert plan_of(run).prompter().decoding.answer_prefix == "\n</think>\n\n"
+    assert plan_of(run).request_builder().decoding.answer_prefix == "\n</think>\n\n"
     assert column(read(answer(run))) == ["yes", "no"]

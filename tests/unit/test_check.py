@@ -16,10 +16,10 @@ from support.training import CPU, local_run, sets_of, start
 from tunewright.main import app
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
-from tunewright_trainer.checking.footprint import Estimator, Setup
-from tunewright_trainer.checking.tracing import make_traceable, peak_of_pass
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings
+from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_pass
+from tunewright_trainer.models.forward import loss_sum
 
 
 @pytest.fixture
@@ -174,7 +174,7 @@ def test_a_job_that_starts_from_another_is_checked_on_that_ones_model(check, no_
 
 @pytest.mark.parametrize("build", [tiny.llama, tiny.t5])
 def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
-    rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 16
+    rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 16
     model = build()
     loss_sum(model, rows, CPU).backward()  # so that the gradients exist
     with profile(profile_memory=True) as real:
@@ -193,11 +193,13 @@ def test_counting_blocks_gives_what_tracing_them_all_does(
     tmp_path, tiny_model, method, checkpointing
 ):
     config = tiny.causal("llama", num_hidden_layers=7).config
-    estimator = Estimator(config, sets_of(start(local_run(tmp_path, tiny_model, sums(8)))).train)
-    setup = Setup(
+    estimator = MemoryEstimator(
+        config, sets_of(start(local_run(tmp_path, tiny_model, sums(8)))).train
+    )
+    setup = MemorySettings(
         Training(method=method), Compute().but(activation_checkpointing=checkpointing), 128
     )
-    rows = [Example([5] * 120, [False] * 30 + [True] * 90)] * 4
+    rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 4
     whole = peak_of_pass(estimator._model(setup), rows, "fp32")
     assert estimator.peak_of_pass(setup, rows) == pytest.approx(whole, rel=0.01)
 

@@ -13,9 +13,9 @@ from support import tiny
 from support.manifests import FLAN, jsonl, sums
 from support.tables import WRITERS
 from support.training import local_run, path_of, planned, read_jsonl, sets_of, start, train
-from tunewright_trainer.data import chunks
+from tunewright_trainer.data.formats import chunks
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
 
 NO_EVAL = {"evalFraction": 0}
 GOOD = jsonl(sums(6)).encode()
@@ -93,7 +93,7 @@ def test_unusable_rows_are_counted_and_listed_by_line(prepare):
 
 def test_rows_that_a_real_tokenizer_cannot_spell_are_reported(tmp_path):
     rows = [*sums(2), {"prompt": "As JSON", "completion": '{"a": 1}'}]
-    task, _ = planned(local_run(tmp_path, Source(FLAN, None).fetch_settings(), rows, NO_EVAL))
+    task, _ = planned(local_run(tmp_path, ModelRepo(FLAN, None).fetch_config(), rows, NO_EVAL))
     assert (task.data.summary.train_rows, task.data.summary.unspellable_rows) == (3, 1)
     [issue] = issues_of(task, "unspellable")
     assert (issue["line"], issue["reason"]) == (3, 'the tokenizer cannot spell "{}"')

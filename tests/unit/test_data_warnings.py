@@ -13,8 +13,8 @@ from support.tables import as_csv
 from support.training import drive_without_ray, local_run, sets_of, start
 from tunewright.main import app
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.inference.check import look_ahead
-from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.jobs.check.inference import check_inference
+from tunewright_trainer.models.pretrained import load_tokenizer
 
 NO_EVAL = {"evalFraction": 0}
 NO_SYSTEM = tiny.CHATML.replace("in messages", "in messages if m.role != 'system'")
@@ -183,7 +183,7 @@ def test_a_system_prompt_that_the_template_drops_is_counted(
     assert (prepared.summary.train_rows, prepared.summary.incomplete_rows) == (4, 4)
     for found in (
         prepared.warnings,
-        look_ahead(inference_run(tmp_path, model, rows, data), 0).warnings,
+        check_inference(inference_run(tmp_path, model, rows, data), 0).warnings,
     ):
         assert (
             "TemplateDropsMessage: The model's chat template drops or changes the system"

@@ -15,11 +15,11 @@ from support.manifests import sums
 from support.training import drive_without_ray, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.spec.model import ModelSource
-from tunewright_trainer.driver import drive
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.storage import Location
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 FIXED = {"runId": "v1"}
 

@@ -7,11 +7,11 @@ import torch
 
 from support import tiny
 from support.engines import TOKENIZER, alone, build, decoding, requests, tokens_of
-from tunewright_trainer.inference.engines.by_length import ByLength
-from tunewright_trainer.inference.engines.cache import Pass, Span
+from tunewright_trainer.inference.engines.cache import CacheStep, Span
 from tunewright_trainer.inference.engines.choice import CAUSAL, engine_for
-from tunewright_trainer.inference.engines.continuous import Continuous
+from tunewright_trainer.inference.engines.continuous import ContinuousBatchingEngine
 from tunewright_trainer.inference.engines.decoding import Answer, Request
+from tunewright_trainer.inference.engines.generate import GenerateEngine
 
 
 @pytest.mark.parametrize("kind", [*sorted(CAUSAL), "t5", "opt", "bart"])
@@ -20,8 +20,8 @@ def test_greedy_answers_equal_generate_on_each_row_alone(kind):
     model = build(kind)
     expected = [alone(model, request) for request in requests()]
     assert len(set(map(tuple, expected))) > 3
-    engine = engine_for(model, decoding(), most_rows=4)
-    assert type(engine) is (ByLength if kind in ("opt", "bart") else Continuous)
+    engine = engine_for(model, decoding(), max_rows=4)
+    assert type(engine) is (GenerateEngine if kind in ("opt", "bart") else ContinuousBatchingEngine)
     assert tokens_of(engine, requests()) == expected
     assert tokens_of(engine, requests()[:1]) == expected[:1]  # on a cache that has been used
 
@@ -42,7 +42,7 @@ def test_a_row_is_sampled_alike_whatever_is_beside_it():
     together = tokens_of(engine_for(build("llama"), sampling), requests())
     assert together[1] != together[-1]  # one prompt, two rows
     assert tokens_of(engine_for(build("llama"), sampling, 2), requests()[3:]) == together[3:]
-    assert tokens_of(ByLength(build("llama"), sampling, 3, 1000), requests()) == together
+    assert tokens_of(GenerateEngine(build("llama"), sampling, 3, 1000), requests()) == together
     reseeded = decoding(temperature=1.5, top_k=40, top_p=0.95, seed=43)
     assert tokens_of(engine_for(build("llama"), reseeded), requests()) != together
 
@@ -91,7 +91,7 @@ def test_an_overflow_fails_its_own_row():
 def test_the_gpu_kernel_takes_our_arguments():
     cache = torch.empty(1, 2, 50, 2, 64, dtype=torch.bfloat16, device="meta")
     query = torch.empty(7, 6, 64, dtype=torch.bfloat16, device="meta")
-    step = Pass(cache, [Span(20, 3, 6), Span(0, 9, 1)])
+    step = CacheStep(cache, [Span(20, 3, 6), Span(0, 9, 1)])
     step.store(0, query[:, :2], query[:, :2])
     assert step.attend(0, query, 0.125, 4).shape == query.shape
 
@@ -99,7 +99,7 @@ def test_the_gpu_kernel_takes_our_arguments():
 @pytest.mark.gpu
 @pytest.mark.parametrize("kind", sorted(CAUSAL))
 def test_on_a_gpu_each_token_is_nearly_the_likeliest_in_fp32(kind):
-    engine = engine_for(build(kind).to("cuda", torch.bfloat16), decoding(), most_rows=4)
+    engine = engine_for(build(kind).to("cuda", torch.bfloat16), decoding(), max_rows=4)
     engine.generate(asked := requests())
     exact = build(kind)
     for request in asked:

@@ -10,8 +10,10 @@ from safetensors.torch import save_file
 from support.manifests import sums
 from support.training import CPU, local_run, path_of, start, train, weights
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import export
-from tunewright_trainer.training.loop import Loop
+from tunewright_trainer.export import saving
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.training.loop import TrainingLoop
+from tunewright_trainer.training.process import save_export
 
 
 @pytest.fixture
@@ -22,11 +24,11 @@ def task(tmp_path, tiny_model):
     )
 
 
-def draft_of(task, trained=True):
-    loop = Loop(task, CPU, lambda news: None)
+def export_of(task, trained=True):
+    loop = TrainingLoop(task, CPU, lambda news: None)
     if trained:
         loop.run()
-    return export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    return save_export(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
 
 
 def with_weights(change):
@@ -50,22 +52,25 @@ def other_alpha(folder):
     ],
 )
 def test_a_damaged_export_is_refused(task, damage, words):
-    draft = draft_of(task)
+    export = export_of(task)
     damage(path_of(task, "model"))
     with pytest.raises(JobError, match=words):
-        export.verify(task, draft, CPU)
+        saving.verify(export, CPU)
     assert not path_of(task, "model/tunewright.json").exists()
 
 
 def test_an_untrained_adapter_is_refused(task):
     with pytest.raises(JobError, match="changes nothing"):
-        export.verify(task, draft_of(task, trained=False), CPU)
+        saving.verify(export_of(task, trained=False), CPU)
 
 
 def test_the_export_records_its_prompt_format_and_its_card_runs(task, monkeypatch):
     train(task)
     monkeypatch.chdir(folder := path_of(task, "model"))
-    assert export.Export.of_whole(task.directory / "model").prompts.layout.system_prompt == "Add."
+    assert (
+        ExportManifest.load_complete(task.directory / "model").prompts.layout.system_prompt
+        == "Add."
+    )
     scope = {}
     exec(re.search("```python(.*?)```", (folder / "README.md").read_text(), re.S)[1], scope)
     assert scope["messages"][0] == {"role": "system", "content": "Add."}

@@ -7,20 +7,20 @@ from support.acceleration import FAULTS, fail_at_call, forced
 from support.engines import alone, build, decoding, requests, tokens_of
 from support.inference import answer, column, inference_run, plan_of, read, work
 from support.manifests import sums
-from tunewright_trainer.inference import answering
-from tunewright_trainer.inference.engines.cache import ATTENTION, Shape
-from tunewright_trainer.inference.engines.choice import CAUSAL, attend_with, engine_for, path_for
-from tunewright_trainer.inference.engines.continuous import Continuous, Seated
+from tunewright_trainer.inference import predictor
+from tunewright_trainer.inference.engines.cache import ATTENTION, KvShape
+from tunewright_trainer.inference.engines.causal import GraphedCausalLM
+from tunewright_trainer.inference.engines.choice import CAUSAL, engine_for, path_for, set_attention
+from tunewright_trainer.inference.engines.continuous import ContinuousBatchingEngine, RunningRequest
 from tunewright_trainer.inference.engines.decoding import Request
-from tunewright_trainer.inference.engines.graphed import Graphed
-from tunewright_trainer.inference.engines.guarded import Guarded
+from tunewright_trainer.inference.engines.fallback import FallbackEngine
 
 
 @pytest.mark.parametrize("kind", sorted(CAUSAL))
 def test_replayed_steps_give_what_generate_gives(kind):
     model = build(kind)
     few, many = ([alone(model, each) for each in requests(count)] for count in (3, 20))
-    engine = Guarded(model, decoding(), forced("graphs"), None)
+    engine = FallbackEngine(model, decoding(), forced("graphs"), None)
     assert tokens_of(engine, requests(3)) == few
     assert tokens_of(engine, requests(20)) == many  # on a cache that has had to grow
     assert engine.choice.path == "graphs"
@@ -30,7 +30,7 @@ def test_sampling_and_stop_strings_are_those_of_the_plain_path():
     rules = decoding(temperature=1.5, top_k=40, stop=["e", "s"])
     fast, plain = (engine_for(build("llama"), rules, path=path) for path in ("graphs", "plain"))
     assert tokens_of(fast, requests(30)) == tokens_of(plain, requests(30))
-    assert len(fast._passes.replays) == 2
+    assert len(fast._passes.graphs) == 2
 
 
 @pytest.mark.parametrize("fault", FAULTS)
@@ -38,7 +38,7 @@ def test_a_faulty_fast_path_ends_in_the_plain_answers_and_a_reason(monkeypatch, 
     (spoil, words), sampling = FAULTS[fault], decoding(temperature=1.0)
     expected = tokens_of(engine_for(build("llama"), sampling, path="plain"), requests())
     spoil(monkeypatch)
-    engine = Guarded(build("llama"), sampling, forced("graphs"), None)
+    engine = FallbackEngine(build("llama"), sampling, forced("graphs"), None)
     assert tokens_of(engine, requests()) == expected
     assert (engine.choice.path, words in engine.choice.reason) == ("plain", True)
 
@@ -47,7 +47,7 @@ def test_memory_that_runs_out_halves_the_batch_and_keeps_the_path(monkeypatch):
     model = build("llama")
     expected = [alone(model, each) for each in requests(30)]
     calls = fail_at_call(monkeypatch, 9, torch.OutOfMemoryError)
-    engine = Guarded(model, decoding(), forced("graphs"), 32)
+    engine = FallbackEngine(model, decoding(), forced("graphs"), 32)
     assert (tokens_of(engine, requests(30)), engine.choice.path) == (expected, "graphs")
     assert (calls[8], max(calls[9:])) == (64, 16)
 
@@ -56,21 +56,23 @@ def test_memory_that_runs_out_in_the_check_keeps_the_path(monkeypatch):
     fail_at_call(monkeypatch, 1, torch.OutOfMemoryError)
     model = build("llama")
     expected = [alone(model, each) for each in requests()]
-    engine = Guarded(model, decoding(), forced("graphs"), None)
+    engine = FallbackEngine(model, decoding(), forced("graphs"), None)
     assert (tokens_of(engine, requests()), engine.choice.path) == (expected, "graphs")
 
 
 def test_when_the_cache_is_the_limit_prompts_still_share_their_passes():
-    class Counting(Graphed):
+    class Counting(GraphedCausalLM):
         prefills = 0
 
         def prefill(self, cache, rows):
             self.prefills += 1
             return super().prefill(cache, rows)
 
-    attend_with(model := build("llama"), ATTENTION)
+    set_attention(model := build("llama"), ATTENTION)
     asked = [Request(n, [5] * (44 - (limit := 4 + n * 7 % 37)), limit) for n in range(192)]
-    engine = Continuous(model, passes := Counting(model), decoding(frozenset()), 512, 64 * 44 + 1)
+    engine = ContinuousBatchingEngine(
+        model, passes := Counting(model), decoding(frozenset()), 512, 64 * 44 + 1
+    )
     assert list(map(len, tokens_of(engine, asked))) == [request.limit for request in asked]
     assert passes.prefills <= 1 + (192 - 64) / 8
 
@@ -78,12 +80,12 @@ def test_when_the_cache_is_the_limit_prompts_still_share_their_passes():
 @pytest.mark.parametrize("kind", sorted(CAUSAL))
 def test_with_the_gpus_kernel_a_step_reads_no_value(kind):
     """Which would break a capture. Tensors on the meta device have none, and check arguments."""
-    attend_with(model := build(kind).to("meta", torch.bfloat16), ATTENTION)
-    layers, *cell = Shape.of(model.config)
+    set_attention(model := build(kind).to("meta", torch.bfloat16), ATTENTION)
+    layers, *cell = KvShape.of(model.config)
     cache = torch.empty(layers, 2, 50, *cell, dtype=model.dtype, device="meta")
-    rows = [Seated(Request(n, [5, 6], 9, [7]), 20 * n) for n in range(2)]
+    rows = [RunningRequest(Request(n, [5, 6], 9, [7]), 20 * n) for n in range(2)]
     with torch.inference_mode():
-        assert Graphed(model).decode(cache, rows).shape == (2, model.config.vocab_size)
+        assert GraphedCausalLM(model).decode(cache, rows).shape == (2, model.config.vocab_size)
 
 
 def test_none_takes_the_sorted_path_to_the_same_answers(tmp_path, tiny_model):
@@ -97,20 +99,20 @@ def test_none_takes_the_sorted_path_to_the_same_answers(tmp_path, tiny_model):
 
 def test_when_one_worker_gives_the_path_up_so_do_the_others(tmp_path, tiny_model, monkeypatch):
     expected = column(read(answer(inference_run(tmp_path / "plain", tiny_model, sums(9)))))
-    monkeypatch.setattr(answering, "path_for", lambda *_: forced("graphs"))
+    monkeypatch.setattr(predictor, "path_for", lambda *_: forced("graphs"))
     plan = plan_of(inference_run(tmp_path, tiny_model, sums(9)))
 
     def worker():
-        return answering.Answerer(plan, plan.subject.fetch(), "fp32", torch.device("cpu"))
+        return predictor.Predictor(plan, plan.model.fetch(), "fp32", torch.device("cpu"))
 
     first, second = worker(), worker()
     fail_at_call(monkeypatch, 1)
-    [gave_up] = first.answer(answering.Ticket(0, range(4)))
-    [followed] = second.answer(answering.Ticket(0, range(4, 9)))
+    [gave_up] = first.answer(predictor.WorkItem(0, range(4)))
+    [followed] = second.answer(predictor.WorkItem(0, range(4, 9)))
     assert gave_up.acceleration == followed.acceleration == worker().ready().acceleration
     assert (gave_up.acceleration.path, column(read(plan.parts.folder.path))) == ("plain", expected)
 
-    monkeypatch.setattr(answering, "path_for", lambda *_: forced("graphs").but(hardware="other"))
+    monkeypatch.setattr(predictor, "path_for", lambda *_: forced("graphs").but(hardware="other"))
     assert worker().ready().acceleration.path == "graphs"
 
 
@@ -119,6 +121,6 @@ def test_when_one_worker_gives_the_path_up_so_do_the_others(tmp_path, tiny_model
 @pytest.mark.parametrize("kind", sorted(CAUSAL))
 def test_a_gpu_takes_graphs_by_itself_and_they_pass_the_check(kind, dtype):
     model = build(kind).to("cuda", dtype)
-    engine = Guarded(model, decoding(), path_for(model), None)
+    engine = FallbackEngine(model, decoding(), path_for(model), None)
     engine.generate(requests(3)), engine.generate(requests(80))
     assert engine.choice.path == "graphs", engine.choice.reason

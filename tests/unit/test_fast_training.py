@@ -19,13 +19,14 @@ from support.manifests import sums
 from support.objective import ROWS, stock_loss, task_for
 from support.ranks import on_ranks
 from support.training import CPU, KilledError, curve, local_run, path_of, same_weights, start, train
-from tunewright_trainer.acceleration.agreement import distance
-from tunewright_trainer.training import packing
-from tunewright_trainer.training.base_model import make_trainable, open_model
-from tunewright_trainer.training.fast import Fast
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.packing import PACKED
-from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.acceleration.tolerances import relative_error
+from tunewright_trainer.models import packing
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.packing import PACKED
+from tunewright_trainer.training.graphs.step import GraphedStep
+from tunewright_trainer.training.microbatches import MicrobatchRunner
+from tunewright_trainer.training.model import make_trainable
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.ddp import Ddp
 
 NO_DROPOUT = {"attn_pdrop": 0, "embd_pdrop": 0, "resid_pdrop": 0}
@@ -45,20 +46,20 @@ def compare(tmp_path, tiny_model):
     def run(kind, method, *, compiled=False, device=CPU, precision="fp32", **compute):
         task = task_for(tmp_path, tiny_model, method, **compute)
         (base := tiny.causal(kind, **QUIRKS.get(kind, {}))).save_pretrained(tmp_path / kind)
-        packed = open_model(tmp_path / kind, "", torch.float32, device, packed=True)
-        stock, strategy = make_trainable(task, base), Ddp(task, Group(device), packed)
+        packed = load_model(tmp_path / kind, "", torch.float32, device, packed=True)
+        stock, strategy = make_trainable(task, base), Ddp(task, ProcessGroup(device), packed)
         for name, weight in stock.named_parameters():
             weight.data.normal_(std=0.1) if "lora_B" in name else None
         strategy.model.load_state_dict(stock.state_dict())
-        fast, found, wanted = Fast(strategy, precision, compiled=compiled), [], []
+        fast, found, wanted = GraphedStep(strategy, precision, compiled=compiled), [], []
         for rows in (ROWS, ROWS[1:4]):
             tokens = sum(sum(row.supervised) for row in rows)
-            strategy.clear(), stock.zero_grad()
+            strategy.zero_grad(), stock.zero_grad()
             (loss := stock_loss(stock, rows)).backward()
             found += [fast.backward(rows, tokens, seed=0).cpu() / tokens]
             found += [part.clone() for part in gradient(strategy.model)]
             wanted += [loss.detach(), *gradient(stock)]
-        assert len(fast.replays) == 1
+        assert len(fast.graphs) == 1
         return found, wanted
 
     return run
@@ -96,17 +97,19 @@ def test_a_checkpointed_block_drops_the_same_when_it_runs_again(job, device, com
 
     def gradients(**compute):
         task = job("".join(compute) or "whole", precision, compute, lora={"dropout": 0.5})
-        fast = Fast(strategy := Ddp(task, Group(device)), precision, compiled=compiled)
+        fast = GraphedStep(
+            strategy := Ddp(task, ProcessGroup(device)), precision, compiled=compiled
+        )
         for name, weight in strategy.model.named_parameters():
             weight.data.normal_(std=0.1) if "lora_B" in name else None
         for seed in (0, 0, 1):
-            strategy.clear(), fast.backward(ROWS, 1, seed)
+            strategy.zero_grad(), fast.backward(ROWS, 1, seed)
             yield [part.clone() for part in gradient(strategy.model)]
 
     first, again, other = gradients(activationCheckpointing=True)
-    assert distance(first, again) < 0.02 < 0.2 < distance(first, other)
+    assert relative_error(first, again) < 0.02 < 0.2 < relative_error(first, other)
     if not compiled:  # the compiler draws its masks in an order of its own
-        assert distance(first, next(gradients())) < 0.02
+        assert relative_error(first, next(gradients())) < 0.02
 
 
 @pytest.mark.parametrize("kind", sorted(PACKED))
@@ -117,12 +120,12 @@ def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, 
     """
     task = task_for(tmp_path, tiny_model, "full", activationCheckpointing=kind == "llama")
     tiny.causal(kind, **QUIRKS.get(kind, {})).save_pretrained(tmp_path / kind)
-    base = open_model(tmp_path / kind, "", torch.bfloat16, CPU, packed=True)
-    strategy = Ddp(task, Group(CPU), base)
+    base = load_model(tmp_path / kind, "", torch.bfloat16, CPU, packed=True)
+    strategy = Ddp(task, ProcessGroup(CPU), base)
     strategy.model.to(meta := torch.device("meta")).zero_grad()
-    strategy.group = Group(meta)
-    monkeypatch.setattr(f"{Fast.__module__}.computing_in", lambda *_: nullcontext())
-    assert Fast(strategy, "bf16", compiled=False).backward(ROWS, 1, seed=0).is_meta
+    strategy.group = ProcessGroup(meta)
+    monkeypatch.setattr(f"{GraphedStep.__module__}.autocast", lambda *_: nullcontext())
+    assert GraphedStep(strategy, "bf16", compiled=False).backward(ROWS, 1, seed=0).is_meta
     assert all(weight.grad is not None for weight in strategy.model.parameters())
 
 
@@ -134,7 +137,7 @@ def test_graphs_give_the_gradient_up_to_rounding(compare, kind, method, checkpoi
     how = {"compiled": compiled, "activationCheckpointing": checkpointing}
     found, wanted = compare(kind, method, device=torch.device("cuda"), precision="bf16", **how)
     parts = ([each for each in side if each.ndim] for side in (found, wanted))
-    assert distance(*parts) < 0.06
+    assert relative_error(*parts) < 0.06
 
 
 @pytest.fixture
@@ -163,18 +166,18 @@ def test_a_run_on_the_fast_path_learns_the_same_and_resumes_bit_for_bit(job, mon
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_faulty_fast_path_ends_in_the_plain_result_and_a_reason(job, monkeypatch, fault):
-    spoil, words = FAULTS[fault]
+    inject, words = FAULTS[fault]
     late = fault == "an error later on"
     settings = {} if late else {"lora": {"dropout": 0.3}}
     train(plain := job("plain", **settings))
-    force(monkeypatch), spoil(monkeypatch)
-    results, news = train(spoilt := job("spoilt", **settings))
+    force(monkeypatch), inject(monkeypatch)
+    results, news = train(faulty := job("spoilt", **settings))
     assert (results.acceleration.path, words in results.acceleration.reason) == ("plain", True)
     if late:
         assert news[0].acceleration.path == "graphs"
-        assert curve(spoilt, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
+        assert curve(faulty, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
     else:  # so the check has left no trace
-        assert same_weights(path_of(plain, "model"), path_of(spoilt, "model"))
+        assert same_weights(path_of(plain, "model"), path_of(faulty, "model"))
 
 
 def as_on_a_gpu(patch):
@@ -199,10 +202,10 @@ def test_a_wrong_kernel_is_left_for_good(job, monkeypatch):
 @pytest.mark.parametrize(("wrong", "outcome"), [(False, "graphs"), (True, "plain")])
 def test_in_bf16_rounding_passes_and_a_wrong_mask_does_not(job, monkeypatch, wrong, outcome):
     as_on_a_gpu(monkeypatch)
-    passes = Passes(Ddp(job("job", "bf16"), Group(CPU)), None, "bf16")
+    runner = MicrobatchRunner(Ddp(job("job", "bf16"), ProcessGroup(CPU)), None, "bf16")
     let_rows_see_each_other(monkeypatch) if wrong else None
-    passes.take(forced("graphs"), ROWS)
-    assert passes.choice.path == outcome
+    runner.choose_path(forced("graphs"), ROWS)
+    assert runner.choice.path == outcome
 
 
 def test_a_compiler_that_fails_costs_only_the_path(job, monkeypatch):
@@ -223,13 +226,13 @@ def test_memory_that_runs_out_shrinks_the_passes_and_keeps_the_path(job, monkeyp
 
 @pytest.mark.parametrize(("times", "outcome"), [(1, "graphs"), (4, "plain")])
 def test_where_no_pass_can_shrink_graphs_give_way_a_few_times(job, monkeypatch, times, outcome):
-    passes = Passes(Ddp(job("job"), Group(CPU)), 1, "fp32")
-    passes.take(forced("graphs"), ROWS)
-    loss = passes.backward(ROWS, seed=(0,))
+    runner = MicrobatchRunner(Ddp(job("job"), ProcessGroup(CPU)), 1, "fp32")
+    runner.choose_path(forced("graphs"), ROWS)
+    loss = runner.backward(ROWS, seed=(0,))
     for _ in range(times):
         fail_at_call(monkeypatch, 3, torch.OutOfMemoryError)
-        assert passes.backward(ROWS, seed=(0,)) == pytest.approx(loss)
-    assert passes.choice.path == outcome
+        assert runner.backward(ROWS, seed=(0,)) == pytest.approx(loss)
+    assert runner.choice.path == outcome
 
 
 @pytest.mark.parametrize("fault", [None, "a wrong mask", "an error later on"])

@@ -7,15 +7,15 @@ import pytest
 import yaml
 
 from tunewright_api.spec.data import Data
-from tunewright_trainer.data.cells import UnusableRowError
-from tunewright_trainer.data.detection import Detector
-from tunewright_trainer.data.reading.rows import Unreadable
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.detection import LayoutDetector
+from tunewright_trainer.data.readers.rows import Unreadable
 from tunewright_trainer.errors import JobError
 
 
 def sample(row, file_type="json", **data):
     data = Data.model_validate({"train": {"uri": "rows"}, **data})
-    return Detector(data).detect([row], "rows", file_type).sample(row)
+    return LayoutDetector(data).detect([row], "rows", file_type).sample(row)
 
 
 def turns(*pairs, keys=("role", "content")):
@@ -120,7 +120,7 @@ def test_a_turn_that_is_flagged_is_only_context(key, value, learnt):
 
 def test_a_first_row_that_lacks_a_column_does_not_change_the_format():
     top = [{"input": "a", "output": "b"}, {"instruction": "c", "input": "a", "output": "b"}]
-    assert Detector(Data(train={"uri": "rows"})).detect(top, "rows").format == "alpaca"
+    assert LayoutDetector(Data(train={"uri": "rows"})).detect(top, "rows").format == "alpaca"
 
 
 @pytest.mark.parametrize(

@@ -15,10 +15,10 @@ from support.manifests import DISTILGPT2, sums
 from support.training import local_run, start
 from support.web import serving
 from tunewright_api.spec.model import AdapterSource, ModelSource
-from tunewright_trainer import sources
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models import source
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 def use_hub_at(url, monkeypatch, cache):
@@ -41,7 +41,7 @@ def use_hub_at(url, monkeypatch, cache):
 )
 def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, code, words, retry):
     requests = []
-    monkeypatch.setattr(sources, "BACK_OFF", (0.01, 0.02))
+    monkeypatch.setattr(source, "BACK_OFF", (0.01, 0.02))
 
     class Hub(BaseHTTPRequestHandler):
         def do_GET(self):
@@ -55,10 +55,10 @@ def test_a_refusal_is_final_and_an_outage_is_not(monkeypatch, tmp_path, status, 
         use_hub_at(f"http://127.0.0.1:{server.server_port}", monkeypatch, tmp_path)
         try:
             with pytest.raises(JobError, match=words) as refused:
-                Source("org/model", "v1").fetch_settings()
+                ModelRepo("org/model", "v1").fetch_config()
             monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
             with pytest.raises(JobError, match="HF_HUB_OFFLINE is set"):
-                Source("org/offline", "v1").fetch_settings()
+                ModelRepo("org/offline", "v1").fetch_config()
         finally:
             server.shutdown()
     assert refused.value.failure.retry == retry
@@ -82,20 +82,20 @@ def test_a_mirror_without_a_listing_is_told_from_a_missing_model(
     with serving(mirror) as url:
         use_hub_at(url, monkeypatch, tmp_path)
         with pytest.raises(JobError, match=words) as refused:
-            Source(name, None).fetch_settings()
+            ModelRepo(name, None).fetch_config()
     assert f"answers {status}" in str(refused.value)
 
 
 def test_an_error_names_the_adapters_own_field():
-    adapter = Source.of(AdapterSource(name="org/two--dashes"), None, {})
+    adapter = ModelRepo.of(AdapterSource(name="org/two--dashes"), None, {})
     with pytest.raises(JobError, match=r"Correct model\.adapter\.name"):
-        adapter.fetch_settings()
+        adapter.fetch_config()
 
 
 def test_a_run_keeps_the_commit_that_it_first_found(tmp_path):
     run = local_run(tmp_path, "unused", sums(8))
     run = run.but(spec=run.spec.but(model=ModelSource(name=DISTILGPT2)))
-    commit = Source(DISTILGPT2, None).fetch_settings().name
+    commit = ModelRepo(DISTILGPT2, None).fetch_config().name
     assert start(run).source.version == RunDirectory.claim(run).pinned("modelCommit") == commit
     branch_is_gone = run.spec.but(model=ModelSource(name=DISTILGPT2, revision="gone"))
     assert start(run.but(spec=branch_is_gone)).source.version == commit

@@ -34,18 +34,18 @@ from tunewright_api.inference import InferenceResults, RowCounts
 from tunewright_api.spec.generation import Generation
 from tunewright_operator import children
 from tunewright_operator.settings import Settings
-from tunewright_trainer.driver import drive
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.inference.engines.decoding import Answer
-from tunewright_trainer.inference.examples import Examples
-from tunewright_trainer.inference.pacing import Pace, tickets
-from tunewright_trainer.inference.questions import Question
-from tunewright_trainer.inference.scoring import Tally
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.reporting import Reporter
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.export import Export
+from tunewright_trainer.inference.inputs import InputRow
+from tunewright_trainer.inference.output.preview import PredictionPreview
+from tunewright_trainer.inference.output.stats import PartStats
+from tunewright_trainer.inference.pacing import PartSizer, work_items
+from tunewright_trainer.jobs.driver import drive
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.location import Location
 
 TALK = [
     {"role": "user", "content": "Add one"},
@@ -88,7 +88,7 @@ def test_prompts_are_the_ids_of_training(tmp_path, families, family, name):
     last_answer = len(ids) - supervised[::-1].index(False)
 
     export = shutil.copytree(families[family], tmp_path / "export")
-    Export(step=1, prompts=task.data.prompts).save(Location.local(export))
+    ExportManifest(step=1, prompts=task.data.prompts).save(Location.local(export))
     unanswered = {"messages": TALK[:-1]} if name == "chat" else dict(list(row.items())[:-1])
     cases = [(row, {}), (row, {"columns": {"reference": answers}}), (unanswered, {})]
     for number, (asked, section) in enumerate(cases):
@@ -126,19 +126,23 @@ def test_the_reference_never_reaches_the_prompt(tmp_path, tiny_model):
 def test_the_trained_stop_token_ends_an_answer(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(1), NO_EVAL))
     export = shutil.copytree(tiny_model, tmp_path / "export")
-    Export(step=1, prompts=task.data.prompts.but(stop_token_id=2)).save(Location.local(export))
-    assert plan_of(inference_run(tmp_path, export, sums(1))).prompter().decoding.stop_ids == {0, 2}
+    ExportManifest(step=1, prompts=task.data.prompts.but(stop_token_id=2)).save(
+        Location.local(export)
+    )
+    assert plan_of(
+        inference_run(tmp_path, export, sums(1))
+    ).request_builder().decoding.stop_ids == {0, 2}
 
 
 def test_a_special_token_can_be_a_stop_string(tmp_path, tiny_model):
     run = inference_run(tmp_path, tiny_model, sums(1), None, {"stop": ["<|start|>", "yes"]})
-    assert plan_of(run).prompter().decoding.stop_ids == {0, 3}
+    assert plan_of(run).request_builder().decoding.stop_ids == {0, 3}
 
 
 def test_a_trained_model_is_not_given_half_a_prompt(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(1), NO_EVAL))
     export = shutil.copytree(tiny_model, tmp_path / "export")
-    Export(step=1, prompts=task.data.prompts).save(Location.local(export))
+    ExportManifest(step=1, prompts=task.data.prompts).save(Location.local(export))
     with pytest.raises(JobError, match="would leave out question"):
         plan_of(inference_run(tmp_path, export, [{"question": "Why?", "input": "cat"}]))
 
@@ -146,13 +150,15 @@ def test_a_trained_model_is_not_given_half_a_prompt(tmp_path, tiny_model):
 def test_a_reference_that_is_not_text_costs_no_answer(tmp_path, tiny_model):
     rows, data = [{"prompt": "Add", "gold": ["x"]}], {"columns": {"reference": "gold"}}
     [done] = work(plan_of(inference_run(tmp_path, tiny_model, rows, data)))
-    assert (done.tally.failed, done.tally.scored) == (0, 0)
+    assert (done.stats.failed, done.stats.scored) == (0, 0)
 
 
 def test_prompts_that_the_tokenizer_cannot_spell_are_counted(tmp_path):
     rows = [{"prompt": "東京 {x}"}, {"prompt": "Tokyo"}]
     plan = plan_of(inference_run(tmp_path, {"name": FLAN}, rows))
-    assert (prompter := plan.prompter()).unspellable(plan.requests(prompter)) == 1
+    assert (request_builder := plan.request_builder()).unspellable(
+        plan.requests(request_builder)
+    ) == 1
 
 
 def test_empty_rows_far_down_fail_the_job_before_any_answer(tmp_path, tiny_model):
@@ -206,12 +212,14 @@ def test_an_adapter_from_elsewhere_answers_as_under_peft(tmp_path, models, famil
 def test_a_qlora_adapter_answers_on_the_quantized_base_that_it_knew(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(1), NO_EVAL))
     export = tmp_path / "export"
-    save_adapter(export, open_model(tiny_model, "", torch.float32, "cpu"))
-    Export(step=1, prompts=task.data.prompts, quantization="nf4").save(Location.local(export))
+    save_adapter(export, load_model(tiny_model, "", torch.float32, "cpu"))
+    ExportManifest(step=1, prompts=task.data.prompts, quantization="nf4").save(
+        Location.local(export)
+    )
     run, tokenizer = inference_run(tmp_path, export, sums(4)), load_tokenizer(tiny_model, "")
 
     def under_peft(quantization):
-        base = open_model(tiny_model, "", torch.float32, "cpu", quantization=quantization)
+        base = load_model(tiny_model, "", torch.float32, "cpu", quantization=quantization)
         model = PeftModel.from_pretrained(base, export)
         return [generated(model, tokenizer, prompt) for prompt in prompts(run)]
 
@@ -325,7 +333,7 @@ def test_a_second_start_redoes_no_row_and_samples_the_same(tmp_path, tiny_model,
     run = inference_run(tmp_path, tiny_model, sums(70), **options)
     first = plan_of(run)
     stale = work(first)
-    assert next(stale).tally.rows == 32
+    assert next(stale).stats.rows == 32
     folder = Path(first.parts.folder.path)
     [part] = folder.iterdir()
     written = part.stat().st_mtime_ns
@@ -336,7 +344,7 @@ def test_a_second_start_redoes_no_row_and_samples_the_same(tmp_path, tiny_model,
     second = plan_of(run)
     with pytest.raises(JobError, match="Another driver"):
         next(stale)
-    assert sum(done.tally.rows for done in work(second)) == 38
+    assert sum(done.stats.rows for done in work(second)) == 38
     assert read(folder) == unbroken
     assert part.stat().st_mtime_ns == written
     assert [f.name for f in folder.iterdir() if not f.name.startswith("part-")] == ["_notes.txt"]
@@ -370,8 +378,8 @@ def test_an_error_in_the_last_file_alone_leaves_one_table(tmp_path, tiny_model):
     ],
 )
 def test_tickets_cover_the_gaps_once_and_reach_every_worker(gaps, bounds, workers, count):
-    found = tickets(gaps, bounds, workers)
-    assert [row for ticket in found for row in ticket.rows] == list(chain(*gaps))
+    found = work_items(gaps, bounds, workers)
+    assert [row for work_item in found for row in work_item.rows] == list(chain(*gaps))
     assert len(found) == count
     for chunk, rows in found:
         assert chunk <= rows.start < rows.stop <= bounds[bounds.index(chunk) + 1]
@@ -379,7 +387,7 @@ def test_tickets_cover_the_gaps_once_and_reach_every_worker(gaps, bounds, worker
 
 @pytest.mark.parametrize(("rate", "size"), [(0.01, 8), (0.5, 30), (100, 6000)])
 def test_a_part_comes_to_take_a_minute(rate, size):
-    pace = Pace()
+    pace = PartSizer()
     for _ in range(4):
         rows = len(pace.next_of(range(10**6)))
         pace.took(rows, rows / rate)
@@ -387,22 +395,22 @@ def test_a_part_comes_to_take_a_minute(rate, size):
 
 
 def test_long_answers_do_not_shrink_a_part_below_a_batch():
-    pace = Pace(smallest=256)
+    pace = PartSizer(smallest=256)
     for _ in range(4):
         pace.took(len(pace.next_of(range(10**6))), 75)
     assert len(pace.next_of(range(10**6))) == 256
 
 
-def tally(*pairs):
-    questions = [Question("", None, reference) for reference, _ in pairs]
+def stats(*pairs):
+    questions = [InputRow("", None, reference) for reference, _ in pairs]
     answers = [Answer(given, "stop") if given else Answer.failed("bad") for _, given in pairs]
-    return Tally.of(range(len(pairs)), questions, answers)
+    return PartStats.of(range(len(pairs)), questions, answers)
 
 
 def test_scores_are_the_librarys_and_a_failed_row_counts_as_wrong():
     pair = "The cat's hat, 2 of them_all.", "a hat of THE cat: 2 all"
     theirs = RougeScorer(["rougeL"]).score(*pair)["rougeL"].fmeasure
-    found = tally(pair, ("yes", " yes\n")) + tally((None, "unscored"), ("yes", None))
+    found = stats(pair, ("yes", " yes\n")) + stats((None, "unscored"), ("yes", None))
     assert (found.rows, found.scored, found.exact, found.failed) == (4, 3, 1, 1)
     assert 0 < theirs < 1
     assert found.rouge == pytest.approx(theirs + 1)
@@ -410,7 +418,7 @@ def test_scores_are_the_librarys_and_a_failed_row_counts_as_wrong():
 
 @pytest.mark.parametrize("pair", [("да нет", "да может"), ("東京", "東北"), ("für öl", "fär öl")])
 def test_rouge_reads_any_script(pair):
-    assert tally(pair).rouge == 0.5
+    assert stats(pair).rouge == 0.5
 
 
 def test_stored_rows_renew_the_retries():
@@ -422,7 +430,7 @@ def test_the_command_shows_inputs_beside_answers(tmp_path, tiny_model, capsys):
     rows = [{"prompt": "Add [red]\x1b", "gold": "It is"}, {"prompt": None, "gold": "no"}]
     sections = {"columns": {"reference": "gold"}}, {"maxFailedRows": 1}
     folder = answer(inference_run(tmp_path, tiny_model, rows, *sections))
-    examples = Examples.load(Location.local(folder.parent))
+    examples = PredictionPreview.load(Location.local(folder.parent))
     assert examples.rows[0].prediction == read(folder)[0]["prediction"]
     show_examples(examples, to_stderr=False)
     lines = capsys.readouterr().out.splitlines()

@@ -7,13 +7,13 @@ import pytest
 
 from support import tiny
 from support.manifests import FLAN
-from tunewright_trainer import pretrained
-from tunewright_trainer.data.cells import UnusableRowError
-from tunewright_trainer.data.encoding import Encoder
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.sources import Source
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.rendering.renderer import Renderer
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.source import ModelRepo
 
 LAYOUT = Layout(format="completion", columns=("prompt", "completion"))
 TEXT = Layout(format="text", columns=("text",))
@@ -31,7 +31,7 @@ def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **
     """A target_length makes it an encoder-decoder model."""
     stops, two_parts = stop_ids or [tokenizer.eos_token_id], "target_length" in limits
     prompts = PromptFormat.choose(layout, tokenizer, stops, encoder_decoder=two_parts)
-    [row] = Encoder(tokenizer, prompts, Limits(max_length, **limits)).encode([messages])
+    [row] = Renderer(tokenizer, prompts, Limits(max_length, **limits)).encode([messages])
     if isinstance(row, UnusableRowError):
         raise row
     return only_sequence(row), prompts
@@ -43,7 +43,7 @@ def only_sequence(row):
 
 
 def real_tokenizer(name):
-    return pretrained.load_tokenizer(Source(name, None).fetch_settings(), name)
+    return pretrained.load_tokenizer(ModelRepo(name, None).fetch_config(), name)
 
 
 def spans(tokenizer, row, supervised=True):
@@ -142,7 +142,7 @@ def test_a_row_has_the_same_ids_alone_and_among_others(sentencepiece):
     tokenizer = tiny.tokenizer(picky + tiny.CHATML, sentencepiece=sentencepiece)
     system = {"role": "system", "content": "Add one"}
     rows = [[system, *chat(*texts)] for texts in (["a", "\n b"], ["bad", "c"], ["an", "d"] * 2)]
-    encoder = Encoder(tokenizer, encode(tokenizer, rows[0])[1], Limits(128))
+    encoder = Renderer(tokenizer, encode(tokenizer, rows[0])[1], Limits(128))
     first, refused, last = encoder.encode(rows)
     assert isinstance(refused, UnusableRowError)
     first, last = map(only_sequence, (first, last))

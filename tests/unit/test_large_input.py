@@ -11,12 +11,12 @@ import pytest
 from support import tiny
 from support.inference import inference_run, plan_of, prompts, read
 from support.training import local_run, path_of, read_jsonl, sets_of, start
-from tunewright_trainer.data.reading.rows import MAX_ROW_SIZE
-from tunewright_trainer.data.speller import Speller, Text
+from tunewright_trainer.data.readers.rows import MAX_ROW_SIZE
+from tunewright_trainer.data.rendering.tokenizer import BatchTokenizer, TextPiece
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer
-from tunewright_trainer.pretrained import load_tokenizer
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.models.source import ModelRepo
 
 NO_EVAL = {"evalFraction": 0}
 WORDS = "It is so, and one more. "
@@ -82,11 +82,11 @@ def test_a_huge_prompt_is_a_row_error(tmp_path, tiny_model):
 def test_a_document_that_is_tokenized_in_segments_has_the_same_ids(request, name):
     if name == "real":
         model = request.getfixturevalue("example_model")
-        tokenizer = load_tokenizer(Source(model, None).fetch_settings(), model)
+        tokenizer = load_tokenizer(ModelRepo(model, None).fetch_config(), model)
     else:
         tokenizer = tiny.tokenizer(sentencepiece=name == "sentencepiece")
     text = "".join(f"{WORDS}{n}{' ' * (n % 3)}{chr(10) * (n % 2)}" for n in range(20_000))
-    [tokens] = Speller(tokenizer, None).spell([Text(text)])
+    [tokens] = BatchTokenizer(tokenizer, None).encode([TextPiece(text)])
     assert tokens.ids == tokenizer.encode(text, add_special_tokens=False, verbose=False)
 
 

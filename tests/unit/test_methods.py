@@ -25,9 +25,11 @@ from support.training import (
     weights,
 )
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import export
-from tunewright_trainer.training.base_model import build
-from tunewright_trainer.training.loop import Loop
+from tunewright_trainer.export import saving, verification
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.training.loop import TrainingLoop
+from tunewright_trainer.training.model import build_model
+from tunewright_trainer.training.process import save_export
 
 TRAINING = {"maxSteps": 4, "learningRate": 0.01, "checkpointEverySteps": 2, "evalEverySteps": 4}
 MERGE = {"merge": True}
@@ -66,7 +68,7 @@ def test_a_merge_that_loses_the_adapter_is_refused(job, tiny_model, monkeypatch,
     monkeypatch.setattr(PeftModel, "merge_and_unload", lambda self: self.unload(), raising=False)
     with pytest.raises(JobError, match="Merging changed what"):
         train(task := start(job(tiny_model, output=MERGE, learningRate=0.002), precision))
-    assert export.Export.of_whole(task.directory / "merged") is None
+    assert ExportManifest.load_complete(task.directory / "merged") is None
 
 
 def test_an_adapter_on_a_tied_weight_is_refused_before_it_is_trained_to_be_merged(job, tiny_t5):
@@ -87,16 +89,16 @@ def test_no_job_starts_from_an_adapter_on_a_tied_weight(job, tiny_t5):
 def test_a_model_larger_than_the_device_is_verified_block_by_block(
     job, models, family, lora, device, monkeypatch
 ):
-    monkeypatch.setattr(export, "_room_on", lambda device: 0)
+    monkeypatch.setattr(verification, "_room_on", lambda device: 0)
     task, device = start(job(models[family], output=MERGE, lora=lora), "bf16"), torch.device(device)
-    (loop := Loop(task, device, lambda news: None)).run()
-    draft = export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    (loop := TrainingLoop(task, device, lambda news: None)).run()
     sharded = replace(task, compute=task.compute.but(strategy="fsdp"))
-    export.verify(sharded, draft, device)
-    assert export.Export.of_whole(export.merge(sharded, draft, device))
-    other = replace(draft.probe, logits=draft.probe.logits.flip(0))
+    export = save_export(sharded, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    saving.verify(export, device)
+    assert ExportManifest.load_complete(saving.merge(export, device))
+    other = replace(export.probe, logits=export.probe.logits.flip(0))
     with pytest.raises(JobError, match="its logits are off"):
-        export.verify(sharded, replace(draft, probe=other), device)
+        saving.verify(replace(export, probe=other), device)
 
 
 def test_qlora_merges_into_the_transposed_layers_of_gpt2(job, tmp_path, device):
@@ -140,7 +142,7 @@ def wide(tmp_path):
 def test_qlora_trains_on_four_bits_resumes_and_merges(job, wide, device, monkeypatch):
     device = torch.device(device)
     expected, _ = train(task := start(job(wide, "whole", "nf4", MERGE)), device=device)
-    frozen = build(task, device).get_decoder().layers[0].mlp.up_proj.base_layer.weight
+    frozen = build_model(task, device).get_decoder().layers[0].mlp.up_proj.base_layer.weight
     assert (frozen.dtype, frozen.numel()) == (torch.uint8, 64 * 128 // 2)
     assert expected.metrics.eval_loss < expected.metrics.base_eval_loss - 0.1
 

@@ -13,9 +13,11 @@ from support import tiny
 from support.manifests import jsonl, sums
 from support.training import CPU, KilledError, local_run, path_of, sets_of, start, train
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import export
-from tunewright_trainer.training.loop import Loop
-from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.export import saving
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.training.loop import TrainingLoop
+from tunewright_trainer.training.process import save_export
 
 NO_EVAL = {"evalFraction": 0}
 LOADERS = {
@@ -74,7 +76,10 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
     training = {"method": method, "maxSteps": 8, "learningRate": 0.005, "evalEverySteps": 1}
     task = start(local_run(tmp_path, models[family], rows, data, training=training))
     results, _ = train(task)
-    marker, folder = export.Export.of_whole(task.directory / "model"), path_of(task, "model")
+    marker, folder = (
+        ExportManifest.load_complete(task.directory / "model"),
+        path_of(task, "model"),
+    )
     assert marker.step < 8
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
@@ -112,15 +117,15 @@ def test_a_full_fine_tune_resumes_bit_for_bit(tmp_path, models, family, precisio
 
 def test_a_full_export_that_lacks_a_weight_is_refused(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(8), training={"method": "full"}))
-    (loop := Loop(task, CPU, lambda news: None)).run()
-    draft = export.write(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    (loop := TrainingLoop(task, CPU, lambda news: None)).run()
+    export = save_export(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
     file = path_of(task, "model/model.safetensors")
     save_file(
         {name: w.clone() for name, w in load_file(file).items() if name != "model.norm.weight"},
         file,
     )
     with pytest.raises(JobError, match="differ in 1 key"):
-        export.verify(task, draft, CPU)
+        saving.verify(export, CPU)
 
 
 def test_blocks_of_text_have_the_stock_models_loss(tmp_path, tiny_model):

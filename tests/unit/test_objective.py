@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from support.objective import ROWS, applied, assert_as_stock, task_for
-from tunewright_trainer.training.batching import Batching, shares
+from tunewright_trainer.training.batching import Batching, split_across_ranks
 
 
 @pytest.mark.parametrize("family", ["causal", "t5"])
@@ -43,7 +43,7 @@ def test_a_row_that_does_not_fit_alone_is_an_error(tmp_path, tiny_model):
 
 
 def test_shares_are_even():
-    dealt = shares(ROWS, 3)
+    dealt = split_across_ranks(ROWS, 3)
     assert sorted(row for share in dealt for row in share) == sorted(ROWS)
     loads = [sum(row.length for row in share) for share in dealt]
     assert max(loads) - min(loads) <= max(row.length for row in ROWS) / 2
@@ -52,7 +52,7 @@ def test_shares_are_even():
 @pytest.mark.parametrize(("packed", "count"), [(True, 4), (False, 5)])
 def test_passes_keep_to_the_budget(packed, count):
     batching = Batching(36, None, packed)
-    batches = batching.cut(shares(ROWS, 1)[0])
+    batches = batching.cut(split_across_ranks(ROWS, 1)[0])
     assert sorted(row for batch in batches for row in batch) == sorted(ROWS)
     assert len(batches) == count
     assert all(len(batch) == 1 or batching.size(batch) <= 36 for batch in batches)

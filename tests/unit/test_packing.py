@@ -8,12 +8,12 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from support import tiny
 from support.objective import ROWS, stock_loss
 from support.training import CPU
-from tunewright_trainer.data.tokens import Example
-from tunewright_trainer.training import head
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.loss import loss_sum, supervised_logits
-from tunewright_trainer.training.packing import PACKED, is_packed
-from tunewright_trainer.training.tensors import computing_in
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.models import lm_head
+from tunewright_trainer.models.forward import loss_sum, supervised_logits
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.packing import PACKED, is_packed
+from tunewright_trainer.models.tensors import autocast
 
 WINDOW = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1}
 QUIRKS = {
@@ -25,14 +25,14 @@ QUIRKS = {
     "gemma2": {"head_dim": 8, "final_logit_softcapping": 2.0},
 }
 # More supervised tokens than one chunk of the head takes.
-MANY = [*ROWS, Example(list(range(3, 120)), [False] * 2 + [True] * 115)]
+MANY = [*ROWS, TokenSequence(list(range(3, 120)), [False] * 2 + [True] * 115)]
 TOKENS = sum(sum(row.supervised) for row in MANY)
 
 
 def both(folder, model_type, device=CPU, dtype=torch.float32):
     stock = tiny.causal(model_type, **QUIRKS.get(model_type, {})).eval()
     stock.save_pretrained(folder)
-    return stock, open_model(folder, "", dtype, device, packed=True)
+    return stock, load_model(folder, "", dtype, device, packed=True)
 
 
 def gradient_of(model):
@@ -42,7 +42,7 @@ def gradient_of(model):
 @pytest.mark.parametrize("model_type", [*sorted(PACKED), "gemma2", "opt"])
 def test_loss_and_gradient_are_the_stock_models(tmp_path, model_type, device):
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
-    assert is_packed(ours) == head.can_fuse(ours) == (model_type in PACKED)
+    assert is_packed(ours) == lm_head.can_fuse(ours) == (model_type in PACKED)
     (expected := stock_loss(stock, MANY)).backward()
     (found := loss_sum(ours, MANY, device) / TOKENS).backward()
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
@@ -54,7 +54,7 @@ def test_loss_and_gradient_are_the_stock_models(tmp_path, model_type, device):
 def test_changing_one_row_leaves_the_next_alone(tmp_path, model_type, precision, device):
     _, model = both(tmp_path, model_type, device := torch.device(device))
     changed = ROWS[0]._replace(input_ids=[token + 1 for token in ROWS[0].input_ids])
-    with computing_in(precision, device):
+    with autocast(precision, device):
         before, after = (supervised_logits(model, [r, ROWS[2]], device) for r in (ROWS[0], changed))
     border = sum(ROWS[0].supervised)
     assert not torch.equal(before[:border], after[:border])
@@ -66,7 +66,7 @@ def test_bf16_gives_the_gradient_up_to_rounding(tmp_path, model_type, device):
     """On a GPU this is the one kernel for all rows. Rows that see each other are off by 0.2."""
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
     stock_loss(stock, MANY).backward()
-    with computing_in("bf16", device):
+    with autocast("bf16", device):
         loss = loss_sum(ours, MANY, device) / TOKENS
     loss.backward()
     found, wanted = (

@@ -16,13 +16,13 @@ from hypothesis import strategies as st
 
 from support.tables import WRITERS, as_csv, as_parquet, workbook
 from tunewright_api.spec.data import Data
-from tunewright_trainer.data.detection import Detector
-from tunewright_trainer.data.locating.files import DataFile
-from tunewright_trainer.data.reading import json_rows, xlsx
-from tunewright_trainer.data.reading.reader import read_rows
-from tunewright_trainer.data.reading.rows import MAX_DEPTH, MAX_ROW_SIZE, Unreadable, fold
+from tunewright_trainer.data.formats.detection import LayoutDetector
+from tunewright_trainer.data.readers import json_rows, xlsx
+from tunewright_trainer.data.readers.reader import read_rows
+from tunewright_trainer.data.readers.rows import MAX_DEPTH, MAX_ROW_SIZE, Unreadable, fold
+from tunewright_trainer.data.sources.files import DataFile
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.location import Location
 
 SEEDED = settings(
     derandomize=True,
@@ -43,7 +43,7 @@ def rows_of(tmp_path):
         (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
         data = Data.model_validate({"train": {"uri": name, **options}})
         file = DataFile(name, 0, Location.local(tmp_path / name))
-        return list(read_rows(file, data.train, Detector(data).wanted))
+        return list(read_rows(file, data.train, LayoutDetector(data).wanted))
 
     return read
 

@@ -13,7 +13,7 @@ from support import web
 from support.manifests import jsonl, sums
 from support.tables import as_csv, as_parquet
 from support.training import local_run, path_of, sets_of, start, train
-from tunewright_trainer.data.locating import web as downloads
+from tunewright_trainer.data.sources import web as downloads
 from tunewright_trainer.errors import JobError
 
 ROWS = "hf://datasets/org/rows"

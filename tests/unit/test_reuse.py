@@ -13,7 +13,7 @@ from support.manifests import jsonl, manifest, sums
 from support.sweeps import Sweep, grid
 from support.training import drive_without_ray, local_run, start, train
 from tunewright.main import app
-from tunewright_trainer.rundir import RunDirectory
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 FIXED = {"runId": "v1"}
 STEPS = {"maxSteps": 2}
@@ -145,9 +145,9 @@ def test_a_part_that_is_not_whole_is_made_again(tmp_path, tiny_model, kind, has_
     first, second = sorted(folder.iterdir())
     written = second.stat().st_mtime_ns
     for damage in (cut_short, lose_a_row, damage_the_tally, Path.unlink):
-        for tally in [] if has_sizes else folder.parent.glob("tallies/*"):
-            content = json.loads(tally.read_text())
-            tally.write_text(json.dumps({k: v for k, v in content.items() if k != "size"}))
+        for stats in [] if has_sizes else folder.parent.glob("tallies/*"):
+            content = json.loads(stats.read_text())
+            stats.write_text(json.dumps({k: v for k, v in content.items() if k != "size"}))
         assert again(run).reused
         damage(first)
         report = again(run)

@@ -18,10 +18,10 @@ from support.sweeps import Sweep, task_of
 from support.training import sets_of, start, train, weights
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
-from tunewright_trainer.reuse import reusable_result
-from tunewright_trainer.rundir import FORMAT_VERSION, finished_result
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.export import Export
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.jobs.reuse import reusable_result
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import FORMAT_VERSION, finished_result
 
 UNBROKEN_SWEEP = [5.81379, 5.84556]
 """The eval losses that the stored sweep gave, without a break, in the release that stored it."""
@@ -82,13 +82,15 @@ of_each_format = pytest.mark.parametrize("workdir", range(1, FORMAT_VERSION + 1)
 def test_a_finished_run_gives_its_result(workdir):
     run = stored_run(workdir, "finished")
     model = reusable_result(run).model_uri
-    assert Export.of_whole(Location.of(model, run)).prompts.layout.format == "completion"
+    assert (
+        ExportManifest.load_complete(Location.of(model, run)).prompts.layout.format == "completion"
+    )
 
 
 @of_each_format
 def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
-    results, news = train(start(stored_run(workdir, "broken")))
-    assert news[0].progress.completed == 2
+    results, event = train(start(stored_run(workdir, "broken")))
+    assert event[0].progress.completed == 2
     expected = finished_result(stored_run(workdir, "finished"), FineTuneResults)
     assert results.metrics.eval_loss == pytest.approx(expected.metrics.eval_loss, abs=1e-4)
     runs = workdir / "volumes/work/runs"
@@ -99,7 +101,10 @@ def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
 
 def test_a_broken_off_sweep_ends_as_an_unbroken_one_did(workdir):
     results = (sweep := Sweep(stored_sweep(workdir))).run()
-    assert (sweep.orders[0].trial, task_of(sweep.orders[0]).resume_from) == (2, "step-2-start-1")
+    assert (sweep.assignments[0].trial, task_of(sweep.assignments[0]).resume_from) == (
+        2,
+        "step-2-start-1",
+    )
     assert [row.eval_loss for row in results.leaderboard] == pytest.approx(UNBROKEN_SWEEP, abs=1e-4)
 
 
@@ -112,5 +117,5 @@ def test_a_run_that_has_lost_its_tokens_keeps_its_split(workdir):
 
 def test_a_broken_off_inference_ends_as_a_new_one_does(workdir):
     parts = plan_of(run := stored_inference(workdir)).parts
-    assert parts.tally(parts.stored()).scored == 2
+    assert parts.stats(parts.stored()).scored == 2
     assert read(answer(run)) == read(answer(stored_inference(workdir, "new")))

@@ -15,10 +15,10 @@ from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import HYPER_SWEEP, SweepStatus
 from tunewright_api.transitions import seal, take_results
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.sweep import clock, shelf
-from tunewright_trainer.sweep.messages import Broken, Finished, Scored
-from tunewright_trainer.training import passes
-from tunewright_trainer.training.checkpoints import Best, State
+from tunewright_trainer.sweep import trial_store, worker
+from tunewright_trainer.sweep.messages import Evaluated, Failed, Finished
+from tunewright_trainer.training import microbatches
+from tunewright_trainer.training.checkpoints import BestCheckpoint, TrainerState
 
 DATA = {"evalRows": 6}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "learningRate": 0.01}
@@ -34,28 +34,33 @@ def run_of(tmp_path, tiny_model):
     return run
 
 
-def tell(sweep, *losses, order=None, end=True):
+def tell(sweep, *losses, assignment=None, end=True):
     """Stands in for a worker. Returns how many of the losses the trial got to."""
-    order, state = order or sweep.director.next_order(), State(base_eval_loss=2.0)
+    assignment, state = (
+        assignment or sweep.controller.next_assignment(),
+        TrainerState(base_eval_loss=2.0),
+    )
     for step, loss in enumerate(losses, start=1):
         if state.best is None or loss < state.best.eval_loss:
-            state = state.but(best=Best(step=step, eval_loss=loss, checkpoint=f"step-{step}"))
+            state = state.but(
+                best=BestCheckpoint(step=step, eval_loss=loss, checkpoint=f"step-{step}")
+            )
         stored = state.but(step=step).to_json()
         last = end and step == len(losses)
-        news = Finished(loss, stored, cut_short=False) if last else Scored(loss, stored)
-        if not sweep.director.hear(order.trial, news):
+        event = Finished(loss, stored, cut_short=False) if last else Evaluated(loss, stored)
+        if not sweep.controller.handle(assignment.trial, event):
             break
     return step
 
 
 def broken(reason="Crashed"):
-    return Broken(Failure(reason=reason, message="It broke.", retry="Counted"), "a traceback")
+    return Failed(Failure(reason=reason, message="It broke.", retry="Counted"), "a traceback")
 
 
 def test_a_trial_trains_as_a_job_with_its_config(run_of, tmp_path, tiny_model, monkeypatch):
     """After other trials in the same process, on the base model that they have used."""
-    loads, open_base = [], shelf.open_base
-    monkeypatch.setattr(shelf, "open_base", lambda *given: loads.append(1) or open_base(*given))
+    loads, open_base = [], worker.load_base_model
+    monkeypatch.setattr(worker, "open_base", lambda *given: loads.append(1) or open_base(*given))
     search = grid(
         lora_rank=[8, 2],
         lora_targetModules=[["embed_tokens", "up_proj"], ["q_proj"]],
@@ -71,9 +76,9 @@ def test_a_trial_trains_as_a_job_with_its_config(run_of, tmp_path, tiny_model, m
         run = local_run(tmp_path / name, tiny_model, sums(30), DATA, training=settings)
         return (task := start(run)), train(task)[0]
 
-    for order in sweep.orders[4:8]:
-        task, expected = alone(f"job-{order.trial}", task_of(order).training.essentials())
-        trial = sweep.board.trials[order.trial]
+    for assignment in sweep.assignments[4:8]:
+        task, expected = alone(f"job-{assignment.trial}", task_of(assignment).training.essentials())
+        trial = sweep.store.trials[assignment.trial]
         assert trial.losses == (curve(task, "evalLoss")[2],)
         assert results.metrics.base_eval_loss == expected.metrics.base_eval_loss
 
@@ -87,17 +92,17 @@ def test_a_full_trial_leaves_no_trace_in_the_next(run_of, tmp_path, tiny_model):
     sweep.run()
     job = start(local_run(tmp_path / "job", tiny_model, sums(30), DATA, training=TRAINING))
     train(job)
-    assert sweep.board.trials[4].losses == tuple(curve(job, "evalLoss").values())[1:]
+    assert sweep.store.trials[4].losses == tuple(curve(job, "evalLoss").values())[1:]
 
 
 def test_all_trials_are_scored_on_the_same_rows_and_the_base_model_once(run_of, monkeypatch):
-    scored, evaluate = [], passes.Passes.evaluate
+    scored, evaluate = [], microbatches.MicrobatchRunner.evaluate
 
     def noting(self, rows):
         scored.append(tuple(rows.indices))
         return evaluate(self, rows)
 
-    monkeypatch.setattr(passes.Passes, "evaluate", noting)
+    monkeypatch.setattr(microbatches.MicrobatchRunner, "evaluate", noting)
     Sweep(run_of(grid(seed=[1, 2], batchSize=[2, 5]), {"maxSteps": 1})).run()
     assert (len(scored), len(set(scored))) == (1 + 4, 1)
 
@@ -127,14 +132,14 @@ def test_a_sweep_of_nothing_but_nan_fails(run_of):
 def test_one_failure_too_many_ends_the_sweep_and_a_retry_runs_those_trials_again(run_of):
     """S2."""
     run = run_of(grid(seed=[1, 2, 3, 4, 5]) | {"maxFailedTrials": 1})
-    director = (sweep := Sweep(run)).director
-    director.hear(director.next_order().trial, broken())
+    controller = (sweep := Sweep(run)).controller
+    controller.handle(controller.next_assignment().trial, broken())
     assert "Traceback: " in sweep.results.failures[0].message
-    director.next_order()
+    controller.next_assignment()
     with pytest.raises(JobError, match=r"2 trial\(s\) have failed.*allows 1") as caught:
-        director.hear(director.next_order().trial, broken("GpuOutOfMemory"))
+        controller.handle(controller.next_assignment().trial, broken("GpuOutOfMemory"))
     assert (caught.value.failure.reason, caught.value.failure.retry) == ("TrialsFailed", "Never")
-    director.close()
+    controller.close()
     assert (sweep.results.trials.running, sweep.results.trials.failed) == (0, 2)
     assert "2,Interrupted" in Path(sweep.results.trials_uri).read_text()
     assert Sweep(run).run().trials.completed == 5
@@ -146,17 +151,17 @@ def test_failing_storage_is_not_the_fault_of_a_trial(run_of):
     with pytest.raises(JobError, match="storage failed") as caught:
         sweep.run()
     assert caught.value.failure.retry == "Counted"
-    assert Sweep(run).director.next_order().trial == 1
+    assert Sweep(run).controller.next_assignment().trial == 1
 
 
 def test_a_kill_does_not_spare_a_trial_its_verdict(run_of):
-    def kill(order, news):
-        if order.trial == 2:
+    def kill(assignment, event):
+        if assignment.trial == 2:
             raise KilledError
 
     with pytest.raises(KilledError):
         Sweep(run := run_of(grid(learningRate=[1e-2, 1e-5]) | {"asha": {}})).run(kill)
-    second = Sweep(run).board.trials[2]
+    second = Sweep(run).store.trials[2]
     assert (second.state, second.training.step) == ("Pruned", 2)
 
 
@@ -170,17 +175,22 @@ def test_a_killed_sweep_ends_as_an_unbroken_one(run_of, algorithm):
     expected = unbroken.run()
     assert expected.trials.pruned > 0
 
-    def kill(order, news):
-        if order.trial == 3:
+    def kill(assignment, event):
+        if assignment.trial == 3:
             raise KilledError
 
     with pytest.raises(KilledError):
         Sweep(run := run_of(search, training)).run(kill)
     results = (sweep := Sweep(run)).run()
-    assert [order.trial for order in sweep.orders if not order.export] == [3, 4, 5, 6]
-    assert task_of(sweep.orders[0]).resume_from == "step-2-start-1"
+    assert [assignment.trial for assignment in sweep.assignments if not assignment.export] == [
+        3,
+        4,
+        5,
+        6,
+    ]
+    assert task_of(sweep.assignments[0]).resume_from == "step-2-start-1"
     assert (results.trials, results.leaderboard) == (expected.trials, expected.leaderboard)
-    assert sweep.board.trials[3].losses == unbroken.board.trials[3].losses
+    assert sweep.store.trials[3].losses == unbroken.store.trials[3].losses
     assert same_weights(results.best.model_uri, expected.best.model_uri)
 
 
@@ -202,7 +212,7 @@ def test_the_best_is_the_best_evaluation_and_not_the_best_last_one(run_of):
     assert (best.trial, best.eval_loss, best.step) == ("1", 0.5, 2)
     assert best.config == {"batchSize": 4, "learningRate": 0.01, "lora": {"rank": 2}}
     assert best.checkpoint_uri.endswith("/trials/1/checkpoints/step-2")
-    export = sweep.director.next_order()
+    export = sweep.controller.next_assignment()
     assert (export.export, export.trial, task_of(export).resume_from) == (True, 1, "step-2")
 
 
@@ -242,7 +252,7 @@ def test_a_leader_that_fails_is_taken_out_of_the_status(run_of):
     assert (status.best.trial, status.trials.running) == ("1", 1)
     suspended = seal(status.but(phase=Phase.SUSPENDED), 1, datetime.now(UTC))
     assert (suspended.trials.running, suspended.leaderboard[0].state) == (0, "Interrupted")
-    sweep.director.hear(1, broken())
+    sweep.controller.handle(1, broken())
     assert (shown(status).best, shown(status).leaderboard) == (None, None)
 
 
@@ -252,9 +262,9 @@ def test_a_spent_budget_scores_what_runs_and_starts_nothing_more(run_of):
     first = Sweep(
         run := run_of(search, {"maxSteps": 10**6, "evalEverySteps": 10**6, "warmupSteps": 5})
     )
-    first.director.next_order()
-    first.director.close()
-    stored = first.root / "trials" / clock.Spent.file_name
+    first.controller.next_assignment()
+    first.controller.close()
+    stored = first.root / "trials" / trial_store.ElapsedTime.file_name
     assert json.loads(stored.read_text())["seconds"] < 999
     stored.write_text('{"seconds": 1000}')
     results = Sweep(run).run()
@@ -277,7 +287,7 @@ def test_a_thousand_trials_keep_a_small_status(run_of):
         if number % 10:
             tell(sweep, 1 + number % 77)
         else:
-            sweep.director.hear(sweep.director.next_order().trial, broken())
+            sweep.controller.handle(sweep.controller.next_assignment().trial, broken())
     text = json.dumps(sweep.reporter.report.to_json())
     assert len(text) < 8000
     report = HYPER_SWEEP.parse_report(text)
@@ -306,7 +316,7 @@ def test_asha_with_too_few_evaluations_is_pointed_out(run_of):
 
 
 def test_rows_or_a_strategy_that_change_in_mid_sweep_are_refused(run_of, tmp_path):
-    def kill(order, news):
+    def kill(assignment, event):
         raise KilledError
 
     with pytest.raises(KilledError):

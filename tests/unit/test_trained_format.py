@@ -15,7 +15,7 @@ from support.sweeps import Sweep, grid
 from support.training import local_run, sets_of, start, train
 from tunewright.main import app
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.pretrained import load_tokenizer
+from tunewright_trainer.models.pretrained import load_tokenizer
 
 ROWS = [{"topic": row["prompt"], "output": row["completion"]} for row in sums(4)]
 PROMPTED = {"systemPrompt": "So", "promptTemplate": "On {topic}"}
@@ -83,9 +83,9 @@ def test_a_qlora_checkpoint_keeps_its_quantized_base(tmp_path, tiny_model):
     run = local_run(tmp_path, tiny_model, ROWS, DATA, training=STEPS)
     run = run.but(spec=run.spec.but(model=run.spec.model.but(quantization="nf4")))
     uri = train(start(run))[0].checkpoint_uri
-    assert plan_of(inference_run(tmp_path / "new", uri, ROWS)).subject.quantization == "nf4"
+    assert plan_of(inference_run(tmp_path / "new", uri, ROWS)).model.quantization == "nf4"
     forget_prompts(uri)
-    assert plan_of(inference_run(tmp_path / "old", uri, ROWS)).subject.quantization == "nf4"
+    assert plan_of(inference_run(tmp_path / "old", uri, ROWS)).model.quantization == "nf4"
 
 
 def test_a_sharded_checkpoint_is_refused_by_name(tmp_path, trained):

@@ -22,11 +22,12 @@ from support.training import (
     weights,
 )
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import base_model, loop
+from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.tensors import DTYPES
+from tunewright_trainer.training import loop
 from tunewright_trainer.training.checkpoints import Checkpoints
-from tunewright_trainer.training.loss import loss_sum
+from tunewright_trainer.training.model import build_model, make_trainable
 from tunewright_trainer.training.strategies.optimizer import trained_weights
-from tunewright_trainer.training.tensors import DTYPES
 
 NO_EVAL = {"evalFraction": 0}
 LONG = {
@@ -99,7 +100,7 @@ def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
         adam_epsilon=1e-4,
         save_strategy="no",
     )
-    model = base_model.make_trainable(task, AutoModelForCausalLM.from_pretrained(task.model_folder))
+    model = make_trainable(task, AutoModelForCausalLM.from_pretrained(task.model_folder))
     (stock := Trainer(model, arguments.set_logging(steps=1), train_dataset=padded)).train()
     losses = {line["step"]: line["loss"] for line in stock.state.log_history if "loss" in line}
     assert curve(task, "trainLoss") == pytest.approx(losses, abs=1e-4)
@@ -116,7 +117,7 @@ def test_the_adapter_has_the_shape_that_was_asked_for(job):
 
 
 def test_each_epoch_takes_every_row_once_in_a_new_order(job):
-    schedule = loop.Loop(start(job(LONG)), CPU, print).schedule
+    schedule = loop.TrainingLoop(start(job(LONG)), CPU, print).schedule
     batches = [rows.tolist() for _, rows in schedule.batches(after=0)]
     epochs = [[row for batch in batches[n : n + 8] for row in batch] for n in (0, 8, 16)]
     assert len(batches) == 24
@@ -126,7 +127,9 @@ def test_each_epoch_takes_every_row_once_in_a_new_order(job):
 
 def test_the_seed_decides_the_split_the_order_and_the_first_weights(job):
     def drawn(seed, uid):
-        running = loop.Loop(start(job({"seed": seed}, data={"evalRows": 9}, uid=uid)), CPU, print)
+        running = loop.TrainingLoop(
+            start(job({"seed": seed}, data={"evalRows": 9}, uid=uid)), CPU, print
+        )
         order = next(running.schedule.batches(after=0))[1]
         return running.eval_rows.indices.tolist(), order.tolist(), first_weight(running).tolist()
 
@@ -136,7 +139,9 @@ def test_the_seed_decides_the_split_the_order_and_the_first_weights(job):
 
 
 def test_micro_batch_size_caps_the_rows_of_a_pass(job):
-    running = loop.Loop(start(job({"maxSteps": 1}, compute={"microBatchSize": 3})), CPU, print)
+    running = loop.TrainingLoop(
+        start(job({"maxSteps": 1}, compute={"microBatchSize": 3})), CPU, print
+    )
     sizes = []
     running.strategy.model.register_forward_pre_hook(
         lambda _, __, inputs: sizes.append(len(inputs["row_lengths"])), with_kwargs=True
@@ -190,7 +195,7 @@ def test_a_checkpoint_is_named_only_once_it_is_whole(job):
             named.append(item.checkpoint_uri)
             assert item.checkpoint_uri.endswith(Checkpoints(task.directory).latest())
 
-    loop.Loop(task, CPU, emit).run()
+    loop.TrainingLoop(task, CPU, emit).run()
     assert len(named) == 3
 
 
@@ -249,7 +254,9 @@ def test_early_stopping_ends_the_run_and_a_resumed_one_does_not_go_on(job):
 @pytest.mark.parametrize("keep", [1, 3])
 def test_retention_is_bounded(job, keep):
     task, most = start(job({"maxSteps": 6, "checkpointEverySteps": 1, "keepCheckpoints": keep})), []
-    loop.Loop(task, CPU, lambda _: most.append(len(list(path_of(task).glob("check*/*"))))).run()
+    loop.TrainingLoop(
+        task, CPU, lambda _: most.append(len(list(path_of(task).glob("check*/*"))))
+    ).run()
     kept = {path.name for path in path_of(task, "checkpoints").iterdir()}
     assert kept == {f"step-{step}-start-1" for step in range(7 - keep, 7)}
     assert max(most) == keep + 1
@@ -258,7 +265,9 @@ def test_retention_is_bounded(job, keep):
 def test_a_notice_saves_the_step_and_ends_the_attempt_at_no_cost(job):
     task = start(job({"maxSteps": 10**6}))
     with pytest.raises(JobError, match="is saved") as evicted:
-        (running := loop.Loop(task, CPU, lambda news: None, notice=lambda: True)).run()
+        (
+            running := loop.TrainingLoop(task, CPU, lambda news: None, stop_requested=lambda: True)
+        ).run()
     assert evicted.value.failure.retry == "Free"
     assert Checkpoints(task.directory).latest() == f"step-{running.state.step}-start-1"
 
@@ -272,14 +281,14 @@ def test_a_checkpoint_is_also_due_by_time(job):
         if item.progress.completed == 1:
             time.sleep(1)
 
-    loop.Loop(task, CPU, dawdle).run()
+    loop.TrainingLoop(task, CPU, dawdle).run()
     assert 2 in saved
 
 
 def test_activation_checkpointing_changes_nothing_but_memory(job):
     plain = train(start(job(LONG | {"epochs": 1})))[0]
     task = start(job(LONG | {"epochs": 1}, uid="2", compute={"activationCheckpointing": True}))
-    model, calls = base_model.build(task, CPU).train(), []
+    model, calls = build_model(task, CPU).train(), []
     model.get_base_model().model.layers[1].self_attn.register_forward_pre_hook(
         lambda *_: calls.append(1)
     )
@@ -291,7 +300,7 @@ def test_activation_checkpointing_changes_nothing_but_memory(job):
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_trains_an_fp32_adapter(job, device, precision):
     task = start(job({"maxSteps": 10, "learningRate": 0.01}, data={"evalRows": 4}), precision)
-    assert base_model.build(task, torch.device(device)).dtype == DTYPES[precision]
+    assert build_model(task, torch.device(device)).dtype == DTYPES[precision]
     results, _ = train(task, device=torch.device(device))
     assert results.metrics.eval_loss < results.metrics.base_eval_loss
     assert {weight.dtype for weight in weights(results.model_uri).values()} == {torch.float32}
@@ -304,7 +313,7 @@ def test_a_loss_that_is_not_finite_ends_the_run_at_its_last_good_checkpoint(job)
         if item.progress.completed == 12:
             first_weight(running).data.fill_(math.nan)
 
-    running = loop.Loop(task, CPU, poison)
+    running = loop.TrainingLoop(task, CPU, poison)
     with pytest.raises(JobError, match="at step 13") as diverged:
         running.run()
     assert diverged.value.failure.retry == "Never"

@@ -1,6 +1,6 @@
 """What runs on Ray. Its only input is a run document; its outputs are reports and a directory.
 
-`driver` is the way in, from a RayJob (`__main__`) and from `tunewright run` alike.
+`jobs.driver` is the entry point, from a RayJob (`__main__`) and from `tunewright run` alike.
 """
 
 import logging

@@ -43,7 +43,7 @@ class DamagedFileError(JobError):
 
 
 @contextmanager
-def naming_full_disk() -> Iterator[None]:
+def explaining_full_disk() -> Iterator[None]:
     try:
         yield
     except JobError:

@@ -13,7 +13,7 @@ from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
 from tunewright_api.status import Results
-from tunewright_trainer.rundir import FORMAT_VERSION, RESULT_FILE, RunRecord
+from tunewright_trainer.storage.run_directory import FORMAT_VERSION, RESULT_FILE, RunRecord
 
 _FILES = (RESULT_FILE, "metrics.jsonl", "examples.json")
 _OF_TRIALS = ("trials/*/trial.json", "trials/*/metrics.jsonl")

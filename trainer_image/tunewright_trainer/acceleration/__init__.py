@@ -1,1 +1,1 @@
-"""What the fast paths of training and generation share. Only `cuda_graphs` needs a GPU to run."""
+"""What the fast paths of training and generation share. Only capturing a graph needs a GPU."""

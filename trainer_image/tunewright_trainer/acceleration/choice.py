@@ -1,10 +1,16 @@
-"""Which path a job takes, and why. These are pure functions of what a worker has found out."""
+"""Which path a job takes, and why. `facts_of` looks at the worker; the rest is pure functions."""
 
 import math
+import os
+import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+import torch
+from transformers import PreTrainedConfig
+
 from tunewright_api.status import Acceleration, shorten
+from tunewright_trainer.models.attention import has_kernel
 
 PLAIN, CONTINUOUS, GRAPHS, COMPILED = "plain", "continuous", "graphs", "compiled"
 
@@ -13,14 +19,18 @@ _BREAK_EVEN = 2.5e11
 11M tokens for 0.5B weights, and 3M for 7B."""
 
 
-class Choice(Acceleration):
+_NEEDS_A_GPU = "CUDA graphs need a GPU."
+_DYNAMIC_ROPE = "The model's rotary positions depend on the rows, which a graph cannot follow."
+
+
+class PathChoice(Acceleration):
     """With what a later attempt needs in order to keep it."""
 
     hardware: str | None = None
     """Unset if the settings or the model left nothing to choose."""
     fell_back: bool | None = None
 
-    def given_up(self, problem: str) -> "Choice":
+    def fall_back(self, problem: str) -> "PathChoice":
         reason = shorten(f"The path {self.path} was given up: {problem}", 600)
         return self.but(path=PLAIN, reason=reason, fell_back=True)
 
@@ -30,7 +40,7 @@ class Choice(Acceleration):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Facts:
+class PathFacts:
     wanted: str
     """`compute.acceleration`."""
     device: str
@@ -45,7 +55,7 @@ class Facts:
 
 
 @dataclass(frozen=True, kw_only=True)
-class TrainingFacts(Facts):
+class TrainingFacts(PathFacts):
     strategy: str
     attention_dropout: bool
     dropout: bool
@@ -57,9 +67,9 @@ class TrainingFacts(Facts):
     """That one process is to train on, with blocks that need compiling once."""
 
 
-def for_training(facts: TrainingFacts, earlier: Choice | None = None) -> Choice:
+def for_training(facts: TrainingFacts, earlier: PathChoice | None = None) -> PathChoice:
     if obstacle := _against_graphs_in_training(facts):
-        return Choice(path=PLAIN, reason=obstacle)
+        return PathChoice(path=PLAIN, reason=obstacle)
     can_repeat = earlier and (facts.has_compiler or earlier.path != COMPILED)
     if earlier and can_repeat and earlier.hardware == facts.hardware:
         return earlier
@@ -73,36 +83,34 @@ def for_training(facts: TrainingFacts, earlier: Choice | None = None) -> Choice:
         path, reason = GRAPHS, "Compiling would be faster, but needs gcc or clang in the image."
     else:
         path, reason = COMPILED, f"{planned}, which repays the time to compile."
-    return Choice(path=path, reason=reason, hardware=facts.hardware)
+    return PathChoice(path=path, reason=reason, hardware=facts.hardware)
 
 
-def for_generation(facts: Facts) -> Choice:
+def for_generation(facts: PathFacts) -> PathChoice:
     if obstacle := _against_any(facts) or (facts.device == "cuda" and _against_the_kernel(facts)):
-        return Choice(path=PLAIN, reason=obstacle)
+        return PathChoice(path=PLAIN, reason=obstacle)
     if facts.device != "cuda":
         path, reason = CONTINUOUS, _NEEDS_A_GPU
     elif facts.dynamic_rope:
         path, reason = CONTINUOUS, _DYNAMIC_ROPE
     else:
         path, reason = GRAPHS, "The model and the GPU allow decoding from CUDA graphs."
-    return Choice(path=path, reason=reason, hardware=facts.hardware)
+    return PathChoice(path=path, reason=reason, hardware=facts.hardware)
 
 
-def for_vllm(wanted: str) -> Choice:
+def for_vllm(wanted: str) -> PathChoice:
     how = "with" if wanted == "auto" else "as compute.acceleration is none, without"
-    return Choice(path="vllm", reason=f"vLLM runs the model, {how} its own compiling and graphs.")
+    return PathChoice(
+        path="vllm", reason=f"vLLM runs the model, {how} its own compiling and graphs."
+    )
 
 
-def most_telling(choices: Iterable[Choice | None]) -> Choice | None:
+def most_relevant(choices: Iterable[PathChoice | None]) -> PathChoice | None:
     """Of several workers' or trials': one that was given up, or else the last."""
     return max(reversed(list(filter(None, choices))), key=lambda c: bool(c.fell_back), default=None)
 
 
-_NEEDS_A_GPU = "CUDA graphs need a GPU."
-_DYNAMIC_ROPE = "The model's rotary positions depend on the rows, which a graph cannot follow."
-
-
-def _against_any(facts: Facts) -> str | None:
+def _against_any(facts: PathFacts) -> str | None:
     if facts.wanted == "none":
         return "compute.acceleration is none."
     if not facts.unpadded:
@@ -110,7 +118,7 @@ def _against_any(facts: Facts) -> str | None:
     return None
 
 
-def _against_the_kernel(facts: Facts) -> str | None:
+def _against_the_kernel(facts: PathFacts) -> str | None:
     if facts.precision == "fp32":
         return "The fast path's attention kernel does not take fp32."
     if not facts.has_kernel:
@@ -128,3 +136,29 @@ def _against_graphs_in_training(facts: TrainingFacts) -> str | None:
     ]
     own = next((reason for holds, reason in obstacles if holds), None)
     return _against_any(facts) or own or _against_the_kernel(facts)
+
+
+def facts_of(
+    config: PreTrainedConfig, device: torch.device, wanted: str, precision: str, *, unpadded: bool
+) -> PathFacts:
+    rope = getattr(config, "rope_parameters", None) or {}
+    return PathFacts(
+        wanted=wanted,
+        device=device.type,
+        hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
+        precision=precision,
+        model_type=config.model_type,
+        unpadded=unpadded,
+        has_kernel=unpadded and has_kernel(device, _channels(config)),
+        dynamic_rope=rope.get("rope_type") in ("dynamic", "longrope"),
+    )
+
+
+def has_compiler() -> bool:
+    """One that Triton would find, to build its launchers."""
+    names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
+    return any(map(shutil.which, names))
+
+
+def _channels(config: PreTrainedConfig) -> int:
+    return int(getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads)

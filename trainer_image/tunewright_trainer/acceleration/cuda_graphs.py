@@ -1,14 +1,18 @@
-"""Captures the kernels that a function launches, so that one call launches them all again.
+"""Captures a function of tensors as a CUDA graph for each shape of its inputs, and replays it.
 
 A graph holds addresses and no Python: whatever is to differ between two replays must be written
 into the very tensors that the function read.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import partial
 
 import torch
 
-Launch = Callable[[], torch.Tensor]
+GraphFunction = Callable[[], torch.Tensor]
+
+Tensors = dict[str, torch.Tensor]
 
 
 class CudaGraphs:
@@ -17,7 +21,7 @@ class CudaGraphs:
     def __init__(self) -> None:
         self._pool, self._side = torch.cuda.graph_pool_handle(), torch.cuda.Stream()
 
-    def record(self, work: Launch) -> Launch:
+    def record(self, work: GraphFunction) -> GraphFunction:
         """`work` is run once first, since nothing may be compiled or set up within a capture."""
         main, graph = torch.cuda.current_stream(), torch.cuda.CUDAGraph()
         self._side.wait_stream(main)
@@ -36,3 +40,57 @@ class CudaGraphs:
             return result
 
         return replay
+
+
+Recorder = Callable[[GraphFunction], GraphFunction]
+
+
+def recorder_for(device: torch.device) -> Recorder:
+    """Where there are no graphs, to replay a function is to call it again."""
+    return CudaGraphs().record if device.type == "cuda" else lambda work: work
+
+
+@dataclass(frozen=True)
+class CapturedGraph:
+    inputs: Tensors
+    launch: GraphFunction
+
+    def __call__(self, inputs: Tensors) -> torch.Tensor:
+        for name, tensor in inputs.items():
+            self.inputs[name].copy_(tensor)
+        return self.launch()
+
+
+class GraphCache:
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._known = device, dict[Hashable, CapturedGraph]()
+        self._record: Recorder | None = None
+
+    def __len__(self) -> int:
+        return len(self._known)
+
+    def of(
+        self, work: Callable[..., torch.Tensor], inputs: Tensors, **constants: int
+    ) -> CapturedGraph:
+        """If these shapes and constants are new, `work` may be run on the inputs to record it."""
+        key = *(tensor.shape for tensor in inputs.values()), *constants.values()
+        if key not in self._known:
+            self._record = self._record or recorder_for(self._device)
+            own = {name: tensor.clone() for name, tensor in inputs.items()}
+            self._known[key] = CapturedGraph(own, self._record(partial(work, **own, **constants)))
+        return self._known[key]
+
+    def clear(self) -> None:
+        """Frees their memory. A pool that has lost its last graph can take no new one."""
+        self._known, self._record = {}, None
+
+
+def rounded(size: int, finest: int) -> int:
+    """Up to a multiple of `finest`, or of a coarser step that adds less than a sixteenth."""
+    step = max(finest, 1 << size.bit_length() >> 5)
+    return -(-size // step) * step
+
+
+def length_bound(longest: int) -> int:
+    """What the attention kernel is told of the longest row. Too much costs it little."""
+    return max(512, 1 << (longest - 1).bit_length())

@@ -1,6 +1,5 @@
 """From a user's URI to token ids, for every kind of job.
 
-`locating` finds the files and `reading` their rows. `detection` picks the `layout` that makes a
-sample of a row. `prompts` and `encoding` turn samples into ids, in `chunks`, and `prepare` stores
-them.
+`sources` find the files, `readers` give rows, `formats` give conversations and `rendering` gives
+token ids. `prepare` runs them in that order, and stores the `examples` that training reads.
 """

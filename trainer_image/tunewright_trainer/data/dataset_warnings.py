@@ -1,21 +1,25 @@
-"""What is legal but probably not meant in a job's data as a whole."""
+"""What is valid but probably not meant in a job's data as a whole, such as eval rows that are
+also trained on.
+"""
 
 import re
 from collections.abc import Iterator
 from os.path import commonprefix
+from typing import NamedTuple
 
 import numpy as np
 
 from tunewright_api.finetune import DataSummary
 from tunewright_api.spec.data import TEMPLATE_PART, Data
 from tunewright_api.status import JobWarning
-from tunewright_trainer.data.issues import Place
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.locating.files import Listing
-from tunewright_trainer.data.reading.rows import fold
+from tunewright_trainer.data.examples import Indices, TokenRows
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.issues import Issue, RowLocation, quoted
+from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.data.sources.files import FileListing
 from tunewright_trainer.data.split import HoldOut
-from tunewright_trainer.data.warnings import quoted
-from tunewright_trainer.data.writing import Traced
+from tunewright_trainer.data.tokenizing import RowOrigins
+from tunewright_trainer.data.writing import WrittenChunk
 
 _SPLIT = re.compile(
     r"(?<![a-z])(?:(?P<train>train(ing)?)|(?P<test>test(ing)?)"
@@ -26,7 +30,7 @@ _NOTABLE = 0.1
 """Of the rows. Fewer are only counted."""
 
 
-def pooled_splits(listing: Listing, role: str) -> Iterator[JobWarning]:
+def pooled_splits(listing: FileListing, role: str) -> Iterator[JobWarning]:
     uris = [file.uri for file in listing.files]
     folder = commonprefix(uris).rpartition("/")[0]  # noqa: RUF071 (URIs are no paths)
     examples: dict[str | None, str] = {}
@@ -53,7 +57,7 @@ def answer_in_prompt(layout: Layout) -> Iterator[JobWarning]:
         )
 
 
-def conflicting_answers(traces: list[Traced]) -> Iterator[JobWarning]:
+def conflicting_answers(traces: list[WrittenChunk]) -> Iterator[JobWarning]:
     prompts = np.concatenate([each.origins.prompts for each in traces])
     answers = np.concatenate([each.origins.answers for each in traces])
     _, firsts, groups = np.unique(prompts, return_index=True, return_inverse=True)
@@ -91,7 +95,7 @@ def prompts_on_both_sides() -> JobWarning:
     )
 
 
-def of_counts(summary: DataSummary, rows_read: int, why_cut: str) -> Iterator[JobWarning]:
+def of_counts(summary: DataSummary, rows_read: int, truncation_reason: str) -> Iterator[JobWarning]:
     def share(rows: int | None) -> str | None:
         return f"{rows:,} of {rows_read:,} rows" if rows and rows >= _NOTABLE * rows_read else None
 
@@ -99,8 +103,8 @@ def of_counts(summary: DataSummary, rows_read: int, why_cut: str) -> Iterator[Jo
     if some := share(summary.truncated_rows):
         yield JobWarning.of(
             "RowsTruncated",
-            f"{some} are truncated, since {why_cut}. The model learns neither their end nor to "
-            "stop there. Raise that limit under data.",
+            f"{some} are truncated, since {truncation_reason}. The model learns neither their end "
+            "nor to stop there. Raise that limit under data.",
         )
     if some := share(summary.dropped_rows):
         yield JobWarning.of("RowsDropped", f"{some} are dropped. {where}")
@@ -117,9 +121,40 @@ def of_counts(summary: DataSummary, rows_read: int, why_cut: str) -> Iterator[Jo
         )
 
 
-def _place(traces: list[Traced], position: int) -> Place:
+def _place(traces: list[WrittenChunk], position: int) -> RowLocation:
     for origins, _ in traces[:-1]:
         if position < len(origins.rows):
             return origins.place(position)
         position -= len(origins.rows)
     return traces[-1].origins.place(position)
+
+
+class SplitRows(NamedTuple):
+    """A set, and the traces of the file that it is a part of."""
+
+    rows: TokenRows
+    traces: list[WrittenChunk]
+
+    def chunks(self) -> Iterator[tuple[RowOrigins, Indices]]:
+        belongs = np.zeros(self.rows.table.num_rows + 1, bool)  # one more, for a remainder
+        belongs[self.rows.indices] = True
+        for origins, positions in self.traces:
+            yield origins, np.flatnonzero(belongs[positions])
+
+
+def overlaps(train: SplitRows, held_out: SplitRows, name: str) -> Iterator[Issue]:
+    """The held-out rows whose tokens are also those of a training row.
+
+    Under `concatenate` documents are compared, and each belongs to the block in which it begins.
+    """
+    suspects = {h for origins, own in held_out.chunks() for h in origins.hashes[own].tolist()}
+    twins: dict[int, RowLocation] = {}
+    for origins, own in train.chunks() if suspects else ():
+        for index, value in zip(own.tolist(), origins.hashes[own].tolist(), strict=True):
+            if value in suspects and value not in twins:
+                twins[value] = origins.place(index)
+    for origins, own in held_out.chunks():
+        for index, value in zip(own.tolist(), origins.hashes[own].tolist(), strict=True):
+            if value in twins:
+                reason = f"this {name} row is also trained on: {twins[value]}"
+                yield Issue(origins.place(index), "overlapping", reason)

@@ -1,17 +1,38 @@
-"""The rows that are not used as they stand, each with its place and the reason."""
+"""What to tell the user about rows: those that are dropped or changed, and warnings.
+
+A status can be read by people who may not read the data, so no warning quotes a cell.
+"""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from tunewright_api.status import JobWarning
 
 FILE_NAME = "issues.jsonl"
 
 Outcome = Literal["dropped", "truncated", "unspellable", "incomplete", "overlapping"]
 
+_MAX_PER_REASON = 10
+"""Of one reason. A file may have another key in every row."""
 
-class Place(NamedTuple):
+
+FLAG_UNDER_LOSS_ON_ALL = JobWarning.of(
+    "IgnoredKey",
+    "An answer with weight: 0 or loss: false is trained on, since data.lossOn is all. Remove that "
+    "setting to leave it out.",
+)
+REASONING_AS_TEXT = JobWarning.of(
+    "ReasoningAsText",
+    "An answer has a <think> block, which the model's chat template does not take for reasoning. "
+    "It is trained as part of the final answer. Remove those blocks, or use another template.",
+)
+
+
+class RowLocation(NamedTuple):
     uri: str
     row: int
     line: int | None
@@ -25,7 +46,7 @@ class Place(NamedTuple):
 
 
 class Issue(NamedTuple):
-    place: Place
+    place: RowLocation
     outcome: Outcome
     reason: str
 
@@ -48,5 +69,60 @@ class IssueLog:
     def __iter__(self) -> Iterator[Issue]:
         with self._path.open(encoding="utf-8") as file:
             for each in map(json.loads, file):
-                place = Place(each["uri"], each["row"], each["line"])
+                place = RowLocation(each["uri"], each["row"], each["line"])
                 yield Issue(place, each["outcome"], each["reason"])
+
+
+class RowWarnings:
+    """Counts the rows that each warning applies to, and keeps the first one's place."""
+
+    def __init__(self) -> None:
+        self._rows, self._reasons = Counter[JobWarning](), Counter[str]()
+        self._first: dict[JobWarning, RowLocation] = {}
+
+    def add(self, warning: JobWarning, place: RowLocation, rows: int = 1) -> None:
+        if warning not in self._first:
+            if self._reasons[warning.reason] == _MAX_PER_REASON:
+                return
+            self._reasons[warning.reason] += 1
+            self._first[warning] = place
+        self._rows[warning] += rows
+
+    def update(self, later: "RowWarnings") -> None:
+        for warning, rows in later._rows.items():
+            self.add(warning, later._first[warning], rows)
+
+    def summary(self) -> list[JobWarning]:
+        return [
+            JobWarning.of(
+                warning.reason,
+                f"{warning.message} ({rows:,} row(s), first in {self._first[warning]})",
+            )
+            for warning, rows in self._rows.items()
+        ]
+
+
+def quoted(name: str) -> str:
+    return json.dumps(name[:100], ensure_ascii=False)
+
+
+@lru_cache(256)
+def ignored_key(key: str) -> JobWarning:
+    return JobWarning.of(
+        "IgnoredKey",
+        f"The key {quoted(key)} of a message has no effect. Only assistant messages are trained "
+        "on, all with the same weight; to leave one out, give it weight: 0 or loss: false.",
+    )
+
+
+@lru_cache
+def omitted_message(role: str) -> JobWarning:
+    fixes = {
+        "system": "Put the instructions into the user's message, or use another template.",
+        "assistant": "That is mostly a greeting, or reasoning that the template has no place for.",
+    }
+    fix = fixes.get(role, "Use another template.")
+    return JobWarning.of(
+        "TemplateDropsMessage",
+        f"The model's chat template drops or changes the {role} message. {fix}",
+    )

@@ -13,30 +13,29 @@ from tunewright_api.run import Run
 from tunewright_api.spec.data import Data
 from tunewright_api.status import JobWarning, bounded
 from tunewright_trainer.data import dataset_warnings
-from tunewright_trainer.data.chunks import Feed, ensure_alike
-from tunewright_trainer.data.encoding import Encoder
-from tunewright_trainer.data.issues import IssueLog
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.locating import sources
-from tunewright_trainer.data.overlap import Members, overlaps
+from tunewright_trainer.data.dataset_warnings import SplitRows, overlaps
+from tunewright_trainer.data.examples import TokenRows
+from tunewright_trainer.data.formats.chunks import SampleReader, ensure_alike
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.issues import IssueLog, RowWarnings
 from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData
-from tunewright_trainer.data.prompts import PromptFormat, system_digests
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
+from tunewright_trainer.data.rendering.renderer import Renderer
+from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.data.split import (
     HoldOut,
     by_group,
     by_permutation,
-    open_sets,
+    open_splits,
     rows_to_hold_out,
 )
-from tunewright_trainer.data.tokenizing import Tokenized, in_process, token_hashes
-from tunewright_trainer.data.tokens import TokenRows
+from tunewright_trainer.data.tokenizing import TokenizedChunk, in_process, token_hashes
 from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
-from tunewright_trainer.data.warnings import RowWarnings
-from tunewright_trainer.data.writing import Traced, write_tokens
+from tunewright_trainer.data.writing import WrittenChunk, write_tokens
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.pretrained import Pretrained
-from tunewright_trainer.storage import Location
+from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.storage.location import Location
 
 log = logging.getLogger(__name__)
 
@@ -46,24 +45,24 @@ _FEW_ROWS = 100_000
 
 
 @dataclass(frozen=True)
-class Preparation:
-    feeds: dict[str, Feed]
+class DataPreparation:
+    readers: dict[str, SampleReader]
     prompts: PromptFormat
     limits: Limits
-    encoder: Encoder
+    renderer: Renderer
     layouts: list[Layout]
     """That of each source's first file."""
     trained: PromptFormat | None
     """That of the job that made the model, if it is one of ours."""
 
     @classmethod
-    def of(cls, run: Run, data: Data, model: Pretrained, pins: dict[str, str]) -> "Preparation":
+    def of(cls, run: Run, data: Data, model: Pretrained, pins: dict[str, str]) -> "DataPreparation":
         """Looks at the top of every source, so that a wrong one fails before any is read whole."""
-        feeds = {}
+        readers = {}
         for role, source in data.sources.items():
-            listing = sources.list_files(source, role, run, pins.get(sources.key_of(source)))
-            feeds[role] = Feed(data, source, listing)
-        tops = [feed.first() for feed in feeds.values()]
+            listing = list_files(source, role, run, pins.get(key_of(source)))
+            readers[role] = SampleReader(data, source, listing)
+        tops = [reader.first() for reader in readers.values()]
         layout = tops[0].layout
         for top in tops:
             ensure_alike(top, layout)
@@ -77,10 +76,10 @@ class Preparation:
         )
         prompts.ensure_trainable(tokenizer)
         prompts = prompts.but(system_digests=system_digests(tops[0].samples()))
-        encoder, trained = Encoder(tokenizer, prompts, limits), None
+        renderer, trained = Renderer(tokenizer, prompts, limits), None
         with suppress(JobError):  # it serves only a warning
             trained = TrainedFormat.of(model.folder, model.name).prompts
-        return cls(feeds, prompts, limits, encoder, [top.layout for top in tops], trained)
+        return cls(readers, prompts, limits, renderer, [top.layout for top in tops], trained)
 
     def write(
         self,
@@ -93,29 +92,29 @@ class Preparation:
         """Without `start_ray`, a source of any size is tokenized in this process. A run that was
         begun `as_format_1` gets the split that it had."""
         of_rows = RowWarnings()
-        issues, paths = IssueLog(folder), {role: folder / f"{role}.arrow" for role in self.feeds}
+        issues, paths = IssueLog(folder), {role: folder / f"{role}.arrow" for role in self.readers}
         traces = {
             role: write_tokens(
                 paths[role],
-                feed.source.shown,
-                self._tokenized(feed, start_ray),
+                reader.source.shown,
+                self._tokenized(reader, start_ray),
                 self.limits,
                 issues,
                 of_rows,
             )
-            for role, feed in self.feeds.items()
+            for role, reader in self.readers.items()
         }
-        data, rows = self.feeds["train"].data, TokenRows.open(paths["train"])
+        data, rows = self.readers["train"].data, TokenRows.open(paths["train"])
         wanted = rows_to_hold_out(data, len(rows))
         if as_format_1:
             held, is_apart = by_permutation(len(rows), wanted, seed), True
         else:
             held, is_apart = self._hold_out(rows, traces["train"], wanted, seed)
         held.save(folder / f"{HOLD_OUT}.arrow")
-        sets = open_sets(paths.get, lambda _: held)
-        train = Members(sets.train, traces["train"])
+        sets = open_splits(paths.get, lambda _: held)
+        train = SplitRows(sets.train, traces["train"])
         for role, part in (("eval", sets.eval), ("test", sets.test)):
-            issues.add(overlaps(train, Members(part, traces.get(role, train.traces)), role))
+            issues.add(overlaps(train, SplitRows(part, traces.get(role, train.traces)), role))
         summary = DataSummary(
             train_rows=len(sets.train),
             eval_rows=len(sets.eval),
@@ -142,7 +141,7 @@ class Preparation:
         )
 
     def _hold_out(
-        self, rows: TokenRows, traces: list[Traced], wanted: tuple[int, int], seed: int
+        self, rows: TokenRows, traces: list[WrittenChunk], wanted: tuple[int, int], seed: int
     ) -> tuple[HoldOut, bool]:
         """And whether it shares no prompt with the training rows."""
         if self.limits.concatenate:
@@ -154,7 +153,9 @@ class Preparation:
                 return held, each is keys[0]
         return by_permutation(len(rows), wanted, seed), False
 
-    def _warnings(self, summary: DataSummary, traces: dict[str, list[Traced]]) -> list[JobWarning]:
+    def _warnings(
+        self, summary: DataSummary, traces: dict[str, list[WrittenChunk]]
+    ) -> list[JobWarning]:
         usable = sum(len(each.origins.rows) for source in traces.values() for each in source)
         if self.limits.concatenate:  # each source may leave a remainder, as it should
             summary = summary.but(dropped_rows=max(0, summary.dropped_rows - len(traces)))
@@ -162,22 +163,24 @@ class Preparation:
             *(w for layout in self.layouts for w in dataset_warnings.answer_in_prompt(layout)),
             *(
                 w
-                for r, f in self.feeds.items()
+                for r, f in self.readers.items()
                 for w in dataset_warnings.pooled_splits(f.listing, r)
             ),
             *prompts_differ(self.trained, self.prompts.layout, self.prompts.system_digests),
             *dataset_warnings.conflicting_answers(traces["train"]),
             *dataset_warnings.of_counts(
-                summary, usable + summary.dropped_rows, self.encoder.why_cut
+                summary, usable + summary.dropped_rows, self.renderer.truncation_reason
             ),
         ]
 
-    def _tokenized(self, feed: Feed, start_ray: Callable[[], object] | None) -> Iterator[Tokenized]:
-        size, limit = sum(file.size for file in feed.listing.files), feed.source.limit
+    def _tokenized(
+        self, reader: SampleReader, start_ray: Callable[[], object] | None
+    ) -> Iterator[TokenizedChunk]:
+        size, limit = sum(file.size for file in reader.listing.files), reader.source.limit
         if start_ray is None or size < LARGE or (limit and limit <= _FEW_ROWS):
-            return in_process(self.encoder, feed.chunks(self.prompts.layout))
-        log.info("Tokenizing %s on Ray Data", feed.source.shown)
+            return in_process(self.renderer, reader.chunks(self.prompts.layout))
+        log.info("Tokenizing %s on Ray Data", reader.source.shown)
         start_ray()
         from tunewright_trainer.data.ray_data import on_ray_data  # imports Ray, so after its start
 
-        return on_ray_data(self.encoder, feed, self.prompts.layout)
+        return on_ray_data(self.renderer, reader, self.prompts.layout)

@@ -4,15 +4,15 @@ from pathlib import Path
 
 from tunewright_api.finetune import DataSummary
 from tunewright_api.status import JobWarning
-from tunewright_trainer.bundles import Marker
-from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.split import HoldOut, Sets, by_permutation, open_sets
-from tunewright_trainer.storage import Location
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.split import HoldOut, Splits, by_permutation, open_splits
+from tunewright_trainer.storage.artifacts import Manifest
+from tunewright_trainer.storage.location import Location
 
 HOLD_OUT = "held_out"
 
 
-class PreparedData(Marker):
+class PreparedData(Manifest):
     file_name = "prepared.json"
 
     summary: DataSummary
@@ -24,7 +24,7 @@ class PreparedData(Marker):
     """Tells this preparation from any other at the same URI."""
     warnings: tuple[JobWarning, ...] = ()
 
-    def open(self, folder: Location) -> Sets:
+    def open(self, folder: Location) -> Splits:
         def file(name: str) -> Path | None:
             stored = folder / f"{name}.arrow"
             return stored.on_disk(self.token) if stored.name in self.files else None
@@ -34,4 +34,4 @@ class PreparedData(Marker):
                 return HoldOut.load(stored)
             return by_permutation(rows, (self.held_out, self.held_for_test), self.seed)
 
-        return open_sets(file, hold_out)
+        return open_splits(file, hold_out)

@@ -10,44 +10,47 @@ import os
 import pickle
 import warnings
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pyarrow as pa
 import ray
 import ray.data
 
-from tunewright_trainer import cluster
-from tunewright_trainer.data.chunks import Feed
-from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.formats.chunks import SampleReader
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.imports import heavy_imports, rare_collections
+from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.garbage_collection import heavy_imports, rare_collections
+from tunewright_trainer.runtime.ray_data import as_block, items_of
 
 if TYPE_CHECKING:  # the reading task is spared transformers
-    from tunewright_trainer.data.encoding import Encoder
-    from tunewright_trainer.data.tokenizing import Tokenized
+    from tunewright_trainer.data.rendering.renderer import Renderer
+    from tunewright_trainer.data.tokenizing import TokenizedChunk
 
-_MOST_ACTORS = 16
+_MAX_ACTORS = 16
 """About as many as one reader can feed."""
 _ACTOR_MEMORY = 1 << 30
 
 
-def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tokenized"]:
+def on_ray_data(
+    renderer: "Renderer", reader: SampleReader, layout: Layout
+) -> Iterator["TokenizedChunk"]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
-    start = ray.data.from_arrow(as_block((feed, layout)))
+    start = ray.data.from_arrow(as_block((reader, layout)))
     context = start.context
     context.execution_options.preserve_order = True
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = context.target_min_block_size = 1  # a block for each chunk
     here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
     cores = cluster.total("CPU")
-    actors = max(1, int(min(cores, cluster.total("memory") / _ACTOR_MEMORY, _MOST_ACTORS)))
+    actors = max(1, int(min(cores, cluster.total("memory") / _ACTOR_MEMORY, _MAX_ACTORS)))
     # Ray Data would retry for ever when memory runs out, and has no other way to turn that off.
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
     tokenized = start.map_batches(
         _read, batch_format="pyarrow", num_cpus=0, label_selector=here, max_retries=0
     ).map_batches(
         _Tokenize,
-        fn_constructor_args=[pickle.dumps(encoder)],
+        fn_constructor_args=[pickle.dumps(renderer)],
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=min(1, cores),
@@ -67,18 +70,18 @@ def on_ray_data(encoder: "Encoder", feed: Feed, layout: Layout) -> Iterator["Tok
 
 
 def _read(block: pa.Table) -> Iterator[pa.Table]:
-    [(feed, layout)] = items_of(block)
+    [(reader, layout)] = items_of(block)
     try:
-        yield from map(as_block, feed.chunks(layout))
+        yield from map(as_block, reader.chunks(layout))
     except JobError as error:  # as data, so that it keeps its reason and is not retried
         yield as_block(error)
 
 
 class _Tokenize:
-    def __init__(self, encoder: bytes) -> None:
+    def __init__(self, renderer: bytes) -> None:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # an actor has one core
         with heavy_imports():
-            self._encoder = pickle.loads(encoder)
+            self._renderer = pickle.loads(renderer)
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         from tunewright_trainer.data.tokenizing import tokenize
@@ -86,15 +89,7 @@ class _Tokenize:
         for item in items_of(block):
             try:
                 with rare_collections():
-                    result = item if isinstance(item, JobError) else tokenize(self._encoder, item)
+                    result = item if isinstance(item, JobError) else tokenize(self._renderer, item)
             except JobError as error:
                 result = error
             yield as_block(result)
-
-
-def as_block(item: object) -> pa.Table:
-    return pa.table({"item": pa.array([pickle.dumps(item)], pa.large_binary())})
-
-
-def items_of(block: pa.Table) -> list[Any]:
-    return [pickle.loads(cell.as_buffer()) for cell in block["item"]]

@@ -12,15 +12,15 @@ import numpy as np
 import pyarrow as pa
 
 from tunewright_api.spec.data import Data
+from tunewright_trainer.data.examples import Indices, TokenRows
 from tunewright_trainer.data.tokenizing import Hashes
-from tunewright_trainer.data.tokens import Indices, TokenRows
 from tunewright_trainer.errors import JobError
 
 _SEARCHED = 4096
 """Up to this many of the rows to hold out are made up exactly, by a search among the groups."""
 
 
-class Sets(NamedTuple):
+class Splits(NamedTuple):
     """Each in the order of its file. The last two may be empty."""
 
     train: TokenRows
@@ -79,14 +79,14 @@ def by_permutation(rows: int, wanted: tuple[int, int], seed: int) -> HoldOut:
     return HoldOut(*map(np.sort, np.split(order, np.cumsum(wanted))[:2]))
 
 
-def open_sets(file: Callable[[str], Path | None], hold_out: Callable[[int], HoldOut]) -> Sets:
+def open_splits(file: Callable[[str], Path | None], hold_out: Callable[[int], HoldOut]) -> Splits:
     """`file` gives the tokens of a set that has a source of its own. `hold_out` is told the number
     of rows in the training source."""
-    own = {name: TokenRows.open(path) for name in Sets._fields if (path := file(name))}
+    own = {name: TokenRows.open(path) for name in Splits._fields if (path := file(name))}
     rows = own.pop("train")
     held = hold_out(len(rows))
     train = np.delete(np.arange(len(rows)), np.concatenate(held))
-    return Sets(*map(rows.select, (train, *held)))._replace(**own)
+    return Splits(*map(rows.select, (train, *held)))._replace(**own)
 
 
 def _choose(groups: Iterable[int], sizes: list[int], wanted: int) -> set[int]:

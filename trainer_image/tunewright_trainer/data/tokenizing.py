@@ -12,22 +12,27 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunewright_trainer.data.cells import UnusableRowError
-from tunewright_trainer.data.chunks import Chunk
-from tunewright_trainer.data.encoding import Encoded, Encoder
-from tunewright_trainer.data.issues import Issue, Place
-from tunewright_trainer.data.layout import Layout, Sample
-from tunewright_trainer.data.tokens import Masked, as_batch
-from tunewright_trainer.data.warnings import REASONING_AS_TEXT, RowWarnings, omitted_message
+from tunewright_trainer.data.examples import MaskedIds, as_batch
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.chunks import Chunk
+from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.issues import (
+    REASONING_AS_TEXT,
+    Issue,
+    RowLocation,
+    RowWarnings,
+    omitted_message,
+)
+from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.imports import rare_collections
+from tunewright_trainer.runtime.garbage_collection import rare_collections
 
 Hashes = NDArray[np.uint64]
 
-_MOST_CHARACTERS = 20
+_MAX_CHARACTERS = 20
 
 
-class Origins(NamedTuple):
+class RowOrigins(NamedTuple):
     """Of each usable row of a chunk: where it is from, and hashes to compare it by."""
 
     uri: str
@@ -41,53 +46,53 @@ class Origins(NamedTuple):
     openings: Hashes
     """Of its text before the first answer that is learnt."""
 
-    def place(self, index: int) -> Place:
-        return Place(self.uri, int(self.rows[index]), int(self.lines[index]) or None)
+    def place(self, index: int) -> RowLocation:
+        return RowLocation(self.uri, int(self.rows[index]), int(self.lines[index]) or None)
 
 
-class Tokenized(NamedTuple):
+class TokenizedChunk(NamedTuple):
     batch: pa.RecordBatch
-    origins: Origins
+    origins: RowOrigins
     issues: list[Issue]
     warnings: RowWarnings
 
 
-def tokenize(encoder: Encoder, chunk: Chunk) -> Tokenized:
+def tokenize(renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
     """Raises for a token that the model cannot take."""
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
-    results = iter(encoder.encode(samples))
-    kept, places, issues = list[list[Masked]](), list[tuple[int, int]](), list[Issue]()
+    results = iter(renderer.encode(samples))
+    kept, places, issues = list[list[MaskedIds]](), list[tuple[int, int]](), list[Issue]()
     texts: list[tuple[bytes, ...]] = []
     for row, line, sample in chunk.entries:
-        place = Place(chunk.uri, row, line)
+        place = RowLocation(chunk.uri, row, line)
         if isinstance(sample, UnusableRowError):
             issues.append(Issue(place, "dropped", str(sample)))
         elif isinstance(result := next(results), UnusableRowError):
             issues.append(Issue(place, "dropped", str(result)))
         else:
-            issues += _issues_of(result, place, encoder)
+            issues += _issues_of(result, place, renderer)
             for role in result.omitted:
                 chunk.warnings.add(omitted_message(role), place)
             if result.reasoning_as_text:
                 chunk.warnings.add(REASONING_AS_TEXT, place)
             kept.append(result.sequences)
             places.append((row, line or 0))
-            texts.append(_prompt_answer_and_opening(sample, encoder.format.layout))
+            texts.append(_prompt_answer_and_opening(sample, renderer.format.layout))
     batch = as_batch(kept)
     rows, lines = np.array(places, np.int32).reshape(-1, 2).T
     prompts, answers, openings = (_hashes(each[n] for each in texts) for n in range(3))
     of_tokens = token_hashes(batch["input_ids"])
-    origins = Origins(chunk.uri, rows, lines, of_tokens, prompts, answers, openings)
-    _ensure_embedded(batch["input_ids"], origins, encoder)
-    return Tokenized(batch, origins, issues, chunk.warnings)
+    origins = RowOrigins(chunk.uri, rows, lines, of_tokens, prompts, answers, openings)
+    _ensure_embedded(batch["input_ids"], origins, renderer)
+    return TokenizedChunk(batch, origins, issues, chunk.warnings)
 
 
-def in_process(encoder: Encoder, chunks: Iterable[Chunk]) -> Iterator[Tokenized]:
+def in_process(renderer: Renderer, chunks: Iterable[Chunk]) -> Iterator[TokenizedChunk]:
     """The tokenizer has threads of its own. A second chunk keeps them busy while Python works."""
     with rare_collections(), ThreadPoolExecutor(2) as pool:
-        pending = deque[Future[Tokenized]]()
+        pending = deque[Future[TokenizedChunk]]()
         for chunk in chunks:
-            pending.append(pool.submit(tokenize, encoder, chunk))
+            pending.append(pool.submit(tokenize, renderer, chunk))
             if len(pending) > 2:
                 yield pending.popleft().result()
         yield from (each.result() for each in pending)
@@ -113,10 +118,10 @@ def _prompt_answer_and_opening(sample: Sample, layout: Layout) -> tuple[bytes, b
     return b"\0".join(before), answer, b"\0".join(before[: next(learnt)])
 
 
-def _issues_of(row: Encoded, place: Place, encoder: Encoder) -> Iterator[Issue]:
+def _issues_of(row: RenderedRow, place: RowLocation, renderer: Renderer) -> Iterator[Issue]:
     if row.truncated:
-        yield Issue(place, "truncated", encoder.why_cut)
-    if lost := row.unspellable[:_MOST_CHARACTERS]:
+        yield Issue(place, "truncated", renderer.truncation_reason)
+    if lost := row.unknown_characters[:_MAX_CHARACTERS]:
         reason = f"the tokenizer cannot spell {json.dumps(lost, ensure_ascii=False)}"
         yield Issue(place, "unspellable", reason)
     if row.omitted:
@@ -124,14 +129,14 @@ def _issues_of(row: Encoded, place: Place, encoder: Encoder) -> Iterator[Issue]:
         yield Issue(place, "incomplete", f"the chat template drops or changes the {roles} message")
 
 
-def _ensure_embedded(rows: pa.ListArray, origins: Origins, encoder: Encoder) -> None:
-    ids, size = rows.values.to_numpy(), encoder.limits.vocabulary
+def _ensure_embedded(rows: pa.ListArray, origins: RowOrigins, renderer: Renderer) -> None:
+    ids, size = rows.values.to_numpy(), renderer.limits.vocabulary
     if size and len(beyond := np.flatnonzero(ids >= size)):
         row = int(np.searchsorted(rows.offsets.to_numpy(), beyond[0], "right")) - 1
         token = int(ids[beyond[0]])
         raise JobError(
             "ModelUnsupported",
-            f"{origins.place(row)} has the token {encoder.tokenizer.convert_ids_to_tokens(token)} "
+            f"{origins.place(row)} has the token {renderer.tokenizer.convert_ids_to_tokens(token)} "
             f"(id {token}), and the model has embeddings for only {size} tokens. It was added to "
             "the tokenizer alone: call model.resize_token_embeddings(len(tokenizer)) and save the "
             "model again, or remove the token from the tokenizer or the data.",

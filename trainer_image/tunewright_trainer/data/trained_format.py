@@ -9,12 +9,12 @@ from pydantic import ValidationError
 
 from tunewright_api.base import Record
 from tunewright_api.status import JobWarning, shorten
-from tunewright_trainer.data.layout import Layout
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.prepared import PreparedData
-from tunewright_trainer.data.prompts import PromptFormat, system_digests
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import EXPORT_MARKER, RunRecord
-from tunewright_trainer.storage import Location
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, RunRecord
 
 _CHECKPOINT = "checkpoint.json"
 _NO_SYSTEM = system_digests([[{"role": "user", "content": ""}]])
@@ -31,7 +31,7 @@ class TrainedFormat(Record):
     @classmethod
     def of(cls, settings: Path, name: str, folder: Location | None = None) -> Self:
         """`settings` is this node's copy of the model's `folder`."""
-        marker = next((n for n in (EXPORT_MARKER, _CHECKPOINT) if (settings / n).exists()), None)
+        marker = next((n for n in (EXPORT_MANIFEST, _CHECKPOINT) if (settings / n).exists()), None)
         try:
             found = cls.model_validate_json((settings / marker).read_bytes()) if marker else cls()
         except ValidationError as error:

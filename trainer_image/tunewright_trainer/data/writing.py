@@ -8,19 +8,17 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from tunewright_trainer.data.blocks import Blocks
-from tunewright_trainer.data.issues import Issue, IssueLog
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.tokenizing import Origins, Tokenized
-from tunewright_trainer.data.tokens import SCHEMA, Indices
-from tunewright_trainer.data.warnings import RowWarnings
+from tunewright_trainer.data.examples import SCHEMA, Indices
+from tunewright_trainer.data.issues import Issue, IssueLog, RowWarnings
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.tokenizing import RowOrigins, TokenizedChunk
 from tunewright_trainer.errors import JobError
 
 _REASONS_SHOWN = 3
 
 
-class Traced(NamedTuple):
-    origins: Origins
+class WrittenChunk(NamedTuple):
+    origins: RowOrigins
     positions: Indices
     """Where each of those rows is in the file of tokens."""
 
@@ -28,14 +26,14 @@ class Traced(NamedTuple):
 def write_tokens(
     path: Path,
     uri: str,
-    chunks: Iterable[Tokenized],
+    chunks: Iterable[TokenizedChunk],
     limits: Limits,
     log: IssueLog,
     warnings: RowWarnings,
-) -> list[Traced]:
+) -> list[WrittenChunk]:
     """Raises if that leaves no row."""
-    blocks = Blocks(limits.length) if limits.concatenate else None
-    traces, written, earlier = list[Traced](), 0, log.counts.total()
+    blocks = BlockConcatenator(limits.length) if limits.concatenate else None
+    traces, written, earlier = list[WrittenChunk](), 0, log.counts.total()
     with pa.ipc.new_file(str(path), SCHEMA) as writer:
         for batch, origins, issues, found in chunks:
             log.add(issues)
@@ -47,7 +45,7 @@ def write_tokens(
                 batch, positions = blocks.add(batch)
             writer.write_batch(batch)
             written += batch.num_rows
-            traces.append(Traced(origins, positions))
+            traces.append(WrittenChunk(origins, positions))
     if not traces:
         first = islice(log, earlier, earlier + _REASONS_SHOWN)
         reasons = " ".join(f"{i.place.within_file.capitalize()}: {i.reason}." for i in first)
@@ -59,3 +57,28 @@ def write_tokens(
             raise JobError("DataInvalid", f"In {uri}, {reason}. Lower data.maxLength, or add text.")
         log.add([Issue(traces[-1].origins.place(-1), "dropped", reason)])
     return traces
+
+
+class BlockConcatenator:
+    """What does not fill a block waits for the next documents, so there is one remainder in all."""
+
+    def __init__(self, length: int) -> None:
+        self._length, self._made = length, 0
+        self.remainder = np.empty(0, np.int32)
+
+    def add(self, documents: pa.RecordBatch) -> tuple[pa.RecordBatch, Indices]:
+        """The blocks that are now full, and for each document the block in which it begins."""
+        column, length = documents["input_ids"], self._length
+        starts = len(self.remainder) + column.offsets.to_numpy()[:-1].astype(np.int64)
+        positions = self._made + starts // length
+
+        stream = np.concatenate([self.remainder, column.values.to_numpy()])
+        count = len(stream) // length
+        ids, self.remainder = np.split(stream, [count * length])
+        self._made += count
+
+        offsets = np.arange(count + 1, dtype=np.int32) * length
+        supervised = np.arange(len(ids)) % length != 0  # nothing predicts a block's first token
+        columns = [pa.ListArray.from_arrays(offsets, values) for values in (ids, supervised)]
+        counts = np.full(count, length - 1, np.int32)
+        return pa.record_batch([*columns, counts, [[length]] * count], schema=SCHEMA), positions

@@ -12,10 +12,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from tunewright_trainer.data.reading.parquet import cells_of
-from tunewright_trainer.data.reading.rows import Number, Unreadable
+from tunewright_trainer.data.readers.parquet import cells_of
+from tunewright_trainer.data.readers.rows import Number, Unreadable
 
-Kind = None | str | list[Any] | dict[str, Any]
+ValueKind = None | str | list[Any] | dict[str, Any]
 """None until a value is seen; a key of `_TYPES`; a list of one kind; or an object's kinds."""
 
 _TYPES = {
@@ -26,7 +26,7 @@ _TYPES = {
     "text": pa.string(),
 }
 _WIDER = {frozenset(("int", "long")): "long", frozenset(("int", "float")): "float"}
-_MOST_FIELDS, _MOST_NESTED_FIELDS = 200, 2000
+_MAX_FIELDS, _MAX_NESTED_FIELDS = 200, 2000
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -79,7 +79,7 @@ def finite(value: Any) -> Any:
     return _encode(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
-def widened(kind: Kind, value: Any) -> Kind:
+def widened(kind: ValueKind, value: Any) -> ValueKind:
     """The kind that holds what `kind` does, and `value`."""
     if value is None or kind == "text":
         return kind
@@ -91,25 +91,25 @@ def widened(kind: Kind, value: Any) -> Kind:
     if isinstance(value, dict) and isinstance(kind, dict | None):
         fields = kind or {}
         fields |= {name: widened(fields.get(name), item) for name, item in value.items()}
-        return fields if len(fields) <= _MOST_FIELDS else "text"
+        return fields if len(fields) <= _MAX_FIELDS else "text"
     own = _scalar_kind(value)
     if kind in (None, own):
         return own
     return _WIDER.get(frozenset((kind, own)), "text") if isinstance(kind, str) else "text"
 
 
-def column_type(kind: Kind) -> pa.DataType:
+def column_type(kind: ValueKind) -> pa.DataType:
     """Text, for objects with so many keys among them that each row would be mostly nulls."""
-    return pa.string() if _count_fields(kind) > _MOST_NESTED_FIELDS else arrow_type(kind)
+    return pa.string() if _count_fields(kind) > _MAX_NESTED_FIELDS else arrow_type(kind)
 
 
-def _count_fields(kind: Kind) -> int:
+def _count_fields(kind: ValueKind) -> int:
     if isinstance(kind, list):
         return _count_fields(kind[0])
     return sum(map(_count_fields, kind.values())) if isinstance(kind, dict) else 1
 
 
-def arrow_type(kind: Kind) -> pa.DataType:
+def arrow_type(kind: ValueKind) -> pa.DataType:
     if isinstance(kind, list):
         return pa.list_(arrow_type(kind[0]))
     if isinstance(kind, dict) and kind and all(name == storable(name) for name in kind):

@@ -8,11 +8,9 @@ that, and the next attempt finds the parts.
 import logging
 import os
 import pickle
-import signal
 import traceback
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -20,30 +18,31 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from tunewright_trainer import cluster
-from tunewright_trainer.data.ray_data import as_block, items_of
-from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
-from tunewright_trainer.hardware import cpus_per_process
-from tunewright_trainer.imports import heavy_imports
-from tunewright_trainer.inference.pacing import Ticket
+from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
+from tunewright_trainer.inference.pacing import WorkItem
+from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.garbage_collection import heavy_imports
+from tunewright_trainer.runtime.hardware import cpus_per_process
+from tunewright_trainer.runtime.ray_data import as_block, items_of
+from tunewright_trainer.runtime.signals import stopping_on_sigterm
 
 if TYPE_CHECKING:  # a worker imports these itself, out of the garbage collector's sight
-    from tunewright_trainer.inference.answering import Answerer, Done
-    from tunewright_trainer.inference.model import Weights
-    from tunewright_trainer.inference.plan import Plan
+    from tunewright_trainer.inference.model import ModelFolders
+    from tunewright_trainer.inference.plan import InferencePlan
+    from tunewright_trainer.inference.predictor import PartResult
 
 NO_RETRY: dict[str, Any] = {"max_restarts": 0, "max_task_retries": 0}
 
 
 def pipeline(
-    plan: "Plan", weights: "Weights", precision: str, tickets: list[Ticket]
+    plan: "InferencePlan", weights: "ModelFolders", precision: str, items: list[WorkItem]
 ) -> ray.data.Dataset:
     compute = plan.spec.compute
     cpus, gpus = cpus_per_process(compute), min(1, compute.gpus_per_worker)
     pool = ray.data.ActorPoolStrategy(
-        size=min(compute.processes, len(tickets)), max_tasks_in_flight_per_actor=1
+        size=min(compute.processes, len(items)), max_tasks_in_flight_per_actor=1
     )
-    return dataset_of(tickets).map_batches(
+    return dataset_of(items).map_batches(
         _Worker,
         fn_constructor_args=[pickle.dumps((plan, weights, precision)), max(1, int(cpus)), gpus],
         batch_format="pyarrow",
@@ -54,28 +53,28 @@ def pipeline(
     )
 
 
-def dataset_of(tickets: list[Ticket]) -> ray.data.Dataset:
+def dataset_of(items: list[WorkItem]) -> ray.data.Dataset:
     logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "`ray_remote_args` is deprecated")
-    dataset: ray.data.Dataset = ray.data.from_blocks(list(map(as_block, tickets)))
+    dataset: ray.data.Dataset = ray.data.from_blocks(list(map(as_block, items)))
     context = dataset.context
     context.enable_progress_bars = context.print_on_execution_start = False
     context.target_max_block_size = context.target_min_block_size = 1  # news goes out at once
     return dataset
 
 
-def follow(dataset: ray.data.Dataset, hear: "Callable[[Done], None]") -> None:
+def run_pipeline(dataset: ray.data.Dataset, update: "Callable[[PartResult], None]") -> None:
     """Runs the pipeline to its end, or to the first error."""
     bundles = None
     try:
-        with _sigterm_as_interrupt():
+        with stopping_on_sigterm():  # all that can be kept is stored already
             bundles = dataset.iter_internal_ref_bundles()
             for bundle in bundles:
                 for block in ray.get(list(bundle.block_refs)):
                     for item in items_of(block):
                         if isinstance(item, JobError):
                             raise item
-                        hear(item)
+                        update(item)
     except ray.exceptions.RayTaskError:
         raise
     except ray.exceptions.RayError as error:
@@ -84,10 +83,10 @@ def follow(dataset: ray.data.Dataset, hear: "Callable[[Done], None]") -> None:
         del bundles  # which stops Ray Data's threads, before Ray itself may stop
 
 
-def as_news(work: "Iterator[Done]") -> Iterator[pa.Table]:
+def as_blocks(work: "Iterator[PartResult]") -> Iterator[pa.Table]:
     """An error travels as data, so that it keeps its reason."""
     try:
-        with naming_full_disk():
+        with explaining_full_disk():
             yield from map(as_block, work)
     except JobError as error:
         yield as_block(error)
@@ -102,31 +101,21 @@ class _Worker:
             import torch
             import transformers
 
-            from tunewright_trainer.inference import answering
+            from tunewright_trainer.inference.predictor import Predictor
 
             plan, weights, precision = pickle.loads(work)
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
         device = torch.device("cuda" if gpus else "cpu")
-        self._load = partial(answering.Answerer, plan, weights, precision, device)
-        self._answerer: Answerer | None = None
+        self._load = partial(Predictor, plan, weights, precision, device)
+        self._predictor: Predictor | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        yield from as_news(self._answer(block))
+        yield from as_blocks(self._answer(block))
 
-    def _answer(self, block: pa.Table) -> "Iterator[Done]":
-        if self._answerer is None:  # not in __init__, whose errors would lose their reason
-            self._answerer = self._load()
-            yield self._answerer.ready()
-        for ticket in items_of(block):
-            yield from self._answerer.answer(ticket)
-
-
-@contextmanager
-def _sigterm_as_interrupt() -> Iterator[None]:
-    """All that can be kept is stored already."""
-    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, before)
+    def _answer(self, block: pa.Table) -> "Iterator[PartResult]":
+        if self._predictor is None:  # not in __init__, whose errors would lose their reason
+            self._predictor = self._load()
+            yield self._predictor.ready()
+        for work_item in items_of(block):
+            yield from self._predictor.answer(work_item)

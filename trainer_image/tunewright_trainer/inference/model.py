@@ -9,32 +9,36 @@ import torch
 
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.trained_format import TrainedFormat
-from tunewright_trainer.inference import adapters
-from tunewright_trainer.inheritance import Inheritance
-from tunewright_trainer.pretrained import Pretrained, Tokenizer, load_adapter_config, load_tokenizer
-from tunewright_trainer.sources import Source
-from tunewright_trainer.training.base_model import open_model
-from tunewright_trainer.training.tensors import DTYPES, Model
+from tunewright_trainer.models import adapters
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.pretrained import (
+    Pretrained,
+    Tokenizer,
+    load_adapter_config,
+    load_tokenizer,
+)
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.models.tensors import DTYPES, Model
 
 
-class Found(NamedTuple):
-    source: Source
+class PinnedModel(NamedTuple):
+    source: ModelRepo
     folder: Path
     """Has the settings. Every node that fetches the weights has them at this same path."""
 
 
-Pin = Callable[[str, Source], Found]
+Pin = Callable[[str, ModelRepo], PinnedModel]
 """Holds the model that has the given role to what the run first found."""
 
 
 @dataclass(frozen=True)
-class Subject:
+class InferenceModel:
     """It is small, so that it can be sent to the workers."""
 
-    base: Found
-    adapter: Found | None
+    base: PinnedModel
+    adapter: PinnedModel | None
     trained: PromptFormat | None
     """Unless the model is not one of our exports or checkpoints."""
     quantization: str | None
@@ -43,12 +47,12 @@ class Subject:
     @classmethod
     def of(
         cls, model: AnsweringModel, run: Run, fingerprints: dict[str, str], pin: Pin
-    ) -> "Subject":
-        base, adapter = pin("model", Source.of(model, run, fingerprints)), None
+    ) -> "InferenceModel":
+        base, adapter = pin("model", ModelRepo.of(model, run, fingerprints)), None
         if model.adapter:
-            adapter = pin("adapter", Source.of(model.adapter, run, fingerprints))
-        elif inheritance := Inheritance.of(*base, run):
-            base, adapter = pin("base", inheritance.base), base
+            adapter = pin("adapter", ModelRepo.of(model.adapter, run, fingerprints))
+        elif named := adapters.base_of_adapter(*base, run):
+            base, adapter = pin("base", named), base
         for source, folder in filter(None, (adapter, base)):
             trained = TrainedFormat.of(folder, source.name, source.folder)
             if trained.prompts:
@@ -58,7 +62,7 @@ class Subject:
     def settings(self) -> Pretrained:
         return Pretrained.of(self.base.folder, self.base.source.name)
 
-    def adapter_settings(self) -> dict[str, Any]:
+    def adapter_config(self) -> dict[str, Any]:
         if self.adapter is None:
             return {}
         return load_adapter_config(self.adapter.folder, self.adapter.source.name)
@@ -70,15 +74,17 @@ class Subject:
             owner = self.adapter
         return load_tokenizer(owner.folder, owner.source.name)
 
-    def fetch(self, run: Callable[[Callable[[], Path]], Path] = lambda fetch: fetch()) -> "Weights":
+    def fetch(
+        self, run: Callable[[Callable[[], Path]], Path] = lambda fetch: fetch()
+    ) -> "ModelFolders":
         """`run` may have that done elsewhere, by a process that is spared importing this module."""
         base = self.base.source
         adapter = run(self.adapter.source.fetch_adapter) if self.adapter else None
-        return Weights(base.name, run(base.fetch_weights), adapter, self.quantization)
+        return ModelFolders(base.name, run(base.fetch_weights), adapter, self.quantization)
 
 
 @dataclass(frozen=True)
-class Weights:
+class ModelFolders:
     """Folders, which are the same on every node."""
 
     name: str
@@ -88,5 +94,5 @@ class Weights:
 
     def load(self, precision: str, device: torch.device) -> Model:
         dtype = DTYPES[precision]
-        model = open_model(self.base, self.name, dtype, device, quantization=self.quantization)
-        return adapters.put_on(model, self.adapter).eval() if self.adapter else model
+        model = load_model(self.base, self.name, dtype, device, quantization=self.quantization)
+        return adapters.load_adapter(model, self.adapter).eval() if self.adapter else model

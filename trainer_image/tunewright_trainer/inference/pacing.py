@@ -5,29 +5,29 @@ from collections.abc import Iterator
 from itertools import pairwise
 from typing import NamedTuple
 
-SECONDS_A_PART = 60
+SECONDS_PER_PART = 60
 _FIRST_PART, _SMALLEST_PART, _GROWTH = 32, 8, 8
-_TICKETS_A_WORKER = 4
+_ITEMS_PER_WORKER = 4
 _FULL_BATCHES = 256
 
 
-class Ticket(NamedTuple):
+class WorkItem(NamedTuple):
     """Rows of one chunk, for one worker."""
 
     chunk: int
     rows: range
 
 
-def tickets(gaps: list[range], bounds: list[int], workers: int) -> list[Ticket]:
+def work_items(gaps: list[range], bounds: list[int], workers: int) -> list[WorkItem]:
     """Several a worker, so that a slow one takes fewer, unless batches would go half empty."""
     share = -(-sum(map(len, gaps)) // workers)
-    size = max(min(share, _FULL_BATCHES), -(-share // _TICKETS_A_WORKER))
+    size = max(min(share, _FULL_BATCHES), -(-share // _ITEMS_PER_WORKER))
     found = []
     for gap in gaps:
         inner = bounds[bisect_right(bounds, gap.start) : bisect_right(bounds, gap.stop - 1)]
         for start, stop in pairwise([gap.start, *inner, gap.stop]):
             chunk = bounds[bisect_right(bounds, start) - 1]
-            found += [Ticket(chunk, rows) for rows in cut(range(start, stop), size)]
+            found += [WorkItem(chunk, rows) for rows in cut(range(start, stop), size)]
     return found
 
 
@@ -35,7 +35,7 @@ def cut(rows: range, size: int) -> Iterator[range]:
     return (rows[start : start + size] for start in range(0, len(rows), size))
 
 
-class Pace:
+class PartSizer:
     """A kill loses the part at work. Its rows are therefore counted out by the time they take."""
 
     def __init__(self, smallest: int = _SMALLEST_PART) -> None:
@@ -46,5 +46,5 @@ class Pace:
         return rows if len(rows) <= self._size * 5 // 4 else rows[: self._size]
 
     def took(self, rows: int, seconds: float) -> None:
-        fitting = int(rows * SECONDS_A_PART / seconds)
+        fitting = int(rows * SECONDS_PER_PART / seconds)
         self._size = max(self._smallest, min(fitting, self._size * _GROWTH))

@@ -5,25 +5,24 @@ from dataclasses import dataclass
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer import pretrained
-from tunewright_trainer.data.encoding import Encoder, Prompt
-from tunewright_trainer.data.issues import Place
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.limits import Limits
-from tunewright_trainer.data.prompts import PromptFormat
-from tunewright_trainer.data.warnings import RowWarnings, omitted_message
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.issues import RowLocation, RowWarnings, omitted_message
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.rendering.renderer import Prompt, Renderer
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
-from tunewright_trainer.inference.model import Subject
-from tunewright_trainer.inference.staging import Rows
+from tunewright_trainer.inference.model import InferenceModel
+from tunewright_trainer.inference.staging import StagedRows
+from tunewright_trainer.models import pretrained
 
-_WITHOUT_A_CONTEXT = 2048
-_AT_ONCE = 256
+_DEFAULT_LENGTH = 2048
+_BATCH_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Prompter:
-    encoder: Encoder
+class RequestBuilder:
+    renderer: Renderer
     decoding: Decoding
     longest: int
     """The most tokens of a prompt."""
@@ -32,41 +31,43 @@ class Prompter:
     vocabulary: int
 
     @classmethod
-    def of(cls, spec: InferenceSpec, subject: Subject, layout: Layout) -> "Prompter":
-        model, tokenizer = subject.settings(), subject.tokenizer()
-        stops, seq2seq = model.stop_token_ids(), model.config.is_encoder_decoder
-        style = subject.trained or PromptFormat.choose(
+    def of(cls, spec: InferenceSpec, model: InferenceModel, layout: Layout) -> "RequestBuilder":
+        base, tokenizer = model.settings(), model.tokenizer()
+        stops, seq2seq = base.stop_token_ids(), base.config.is_encoder_decoder
+        style = model.trained or PromptFormat.choose(
             layout, tokenizer, stops, encoder_decoder=seq2seq
         )
         # Whoever trained an adapter may have taught it to end with another token than its base.
-        taught = [tokenizer.eos_token_id] if subject.adapter and not subject.trained else []
+        taught = [tokenizer.eos_token_id] if model.adapter and not model.trained else []
         is_text = layout.format == "text"
         decoding = decoding_for(
             spec.generation, tokenizer, style, [*stops, *taught], is_text=is_text
         )
 
-        context, asked = pretrained.context_length(model.config), spec.data.max_length
+        context, asked = pretrained.context_length(base.config), spec.data.max_length
         if asked and context and asked > context:
             message = f"data.maxLength is {asked}; lower it to the model's {context}."
             raise JobError("SettingsInvalid", message)
         room = context and (context if seq2seq else context - 1)  # a causal answer shares it
-        longest = min(filter(None, (asked, room)), default=_WITHOUT_A_CONTEXT)
+        longest = min(filter(None, (asked, room)), default=_DEFAULT_LENGTH)
         return cls(
-            Encoder(tokenizer, style, Limits(longest)),
+            Renderer(tokenizer, style, Limits(longest)),
             decoding,
             longest,
             context,
             seq2seq,
-            model.config.get_text_config().vocab_size,
+            base.config.get_text_config().vocab_size,
         )
 
-    def requests(self, rows: Rows, warnings: RowWarnings | None = None) -> list[Request | Answer]:
+    def requests(
+        self, rows: StagedRows, warnings: RowWarnings | None = None
+    ) -> list[Request | Answer]:
         """A row that cannot be asked has its answer already, which is an error."""
         found: list[Request | Answer] = []
-        for start in rows.indices[::_AT_ONCE]:
-            some = rows.within(range(start, start + _AT_ONCE))
+        for start in rows.indices[::_BATCH_ROWS]:
+            some = rows.within(range(start, start + _BATCH_ROWS))
             questions = some.questions()
-            prompts = iter(self.encoder.prompts([q.sample for q in questions if q.sample]))
+            prompts = iter(self.renderer.prompts([q.sample for q in questions if q.sample]))
             for index, question in zip(some.indices, questions, strict=True):
                 prompt = next(prompts) if question.sample else question.error
                 if not isinstance(prompt, Prompt):
@@ -75,7 +76,9 @@ class Prompter:
                 found.append(self._request(index, prompt))
                 if warnings is not None:
                     for role in prompt.omitted:
-                        warnings.add(omitted_message(role), Place("data.input", index + 1, None))
+                        warnings.add(
+                            omitted_message(role), RowLocation("data.input", index + 1, None)
+                        )
         return found
 
     def answers(self, asked: list[Request | Answer]) -> list[Answer]:
@@ -83,7 +86,7 @@ class Prompter:
 
     def unspellable(self, asked: Iterable[Request | Answer]) -> int:
         """How many prompts have the unknown token. A tokenizer with none may name its EOS."""
-        tokenizer = self.encoder.tokenizer
+        tokenizer = self.renderer.tokenizer
         if (unknown := tokenizer.unk_token_id) in (None, tokenizer.eos_token_id):
             return 0
         return sum(isinstance(each, Request) and unknown in each.prompt for each in asked)
@@ -95,7 +98,7 @@ class Prompter:
         if not ids:
             return Answer.failed("the tokenizer leaves nothing of the prompt")
         if max(ids) >= self.vocabulary:
-            token = self.encoder.tokenizer.convert_ids_to_tokens(max(ids))
+            token = self.renderer.tokenizer.convert_ids_to_tokens(max(ids))
             return Answer.failed(f"the tokenizer has the token {token}, and the model has not")
         limit = self.decoding.generation.max_new_tokens
         if self.context:

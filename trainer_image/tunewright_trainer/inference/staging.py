@@ -15,19 +15,18 @@ import pyarrow as pa
 
 from tunewright_api.spec.source import Source
 from tunewright_api.status import JobWarning
-from tunewright_trainer.bundles import Marker
 from tunewright_trainer.data.dataset_warnings import pooled_splits
-from tunewright_trainer.data.issues import Place
-from tunewright_trainer.data.layout import Layout
-from tunewright_trainer.data.locating.files import DataFile, Listing
-from tunewright_trainer.data.reading.parquet import Typed
-from tunewright_trainer.data.reading.reader import FileNotes, first_rows, no_rows, read_rows
-from tunewright_trainer.data.reading.rows import fold
-from tunewright_trainer.data.warnings import RowWarnings
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.issues import RowLocation, RowWarnings
+from tunewright_trainer.data.readers.parquet import TypedRow
+from tunewright_trainer.data.readers.reader import FileNotes, first_rows, no_rows, read_rows
+from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.data.sources.files import DataFile, FileListing
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference import cells
-from tunewright_trainer.inference.questions import Asker, Question
-from tunewright_trainer.storage import Location
+from tunewright_trainer.inference.inputs import InputRow, PromptBuilder
+from tunewright_trainer.storage.artifacts import Manifest
+from tunewright_trainer.storage.location import Location
 
 ADDED = pa.schema(
     {
@@ -40,11 +39,11 @@ ADDED = pa.schema(
 
 _CHUNK_ROWS = 8192
 _CHUNK_SIZE = 8 << 20
-_MOST_COLUMNS = 10_000
+_MAX_COLUMNS = 10_000
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
 
-class Rows(NamedTuple):
+class StagedRows(NamedTuple):
     """A run of rows of one chunk."""
 
     first: int
@@ -54,14 +53,14 @@ class Rows(NamedTuple):
     def indices(self) -> range:
         return range(self.first, self.first + self.table.num_rows)
 
-    def within(self, wanted: range) -> "Rows":
-        return Rows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
+    def within(self, wanted: range) -> "StagedRows":
+        return StagedRows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
 
-    def questions(self) -> list[Question]:
-        return [Question(*json.loads(text)) for text in self.table["question"].to_pylist()]
+    def questions(self) -> list[InputRow]:
+        return [InputRow(*json.loads(text)) for text in self.table["question"].to_pylist()]
 
 
-class Staged(Marker):
+class StagedInput(Manifest):
     file_name = "staged.json"
 
     bounds: list[int]
@@ -79,11 +78,13 @@ class Staged(Marker):
         return pa.ipc.read_schema(pa.py_buffer(b64decode(self.arrow_schema)))
 
 
-def read_chunk(folder: Location, first: int) -> Rows:
-    return Rows(first, pa.ipc.open_stream((folder / _name(first)).read()).read_all())
+def read_chunk(folder: Location, first: int) -> StagedRows:
+    return StagedRows(first, pa.ipc.open_stream((folder / _name(first)).read()).read_all())
 
 
-def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> Staged:
+def stage(
+    source: Source, listing: FileListing, prompt_builder: PromptBuilder, folder: Location
+) -> StagedInput:
     columns, chunk, first_layout = _Columns(), _Chunk(), None
     bounds, files = [0], dict[str, int]()
     unusable, first_unusable, warnings = 0, None, RowWarnings()
@@ -94,7 +95,9 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         files[name] = len(content)
         bounds.append(bounds[-1] + len(chunk.questions))
 
-    rows = chain.from_iterable(_rows_of(file, source, asker, warnings) for file in listing.files)
+    rows = chain.from_iterable(
+        _rows_of(file, source, prompt_builder, warnings) for file in listing.files
+    )
     for index, (place, layout, values) in enumerate(
         islice(islice(rows, source.skip, None), source.limit)
     ):
@@ -106,16 +109,18 @@ def stage(source: Source, listing: Listing, asker: Asker, folder: Location) -> S
         if (columns.see(values, uri) or chunk.full) and chunk.questions:
             store()
             chunk = _Chunk()
-        chunk.add(values, question := asker.question(layout, values))
+        chunk.add(values, question := prompt_builder.question(layout, values))
         if question.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, question.error)
-        for warning in asker.unused(layout, values, question.sample) if question.sample else ():
+        for warning in (
+            prompt_builder.unused(layout, values, question.sample) if question.sample else ()
+        ):
             warnings.add(warning, place)
     if first_layout is None:
         raise no_rows(source)
     store()
     schema = b64encode(columns.schema().serialize()).decode()
-    return Staged(
+    return StagedInput(
         files=files,
         bounds=bounds,
         layout=first_layout,
@@ -131,13 +136,15 @@ def _name(first: int) -> str:
 
 
 def _rows_of(
-    file: DataFile, source: Source, asker: Asker, warnings: RowWarnings
-) -> Iterator[tuple[Place, Layout, dict[str, Any]]]:
-    rows = read_rows(file, source, asker.wanted, whole=True, notes=FileNotes(warnings))
+    file: DataFile, source: Source, prompt_builder: PromptBuilder, warnings: RowWarnings
+) -> Iterator[tuple[RowLocation, Layout, dict[str, Any]]]:
+    rows = read_rows(file, source, prompt_builder.wanted, whole=True, notes=FileNotes(warnings))
     if top := first_rows(rows, source):
-        layout = asker.layout_of(dict.fromkeys(chain(*(row.cells for row in top))), file.uri)
+        layout = prompt_builder.layout_of(
+            dict.fromkeys(chain(*(row.cells for row in top))), file.uri
+        )
         for number, (line, values) in enumerate(chain(top, rows), start=1):
-            yield Place(file.uri, number, line), layout, values
+            yield RowLocation(file.uri, number, line), layout, values
 
 
 @dataclass
@@ -151,10 +158,10 @@ class _Chunk:
     def full(self) -> bool:
         return len(self.questions) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
 
-    def add(self, values: dict[str, Any], question: Question) -> None:
+    def add(self, values: dict[str, Any], question: InputRow) -> None:
         self.questions.append(json.dumps(question))
         self.size += len(self.questions[-1])
-        if isinstance(values, Typed):
+        if isinstance(values, TypedRow):
             self.places.append((values.batch, values.index))
             self.size += 0 if values.index else values.batch.nbytes
         else:
@@ -175,14 +182,14 @@ class _Columns:
     """Those of all rows so far, in the order in which they turn up."""
 
     def __init__(self) -> None:
-        self._kinds: dict[str, cells.Kind] = {}
+        self._kinds: dict[str, cells.ValueKind] = {}
         self._types: dict[str, pa.DataType] = {}
         self._batch: pa.RecordBatch | None = None
 
     def see(self, values: dict[str, Any], uri: str) -> bool:
         """Returns whether the row's Arrow schema is another than that of the row before."""
         changed = False
-        if not isinstance(values, Typed):
+        if not isinstance(values, TypedRow):
             new = [name for name in values if name not in self._kinds]
             for name, value in values.items():
                 self._kinds[name] = cells.widened(self._kinds.get(name), value)
@@ -220,8 +227,8 @@ class _Columns:
             problem = f"has a column {clash}, which the output adds. Rename it."
         elif self._kinds and self._types:
             problem = "mixes Parquet with files of another type. Give each a job of its own."
-        elif len(self._kinds) + len(self._types) > _MOST_COLUMNS:
-            problem = f"has over {_MOST_COLUMNS} different keys. Move them into one object."
+        elif len(self._kinds) + len(self._types) > _MAX_COLUMNS:
+            problem = f"has over {_MAX_COLUMNS} different keys. Move them into one object."
         elif any(name != cells.storable(name) for name in names):
             problem = "has a key that holds half of a surrogate pair. Rename it."
         else:

@@ -16,29 +16,29 @@ import ray.data
 from ray.data.llm import Processor, build_processor, vLLMEngineProcessorConfig
 
 from tunewright_trainer.acceleration.choice import for_vllm
-from tunewright_trainer.data.ray_data import items_of
 from tunewright_trainer.inference import launch
-from tunewright_trainer.inference.answering import Done
 from tunewright_trainer.inference.engines.decoding import Answer, Request
-from tunewright_trainer.inference.model import Weights
-from tunewright_trainer.inference.pacing import Ticket, cut
-from tunewright_trainer.inference.plan import Plan
-from tunewright_trainer.inference.prompting import Prompter
+from tunewright_trainer.inference.model import ModelFolders
+from tunewright_trainer.inference.pacing import WorkItem, cut
+from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.inference.predictor import PartResult
+from tunewright_trainer.inference.prompting import RequestBuilder
+from tunewright_trainer.runtime.ray_data import items_of
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _LORA_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)
 """What vLLM takes as the largest rank."""
-_ROWS_A_PART = 512
-_ROWS_A_BATCH = 64
+_ROWS_PER_PART = 512
+_ROWS_PER_BATCH = 64
 _ERROR = "__inference_error__"
 """A row that has one passes by the engine."""
 _SIDE_WORK: dict[str, Any] = {"num_cpus": 0.25}
 
 
 def pipeline(
-    plan: Plan, weights: Weights, precision: str, tickets: list[Ticket]
+    plan: InferencePlan, weights: ModelFolders, precision: str, items: list[WorkItem]
 ) -> ray.data.Dataset:
-    parts = [Ticket(chunk, rows) for chunk, whole in tickets for rows in cut(whole, _ROWS_A_PART)]
+    parts = [WorkItem(chunk, rows) for chunk, whole in items for rows in cut(whole, _ROWS_PER_PART)]
     one: dict[str, Any] = {
         "fn_constructor_args": [pickle.dumps(plan), weights],
         "batch_format": "pyarrow",
@@ -46,19 +46,19 @@ def pipeline(
         **launch.NO_RETRY,
     }
     asked = launch.dataset_of(parts).map_batches(
-        Ask, compute=ray.data.ActorPoolStrategy(size=1), **one
+        BuildRequests, compute=ray.data.ActorPoolStrategy(size=1), **one
     )
     asked.context.target_max_block_size = ray.data.DataContext.get_current().target_max_block_size
     answered: ray.data.Dataset = processor(plan, weights, precision)(asked)
-    return answered.map_batches(Gather, compute=ray.data.ActorPoolStrategy(size=1), **one)
+    return answered.map_batches(GatherParts, compute=ray.data.ActorPoolStrategy(size=1), **one)
 
 
-def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
-    compute, prompter = plan.spec.compute, plan.prompter()
-    longest = prompter.longest + plan.spec.generation.max_new_tokens
+def processor(plan: InferencePlan, weights: ModelFolders, precision: str) -> Processor:
+    compute, request_builder = plan.spec.compute, plan.request_builder()
+    longest = request_builder.longest + plan.spec.generation.max_new_tokens
     engine: dict[str, Any] = {
         "dtype": _DTYPES[precision],
-        "max_model_len": min(longest, prompter.context or longest),
+        "max_model_len": min(longest, request_builder.context or longest),
         "generation_config": "vllm",  # and not the model's own sampling settings
     }
     if compute.acceleration == "none":
@@ -66,14 +66,14 @@ def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
     if compute.micro_batch_size:
         engine["max_num_seqs"] = compute.micro_batch_size
     if weights.adapter:
-        rank = plan.subject.adapter_settings()["r"]
+        rank = plan.model.adapter_config()["r"]
         most = next((each for each in _LORA_RANKS if each >= rank), rank)
         engine |= {"enable_lora": True, "max_lora_rank": most}
     configuration = vLLMEngineProcessorConfig(
         model_source=str(weights.base),
         engine_kwargs=engine,
         concurrency=(compute.processes, compute.processes),  # a lone number would start with one
-        batch_size=_ROWS_A_BATCH,
+        batch_size=_ROWS_PER_BATCH,
         chat_template_stage=False,
         tokenize_stage=False,
         detokenize_stage=False,
@@ -93,24 +93,24 @@ def processor(plan: Plan, weights: Weights, precision: str) -> Processor:
     return built
 
 
-class Ask:
+class BuildRequests:
     """From tickets to the rows that vLLM's stage takes."""
 
-    def __init__(self, plan: bytes, weights: Weights) -> None:
-        self._plan: Plan = pickle.loads(plan)
-        self._prompter = self._plan.prompter()
+    def __init__(self, plan: bytes, weights: ModelFolders) -> None:
+        self._plan: InferencePlan = pickle.loads(plan)
+        self._request_builder = self._plan.request_builder()
         self._model = str(weights.adapter or weights.base)  # any other than the base is an adapter
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         for chunk, rows in items_of(block):
-            asked = self._prompter.requests(self._plan.chunk(chunk).within(rows))
+            asked = self._request_builder.requests(self._plan.chunk(chunk).within(rows))
             common = {"part": [chunk, rows.start, rows.stop], "model": self._model}
             yield pa.Table.from_pylist(
                 [common | self._row(*each) for each in zip(rows, asked, strict=True)]
             )
 
     def _row(self, index: int, asked: Request | Answer) -> dict[str, Any]:
-        decoding = self._prompter.decoding
+        decoding = self._request_builder.decoding
         generation = decoding.generation
         request = asked if isinstance(asked, Request) else Request(index, [0], 1)
         sampling = {
@@ -136,19 +136,19 @@ def _outcome(row: dict[str, Any]) -> dict[str, Any]:
     return {name: row[name] for name in ("part", "row_index", "generated_tokens")}
 
 
-class Gather:
+class GatherParts:
     """Stores each part once all its rows are back."""
 
-    def __init__(self, plan: bytes, _: Weights) -> None:
-        self._plan: Plan = pickle.loads(plan)
-        self._prompter: Prompter = self._plan.prompter()
+    def __init__(self, plan: bytes, _: ModelFolders) -> None:
+        self._plan: InferencePlan = pickle.loads(plan)
+        self._request_builder: RequestBuilder = self._plan.request_builder()
         self._waiting = defaultdict[tuple[int, ...], dict[int, Answer]](dict)
         self._since: float | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        yield from launch.as_news(self._gather(block.to_pylist()))
+        yield from launch.as_blocks(self._gather(block.to_pylist()))
 
-    def _gather(self, rows: list[dict[str, Any]]) -> Iterator[Done]:
+    def _gather(self, rows: list[dict[str, Any]]) -> Iterator[PartResult]:
         plan, self._since = self._plan, self._since or perf_counter()
         for row in rows:
             part, index = tuple(row["part"]), row["row_index"]
@@ -156,15 +156,15 @@ class Gather:
             if len(self._waiting[part]) == len(wanted := range(*part[1:])):
                 answers = list(map(self._waiting.pop(part).__getitem__, wanted))
                 whole = plan.chunk(part[0]).within(wanted)
-                lossy = self._prompter.unspellable(self._prompter.requests(whole))
-                tally = plan.parts.write(whole, answers, plan.columns, unspellable=lossy)
-                yield Done(
-                    tally, perf_counter() - self._since, for_vllm(plan.spec.compute.acceleration)
+                lossy = self._request_builder.unspellable(self._request_builder.requests(whole))
+                stats = plan.parts.write(whole, answers, plan.columns, unspellable=lossy)
+                yield PartResult(
+                    stats, perf_counter() - self._since, for_vllm(plan.spec.compute.acceleration)
                 )
 
     def _answer(self, row: dict[str, Any]) -> Answer:
         if row[_ERROR]:
             return Answer.failed(row[_ERROR])
-        return self._prompter.decoding.answer(
+        return self._request_builder.decoding.answer(
             Request(row["row_index"], [], 0, row["generated_tokens"])
         )

@@ -11,7 +11,7 @@ from tunewright_api.report import Failure
 
 
 @dataclass(frozen=True)
-class Order:
+class Assignment:
     trial: int
     task: bytes = field(repr=False)
     deadline: float | None = None
@@ -21,7 +21,7 @@ class Order:
 
 
 @dataclass(frozen=True)
-class Scored:
+class Evaluated:
     """A trial has been evaluated, and waits to hear whether it may go on."""
 
     loss: float
@@ -42,9 +42,9 @@ class Exported:
 
 
 @dataclass(frozen=True)
-class Broken:
+class Failed:
     failure: Failure
     traceback: str | None = None
 
 
-News = Scored | Finished | Exported | Broken
+TrialEvent = Evaluated | Finished | Exported | Failed

@@ -23,7 +23,7 @@ def inheritable(settings: Json) -> Json:
     return {name: value for name, value in settings.items() if name not in DURATION_AND_CADENCE}
 
 
-def ends(spec: SweepSpec) -> tuple[Params, Params]:
+def numeric_bounds(spec: SweepSpec) -> tuple[Params, Params]:
     """The lowest and the highest value of every number in the space."""
     low, high = {}, {}
     for path, dimension in spec.search.dimensions.items():
@@ -38,7 +38,7 @@ def ends(spec: SweepSpec) -> tuple[Params, Params]:
 
 def largest_trial(spec: SweepSpec) -> Json:
     """The settings that need the most memory, and of those the ones with the most steps."""
-    low, params = ends(spec)
+    low, params = numeric_bounds(spec)
     params |= {path: low[path] for path in ("warmupSteps", "evalEverySteps") if path in low}
     for path, largest_first in (("method", ["full", "lora"]), ("precision", ["fp32", "auto"])):
         if choices := spec.search.choices(path):
@@ -53,7 +53,7 @@ def _nested(path: str, value: object) -> Json:
     return {name: _nested(rest, value) if rest else value}
 
 
-def trials_alike(spec: SweepSpec, trials: int) -> int:
+def trials_per_compilation(spec: SweepSpec, trials: int) -> int:
     """How many trials a worker can expect to run on what it compiles for one."""
     reshaped = any(p.startswith(("lora.", "method", "precision")) for p in spec.search.dimensions)
     return 1 if reshaped else -(-trials // spec.compute.workers)

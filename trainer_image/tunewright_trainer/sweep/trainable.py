@@ -5,8 +5,8 @@ from typing import Any
 
 from ray import tune
 
-from tunewright_trainer.storage import Location
-from tunewright_trainer.sweep.crew import Crew
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.sweep.worker_group import WorkerGroup
 
 _HEARTBEAT = 2
 """Seconds. Tune can stop an actor only between two of its calls."""
@@ -14,7 +14,7 @@ _HEARTBEAT = 2
 
 class Worker(tune.Trainable):
     def setup(self, config: dict[str, Any]) -> None:
-        self._crew = Crew(config["hands"])
+        self._crew = WorkerGroup(config["hands"])
         self._leave_flag: Location = config["leave_flag"]
         self.reset_config(config)
 

@@ -1,1 +1,1 @@
-"""Training. `loop` is the place to start reading; only `launch` and `worker` know Ray."""
+"""Training. Start reading at `loop`. Only `launch` and `worker` know Ray."""

@@ -9,16 +9,16 @@ class Sized(Protocol):
     def length(self) -> int: ...
 
 
-Row = TypeVar("Row", bound=Sized)
+SizedT = TypeVar("SizedT", bound=Sized)
 
 TOKEN_BUDGET = {"cpu": 512, "cuda": 2048}
-BOLD_TOKEN_BUDGET = {"cpu": 512, "cuda": 8192}
+RETRYABLE_TOKEN_BUDGET = {"cpu": 512, "cuda": 8192}
 """For a strategy that can take a step again in smaller passes if memory runs out."""
 
 
-def shares(rows: list[Row], ranks: int) -> list[list[Row]]:
+def split_across_ranks(rows: list[SizedT], ranks: int) -> list[list[SizedT]]:
     """About the same number of tokens for each rank, longest row first. Some may be empty."""
-    dealt: list[list[Row]] = [[] for _ in range(ranks)]
+    dealt: list[list[SizedT]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
     for row in sorted(rows, key=lambda row: row.length, reverse=True):
         lightest = loads.index(min(loads))
@@ -34,15 +34,15 @@ class Batching:
     max_rows: int | None
     packed: bool
 
-    def size(self, batch: list[Row]) -> int:
+    def size(self, batch: list[SizedT]) -> int:
         return sum(row.length for row in batch) if self.packed else len(batch) * batch[0].length
 
-    def cut(self, share: list[Row]) -> list[list[Row]]:
+    def cut(self, share: list[SizedT]) -> list[list[SizedT]]:
         """Each row, longest first, joins the first pass that has room.
 
         So packed passes fill up, and padded ones hold rows of like length.
         """
-        batches: list[list[Row]] = []
+        batches: list[list[SizedT]] = []
         rooms: list[int] = []
         for row in share:
             for number, batch in enumerate(batches):

@@ -9,30 +9,30 @@ from tempfile import TemporaryDirectory
 
 from tunewright_api.base import Record
 from tunewright_api.spec.compute import Compute
-from tunewright_trainer.acceleration.choice import Choice
-from tunewright_trainer.bundles import Marker, upload
-from tunewright_trainer.data.prompts import PromptFormat
+from tunewright_trainer.acceleration.choice import PathChoice
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.group import Group
+from tunewright_trainer.storage.artifacts import Manifest, upload
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.training.process_group import ProcessGroup
 
 _NAME = re.compile(r"step-(\d+)-start-(\d+)")
 
 
-class Best(Record):
+class BestCheckpoint(Record):
     step: int
     eval_loss: float
     checkpoint: str
 
 
-class State(Record):
+class TrainerState(Record):
     """Where a run stands. With the weights and the optimizer, it is all that a resume needs."""
 
     step: int = 0
     train_loss: float | None = None
     base_eval_loss: float | None = None
-    best: Best | None = None
+    best: BestCheckpoint | None = None
     loss_to_beat: float | None = None
     """For early stopping, which unlike `best` ignores a small gain."""
     evaluations_in_vain: int = 0
@@ -40,7 +40,7 @@ class State(Record):
     tokens: int = 0
     seconds: float = 0
     """Spent in optimizer steps."""
-    acceleration: Choice | None = None
+    acceleration: PathChoice | None = None
 
 
 class Sharding(Record):
@@ -61,10 +61,10 @@ class Sharding(Record):
         return f"strategy {self.strategy}{details if self.processes else ''}"
 
 
-class Checkpoint(Marker):
+class Checkpoint(Manifest):
     file_name = "checkpoint.json"
 
-    state: State
+    state: TrainerState
     sharding: Sharding = Sharding()
     prompts: PromptFormat | None = None
     quantization: str | None = None
@@ -83,10 +83,10 @@ class Checkpoints:
         return self._folder / name
 
     def latest(self) -> str | None:
-        return next((name for name, _ in self._whole()), None)
+        return next((name for name, _ in self._complete()), None)
 
     def open(self, name: str, sharding: Sharding) -> Checkpoint:
-        uri, checkpoint = self.location(name).uri, Checkpoint.of_whole(self.location(name))
+        uri, checkpoint = self.location(name).uri, Checkpoint.load_complete(self.location(name))
         if checkpoint is None:
             message = f"{uri} is needed, but is damaged or gone. Restore it."
             raise JobError("CheckpointLost", message)
@@ -98,7 +98,9 @@ class Checkpoints:
             )
         return checkpoint
 
-    def write(self, checkpoint: Checkpoint, save: Callable[[Path], None], group: Group) -> Location:
+    def write(
+        self, checkpoint: Checkpoint, save: Callable[[Path], None], group: ProcessGroup
+    ) -> Location:
         """All ranks call this. Each stores its own files, and then rank 0 the marker."""
         location = self.location(self.name_for(checkpoint.state.step))
         with TemporaryDirectory() as scratch:
@@ -108,12 +110,12 @@ class Checkpoints:
         if group.rank == 0:
             files = {name: size for each in uploads for name, size in each.items()}
             checkpoint.but(files=files).save(location)
-        group.meet()
+        group.barrier()
         return location
 
     def prune(self, keep: int) -> None:
         """Keep the latest, and the best weights that each of those refers to."""
-        recent = dict(islice(self._whole(), keep))
+        recent = dict(islice(self._complete(), keep))
         bests = {state.best.checkpoint for state in recent.values() if state.best}
         self.keep_only(*recent, *bests)
 
@@ -126,11 +128,11 @@ class Checkpoints:
     def _folder(self) -> Location:
         return self.directory.folder(self.within) / "checkpoints"
 
-    def _whole(self) -> Iterator[tuple[str, State]]:
+    def _complete(self) -> Iterator[tuple[str, TrainerState]]:
         """The latest first."""
         positions = self._positions()
         for name in sorted(positions, key=positions.__getitem__, reverse=True):
-            if checkpoint := Checkpoint.of_whole(self.location(name)):
+            if checkpoint := Checkpoint.load_complete(self.location(name)):
                 yield name, checkpoint.state
 
     def _positions(self) -> dict[str, tuple[int, int]]:

@@ -5,9 +5,7 @@ are not used: the operator decides what is retried, and a run directory outlives
 `ray.train.report` would hold every rank for up to two seconds, so news goes through a queue.
 """
 
-import os
 import pickle
-import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -22,24 +20,23 @@ from ray.util.queue import Empty, Queue
 
 from tunewright_api.report import Retry
 from tunewright_trainer.errors import JobError, failure_of
-from tunewright_trainer.hardware import cpus_per_process
-from tunewright_trainer.training.journal import Emit
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.worker import Crash, work
+from tunewright_trainer.runtime.hardware import cpus_per_process
+from tunewright_trainer.runtime.signals import stopping_on_sigterm
+from tunewright_trainer.training.metrics_logger import Emit
+from tunewright_trainer.training.task import TrainingTask
+from tunewright_trainer.training.worker import WorkerFailure, train_loop_per_worker
 
-SECONDS_TO_SAVE = 20
 
-
-def launch(task: Task, emit: Emit) -> None:
-    news = Queue(actor_options={"num_cpus": 0})
+def launch(task: TrainingTask, emit: Emit) -> None:
+    updates = Queue(actor_options={"num_cpus": 0})
     cpus, gpus = cpus_per_process(task.compute), min(1, task.compute.gpus_per_worker)
     with TemporaryDirectory() as scratch:
         stop_file = Path(scratch, "stop")
         trainer = ray.train.torch.TorchTrainer(
-            work,
+            train_loop_per_worker,
             train_loop_config={
                 "task": pickle.dumps(task),
-                "news": news,
+                "updates": updates,
                 "stop_file": stop_file,
                 "threads": max(1, int(cpus)),
             },
@@ -60,54 +57,40 @@ def launch(task: Task, emit: Emit) -> None:
         # process without a word, or starts a second Ray.
         ended = threading.Event()
         with ThreadPoolExecutor(1) as pool:
-            relay = pool.submit(_relay, news, emit, ended)
+            relay = pool.submit(_relay, updates, emit, ended)
             try:
-                error = _fit(trainer, stop_file)
+                with stopping_on_sigterm(stop_file.touch):
+                    error = _fit(trainer)
             finally:
                 ended.set()
-        if stop_file.exists():
-            raise KeyboardInterrupt
     if not (_deaths(error) and _is_unexplained(relay.exception())):  # or it has only lost a peer
         relay.result()
     if error:
         raise _explain_death(error) from error
 
 
-def _fit(trainer: Any, stop_file: Path) -> Exception | None:
-    """SIGTERM asks the workers to save and stop. If they take too long it becomes SIGINT, the
-    only signal for which Ray Train stops them."""
-    impatience = threading.Timer(SECONDS_TO_SAVE, os.kill, (os.getpid(), signal.SIGINT))
-
-    def ask_to_stop(*_: object) -> None:
-        if not stop_file.exists():
-            stop_file.touch()
-            impatience.start()
-
-    on_sigint = signal.getsignal(signal.SIGINT)
-    on_sigterm = signal.signal(signal.SIGTERM, ask_to_stop)
+def _fit(trainer: Any) -> Exception | None:
     try:
         trainer.fit()
     except SystemExit:  # how Ray Train answers SIGINT, once it has stopped its workers
         raise KeyboardInterrupt from None
     except Exception as error:
         return error
-    finally:
-        impatience.cancel()
-        signal.signal(signal.SIGINT, on_sigint)
-        signal.signal(signal.SIGTERM, on_sigterm)
     return None
 
 
-def _relay(news: Queue, emit: Emit, ended: threading.Event) -> None:
+def _relay(updates: Queue, emit: Emit, ended: threading.Event) -> None:
     try:
-        while not (ended.is_set() and news.empty()):
+        while not (ended.is_set() and updates.empty()):
             with suppress(Empty):
-                item = news.get(timeout=0.5)
-                if isinstance(item, Crash):  # the first is the cause; the others lost a peer
+                item = updates.get(timeout=0.5)
+                if isinstance(
+                    item, WorkerFailure
+                ):  # the first is the cause; the others lost a peer
                     raise JobError.of(*item)
                 emit(item)
     finally:
-        news.shutdown(force=True)  # if nobody listens, rank 0's next word ends the training
+        updates.shutdown(force=True)  # if nobody listens, rank 0's next word ends the training
 
 
 def _is_unexplained(crash: BaseException | None) -> bool:

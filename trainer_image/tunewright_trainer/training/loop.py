@@ -7,55 +7,67 @@ from collections.abc import Callable, Iterator
 import torch
 
 from tunewright_api.report import Retry
-from tunewright_trainer.data.tokens import Example, TokenRows
+from tunewright_trainer.data.examples import TokenRows, TokenSequence
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.training import path
-from tunewright_trainer.training.checkpoints import Best, Checkpoint, Checkpoints, Sharding, State
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.journal import Emit, Journal
-from tunewright_trainer.training.passes import Passes
+from tunewright_trainer.training.checkpoints import (
+    BestCheckpoint,
+    Checkpoint,
+    Checkpoints,
+    Sharding,
+    TrainerState,
+)
+from tunewright_trainer.training.graphs.choice import choose_path
+from tunewright_trainer.training.metrics_logger import Emit, MetricsLogger
+from tunewright_trainer.training.microbatches import MicrobatchRunner
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.strategies import start_strategy
 from tunewright_trainer.training.strategies.base import Strategy
-from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.task import TrainingTask
 
-Notice = Callable[[], bool]
+StopRequested = Callable[[], bool]
 """Whether the job is about to be stopped. All ranks call it together."""
 
-_SECONDS_BETWEEN_NOTICES = 1
+_SECONDS_BETWEEN_STOP_CHECKS = 1
 _TRIES_IN_FP16 = 24
 
 
-class Loop:
+class TrainingLoop:
     def __init__(
         self,
-        task: Task,
+        task: TrainingTask,
         device: torch.device,
         emit: Emit,
-        notice: Notice = lambda: False,
-        start: Callable[[Task, Group], Strategy] = start_strategy,
+        stop_requested: StopRequested = lambda: False,
+        start: Callable[[TrainingTask, ProcessGroup], Strategy] = start_strategy,
     ) -> None:
-        self.settings, self._precision, self._notice = task.training, task.precision, notice
+        self.settings, self._precision, self._stop_requested = (
+            task.training,
+            task.precision,
+            stop_requested,
+        )
         self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
         self.schedule = Schedule(self.settings, len(self.train_rows))
         self.checkpoints = Checkpoints(task.directory, task.within)
         self._sharding, self._base_eval_loss = Sharding.of(task.compute), task.base_eval_loss
         self._prompts, self._quantization = task.data.prompts, task.quantization
 
-        self.group = Group(device)
+        self.group = ProcessGroup(device)
         self.strategy = start(task, self.group)
-        self.state = State()
+        self.state = TrainerState()
         if task.resume_from:
             self.state = self.checkpoints.open(task.resume_from, self._sharding).state
         compute, earlier = task.compute, self.state.acceleration
-        wary = compute.acceleration == "none" or bool(earlier and earlier.fell_back)
-        self.passes = Passes(self.strategy, compute.micro_batch_size, task.precision, by_row=wary)
+        by_row = compute.acceleration == "none" or bool(earlier and earlier.fell_back)
+        self.runner = MicrobatchRunner(
+            self.strategy, compute.micro_batch_size, task.precision, by_row=by_row
+        )
         self._accelerate(task)
         if task.resume_from:
             self._load(task.resume_from)
         folder = task.directory.folder(task.within)
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
-        self.journal = Journal(metrics_file, emit, self.state, self.schedule.steps)
+        self.logger = MetricsLogger(metrics_file, emit, self.state, self.schedule.steps)
         self._saved_at = self._asked_at = time.monotonic()
 
     def run(self) -> None:
@@ -66,64 +78,68 @@ class Loop:
 
     def steps(self) -> Iterator[float | None]:
         """Takes one step after another, and yields the eval loss of those that have one."""
-        self.journal.show("Training", self.state)
+        self.logger.show("Training", self.state)
         if self.eval_rows and self.state.base_eval_loss is None:
             self.state = self.state.but(base_eval_loss=self._evaluate(self._base_eval_loss))
-            self.journal.show("Training", self.state)
+            self.logger.show("Training", self.state)
 
         for step, positions in self.schedule.batches(after=self.state.step):
-            if self._out_of_patience():
-                self.journal.stop_early(self.state)
+            if self._should_stop_early():
+                self.logger.stop_early(self.state)
                 break
             self._step(step, self.train_rows.select(positions).examples())
-            loss = self._judge() if self.eval_rows and self.schedule.evaluates_at(step) else None
-            last = self._out_of_patience()
+            loss = (
+                self._evaluate_and_select()
+                if self.eval_rows and self.schedule.evaluates_at(step)
+                else None
+            )
+            last = self._should_stop_early()
             self._save_if(self._is_best() or last or self.schedule.checkpoints_at(step))
             yield loss
 
     def score_now(self) -> float:
         """For a run that ends between two evaluations."""
-        loss = self._judge()
+        loss = self._evaluate_and_select()
         self._save_if(self._is_best())
         return loss
 
     def take_best(self) -> None:
-        self.passes.release()
+        self.runner.release()
         if self.state.best and not self._is_best():
             self._load(self.state.best.checkpoint)
         if self.test_rows:
             self.state = self.state.but(test_loss=self._loss_on(self.test_rows))
 
-    def _accelerate(self, task: Task) -> None:
+    def _accelerate(self, task: TrainingTask) -> None:
         """On the first weights and rows, so that every attempt comes to the same verdict."""
-        if self.state.step == self.schedule.steps or self._out_of_patience():
+        if self.state.step == self.schedule.steps or self._should_stop_early():
             return
         epochs = self.schedule.steps / self.schedule.steps_per_epoch
         tokens = round(int(self.train_rows.lengths().sum()) * epochs)
-        choice = path.choose(task, self.strategy, tokens, self.state.acceleration)
+        choice = choose_path(task, self.strategy, tokens, self.state.acceleration)
         _, first = next(self.schedule.batches(after=0))
-        self.passes.take(choice, self.train_rows.select(first).examples())
-        self.state = self.state.but(acceleration=self.passes.choice)
+        self.runner.choose_path(choice, self.train_rows.select(first).examples())
+        self.state = self.state.but(acceleration=self.runner.choice)
 
-    def _step(self, step: int, rows: list[Example]) -> None:
+    def _step(self, step: int, rows: list[TokenSequence]) -> None:
         began, rate = time.monotonic(), self.schedule.rate_at(step)
         for _ in range(_TRIES_IN_FP16 if self._precision == "fp16" else 1):
-            loss = self._finite(step, self.passes.backward(rows, seed=(self.settings.seed, step)))
-            if math.isfinite(norm := self.strategy.update(rate)):
+            loss = self._finite(step, self.runner.backward(rows, seed=(self.settings.seed, step)))
+            if math.isfinite(norm := self.strategy.optimizer_step(rate)):
                 break
         self._finite(step, norm)
 
         self.state = self.state.but(
             step=step,
             train_loss=loss,
-            acceleration=self.passes.choice,
+            acceleration=self.runner.choice,
             tokens=self.state.tokens + sum(row.length for row in rows),
             seconds=self.state.seconds + time.monotonic() - began,
         )
         if self.schedule.logs_at(step):
-            self.journal.record(step, trainLoss=loss, learningRate=rate, gradNorm=norm)
+            self.logger.record(step, trainLoss=loss, learningRate=rate, gradNorm=norm)
 
-    def _judge(self) -> float:
+    def _evaluate_and_select(self) -> float:
         """Evaluates, and notes whether these weights are the best so far."""
         loss, state = self._evaluate(), self.state
         if stopping := self.settings.early_stopping:
@@ -133,38 +149,40 @@ class Loop:
                 self.state = state.but(evaluations_in_vain=state.evaluations_in_vain + 1)
         if state.best is None or loss < state.best.eval_loss:
             name = self.checkpoints.name_for(state.step)
-            self.state = self.state.but(best=Best(step=state.step, eval_loss=loss, checkpoint=name))
+            self.state = self.state.but(
+                best=BestCheckpoint(step=state.step, eval_loss=loss, checkpoint=name)
+            )
         return loss
 
     def _is_best(self) -> bool:
         return self.state.best is not None and self.state.best.step == self.state.step
 
-    def _out_of_patience(self) -> bool:
+    def _should_stop_early(self) -> bool:
         stopping = self.settings.early_stopping
         return stopping is not None and self.state.evaluations_in_vain >= stopping.patience
 
     def _evaluate(self, known: float | None = None) -> float:
         loss = self._loss_on(self.eval_rows) if known is None else known
-        self.journal.record(self.state.step, evalLoss=loss)
+        self.logger.record(self.state.step, evalLoss=loss)
         return loss
 
     def _loss_on(self, rows: TokenRows) -> float:
-        return self._finite(self.state.step, self.passes.evaluate(rows))
+        return self._finite(self.state.step, self.runner.evaluate(rows))
 
     def _save_if(self, due: bool) -> None:
         """Also if it is time to, or if the job is about to be stopped."""
-        now, leaving = time.monotonic(), False
+        now, stopping = time.monotonic(), False
         overdue, time_to_ask = self.group.any(
             now - self._saved_at >= self.settings.checkpoint_every_seconds,
-            now - self._asked_at >= _SECONDS_BETWEEN_NOTICES,
+            now - self._asked_at >= _SECONDS_BETWEEN_STOP_CHECKS,
         )
         if time_to_ask:
-            [leaving], self._asked_at = self.group.any(self._notice()), now
-        if not (due or overdue or leaving):
-            self.journal.show("Training", self.state)
+            [stopping], self._asked_at = self.group.any(self._stop_requested()), now
+        if not (due or overdue or stopping):
+            self.logger.show("Training", self.state)
             return
 
-        self.journal.flush()
+        self.logger.flush()
         checkpoint = Checkpoint(
             state=self.state,
             sharding=self._sharding,
@@ -172,9 +190,9 @@ class Loop:
             quantization=self._quantization,
         )
         location = self.checkpoints.write(checkpoint, self.strategy.save, self.group)
-        self.journal.show("Training", self.state, location)
-        if leaving:
-            self.group.meet()  # the first rank to fail ends the others
+        self.logger.show("Training", self.state, location)
+        if stopping:
+            self.group.barrier()  # the first rank to fail ends the others
             message = f"A pod is being taken away. Step {self.state.step} is saved."
             raise JobError("Evicted", message, Retry.FREE)
         if self.group.rank == 0:

@@ -11,7 +11,7 @@ import torch
 from transformers import get_scheduler
 
 from tunewright_api.spec.training import Training
-from tunewright_trainer.data.tokens import Indices
+from tunewright_trainer.data.examples import Indices
 from tunewright_trainer.errors import JobError
 
 

@@ -6,30 +6,30 @@ from pathlib import Path
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.prepared import PreparedData
-from tunewright_trainer.rundir import RunDirectory
-from tunewright_trainer.sources import Source
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 @dataclass(frozen=True)
-class Plan:
+class TrainingPlan:
     """The part that is known before there is a cluster."""
 
     training: Training
     compute: Compute
     directory: RunDirectory
     data: PreparedData
-    source: Source
+    source: ModelRepo
     resume_from: str | None
     """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""
     quantization: str | None = None
     merge: bool = False
 
-    def on(self, model_folder: Path, precision: str) -> "Task":
-        return Task(**vars(self), model_folder=model_folder, precision=precision)
+    def on(self, model_folder: Path, precision: str) -> "TrainingTask":
+        return TrainingTask(**vars(self), model_folder=model_folder, precision=precision)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task(Plan):
+class TrainingTask(TrainingPlan):
     model_folder: Path
     """The base model's files, which every node has at this path."""
     precision: str
@@ -37,5 +37,5 @@ class Task(Plan):
     """For a trial of a sweep: its folder in the run directory."""
     base_eval_loss: float | None = None
     """If an earlier trial has found it."""
-    trials_alike: int = 1
+    trials_per_compilation: int = 1
     """How many runs like this one its process is to take, all on the same compiled code."""

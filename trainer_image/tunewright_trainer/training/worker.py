@@ -9,16 +9,16 @@ import traceback
 from typing import Any, NamedTuple
 
 from tunewright_api.report import Failure
-from tunewright_trainer.errors import JobError, failure_of, naming_full_disk
-from tunewright_trainer.imports import heavy_imports
+from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
+from tunewright_trainer.runtime.garbage_collection import heavy_imports
 
 
-class Crash(NamedTuple):
+class WorkerFailure(NamedTuple):
     failure: Failure
     traceback: str | None
 
 
-def work(config: dict[str, Any]) -> None:
+def train_loop_per_worker(config: dict[str, Any]) -> None:
     with heavy_imports():
         import ray.train.torch
         import torch
@@ -26,22 +26,26 @@ def work(config: dict[str, Any]) -> None:
 
         from tunewright_trainer.training.process import train_and_export
 
-    tell = config["news"].put
+    emit = config["updates"].put
     torch.set_num_threads(config["threads"])
     transformers.logging.disable_progress_bar()
 
-    def notice() -> bool:
+    def stop_requested() -> bool:
         """A pod's processes get no SIGTERM. Ray does, and tells of it as a preemption."""
         return ray.train.get_preemption_info() is not None or config["stop_file"].exists()
 
     try:
-        with naming_full_disk():
+        with explaining_full_disk():
             task = pickle.loads(config["task"])
-            train_and_export(task, ray.train.torch.get_device(), tell, notice)
+            train_and_export(task, ray.train.torch.get_device(), emit, stop_requested)
     except JobError as error:
-        tell(Crash(error.failure, None))
+        emit(WorkerFailure(error.failure, None))
         raise
     except Exception as error:
         failure, rank = failure_of(error), ray.train.get_context().get_world_rank()
-        tell(Crash(failure.but(message=f"Rank {rank}: {failure.message}"), traceback.format_exc()))
+        emit(
+            WorkerFailure(
+                failure.but(message=f"Rank {rank}: {failure.message}"), traceback.format_exc()
+            )
+        )
         raise

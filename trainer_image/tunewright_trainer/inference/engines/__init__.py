@@ -1,1 +1,1 @@
-"""From prompts' token ids to answers' token ids. `choice` is the way in, and none needs Ray."""
+"""From prompts' token ids to answers' token ids. Start reading at `choice`. None needs Ray."""

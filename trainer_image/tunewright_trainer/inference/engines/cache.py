@@ -1,6 +1,6 @@
 """One flat cache of keys and values, and attention over it for rows that lie end to end.
 
-A row owns one stretch of cells, a cell for each token. Nothing is padded, and nothing is moved
+A row owns one range of slots, a slot for each token. Nothing is padded, and nothing is moved
 when a row ends.
 """
 
@@ -13,14 +13,14 @@ import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
-from tunewright_trainer.acceleration.attention import attend_all
-from tunewright_trainer.training.tensors import on_device
+from tunewright_trainer.models.attention import varlen_attention
+from tunewright_trainer.models.tensors import on_device
 
 ATTENTION = "tunewright_cached"
 """A model with this attention takes the keyword `attend`, and leaves the work to that."""
 
 
-class Shape(NamedTuple):
+class KvShape(NamedTuple):
     """Of one token's keys."""
 
     layers: int
@@ -28,7 +28,7 @@ class Shape(NamedTuple):
     channels: int
 
     @classmethod
-    def of(cls, config: PreTrainedConfig) -> "Shape":
+    def of(cls, config: PreTrainedConfig) -> "KvShape":
         config = config.get_text_config(decoder=True) if config.model_type != "t5" else config
         heads = config.num_attention_heads
         return cls(
@@ -37,7 +37,7 @@ class Shape(NamedTuple):
             getattr(config, "head_dim", None) or config.hidden_size // heads,
         )
 
-    def cell_bytes(self, dtype: torch.dtype) -> int:
+    def slot_bytes(self, dtype: torch.dtype) -> int:
         return 2 * self.layers * self.heads * self.channels * dtype.itemsize
 
 
@@ -45,16 +45,16 @@ class Span(NamedTuple):
     """A row's share of one pass through the model."""
 
     start: int
-    """The first cell of its stretch."""
+    """The first slot of its range."""
     known: int
     """Cells that are filled already."""
     new: int
 
 
 @dataclass(frozen=True)
-class Pass:
+class CacheStep:
     cache: torch.Tensor
-    """By layer, key or value, cell, head and channel."""
+    """By layer, key or value, slot, head and channel."""
     spans: list[Span]
 
     @cached_property
@@ -67,7 +67,7 @@ class Pass:
         return self._integers(list(accumulate((span.new for span in self.spans), initial=0)))
 
     @cached_property
-    def _cells(self) -> torch.Tensor:
+    def _slots(self) -> torch.Tensor:
         starts = [span.start for span in self.spans for _ in range(span.new)]
         return on_device(starts, self.cache.device) + self.positions
 
@@ -77,7 +77,7 @@ class Pass:
         return self._integers(starts), self._integers([s.known + s.new for s in self.spans])
 
     def store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
-        store(self.cache[layer], self._cells, key, value)
+        store(self.cache[layer], self._slots, key, value)
 
     def attend(
         self, layer: int, query: torch.Tensor, scale: float, window: int | None
@@ -88,7 +88,7 @@ class Pass:
             starts, used = self._extents
             longest = max(s.new for s in self.spans), max(s.known + s.new for s in self.spans)
             rows: Any = {"bounds": self.bounds, "starts": starts, "used": used, "longest": longest}
-            return attend_all(query, keys, values, **rows, scale=scale, window=window)
+            return varlen_attention(query, keys, values, **rows, scale=scale, window=window)
         keys, values = heads_first(keys), heads_first(values)
         if len(query) == len(self.spans):
             return self._one_token_each(query, keys, values, scale, window)
@@ -133,9 +133,9 @@ class Pass:
         return on_device(values, self.cache.device, torch.int32)
 
 
-def store(layer: torch.Tensor, cells: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
+def store(layer: torch.Tensor, slots: torch.Tensor, key: torch.Tensor, value: torch.Tensor) -> None:
     for kept, fresh in zip(layer, (key, value), strict=True):
-        kept.index_copy_(0, cells, fresh.to(kept.dtype))
+        kept.index_copy_(0, slots, fresh.to(kept.dtype))
 
 
 def heads_first(tensor: torch.Tensor) -> torch.Tensor:

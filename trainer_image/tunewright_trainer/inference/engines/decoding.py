@@ -11,7 +11,7 @@ import torch
 from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.pretrained import Tokenizer
+from tunewright_trainer.models.pretrained import Tokenizer
 
 _SEED_STRIDE = 0x9E3779B1
 """Keeps the rows of neighbouring seeds apart. A generator on the CPU takes only 32 bits."""
@@ -42,7 +42,7 @@ class Request:
     def size(self) -> int:
         return len(self.prompt) + self.limit
 
-    def forget(self) -> None:
+    def reset(self) -> None:
         """All that an engine has done with it."""
         self.tokens, self.ended, self.overflowed, self.generator = [], False, False, None
 
@@ -67,8 +67,8 @@ class Decoding:
             logits = self._perturbed(requests, logits - best)
         # On a CPU, NumPy's argmax takes a ninth of the time.
         chosen = (logits.numpy() if logits.is_cpu else logits).argmax(-1).tolist()
-        sound = best.isfinite().flatten().tolist()
-        for request, token, finite in zip(requests, chosen, sound, strict=True):
+        is_finite = best.isfinite().flatten().tolist()
+        for request, token, finite in zip(requests, chosen, is_finite, strict=True):
             request.tokens.append(token)
             request.overflowed = not finite
             if not finite or len(request.tokens) == request.limit or self._stops(request.tokens):

@@ -8,13 +8,13 @@ that torch.compile emits for frozen weights.
 import torch
 from transformers.pytorch_utils import Conv1D
 
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.models.tensors import Model
 
 _LINEAR = (torch.nn.Linear, Conv1D)
 _USUAL_ROWS = 64
 
 
-class _LaidOut(torch.nn.Module):
+class _PrepackedLinear(torch.nn.Module):
     def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None) -> None:
         super().__init__()
         self.weight = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _USUAL_ROWS)
@@ -25,7 +25,7 @@ class _LaidOut(torch.nn.Module):
         return torch.as_tensor(product(inputs, self.weight, self.bias, "none", [], ""))
 
 
-def lay_out(model: Model) -> None:
+def prepack_weights(model: Model) -> None:
     """For fp32 on an x86 CPU. Any other model is left as it is."""
     on_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
     usable = on_x86 and torch.backends.mkldnn.is_available()
@@ -37,4 +37,4 @@ def lay_out(model: Model) -> None:
     for name in names:  # one at a time, so that each old weight is freed
         layer = model.get_submodule(name)
         weight = layer.weight.T if type(layer) is Conv1D else layer.weight
-        model.set_submodule(name, _LaidOut(weight.detach(), layer.bias))
+        model.set_submodule(name, _PrepackedLinear(weight.detach(), layer.bias))

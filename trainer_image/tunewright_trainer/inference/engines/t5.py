@@ -1,4 +1,4 @@
-"""T5's passes over the flat cache. A row's stretch holds its prompt, and then its answer.
+"""T5's passes over the flat cache. A row's range holds its prompt, and then its answer.
 
 The model is given each token as a sequence of its own. It would otherwise work out a position
 bias for every pair of tokens, of whatever rows.
@@ -9,17 +9,17 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
-from tunewright_trainer.inference.engines.cache import Pass, Span, heads_first
-from tunewright_trainer.inference.engines.continuous import Seated
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.inference.engines.cache import CacheStep, Span, heads_first
+from tunewright_trainer.inference.engines.continuous import RunningRequest
+from tunewright_trainer.models.tensors import Model
 
 
-class T5:
+class CachedT5:
     def __init__(self, model: Model) -> None:
         self._model = model
         self._cross = [block.layer[1].EncDecAttention for block in model.decoder.block]
 
-    def prefill(self, cache: torch.Tensor, rows: list[Seated]) -> torch.Tensor:
+    def prefill(self, cache: torch.Tensor, rows: list[RunningRequest]) -> torch.Tensor:
         lengths = [len(row.request.prompt) for row in rows]
         longest = max(lengths)
         bias = _biased(self._model.encoder).compute_bias(longest, longest).contiguous()
@@ -34,17 +34,17 @@ class T5:
 
         tokens = torch.tensor([[token] for row in rows for token in row.request.prompt])
         encoded = self._model.encoder(input_ids=tokens, attend=attend).last_hidden_state
-        step = Pass(cache, [Span(row.start, 0, len(row.request.prompt)) for row in rows])
+        step = CacheStep(cache, [Span(row.start, 0, len(row.request.prompt)) for row in rows])
         shape = (-1, *cache.shape[-2:])
         for layer, cross in enumerate(self._cross):
             step.store(layer, cross.k(encoded).view(shape), cross.v(encoded).view(shape))
         return self.decode(cache, rows)
 
-    def decode(self, cache: torch.Tensor, rows: list[Seated]) -> torch.Tensor:
+    def decode(self, cache: torch.Tensor, rows: list[RunningRequest]) -> torch.Tensor:
         model = self._model
         prompts = [(row.start, len(row.request.prompt)) for row in rows]
         answers = [(r.start + len(r.request.prompt), len(r.request.tokens) + 1) for r in rows]
-        step = Pass(cache, [Span(start, length - 1, 1) for start, length in answers])
+        step = CacheStep(cache, [Span(start, length - 1, 1) for start, length in answers])
         longest = max(length for _, length in answers)
         bias = _biased(model.decoder).compute_bias(1, longest, past_seen_tokens=longest - 1)
         biases = [bias[..., -length:].contiguous() for _, length in answers]
@@ -52,20 +52,20 @@ class T5:
         def attend(module: Model, query: Any, key: Any, value: Any, *_: object) -> torch.Tensor:
             keys, values = map(heads_first, cache[module.layer_idx])
             if crosses := module is self._cross[module.layer_idx]:
-                stretches = prompts
+                ranges = prompts
             else:
-                stretches = answers
+                ranges = answers
                 step.store(module.layer_idx, key, value)
             outputs = [
                 scaled_dot_product_attention(
                     own,
-                    keys.narrow(2, *stretch),
-                    values.narrow(2, *stretch),
+                    keys.narrow(2, *extent),
+                    values.narrow(2, *extent),
                     None if crosses else mask,
                     scale=1.0,
                 )
-                for own, stretch, mask in zip(
-                    query[:, :, None].split(1), stretches, biases, strict=True
+                for own, extent, mask in zip(
+                    query[:, :, None].split(1), ranges, biases, strict=True
                 )
             ]
             return torch.cat(outputs)[:, :, 0]

@@ -1,11 +1,11 @@
 """The ways to share a model and its optimizer among processes. All take the same steps."""
 
-from tunewright_trainer.training.group import Group
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.base import Strategy
-from tunewright_trainer.training.task import Task
+from tunewright_trainer.training.task import TrainingTask
 
 
-def start_strategy(task: Task, group: Group) -> Strategy:
+def start_strategy(task: TrainingTask, group: ProcessGroup) -> Strategy:
     """Loads the model. The imports are late, since each takes seconds that the others can spare."""
     if task.compute.strategy == "fsdp":
         from tunewright_trainer.training.strategies.fsdp import Fsdp

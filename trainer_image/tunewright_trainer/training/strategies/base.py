@@ -6,15 +6,15 @@ from typing import cast
 
 import torch
 
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.process_group import ProcessGroup
 
 
 class Strategy(ABC):
     """All ranks call each method together, apart from the passes of one that is not in lockstep."""
 
-    group: Group
+    group: ProcessGroup
     model: Model
     """The transformers or peft model."""
     in_lockstep: bool
@@ -28,7 +28,7 @@ class Strategy(ABC):
         return cast(torch.nn.Module, self.model)
 
     @abstractmethod
-    def clear(self) -> None:
+    def zero_grad(self) -> None:
         """Begin a step."""
 
     @abstractmethod
@@ -36,7 +36,7 @@ class Strategy(ABC):
         """Add a part of the step's loss. The parts of all ranks are summed, not averaged."""
 
     @abstractmethod
-    def update(self, rate: float) -> float:
+    def optimizer_step(self, rate: float) -> float:
         """Clip the gradient and apply it. Returns its norm before that.
 
         In fp16, a norm that is not finite means that the weights are as they were, and that the
@@ -44,7 +44,7 @@ class Strategy(ABC):
         """
 
     @abstractmethod
-    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+    def full_tensor(self, weight: torch.Tensor) -> torch.Tensor:
         """One of the model's weights, with the other ranks' parts of it."""
 
     @abstractmethod

@@ -12,15 +12,20 @@ from tempfile import TemporaryDirectory
 import torch
 import torch.distributed as dist
 
-from tunewright_trainer.bundles import download
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.base_model import build, trained_tokenizer
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.methods import method_of
+from tunewright_trainer.models.methods import method_of
+from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.storage.artifacts import download
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.model import build_model
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.base import Strategy
-from tunewright_trainer.training.strategies.optimizer import Stepper, norm_of, trained_weights
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import Model
+from tunewright_trainer.training.strategies.optimizer import (
+    ScaledOptimizer,
+    norm_of,
+    trained_weights,
+)
+from tunewright_trainer.training.task import TrainingTask
 
 _OPTIMIZER_FILE = "optimizer.pt"
 
@@ -28,13 +33,14 @@ _OPTIMIZER_FILE = "optimizer.pt"
 class Ddp(Strategy):
     in_lockstep = False
 
-    def __init__(self, task: Task, group: Group, base: Model = None) -> None:
-        self.group, self.model = group, build(task, group.device, base)
+    def __init__(self, task: TrainingTask, group: ProcessGroup, base: Model = None) -> None:
+        self.group, self.model = group, build_model(task, group.device, base)
         self._method, weights = method_of(task.training), trained_weights(self.model)
-        self._stepper = Stepper(weights, task.training, task.precision)
+        self._optimizer = ScaledOptimizer(weights, task.training, task.precision)
         # With it, a whole model's checkpoint can be loaded. An adapter's names its base.
-        is_whole = task.training.method == "full"
-        self._tokenizer = cache(partial(trained_tokenizer, task)) if is_whole else None
+        origin = task.model_folder, task.source.name, task.data.prompts.chat_template
+        is_full = task.training.method == "full"
+        self._tokenizer = cache(partial(load_tokenizer, *origin)) if is_full else None
 
         # All gradients are views of one tensor, so that one call sums, clips or clears them.
         sizes = [weight.numel() for weight in weights]
@@ -44,25 +50,25 @@ class Ddp(Strategy):
             if group.size > 1:
                 dist.broadcast(weight.data, src=0)
 
-    def clear(self) -> None:
+    def zero_grad(self) -> None:
         self._gradient.zero_()
 
     def backward(self, loss: torch.Tensor) -> None:
-        self._stepper.scaled(loss).backward()
+        self._optimizer.scaled(loss).backward()
 
-    def update(self, rate: float) -> float:
+    def optimizer_step(self, rate: float) -> float:
         gradients = [self.group.sum(self._gradient)]
-        return self._stepper.step(gradients, norm_of(gradients).item(), rate)
+        return self._optimizer.step(gradients, norm_of(gradients).item(), rate)
 
-    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+    def full_tensor(self, weight: torch.Tensor) -> torch.Tensor:
         return weight.detach()
 
     def save(self, folder: Path) -> None:
         if self.group.rank == 0:
             self._method.save(self.model, self.model.state_dict(), folder)
             parts = {
-                "optimizer": self._stepper.optimizer.state_dict(),
-                "scale": self._stepper.scale,
+                "optimizer": self._optimizer.optimizer.state_dict(),
+                "scale": self._optimizer.scale,
             }
             with (folder / _OPTIMIZER_FILE).open("wb") as file:  # or torch hides a full disk
                 torch.save(parts, file)
@@ -74,5 +80,5 @@ class Ddp(Strategy):
             download(folder, files, copy := Path(scratch))
             self._method.load(self.model, copy)
             parts = torch.load(copy / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
-        self._stepper.optimizer.load_state_dict(parts["optimizer"])
-        self._stepper.scale = parts.get("scale", self._stepper.scale)
+        self._optimizer.optimizer.load_state_dict(parts["optimizer"])
+        self._optimizer.scale = parts.get("scale", self._optimizer.scale)

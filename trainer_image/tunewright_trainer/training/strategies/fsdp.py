@@ -24,19 +24,23 @@ from torch.distributed.fsdp import (
 )
 from torch.distributed.tensor import DTensor
 
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.piecemeal import build_piecemeal
+from tunewright_trainer.models.tensors import DTYPES
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.base import Strategy
-from tunewright_trainer.training.strategies.optimizer import Stepper, norm_of, trained_weights
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import DTYPES
+from tunewright_trainer.training.strategies.optimizer import (
+    ScaledOptimizer,
+    norm_of,
+    trained_weights,
+)
+from tunewright_trainer.training.strategies.sharded_loading import build_sharded
+from tunewright_trainer.training.task import TrainingTask
 
 
 class Fsdp(Strategy):
     in_lockstep = True
 
-    def __init__(self, task: Task, group: Group) -> None:
+    def __init__(self, task: TrainingTask, group: ProcessGroup) -> None:
         self.group, kind = group, group.device.type
         options: dict[str, Any] = {
             "mesh": init_device_mesh(kind, (group.size,)),
@@ -51,23 +55,23 @@ class Fsdp(Strategy):
             # Also for the root, where a copy left by an evaluation would outlive a `load`.
             "reshard_after_forward": True,
         }
-        self.model = build_piecemeal(task, group.device, lambda part: fully_shard(part, **options))
+        self.model = build_sharded(task, group.device, lambda part: fully_shard(part, **options))
         self._weights = trained_weights(self.model)
-        self._stepper = Stepper(self._weights, task.training, task.precision)
+        self._optimizer = ScaledOptimizer(self._weights, task.training, task.precision)
 
-    def clear(self) -> None:
-        self._stepper.optimizer.zero_grad()
+    def zero_grad(self) -> None:
+        self._optimizer.optimizer.zero_grad()
 
     def backward(self, loss: torch.Tensor) -> None:
-        self._stepper.scaled(loss * self.group.size).backward()  # FSDP averages
+        self._optimizer.scaled(loss * self.group.size).backward()  # FSDP averages
 
     @torch.no_grad()
-    def update(self, rate: float) -> float:
+    def optimizer_step(self, rate: float) -> float:
         own = [w.grad.to_local() for w in self._weights if isinstance(w.grad, DTensor)]
         norm = self.group.sum(norm_of(own).square().to(self.group.device)).sqrt()
-        return self._stepper.step(own, norm.item(), rate)
+        return self._optimizer.step(own, norm.item(), rate)
 
-    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+    def full_tensor(self, weight: torch.Tensor) -> torch.Tensor:
         weight = weight.detach().to(self.group.device)
         return weight.full_tensor() if isinstance(weight, DTensor) else weight
 
@@ -80,15 +84,15 @@ class Fsdp(Strategy):
         reader = FileSystemReader("")
         reader.fs = _StoredFiles(folder)
         state_dict_loader.load(state := self._state(), storage_reader=reader)
-        set_optimizer_state_dict(self.model, self._stepper.optimizer, state["optimizer"])
-        self._stepper.scale = state["scale"]
+        set_optimizer_state_dict(self.model, self._optimizer.optimizer, state["optimizer"])
+        self._optimizer.scale = state["scale"]
 
     def _state(self) -> dict[str, Any]:
         named = self.model.named_parameters()
         return {
             "weights": {name: weight.detach() for name, weight in named if weight.requires_grad},
-            "optimizer": get_optimizer_state_dict(self.model, self._stepper.optimizer),
-            "scale": self._stepper.scale,
+            "optimizer": get_optimizer_state_dict(self.model, self._optimizer.optimizer),
+            "scale": self._optimizer.scale,
         }
 
 

@@ -37,7 +37,7 @@ def set_rate(optimizer: torch.optim.Optimizer, rate: float) -> None:
         group["lr"] = rate
 
 
-class Stepper:
+class ScaledOptimizer:
     """In fp16 small gradients would be lost, so the loss is scaled up as far as it can be."""
 
     def __init__(self, weights: list[torch.Tensor], settings: Training, precision: str) -> None:

@@ -14,15 +14,16 @@ from typing import Any, cast
 import torch
 
 from tunewright_api.base import Json
-from tunewright_trainer.bundles import download
-from tunewright_trainer.storage import Location
-from tunewright_trainer.training.base_model import build
-from tunewright_trainer.training.group import Group
-from tunewright_trainer.training.piecemeal import blocks_of, build_piecemeal
+from tunewright_trainer.models.loading import blocks_of
+from tunewright_trainer.models.tensors import DTYPES
+from tunewright_trainer.storage.artifacts import download
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.model import build_model
+from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies import optimizer
 from tunewright_trainer.training.strategies.base import Strategy
-from tunewright_trainer.training.task import Task
-from tunewright_trainer.training.tensors import DTYPES
+from tunewright_trainer.training.strategies.sharded_loading import build_sharded
+from tunewright_trainer.training.task import TrainingTask
 
 _TAG = "checkpoint"
 _RANK = re.compile(r"zero_pp_rank_(\d+)_")
@@ -34,7 +35,7 @@ class Zero(Strategy):
     in_lockstep = True
     autocasts = False  # on CUDA, the engine would turn it off
 
-    def __init__(self, task: Task, group: Group) -> None:
+    def __init__(self, task: TrainingTask, group: ProcessGroup) -> None:
         self.group, self._deepspeed = group, _start_deepspeed(group.device)
         config, dtype = _config(task, group), DTYPES[task.precision]
 
@@ -42,14 +43,14 @@ class Zero(Strategy):
             self._deepspeed.zero.Init(part.to(dtype=dtype), config_dict_or_path=config, dtype=dtype)
 
         if task.compute.stage == 3:
-            self.model = build_piecemeal(task, group.device, shard)
+            self.model = build_sharded(task, group.device, shard)
             # Gathered whole, as under FSDP: DoRA and experts use weights outside their modules.
             for block in blocks_of(self.model):
                 self._deepspeed.utils.set_z3_leaf_module(block, True)
             # A block's backward pass counts as over once its inputs have their gradients.
             self.model.enable_input_require_grads()
         else:
-            self.model = build(task, torch.device("cpu"))
+            self.model = build_model(task, torch.device("cpu"))
         adam = optimizer.adam_w(optimizer.trained_weights(self.model), task.training)
         self._engine, *_ = self._deepspeed.initialize(None, self.model, adam, config=config)
 
@@ -57,13 +58,13 @@ class Zero(Strategy):
     def wrapper(self) -> torch.nn.Module:
         return cast(torch.nn.Module, self._engine)
 
-    def clear(self) -> None:
+    def zero_grad(self) -> None:
         pass  # the engine does, after each step
 
     def backward(self, loss: torch.Tensor) -> None:
         self._engine.backward(loss * self.group.size)  # DeepSpeed averages
 
-    def update(self, rate: float) -> float:
+    def optimizer_step(self, rate: float) -> float:
         optimizer.set_rate(self._engine.optimizer, rate)
         self._engine.optimizer.loss_scaler.raise_error_at_min_scale = False  # the loop says why
         self._engine.step()
@@ -72,7 +73,7 @@ class Zero(Strategy):
         norm = float(self._engine.get_global_grad_norm())
         return norm if norm >= 0 else math.nan  # DeepSpeed writes -1 for that
 
-    def whole(self, weight: torch.Tensor) -> torch.Tensor:
+    def full_tensor(self, weight: torch.Tensor) -> torch.Tensor:
         if weight.requires_grad:
             return torch.as_tensor(self._deepspeed.utils.safe_get_full_fp32_param(weight)).detach()
         with self._deepspeed.zero.GatheredParameters([weight]):
@@ -114,7 +115,7 @@ def _start_deepspeed(device: torch.device) -> Any:
     return deepspeed
 
 
-def _config(task: Task, group: Group) -> Json:
+def _config(task: TrainingTask, group: ProcessGroup) -> Json:
     offload, host = (
         task.compute.offload,
         {"device": "cpu", "pin_memory": group.device.type != "cpu"},

@@ -1,0 +1,122 @@
+"""Token ids on disk, as an Arrow file that is mapped, so that no process holds them all."""
+
+from array import array
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+Indices = NDArray[np.int64]
+
+SCHEMA = pa.schema(
+    {
+        "input_ids": pa.list_(pa.int32()),
+        "supervised": pa.list_(pa.bool_()),
+        "supervised_count": pa.int32(),
+        "sequence_lengths": pa.list_(pa.int32()),
+    }
+)
+"""A row's sequences follow each other. Format 1 has one for each row, and no last column."""
+
+
+class TokenSequence(NamedTuple):
+    """One sequence. A row has several if the chat template rewrites its earlier turns."""
+
+    input_ids: list[int]
+    supervised: list[bool]
+
+    @property
+    def length(self) -> int:
+        return len(self.input_ids)
+
+
+class MaskedIds(NamedTuple):
+    """A `TokenSequence` on its way to the file. A byte per token is far quicker than a list."""
+
+    input_ids: list[int]
+    supervised: bytes
+
+
+class SequenceShapes(NamedTuple):
+    """Those of row `n` are from `bounds[n]` up to `bounds[n + 1]`."""
+
+    bounds: Indices
+    lengths: Indices
+    supervised: Indices
+
+    def longest(self) -> Indices:
+        """Of each row."""
+        return np.maximum.reduceat(self.lengths, self.bounds[:-1])
+
+
+def as_batch(rows: Sequence[Sequence[MaskedIds | TokenSequence]]) -> pa.RecordBatch:
+    lengths = [[len(each.input_ids) for each in row] for row in rows]
+    offsets = np.cumsum([0, *map(sum, lengths)], dtype=np.int32)
+    ids, masks = array("i"), [b"".join(bytes(each.supervised) for each in row) for row in rows]
+    for row in rows:
+        for each in row:
+            ids.fromlist(each.input_ids)
+    values = np.frombuffer(ids, np.int32), np.frombuffer(b"".join(masks), bool)
+    columns = [pa.ListArray.from_arrays(offsets, each) for each in values]
+    return pa.record_batch([*columns, [mask.count(1) for mask in masks], lengths], schema=SCHEMA)
+
+
+@dataclass(frozen=True)
+class TokenRows:
+    """Some of the rows of a file, in some order."""
+
+    table: pa.Table
+    indices: Indices
+
+    @classmethod
+    def open(cls, path: Path) -> "TokenRows":
+        table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
+        return cls(table, np.arange(table.num_rows))
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def select(self, positions: Indices | slice) -> "TokenRows":
+        return TokenRows(self.table, self.indices[positions])
+
+    def examples(self) -> list[TokenSequence]:
+        """The sequences of all the rows."""
+        return [each for row in self.indices.tolist() for each in self._sequences(row)]
+
+    def shapes(self) -> SequenceShapes:
+        """Of every sequence in the file, which `indices` then pick from."""
+        lengths, counts = [], []
+        for batch in self.table.to_batches():
+            own = batch["sequence_lengths"].flatten().to_numpy().astype(np.int64)
+            mask = batch["supervised"].flatten().to_numpy(zero_copy_only=False)
+            lengths.append(own)
+            counts.append(np.add.reduceat(mask, np.cumsum(own) - own, dtype=np.int64))
+        in_row = pc.list_value_length(self.table["sequence_lengths"]).to_numpy()
+        bounds = np.concatenate([[0], np.cumsum(in_row, dtype=np.int64)])
+        return SequenceShapes(bounds, np.concatenate(lengths), np.concatenate(counts))
+
+    def lengths(self) -> Indices:
+        """Of each row, over all its sequences."""
+        return self._own(pc.list_value_length(self.table["input_ids"]))
+
+    def supervised_counts(self) -> Indices:
+        return self._own(self.table["supervised_count"])
+
+    def supervised_tokens(self) -> int:
+        return int(self.supervised_counts().sum())
+
+    def _sequences(self, row: int) -> list[TokenSequence]:
+        ids, supervised = (self.table[name][row].as_py() for name in ("input_ids", "supervised"))
+        if "sequence_lengths" not in self.table.schema.names:
+            return [TokenSequence(ids, supervised)]
+        bounds = accumulate(self.table["sequence_lengths"][row].as_py(), initial=0)
+        return [TokenSequence(ids[a:b], supervised[a:b]) for a, b in pairwise(bounds)]
+
+    def _own(self, column: pa.ChunkedArray) -> Indices:
+        return np.asarray(column.to_numpy()[self.indices], np.int64)

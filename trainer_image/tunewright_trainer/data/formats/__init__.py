@@ -1,0 +1,1 @@
+"""From rows to conversations or plain text. `detection` picks the `layout` that does it."""

@@ -1,0 +1,145 @@
+"""What to tell someone whose file fits no format."""
+
+import json
+import shlex
+from collections.abc import Collection
+from difflib import get_close_matches
+
+from tunewright_api.spec.data import TEMPLATE_PART, Data
+from tunewright_api.spec.source import FileType
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.turns import is_conversation
+from tunewright_trainer.data.formats.unused_columns import words
+from tunewright_trainer.data.readers.rows import RowValues, fold
+from tunewright_trainer.errors import JobError
+
+_PROMPTS = {"instruction", "question", "query", "prompt", "input", "problem", "source", "q"}
+_ANSWERS = {"answer", "reply", "completion", "output", "response", "target", "solution", "a"}
+_IDS = {"id", "idx", "index", "uuid", "hash", "url"}
+_EXTRAS = ("input", "context")
+_BY_HAND = (
+    "Name the columns under spec.data.columns: prompt and completion, or messages, or text. "
+    "To build the prompt from several columns, set data.promptTemplate."
+)
+_MAX_LISTED = 30
+
+
+def refusal(uri: str, names: Collection[str], problem: str) -> JobError:
+    listed = json.dumps([name[:60] for name in list(names)[:_MAX_LISTED]], ensure_ascii=False)
+    return JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
+
+
+def for_a_misspelling(missing: str, names: Collection[str]) -> str:
+    folded = {fold(name): name for name in names}
+    close = get_close_matches(fold(missing), folded, n=1)
+    return f"did you mean {folded[close[0]]}?" if close else "name one that is there."
+
+
+def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str | None:
+    """For JSON whose objects are not the rows."""
+    if only_row and cells and all(isinstance(value, dict) for value in cells.values()):
+        return "It is one object, not rows. With pandas, write it with orient='records'."
+    if layout:
+        return None
+    if {"role", "content"} <= cells.keys() or {"from", "value"} <= cells.keys():
+        return 'Its rows are single messages. Write each conversation as {"messages": [...]}.'
+    lists = [name for name, value in cells.items() if is_conversation(value) and _is_row(value[0])]
+    if only_row and len(lists) == 1 and not _is_row(cells):
+        key = lists[0] if lists[0].isascii() and lists[0].isidentifier() else _quoted(lists[0])
+        return f"If the rows are in {key}, lift them out, as `jq {shlex.quote(f'.{key}[]')}` does."
+    return None
+
+
+def for_columns(
+    cells: RowValues, data: Data, candidates: list[Layout], file_type: FileType | None
+) -> str:
+    if data.columns or data.prompt_template:
+        return _for_a_missing_one(cells, data, candidates, file_type)
+    usual: dict[str, str] = {}
+    for each in candidates:
+        usual.setdefault(each.format, " and ".join(each.required))
+    needs = "; ".join(f"{name} needs {columns}" for name, columns in usual.items())
+    return f"The format {needs}. {_of_the_file(cells, file_type)}{suggestion(cells, data)}"
+
+
+def suggestion(cells: RowValues, data: Data) -> str:
+    """YAML only if the names leave no doubt, and it leaves out no column but ids and the like."""
+    template, columns = _certain(cells, data)
+    if not columns:
+        nested = [name for name, value in cells.items() if isinstance(value, list | dict)]
+        if not nested or _chats(cells):
+            return _BY_HAND
+        return f"{_BY_HAND} A list or an object, as in {_quoted(nested[0])}, must be flattened."
+    lines = [f"promptTemplate: {_quoted(template)}"] if template else []
+    lines.append(f"columns: {{{', '.join(f'{k}: {_quoted(n)}' for k, n in columns.items())}}}")
+    return "Name the columns under spec.data:" + "".join(f"\n  {line}" for line in lines)
+
+
+def _certain(cells: RowValues, data: Data) -> tuple[str | None, dict[str, str]]:
+    """A prompt template, if one is needed, and the columns. There are none if in doubt."""
+    named = set(map(fold, TEMPLATE_PART.findall(data.prompt_template or "")))
+    names = [name for name in cells if not words(name) & _IDS and fold(name) not in named]
+    if len(names) == 1 and names == _chats(cells):
+        return None, {"messages": names[0]}
+    if any(isinstance(cells[name], list | dict) for name in names):
+        return None, {}
+    if len(names) == 1 and (data.format == "text" or data.concatenate):
+        return None, {"text": names[0]}
+    answers = [name for name in names if fold(name) in _ANSWERS]
+    prompts = [name for name in names if name not in answers]
+    prompts.sort(key=lambda name: fold(name) in _EXTRAS)
+    if len(answers) != 1 or (data.columns and fold(data.columns.prompt or "") == fold(answers[0])):
+        return None, {}
+    if data.prompt_template:
+        return None, {"completion": answers[0]}
+    if not prompts or fold(prompts[0]).removesuffix("s") not in _PROMPTS:
+        return None, {}
+    if any(fold(name) not in _EXTRAS for name in prompts[1:]):
+        return None, {}
+    if len(prompts) == 1:
+        return None, {"prompt": prompts[0], "completion": answers[0]}
+    return "\n\n".join(f"{{{name}}}" for name in prompts), {"completion": answers[0]}
+
+
+def _of_the_file(cells: RowValues, file_type: FileType | None) -> str:
+    """What may have gone wrong in reading a table."""
+    several = file_type == "csv" and len(cells) == 1
+    hints = ["If that is several columns, set the source's csv.delimiter. "] * several
+    if file_type in ("csv", "xlsx") and not _is_row(cells):
+        hints.append("If those are cells and not names, add a header row. ")
+    return "".join(hints)
+
+
+def _for_a_missing_one(
+    cells: RowValues, data: Data, candidates: list[Layout], file_type: FileType | None
+) -> str:
+    there = set(map(fold, cells))
+    misses = ([name for name in each.required if fold(name) not in there] for each in candidates)
+    missing = min(misses, key=len)[0]
+    if data.prompt_template and f"{{{missing}}}" in data.prompt_template:
+        prompt_builder = "data.promptTemplate (where a brace that is text is written twice)"
+    elif data.columns and missing in data.columns.to_json().values():
+        prompt_builder = "data.columns"
+    else:
+        return suggestion(cells, data)
+    if file_type == "text":
+        hint = "if this is a table and not plain text, set the source's fileType to csv."
+    else:
+        hint = for_a_misspelling(missing, cells)
+    return f"{_of_the_file(cells, file_type)}{prompt_builder} names {missing}; {hint}"
+
+
+def _is_row(cells: RowValues) -> bool:
+    return bool(_chats(cells) or set(map(fold, cells)) & {*_PROMPTS, *_ANSWERS, "text"})
+
+
+def _chats(cells: RowValues) -> list[str]:
+    return [
+        name
+        for name, value in cells.items()
+        if is_conversation(value) and value[0].keys() & {"role", "from"}
+    ]
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(text[:200], ensure_ascii=False)

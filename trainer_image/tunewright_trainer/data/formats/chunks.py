@@ -1,0 +1,182 @@
+"""Reads a source as samples, in chunks that can be tokenized apart from each other."""
+
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain, islice
+from typing import NamedTuple
+
+from tunewright_api.spec.data import Data
+from tunewright_api.spec.source import Source
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.detection import LayoutDetector
+from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.ratings import Ratings
+from tunewright_trainer.data.formats.unused_columns import unused_columns
+from tunewright_trainer.data.issues import (
+    FLAG_UNDER_LOSS_ON_ALL,
+    RowLocation,
+    RowWarnings,
+    ignored_key,
+)
+from tunewright_trainer.data.readers.reader import FileNotes, first_rows, no_rows, read_rows
+from tunewright_trainer.data.readers.rows import Row, RowValues
+from tunewright_trainer.data.sources.files import DataFile, FileListing
+from tunewright_trainer.errors import JobError
+
+_CHUNK_SIZE = 1 << 20
+"""In characters. A row counts as at least `_ROW_SIZE`."""
+_ROW_SIZE = 256
+_MAX_KEYS = 200
+
+
+class SampleRow(NamedTuple):
+    row: int
+    """Counted from 1 in its file."""
+    line: int | None
+    sample: Sample | UnusableRowError
+
+
+class Chunk(NamedTuple):
+    uri: str
+    entries: list[SampleRow]
+    warnings: RowWarnings
+
+
+class OpenedFile(NamedTuple):
+    uri: str
+    layout: Layout
+    columns: list[str]
+    rows: Iterator[Row]
+    top: list[Row]
+    """The first of those rows."""
+
+    def samples(self) -> Iterator[Sample]:
+        """Of the first rows."""
+        for row in self.top:
+            with suppress(UnusableRowError):
+                yield self.layout.sample(row.cells)
+
+
+@dataclass(frozen=True)
+class SampleReader:
+    """A source's files, and how to read them. It is small, so that it can be sent elsewhere."""
+
+    data: Data
+    source: Source
+    listing: FileListing
+
+    def first(self) -> OpenedFile:
+        if opened := next(self._opened(RowWarnings()), None):
+            return opened
+        files = self.listing.files
+        raise JobError(
+            "DataInvalid", f"{files[0].uri if len(files) == 1 else self.source.shown} has no rows."
+        )
+
+    def chunks(self, like: Layout) -> Iterator[Chunk]:
+        """The last has no rows, but the warnings that come of reading them all."""
+        to_skip, left, any_read = self.source.skip, self.source.limit, False
+        warnings, ratings = RowWarnings(), Ratings()
+        for file in self._opened(warnings):
+            ensure_alike(file, like)
+            rows = enumerate(file.rows, start=1)
+            to_skip -= sum(1 for _ in islice(rows, to_skip))
+            for chunk in _chunked(
+                file, islice(rows, left), partial(self._inspect, warnings, ratings)
+            ):
+                left, any_read = left and left - len(chunk.entries), True
+                yield chunk
+            if left == 0:
+                break
+        if not any_read:
+            raise no_rows(self.source)
+        ratings.conclude(warnings, columns_are_named=self.data.named_format != "auto")
+        yield Chunk(self.source.shown, [], warnings)
+
+    def _inspect(
+        self,
+        warnings: RowWarnings,
+        ratings: Ratings,
+        layout: Layout,
+        cells: RowValues,
+        sample: Sample,
+        place: RowLocation,
+    ) -> None:
+        ratings.add(layout, cells, sample, place)
+        found = list(unused_columns(layout, cells, sample, answers_too=True))
+        for message in () if isinstance(sample, str) else sample:
+            found += map(ignored_key, message.get("ignored", ()))
+            if "flagged" in message and self.data.loss_on == "all":
+                found.append(FLAG_UNDER_LOSS_ON_ALL)
+        for warning in dict.fromkeys(found):
+            warnings.add(warning, place)
+
+    def _opened(self, warnings: RowWarnings) -> Iterator[OpenedFile]:
+        detector = LayoutDetector(self.data)
+        return filter(None, (self._open(file, detector, warnings) for file in self.listing.files))
+
+    def _open(
+        self, file: DataFile, detector: LayoutDetector, warnings: RowWarnings
+    ) -> OpenedFile | None:
+        rows = read_rows(file, self.source, detector.wanted, notes=(notes := FileNotes(warnings)))
+        top = first_rows(rows, self.source)
+        if not top:
+            return None
+        layout = detector.detect([row.cells for row in top], file.uri, notes.file_type)
+        seen = {name: value for row in top for name, value in row.cells.items()}
+        rest = _of_one_layout(rows, file.uri, detector, layout, seen)
+        return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top)
+
+
+def _of_one_layout(
+    rows: Iterator[Row], uri: str, detector: LayoutDetector, layout: Layout, seen: RowValues
+) -> Iterator[Row]:
+    """A key that first turns up further down must not be one that the format depends on."""
+    for row in rows:
+        if not row.cells.keys() <= seen.keys():
+            if (later := detector.detect([seen, row.cells], uri)) != layout:
+                raise JobError(
+                    "DataInvalid",
+                    f"{uri} begins with {' and '.join(layout.required)}, and "
+                    f"{f'line {row.line}' if row.line else 'a later row'} has "
+                    f"{' and '.join(later.required)}. Choose with data.format or data.columns.",
+                )
+            seen |= row.cells if len(seen) < _MAX_KEYS else {}
+        yield row
+
+
+def ensure_alike(file: OpenedFile, layout: Layout) -> None:
+    """Conversations may be spelt in any way, but a run learns either them or plain text."""
+    if (file.layout.format == "text") != (layout.format == "text"):
+        raise JobError(
+            "DataInvalid",
+            f"{file.uri} has the format {file.layout.format}, and the first training file "
+            f"{layout.format}. Use files of one kind, or choose with data.format.",
+        )
+
+
+def _chunked(
+    file: OpenedFile,
+    rows: Iterator[tuple[int, Row]],
+    inspect: Callable[[Layout, RowValues, Sample, RowLocation], None],
+) -> Iterator[Chunk]:
+    entries, size = list[SampleRow](), 0
+    for number, (line, cells) in rows:
+        sample: Sample | UnusableRowError
+        try:
+            sample = file.layout.sample(cells)
+        except UnusableRowError as error:
+            sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
+        else:
+            inspect(file.layout, cells, sample, RowLocation(file.uri, number, line))
+            size += (
+                len(sample) if isinstance(sample, str) else sum(len(m["content"]) for m in sample)
+            )
+        entries.append(SampleRow(number, line, sample))
+        if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:
+            yield Chunk(file.uri, entries, RowWarnings())
+            entries, size = [], 0
+    if entries:
+        yield Chunk(file.uri, entries, RowWarnings())

@@ -1,0 +1,94 @@
+"""Finds a file's layout from its columns."""
+
+from collections.abc import Collection, Iterable
+
+from tunewright_api.spec.data import Columns, Data
+from tunewright_api.spec.source import FileType
+from tunewright_trainer.data.formats import advice
+from tunewright_trainer.data.formats.layout import DataFormat, Layout
+from tunewright_trainer.data.readers.rows import RowValues, fold
+
+_ANSWERS = ("completion", "output", "response")
+# In order of preference: Alpaca's own data set has a text column too.
+_KNOWN: list[tuple[DataFormat, tuple[str, ...]]] = [
+    *(("chat", (name,)) for name in ("messages", "conversations", "conversation")),
+    *(("alpaca", ("instruction", answer, "input", "context")) for answer in ("output", "response")),
+    ("completion", ("prompt", "completion")),
+    ("completion", ("prompt", "response")),
+    ("completion", ("input", "output")),
+    ("text", ("text",)),
+    ("completion", ("query", "response")),
+]
+_PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
+
+
+class LayoutDetector:
+    def __init__(self, data: Data) -> None:
+        self._data = data
+        self._candidates = [
+            Layout(
+                format=name,
+                columns=columns,
+                system_prompt=data.system_prompt,
+                prompt_template=data.prompt_template,
+                system_and_history=True,
+            )
+            for name, columns in _spellings(data)
+        ]
+
+    def wanted(self, names: Collection[str]) -> int:
+        return len(layout.required) if (layout := self._fitting(names)) else 0
+
+    def detect(self, top: list[RowValues], uri: str, file_type: FileType | None = None) -> Layout:
+        """By several rows: in JSON, one may leave out what it has no value for."""
+        cells: RowValues = {}
+        for name, value in (cell for row in top for cell in row.items()):
+            cells.setdefault(name, value)
+        layout = self._fitting(cells)
+        problem = advice.for_shape(cells, layout, only_row=len(top) == 1)
+        if not problem and self._data.named_format == "auto":
+            problem = self._ambiguity(cells, layout)
+        if layout and not problem:
+            return layout
+        problem = problem or advice.for_columns(cells, self._data, self._candidates, file_type)
+        raise advice.refusal(uri, cells, problem)
+
+    def _fitting(self, names: Collection[str]) -> Layout | None:
+        there = set(map(fold, names))
+        return next((c for c in self._candidates if there.issuperset(map(fold, c.required))), None)
+
+    def _ambiguity(self, cells: RowValues, layout: Layout | None) -> str | None:
+        """Why the format that fits may yet be the wrong one."""
+        named = {fold(name): value for name, value in cells.items()}
+        rated = "completion" in named and str(named.get("label")).lower() in ("true", "false")
+        if rated or {"chosen", "rejected"} <= named.keys():
+            return (
+                "That is preference data, which is not supported. To train on good answers "
+                "alone, keep only those and name them with data.columns."
+            )
+        if layout and layout.format == "text" and self._data.system_prompt:
+            return "That is plain text, which has no prompt. Remove data.systemPrompt."
+        if layout and layout.columns == ("input", "output") and (other := part_of_a_prompt(cells)):
+            suggestion = advice.suggestion(cells, self._data)
+            return f"Reading input and output alone would leave out {other}. {suggestion}"
+        return None
+
+
+def part_of_a_prompt(names: Iterable[str]) -> str | None:
+    """The first column whose name suggests that a prompt would be incomplete without it."""
+    return next((n for n in names if any(part in fold(n) for part in _PART_OF_A_PROMPT)), None)
+
+
+def _spellings(data: Data) -> list[tuple[DataFormat, tuple[str, ...]]]:
+    named = data.columns or Columns.model_construct()
+    if column := named.messages or named.text:
+        return [(named.format, (column,))]
+    answers = [named.completion] if named.completion else _ANSWERS
+    if data.prompt_template:
+        return [("completion", (answer,)) for answer in answers]
+    if data.columns:
+        prompt = named.prompt or "prompt"
+        others = [answer for answer in answers if fold(answer) != fold(prompt)]
+        return [("completion", (prompt, answer)) for answer in others or answers]
+    only = "text" if data.concatenate else data.format
+    return [(name, columns) for name, columns in _KNOWN if only in ("auto", name)]

@@ -1,0 +1,125 @@
+"""Makes a sample of a row: plain text, or a conversation that ends with an answer."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, Literal, TypeVar
+
+from tunewright_api.base import Record
+from tunewright_api.spec.data import TEMPLATE_PART
+from tunewright_trainer.data.formats import turns
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.turns import ChatMessage
+from tunewright_trainer.data.readers.rows import fold
+
+DataFormat = Literal["alpaca", "completion", "chat", "text"]
+Sample = str | list[ChatMessage]
+T = TypeVar("T")
+
+_OPTIONAL = {"alpaca": ("system", "history"), "chat": ("system",)}
+_USUAL_PROMPTS = ("prompt", "query", "question", "instruction", "input")
+"""Among columns of the user's own, one named System may mean anything. Beside these it does not."""
+
+
+class Layout(Record):
+    format: DataFormat
+    columns: tuple[str, ...]
+    """The text; or the messages; or the prompt unless a template makes it, the answer, and what
+    is appended to the prompt."""
+    system_prompt: str | None = None
+    prompt_template: str | None = None
+    system_and_history: bool = False
+    """Whether a completion takes these columns. A model that was trained without them, by an
+    earlier release, is prompted without them."""
+
+    @property
+    def required(self) -> list[str]:
+        named = filter(None, TEMPLATE_PART.findall(self.prompt_template or ""))
+        return list(dict.fromkeys([*named, *self.columns[:2]]))
+
+    @property
+    def optional(self) -> list[str]:
+        return [*self.columns[2:], *self._context_columns]
+
+    @property
+    def answer_column(self) -> str | None:
+        if self.format in ("chat", "text"):
+            return None
+        return self.columns[0 if self.prompt_template else 1]
+
+    @property
+    def _context_columns(self) -> tuple[str, ...]:
+        if self.format != "completion":
+            return _OPTIONAL.get(self.format, ())
+        usual = not self.prompt_template and fold(self.columns[0]) in _USUAL_PROMPTS
+        if not (self.system_and_history and usual):
+            return ()
+        return tuple(name for name in _OPTIONAL["alpaca"] if name != fold(self.columns[1]))
+
+    def sample(self, values: dict[str, Any]) -> Sample:
+        row = Cells(values)
+        if self.format == "text":
+            return row.required(self.columns[0])
+        if not self.prompt_template:
+            turns.refuse_tools(row)
+        if self.format == "chat":
+            messages = turns.read_turns(row.get(self.columns[0]), self.columns[0])
+        elif self.prompt_template:
+            messages = _exchange(_filled(self.prompt_template, row), row.required(self.columns[0]))
+        elif self.format == "alpaca":
+            messages = [*turns.read_history(row.get("history")), *self._exchange(row)]
+        elif turns.is_conversation(row.get(self.columns[0])):
+            messages = self._continued(row)
+        else:
+            history = self._if_usable("history", lambda: turns.read_history(row.get("history")))
+            messages = [*(history or []), *self._exchange(row)]
+        messages = turns.up_to_last_answer(messages)
+        if (system := self._system(row)) and messages[0]["role"] != "system":
+            messages.insert(0, system)
+        return messages
+
+    def _system(self, row: Cells) -> ChatMessage | None:
+        if self.format != "completion":
+            if (own := row.text("system")).strip():
+                return ChatMessage(role="system", content=own)
+        elif (own := self._if_usable("system", lambda: row.text("system")) or "").strip():
+            return ChatMessage(role="system", content=own, optional=True)
+        return (
+            ChatMessage(role="system", content=self.system_prompt) if self.system_prompt else None
+        )
+
+    def _if_usable(self, column: str, read: Callable[[], T]) -> T | None:
+        """Beside a completion, a column of that name that holds something else is just unused."""
+        with suppress(UnusableRowError):
+            return read() if column in self._context_columns else None
+        return None
+
+    def _exchange(self, row: Cells) -> list[ChatMessage]:
+        prompt, answer = map(row.required, self.columns[:2])
+        extras = filter(str.strip, map(row.text, self.columns[2:]))
+        return _exchange("\n\n".join([prompt, *extras]), answer)
+
+    def _continued(self, row: Cells) -> list[ChatMessage]:
+        """The prompt is itself a conversation, whose answers are not learnt."""
+        prompt, answer = self.columns
+        messages = turns.read_turns(row.get(prompt), prompt)
+        for message in messages:
+            message["learn"] = False
+        if isinstance(row.get(answer), list):
+            return messages + turns.read_turns(row.get(answer), answer)
+        return [*messages, ChatMessage(role="assistant", content=row.required(answer))]
+
+
+def _exchange(prompt: str, answer: str) -> list[ChatMessage]:
+    return [ChatMessage(role="user", content=prompt), ChatMessage(role="assistant", content=answer)]
+
+
+def _filled(template: str, row: Cells) -> str:
+    cells = {column: row.text(column) for column in TEMPLATE_PART.findall(template) if column}
+    if not any(map(str.strip, cells.values())):
+        raise UnusableRowError("every column of promptTemplate is empty")
+
+    def replacement(part: re.Match[str]) -> str:
+        return cells[part[1]] if part[1] else part[0][0]
+
+    return TEMPLATE_PART.sub(replacement, template)

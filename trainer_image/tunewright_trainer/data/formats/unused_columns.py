@@ -1,0 +1,103 @@
+"""Notices a column that looks like part of the task, and that the model never sees."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.formats import turns
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.issues import quoted
+from tunewright_trainer.data.readers.rows import RowValues, fold
+
+_OF_A_PROMPT = {
+    *("context", "input", "instruction", "question", "query", "prompt", "system", "history"),
+    *("text", "passage", "paragraph", "document", "article", "background", "evidence", "table"),
+    *("schema", "choice", "option", "premise", "hypothesis", "image", "audio"),
+}
+_OF_AN_ANSWER = {
+    *("answer", "completion", "output", "response", "reply", "target", "label", "summary"),
+    *("translation", "sentiment", "solution"),
+}
+_OF_METADATA = {
+    *("id", "idx", "index", "hash", "uuid", "url", "name", "type", "source", "lang", "language"),
+    *("len", "length", "count", "token", "num", "score", "quality", "version", "date", "category"),
+}
+_CHOICES = {"a", "b", "c"}
+_OVERRIDDEN = JobWarning.of(
+    "SystemPromptOverridden",
+    'The column "system" is the system message, in place of data.systemPrompt or the one that the '
+    "model was trained with. If that column means something else, rename it.",
+)
+
+
+def words(name: str) -> set[str]:
+    """Those of `systemPrompt`, `Input 2` or `prompt_ids`, without the s of a plural."""
+    found = re.findall("[A-Z]?[a-z]+|[A-Z]+(?![a-z])", name)
+    return {re.sub("(?<=..[^sui])s$", "", word.lower()) for word in found}
+
+
+def unused_columns(
+    layout: Layout, cells: RowValues, sample: Sample, *, answers_too: bool
+) -> Iterator[JobWarning]:
+    """`answers_too` is for training, where plain text beside a label is probably a prompt.
+
+    A system column that displaces the job's system prompt is told of too.
+    """
+    for name, warning in _suspects(layout, tuple(cells), answers_too):
+        if cells[name] not in (None, [], {}) and not _is_in(sample, name, cells[name], layout):
+            yield warning
+    if layout.system_prompt and not isinstance(sample, str):
+        first = sample[0]
+        is_the_column = first["role"] == "system" and "optional" in first
+        if is_the_column and first["content"].strip() != layout.system_prompt.strip():
+            yield _OVERRIDDEN
+
+
+def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
+    """Many data sets repeat a part of the conversation, or all of it, in another column."""
+    if fold(name) == "history" and "history" in layout.optional:
+        with suppress(UnusableRowError):
+            return all(turn in sample for turn in turns.read_history(value)[-1:])
+    if not isinstance(value, str):
+        return isinstance(value, float) and math.isnan(value)  # what pandas writes for none
+    texts = [sample] if isinstance(sample, str) else [each["content"] for each in sample]
+    if any(value.strip() in text for text in texts):
+        return True
+    first_lines = (text.strip().partition("\n")[0] for text in texts[-2:-1])
+    return fold(name) in ("text", "prompt") and any(line in value for line in first_lines)
+
+
+@lru_cache(256)
+def _suspects(
+    layout: Layout, names: tuple[str, ...], answers_too: bool
+) -> list[tuple[str, JobWarning]]:
+    telling = _OF_A_PROMPT | (_OF_AN_ANSWER if answers_too and layout.format == "text" else set())
+    has_choices = set(map(fold, names)) >= _CHOICES
+    used = set(map(fold, [*layout.required, *layout.columns]))
+    return [
+        (name, _warning(layout, name))
+        for name in names
+        if fold(name) not in used
+        and (
+            (words(name) & telling and not words(name) & _OF_METADATA)
+            or (has_choices and re.fullmatch("[a-j]", fold(name)))
+        )
+    ]
+
+
+def _warning(layout: Layout, name: str) -> JobWarning:
+    if layout.format == "text":
+        problem = f"is not used, since {quoted(layout.columns[0])} is read as plain text"
+        fix = "If the rows have a prompt, name the columns under data.columns."
+    elif layout.format == "chat":
+        problem, fix = "is not part of the conversation", "To use it, write it into the messages."
+    else:
+        problem, fix = "is not part of the prompt", "To use it, name it in data.promptTemplate."
+    if words(name) & {"image", "audio"}:
+        fix = "The model is given only text."
+    return JobWarning.of("UnusedColumn", f"The column {quoted(name)} {problem}. {fix}")

@@ -1,1 +1,0 @@
-"""From a source's URI to its files. `sources` is the way in."""

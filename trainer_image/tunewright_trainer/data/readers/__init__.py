@@ -1,0 +1,1 @@
+"""From a file's bytes to rows, with no cell retyped. Start reading at `reader`."""

@@ -1,0 +1,74 @@
+"""Parquet. Numbers and dates become the text that Arrow writes for them."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from tunewright_trainer.data.readers.rows import (
+    MAX_DEPTH,
+    MAX_ROW_SIZE,
+    Row,
+    Unreadable,
+    ambiguous,
+    too_deep,
+    too_large,
+)
+
+_BATCH = 128
+
+
+class TypedRow(dict[str, Any]):
+    """A row's cells, and where they are to be had in their own types."""
+
+    def __init__(self, cells: dict[str, Any], batch: pa.RecordBatch, index: int) -> None:
+        super().__init__(cells)
+        self.batch, self.index = batch, index
+
+
+def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
+    number = 0
+    # Without these two, Arrow holds a whole row group, which is often the whole file.
+    file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
+    if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
+        raise too_deep(None)
+    names = file.schema_arrow.names
+    twice = ambiguous(names, whole=whole)
+    for batch in file.iter_batches(_BATCH, use_threads=False):
+        columns = [cells_of(column) for column in batch.columns]
+        for index, values in enumerate(zip(*columns, strict=True)):
+            number += 1
+            if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
+                raise too_large(number, "row")
+            cells = dict(zip(names, values, strict=True)) | twice
+            yield Row(None, TypedRow(cells, batch, index) if whole else cells)
+
+
+def cells_of(column: pa.Array) -> list[Any]:
+    if pa.types.is_floating(column.type):
+        column = pc.if_else(pc.is_nan(column), None, column)  # what pandas writes for none
+    if pa.types.is_timestamp(column.type):
+        with suppress(pa.ArrowInvalid):  # spares whole seconds their nine zeros
+            column = column.cast(pa.timestamp("s", column.type.tz))
+    try:
+        keep = pa.types.is_nested(column.type) or pa.types.is_boolean(column.type)
+        return list((column if keep else column.cast(pa.large_string())).to_pylist())
+    except (pa.ArrowException, ValueError, OverflowError):
+        if len(column) == 1:
+            return [Unreadable(f"holds {column.type}, which is not text")]
+        return [cell for row in range(len(column)) for cell in cells_of(column.slice(row, 1))]
+
+
+def _depth(kind: pa.DataType) -> int:
+    return max((1 + _depth(kind.field(n).type) for n in range(kind.num_fields)), default=0)
+
+
+def _size(value: object) -> int:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        return sum(map(_size, value))
+    return len(value) if isinstance(value, str) else 1

@@ -1,0 +1,133 @@
+"""The one reader of users' files, for every kind of job."""
+
+import gzip
+import shutil
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from io import BufferedReader
+from itertools import islice
+from tempfile import TemporaryFile
+from typing import BinaryIO, TypeVar
+
+from tunewright_api.spec.source import Csv, FileType, Source
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.issues import RowLocation, RowWarnings
+from tunewright_trainer.data.readers import delimited, file_types, json_rows, parquet, xlsx
+from tunewright_trainer.data.readers.decoding import TextFile
+from tunewright_trainer.data.readers.rows import BadFileError, ColumnMatcher, Row
+from tunewright_trainer.data.sources.files import DataFile, file_type_of
+from tunewright_trainer.errors import JobError, storage_error, unreadable_input
+
+T = TypeVar("T")
+
+ROWS_TO_DETECT_BY = 20
+
+
+@dataclass
+class FileNotes:
+    """What the reader finds out about a file besides its rows."""
+
+    warnings: RowWarnings = field(default_factory=RowWarnings)
+    file_type: FileType | None = None
+
+
+def read_rows(
+    file: DataFile,
+    source: Source,
+    wanted: ColumnMatcher,
+    *,
+    whole: bool = False,
+    notes: FileNotes | None = None,
+) -> Iterator[Row]:
+    """Holds little more than a row at a time. A blank line is not a row.
+
+    `whole` is for a job that writes the rows out again, and so must lose no column.
+    """
+    try:
+        with ExitStack() as stack:
+            yield from _read(stack, file, source, wanted, whole, notes or FileNotes())
+    except BadFileError as error:
+        raise JobError("DataInvalid", f"{file.uri}{error}") from error
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        message = f"{file.uri} is damaged or cut short; copy it again. ({error})"
+        raise JobError("DataInvalid", message) from error
+    except OSError as error:
+        raise unreadable_input(file.uri, error) from error
+
+
+def first_rows(rows: Iterator[T], source: Source) -> list[T]:
+    """Takes those that a file's format is told by."""
+    return list(islice(rows, min(ROWS_TO_DETECT_BY, source.limit or ROWS_TO_DETECT_BY)))
+
+
+def no_rows(source: Source) -> JobError:
+    after = f" after the first {source.skip:,}; lower skip" if source.skip else ""
+    return JobError("DataInvalid", f"{source.shown} has no rows{after}.")
+
+
+def _read(
+    stack: ExitStack,
+    file: DataFile,
+    source: Source,
+    wanted: ColumnMatcher,
+    whole: bool,
+    notes: FileNotes,
+) -> Iterator[Row]:
+    stream = stack.enter_context(file.open())
+    if packed := stream.peek().startswith(b"\x1f\x8b"):
+        stream = BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 20)
+    if not stream.peek():
+        return
+    kind = file_types.of_bytes(stream.peek(), source)
+    if kind not in ("parquet", "xlsx"):
+        is_table = kind == "csv" or source.csv or file_type_of(file.name) == "csv"
+        fix = "set csv.encoding (cp1252, if it comes from Excel in the West), or save it as UTF-8"
+        options = source.csv or Csv()
+        text = TextFile(stream, options.encoding, fix if is_table else "save the file as UTF-8")
+        kind = kind or file_types.of_text(text.head, file.name, source, wanted)
+
+    def warn(warning: JobWarning, line: int) -> None:
+        notes.warnings.add(warning, RowLocation(file.uri, line, line))
+
+    notes.file_type = kind
+    match kind:
+        case "csv":
+            yield from delimited.read(text, options, wanted, warn, whole=whole)
+        case "json":
+            yield from json_rows.read(text)
+        case "text":
+            yield from _text_rows(text)
+        case "parquet":
+            rows = parquet.read(_seekable(stack, stream) if packed else stream, whole=whole)
+            yield from _blaming(file, "Parquet", rows)
+        case "xlsx":
+            rows = xlsx.read(
+                _seekable(stack, stream) if packed else stream, source.sheet, wanted, whole=whole
+            )
+            is_named = "xlsx" in (source.file_type, file_type_of(file.name))
+            yield from _blaming(file, "xlsx" if is_named else "zip or xlsx", rows)
+
+
+def _blaming(file: DataFile, kind: str, rows: Iterator[Row]) -> Iterator[Row]:
+    """Damage makes the parsers of binary files raise nearly any exception."""
+    try:
+        yield from rows
+    except (BadFileError, MemoryError):
+        raise
+    except Exception as error:
+        message = f"{file.uri} is not a whole {kind} file. Copy it or save it again."
+        raise storage_error("DataInvalid", message, error) from error
+
+
+def _text_rows(text: TextFile) -> Iterator[Row]:
+    for number, line in enumerate(text.lines(), start=1):
+        if (content := line.removeprefix("\ufeff").rstrip("\r\n")).strip():
+            yield Row(number, {"text": content})
+
+
+def _seekable(stack: ExitStack, stream: BinaryIO) -> BinaryIO:
+    copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    return copy

@@ -1,0 +1,1 @@
+"""From a source's URI to its files. Start reading at `listing`."""

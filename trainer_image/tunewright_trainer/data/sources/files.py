@@ -1,0 +1,49 @@
+"""A source's files, wherever they are."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from io import BufferedReader
+from pathlib import PurePosixPath
+
+from tunewright_api.spec.source import FileType
+from tunewright_trainer.storage.location import Location
+
+_BY_SUFFIX: dict[str, FileType] = {
+    ".csv": "csv",
+    ".tsv": "csv",
+    ".json": "json",
+    ".jsonl": "json",
+    ".ndjson": "json",
+    ".parquet": "parquet",
+    ".xlsx": "xlsx",
+    ".txt": "text",
+    ".text": "text",
+}
+
+
+@dataclass(frozen=True)
+class DataFile:
+    uri: str
+    """For messages."""
+    size: int
+    place: Location | Callable[[], Location]
+    """Or what downloads it. Files past a source's limit are thus never fetched."""
+
+    def open(self) -> BufferedReader:
+        return (self.place if isinstance(self.place, Location) else self.place()).open()
+
+    @property
+    def name(self) -> str:
+        return self.uri.rpartition("/")[2]
+
+
+@dataclass(frozen=True)
+class FileListing:
+    files: list[DataFile]
+    """In the order in which they are read."""
+    skipped: tuple[str, ...] = ()
+    """The files of a folder that are not taken for data."""
+
+
+def file_type_of(name: str) -> FileType | None:
+    return _BY_SUFFIX.get(PurePosixPath(name.lower().removesuffix(".gz")).suffix)

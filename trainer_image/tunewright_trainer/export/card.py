@@ -1,0 +1,89 @@
+"""The model card of an export: where it came from, and how to use it."""
+
+import json
+
+import yaml
+
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.export.config import ExportConfig
+
+_CARD = """\
+---
+{header}---
+
+# {name}
+
+{what} `{base}`, trained with Tunewright on {rows} rows.{score}
+
+```python
+from {library} import {loader}
+from transformers import AutoTokenizer{more_imports}
+
+folder = "."
+model = {loader}.from_pretrained(folder{options})
+tokenizer = AutoTokenizer.from_pretrained(folder)
+{prompt}
+answer = model.generate(**prompt.to(model.device), max_new_tokens=200)[0{without_prompt}]
+print(tokenizer.decode(answer, skip_special_tokens=True))
+```
+
+## Settings
+
+```yaml
+{settings}```
+"""
+_IN_FOUR_BITS = """, quantization_config=BitsAndBytesConfig(
+    load_in_4bit=True, bnb_4bit_quant_type="{}", bnb_4bit_use_double_quant=True
+)"""
+
+
+def model_card(config: ExportConfig, *, is_adapter: bool) -> str:
+    prompts, was_adapter = config.prompts, config.training.method == "lora"
+    library = "peft" if is_adapter else "transformers"
+    header = {
+        "library_name": library,
+        "pipeline_tag": "text-generation",
+        "tags": [config.training.method],
+    }
+    if config.source.folder is None:
+        header["base_model"] = config.source.name
+    score = ""
+    if config.eval_loss is not None:
+        score = (
+            f"\nIt holds the weights of step {config.step} of {config.last_step}, with an eval "
+            f"loss of {config.eval_loss:.4f} against the base model's {config.base_eval_loss:.4f}."
+        )
+    settings = config.training.in_effect() | {"precision": config.precision}
+    if config.quantization:
+        settings["quantization"] = config.quantization
+    what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"
+    family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
+    quantized = is_adapter and config.quantization
+    return _CARD.format(
+        more_imports=", BitsAndBytesConfig" if quantized else "",
+        options=_IN_FOUR_BITS.format(config.quantization) if quantized else "",
+        what=what if was_adapter else "A full fine-tune of",
+        library=library,
+        loader=f"Auto{'Peft' * is_adapter}ModelFor{family}",
+        without_prompt="" if prompts.encoder_decoder else ', prompt["input_ids"].shape[1] :',
+        header=yaml.safe_dump(header),
+        name=config.directory.root.name,
+        base=config.source.name,
+        rows=config.train_rows,
+        score=score,
+        prompt=_prompt_code(prompts.layout),
+        settings=yaml.safe_dump(settings, sort_keys=False),
+    )
+
+
+def _prompt_code(layout: Layout) -> str:
+    if layout.format == "text":
+        return 'prompt = tokenizer("...", return_tensors="pt")'
+    messages = [{"role": "user", "content": layout.prompt_template or "..."}]
+    if layout.system_prompt:
+        messages.insert(0, {"role": "system", "content": layout.system_prompt})
+    return (
+        f"messages = {json.dumps(messages, ensure_ascii=False)}\n"
+        "prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, "
+        'return_tensors="pt")'
+    )

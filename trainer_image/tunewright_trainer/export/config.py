@@ -1,0 +1,48 @@
+"""What an export is made from, and the manifest that marks it as verified."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tunewright_api.spec.training import Training
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.models.pretrained import Tokenizer, load_tokenizer
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.storage.artifacts import Manifest
+from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, FORMAT_VERSION, RunDirectory
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExportConfig:
+    """All that saving, verifying and the model card need to know of the run, besides weights."""
+
+    directory: RunDirectory
+    source: ModelRepo
+    model_folder: Path
+    """The base model's files on this node."""
+    quantization: str | None
+    fits_one_device: bool
+    """Whether training has shown that, by not sharding the model."""
+    training: Training
+    precision: str
+    prompts: PromptFormat
+    train_rows: int
+    step: int
+    """That of the weights."""
+    last_step: int
+    eval_loss: float | None
+    base_eval_loss: float | None
+
+    def tokenizer(self) -> Tokenizer:
+        return load_tokenizer(self.model_folder, self.source.name, self.prompts.chat_template)
+
+
+class ExportManifest(Manifest):
+    """Written once the folder has passed verification. Loading the model does not need it."""
+
+    file_name = EXPORT_MANIFEST
+
+    format_version: int = FORMAT_VERSION
+    step: int
+    prompts: PromptFormat
+    quantization: str | None = None
+    """That of the base model under an adapter."""

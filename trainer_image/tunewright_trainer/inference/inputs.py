@@ -1,0 +1,173 @@
+"""Finds which columns make a row's prompt, and makes of them the sample that training would.
+
+A layout here has a stand-in for its answer's column. So the very code of training builds the
+conversation, whether the input has answers or not, and no real answer gets near it.
+"""
+
+import json
+from collections.abc import Collection, Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tunewright_api.spec.questions import Questions
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.formats import advice, turns
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.detection import part_of_a_prompt
+from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.unused_columns import unused_columns
+from tunewright_trainer.data.readers.rows import fold
+
+_NO_ANSWER = "\0"
+_PLACEHOLDER = {"role": "assistant", "content": "."}
+_USUAL = (
+    *(Layout(format="chat", columns=(n,)) for n in ("messages", "conversations", "conversation")),
+    Layout(format="alpaca", columns=("instruction", _NO_ANSWER, "input", "context")),
+    *(Layout(format="completion", columns=(name, _NO_ANSWER)) for name in ("prompt", "input")),
+    Layout(format="text", columns=("text",)),
+    Layout(format="completion", columns=("query", _NO_ANSWER)),
+)
+_FIX = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
+
+
+class InputRow(NamedTuple):
+    sample: Sample | None
+    error: str | None
+    reference: str | None
+
+
+class PromptBuilder:
+    def __init__(self, data: Questions, trained: Layout | None, *, encoder_decoder: bool) -> None:
+        self._reference = data.columns.reference
+        self._own = bool(data.prompt_template or data.prompt_column)
+        self._trained = None if self._own or trained is None else _unanswered(trained)
+        system = data.system_prompt or (trained.system_prompt if trained else None)
+        layouts = [_named(data)] if self._own else _like(self._trained)
+        # An encoder continues no text, and plain text has no place for a system message.
+        as_prompt = encoder_decoder or data.system_prompt
+        self._candidates = [
+            (_prompt_in(each.columns[0]) if each.format == "text" and as_prompt else each).but(
+                system_prompt=system, system_and_history=not trained or trained.system_and_history
+            )
+            for each in layouts
+        ]
+
+    def wanted(self, names: Collection[str]) -> int:
+        layout = self._fitting(names)
+        return len(prompt_columns(layout)) + self._has_reference(names) if layout else 0
+
+    def layout_of(self, names: Collection[str], uri: str) -> Layout:
+        layout, reference = self._fitting(names), self._reference
+        if layout is None:
+            problem = self._advice(names)
+        elif reference and not self._has_reference(names):
+            hint = advice.for_a_misspelling(reference, names)
+            problem = f"data.columns.reference names {reference}; {hint}"
+        elif (
+            reference
+            and layout.format != "chat"
+            and fold(reference) in map(fold, prompt_columns(layout))
+        ):
+            problem = (
+                f"{reference} is both the reference and in the prompt, which would show the model "
+                "the answer. Change data.columns or data.promptTemplate."
+            )
+        elif other := self._overlooked(layout, names):
+            problem = f"Reading input alone would leave out {other}. {_FIX}"
+        else:
+            return layout
+        raise advice.refusal(uri, names, problem)
+
+    def question(self, layout: Layout, values: dict[str, Any]) -> InputRow:
+        reference, hidden = self._reference_in(values), fold(self._reference or _NO_ANSWER)
+        shown = {name: value for name, value in values.items() if fold(name) != hidden}
+        try:
+            if layout.format == "chat":
+                [column] = layout.columns
+                reference = None if fold(column) == hidden else reference
+                messages = turns.read_turns(Cells(values).get(column), column)
+                last = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
+                reference = last if fold(column) == hidden else reference
+                shown[column] = [*messages, _PLACEHOLDER]
+            return InputRow(layout.sample(shown | {_NO_ANSWER: "."}), None, reference)
+        except UnusableRowError as error:
+            return InputRow(None, str(error), reference)
+
+    def unused(
+        self, layout: Layout, values: dict[str, Any], sample: Sample
+    ) -> Iterator[JobWarning]:
+        """Warns of columns that look like part of the prompt, and are not."""
+        hidden = fold(self._reference or _NO_ANSWER)
+        shown = {name: value for name, value in values.items() if fold(name) != hidden}
+        return unused_columns(layout, shown, sample, answers_too=False)
+
+    def _overlooked(self, layout: Layout, names: Collection[str]) -> str | None:
+        """A column named input is often but a part of the prompt."""
+        is_chosen = self._own or (self._trained and prompt_columns(self._trained) == ["input"])
+        if is_chosen or prompt_columns(layout) != ["input"]:
+            return None
+        others = (name for name in names if fold(name) != fold(self._reference or _NO_ANSWER))
+        return part_of_a_prompt(others)
+
+    def _reference_in(self, values: dict[str, Any]) -> str | None:
+        """One that is not text leaves its row unscored, and not unanswered."""
+        with suppress(UnusableRowError):
+            return Cells(values).required(self._reference or _NO_ANSWER)
+        return None
+
+    def _has_reference(self, names: Collection[str]) -> bool:
+        return self._reference is not None and fold(self._reference) in map(fold, names)
+
+    def _fitting(self, names: Collection[str]) -> Layout | None:
+        there = set(map(fold, names))
+        return next(
+            (c for c in self._candidates if there.issuperset(map(fold, prompt_columns(c)))), None
+        )
+
+    def _advice(self, names: Collection[str]) -> str:
+        if not (self._own or self._trained):
+            return f"None of {', '.join(each.columns[0] for each in _USUAL)} is among them. {_FIX}"
+        there = set(map(fold, names))
+        missing = next(
+            name for name in prompt_columns(self._candidates[0]) if fold(name) not in there
+        )
+        if self._own:
+            return f"The prompt needs {missing}; {advice.for_a_misspelling(missing, names)}"
+        template = self._candidates[0].prompt_template
+        how = f" in the template {json.dumps(template[:200])}" if template else ""
+        return f"The model was trained on {missing}{how}, which is not among them. {_FIX}"
+
+
+def prompt_columns(layout: Layout) -> list[str]:
+    return [name for name in layout.required if name != _NO_ANSWER]
+
+
+def _named(data: Questions) -> Layout:
+    named = data.columns
+    if named.messages:
+        return Layout(format="chat", columns=(named.messages,))
+    if named.text:
+        return Layout(format="text", columns=(named.text,))
+    if named.prompt:
+        return _prompt_in(named.prompt)
+    return Layout(format="completion", columns=(_NO_ANSWER,), prompt_template=data.prompt_template)
+
+
+def _like(trained: Layout | None) -> list[Layout]:
+    """As in training, conversations may be spelt in any way, but are not mixed with plain text."""
+    if trained is None:
+        return list(_USUAL)
+    if trained.prompt_template:
+        return [trained]
+    return [trained, *(u for u in _USUAL if (u.format == "text") == (trained.format == "text"))]
+
+
+def _prompt_in(column: str) -> Layout:
+    return Layout(format="completion", columns=(column, _NO_ANSWER))
+
+
+def _unanswered(layout: Layout) -> Layout:
+    if layout.format in ("chat", "text"):
+        return layout
+    prompt = () if layout.prompt_template else layout.columns[:1]
+    return layout.but(columns=(*prompt, _NO_ANSWER, *layout.columns[2:]))

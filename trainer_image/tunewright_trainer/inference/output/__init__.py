@@ -1,0 +1,1 @@
+"""The files that a BatchInference writes: predictions, their statistics and a preview."""

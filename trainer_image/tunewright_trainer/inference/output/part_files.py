@@ -1,0 +1,73 @@
+"""Which parts of the output are whole. A finished run asks that too, so this imports no torch.
+
+A part counts only if its tally is there, and it has the size that the tally lists.
+"""
+
+import csv
+import json
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from io import StringIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tunewright_api.inference import OutputFormat
+from tunewright_trainer.storage.location import Location
+
+
+@dataclass(frozen=True)
+class PartFiles:
+    root: Location
+    """The run directory."""
+    format: OutputFormat
+
+    @property
+    def folder(self) -> Location:
+        return self.root / "predictions"
+
+    def file(self, rows: range) -> Location:
+        return self.folder / f"part-{rows[0]:012}-{rows[-1]:012}.{self.format}"
+
+    def stats_file(self, rows: range) -> Location:
+        return self.root / "tallies" / f"{rows[0]}-{rows[-1]}.json"
+
+    def rows_in(self, name: str) -> range | None:
+        """None for a file that is not named as a part."""
+        named = re.fullmatch(rf"part-(\d{{12}})-(\d{{12}})\.{self.format}", name)
+        return range(int(named[1]), int(named[2]) + 1) if named else None
+
+    def complete(self) -> list[range]:
+        """In order, and without overlap.
+
+        A worker of an earlier driver may have stored a part just as it was superseded.
+        """
+        files = sorted(self.folder.file_sizes().items())
+        sizes = {rows: size for name, size in files if (rows := self.rows_in(name))}
+        with ThreadPoolExecutor(16) as pool:
+            verdicts = list(pool.map(self._is_complete, sizes, sizes.values()))
+        found: list[range] = []
+        for rows, is_complete in zip(sizes, verdicts, strict=True):
+            if is_complete and not (found and rows.start < found[-1].stop):
+                found.append(rows)
+        return found
+
+    def _is_complete(self, rows: range, size: int) -> bool:
+        try:
+            stats = json.loads(self.stats_file(rows).read())
+            if "size" in stats:
+                return bool(stats["size"] == size and stats["rows"] == len(rows))
+            return bool(self._count_rows(self.file(rows).read()) == stats["rows"] == len(rows))
+        except (FileNotFoundError, ValueError, LookupError, TypeError, csv.Error):
+            return False
+
+    def _count_rows(self, content: bytes) -> int | None:
+        """For a tally of format 1, which lists no size."""
+        if self.format == "parquet":
+            return int(pq.read_metadata(pa.BufferReader(content)).num_rows)
+        if not content.endswith(b"\n"):
+            return None
+        if self.format == "jsonl":
+            return content.count(b"\n")
+        return sum(1 for _ in csv.reader(StringIO(content.decode(), newline=""), strict=True)) - 1

@@ -1,0 +1,44 @@
+"""The first few rows with their answers, for a person to look at.
+
+They stay in the run directory. A status can be read by people who may not read the data.
+"""
+
+from typing import TYPE_CHECKING, Self
+
+from tunewright_api.base import Record
+from tunewright_api.status import shorten
+from tunewright_trainer.inference.inputs import InputRow
+from tunewright_trainer.storage.artifacts import JsonArtifact
+
+if TYPE_CHECKING:  # showing a finished run is spared torch
+    from tunewright_trainer.inference.engines.decoding import Answer
+
+_ROWS = 20
+_CHARACTERS = 300
+
+
+class PreviewRow(Record):
+    prompt: str | None = None
+    """The last message, or the text."""
+    prediction: str | None = None
+    reference: str | None = None
+    error: str | None = None
+
+
+class PredictionPreview(JsonArtifact):
+    file_name = "examples.json"
+
+    rows: list[PreviewRow]
+
+    @classmethod
+    def of(cls, questions: list[InputRow], answers: "list[Answer]") -> Self:
+        rows = []
+        for (sample, _, reference), answer in zip(questions[:_ROWS], answers, strict=False):
+            texts = {
+                "prompt": sample[-2]["content"] if isinstance(sample, list) else sample,
+                "prediction": answer.prediction,
+                "reference": reference,
+                "error": answer.error,
+            }
+            rows.append(PreviewRow(**{k: shorten(v, _CHARACTERS) for k, v in texts.items() if v}))
+        return cls(rows=rows)

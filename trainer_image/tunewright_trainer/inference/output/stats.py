@@ -1,0 +1,69 @@
+"""Counts and scores a run of answers, in sums that can be added up in any order."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from pydantic import ConfigDict
+
+from tunewright_api.base import Record
+from tunewright_trainer.inference.engines.decoding import Answer, Request
+from tunewright_trainer.inference.inputs import InputRow
+from tunewright_trainer.metrics.answers import METRICS
+
+_SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "size")
+
+
+class PartStats(Record):
+    model_config = ConfigDict(extra="allow")
+    __pydantic_extra__: dict[str, int | float]
+    """The sum of each of the `METRICS` over the scored rows."""
+
+    rows: int = 0
+    failed: int = 0
+    cut_short: int = 0
+    unspellable: int = 0
+    scored: int = 0
+    size: int = 0
+    """Of the stored parts, in bytes."""
+    first_error: tuple[int, str] | None = None
+    """With its row's index."""
+
+    @classmethod
+    def of(cls, indices: range, questions: list[InputRow], answers: list[Answer]) -> Self:
+        pairs = [
+            (question.reference, answer.prediction or "")
+            for question, answer in zip(questions, answers, strict=True)
+            if question.reference
+        ]
+        errors = [(n, a.error) for n, a in zip(indices, answers, strict=True) if a.error]
+        return cls(
+            rows=len(answers),
+            failed=len(errors),
+            cut_short=sum(answer.finish_reason == "length" for answer in answers),
+            scored=len(pairs),
+            first_error=min(errors, default=None),
+        ).but(**{m.stored_as: sum(m.score(*pair) for pair in pairs) for m in METRICS})
+
+    def means(self) -> dict[str, float]:
+        """By each metric's name. One that some scored part was stored without is left out."""
+        sums = self.__pydantic_extra__ if self.scored else {}
+        known = (metric for metric in METRICS if metric.stored_as in sums)
+        return {metric.name: round(sums[metric.stored_as] / self.scored, 6) for metric in known}
+
+    def __add__(self, other: Self) -> Self:
+        sums = {name: getattr(self, name) + getattr(other, name) for name in _SUMS}
+        scored = [each.__pydantic_extra__ for each in (self, other) if each.scored]
+        for key in (metric.stored_as for metric in METRICS):
+            if all(key in each for each in scored):
+                sums[key] = sum(each[key] for each in scored)
+        errors = filter(None, (self.first_error, other.first_error))
+        return self.model_validate(sums | {"first_error": min(errors, default=None)})
+
+
+def failures_among(asked: Iterable[Request | Answer]) -> PartStats:
+    """Of the rows from the first on."""
+    stats = PartStats()
+    for index, each in enumerate(asked):
+        if isinstance(each, Answer):
+            stats += PartStats(failed=1, first_error=(index, str(each.error)))
+    return stats

@@ -1,0 +1,93 @@
+"""What one worker does with the transformers engine. It needs no Ray."""
+
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+
+from tunewright_trainer.acceleration.choice import PLAIN, PathChoice
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.engines.choice import ROWS_ON_A_GPU, path_for
+from tunewright_trainer.inference.engines.decoding import Request
+from tunewright_trainer.inference.engines.fallback import FallbackEngine
+from tunewright_trainer.inference.model import ModelFolders
+from tunewright_trainer.inference.output.stats import PartStats
+from tunewright_trainer.inference.pacing import PartSizer, WorkItem
+from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.storage.artifacts import JsonArtifact
+
+
+class PartResult(NamedTuple):
+    """News of a part that is stored."""
+
+    stats: PartStats
+    seconds: float
+    acceleration: PathChoice | None = None
+
+
+class _Fallback(JsonArtifact):
+    """Tells the other workers, and later attempts on the same hardware, to take the plain path."""
+
+    file_name = "acceleration.json"
+
+    choice: PathChoice
+
+
+class Predictor:
+    def __init__(
+        self, plan: InferencePlan, weights: ModelFolders, precision: str, device: torch.device
+    ) -> None:
+        self._plan, self._request_builder = plan, plan.request_builder()
+        rows = plan.spec.compute.micro_batch_size
+        # A GPU takes about as long for a few rows as for a full batch.
+        self._sizer = PartSizer(rows or ROWS_ON_A_GPU) if device.type == "cuda" else PartSizer()
+        try:
+            model = weights.load(precision, device)
+        except torch.OutOfMemoryError as error:
+            raise _out_of_memory("Each holds the whole model; choose larger ones", error) from error
+        choice = path_for(model, plan.spec.compute.acceleration)
+        self._engine = FallbackEngine(model, self._request_builder.decoding, choice, rows)
+        self._follow_other_workers()
+
+    def ready(self) -> PartResult:
+        """News that the model is loaded."""
+        return PartResult(PartStats(), 0, self._engine.choice)
+
+    def answer(self, work_item: WorkItem) -> Iterator[PartResult]:
+        plan, left = self._plan, work_item.rows
+        chunk = plan.chunk(work_item.chunk)
+        while left:
+            began, rows = time.perf_counter(), chunk.within(self._sizer.next_of(left))
+            asked = self._request_builder.requests(rows)
+            requests = [each for each in asked if isinstance(each, Request)]
+            self._generate(requests)
+            answers, lossy = (
+                self._request_builder.answers(asked),
+                self._request_builder.unspellable(asked),
+            )
+            stats = plan.parts.write(rows, answers, plan.columns, unspellable=lossy)
+            seconds, left = time.perf_counter() - began, left[len(asked) :]
+            if requests:
+                self._sizer.took(len(requests), seconds)
+            yield PartResult(stats, seconds, self._engine.choice)
+
+    def _generate(self, requests: list[Request]) -> None:
+        self._follow_other_workers()
+        before = self._engine.choice
+        try:
+            self._engine.generate(requests)
+        except torch.OutOfMemoryError as error:
+            raise _out_of_memory("Choose larger ones, or lower data.maxLength", error) from error
+        if self._engine.choice != before:
+            _Fallback(choice=self._engine.choice).save(self._plan.parts.directory.root)
+
+    def _follow_other_workers(self) -> None:
+        if (own := self._engine.choice).path != PLAIN:
+            told = _Fallback.load(self._plan.parts.directory.root)
+            if told and told.choice.hardware == own.hardware:
+                self._engine.take(told.choice)
+
+
+def _out_of_memory(fix: str, error: Exception) -> JobError:
+    return JobError("GpuOutOfMemory", f"A GPU ran out of memory. {fix}. ({error})")

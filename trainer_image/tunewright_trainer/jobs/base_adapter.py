@@ -1,0 +1,100 @@
+"""A job that starts from an adapter merges it into `base/` of its own run directory.
+
+That folder is then the job's base model, so what the job exports is plain PEFT or transformers.
+"""
+
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tunewright_api.run import Run
+from tunewright_api.spec.model import NamedModel
+from tunewright_trainer.data.sources.fingerprints import model_fingerprints
+from tunewright_trainer.data.trained_format import TrainedFormat
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.models.adapters import base_of_adapter, merged_model, tied_target
+from tunewright_trainer.models.pretrained import Pretrained, load_adapter_config, load_tokenizer
+from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.models.tensors import DTYPES
+from tunewright_trainer.storage.artifacts import Manifest, upload
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
+
+
+class MergedBase(Manifest):
+    file_name = "base.json"
+
+
+@dataclass(frozen=True)
+class BaseAdapter:
+    adapter: ModelRepo
+    base: ModelRepo
+    trained: TrainedFormat
+
+    @classmethod
+    def of(cls, source: ModelRepo, settings: Path, run: Run) -> "BaseAdapter | None":
+        """None for a whole model."""
+        base = base_of_adapter(source, settings, run)
+        return base and cls(source, base, TrainedFormat.of(settings, source.name, source.folder))
+
+    def write_config(self, folder: Path) -> None:
+        """The merged model without its weights. It keeps the adapter's prompt format."""
+        of_adapter, of_base = self.adapter.fetch_config(), self.base.fetch_config()
+        has_tokenizer = (of_adapter / "tokenizer_config.json").exists()
+        owner, settings = (self.adapter, of_adapter) if has_tokenizer else (self.base, of_base)
+        tokenizer = load_tokenizer(settings, owner.name)
+        if prompts := self.trained.prompts:
+            tokenizer.chat_template = prompts.chat_template
+            ExportManifest(step=0, prompts=prompts).save(Location.local(folder))
+        tokenizer.save_pretrained(folder)
+        for name in ("config.json", "generation_config.json"):
+            if (of_base / name).exists():
+                shutil.copyfile(of_base / name, folder / name)
+        self._ensure_mergeable(of_adapter, Pretrained.of(folder, self.base.name))
+
+    def _ensure_mergeable(self, settings: Path, base: Pretrained) -> None:
+        config = load_adapter_config(settings, self.adapter.name)
+        for field in ("target_modules", "modules_to_save"):
+            if config.get(field) and (tied := tied_target(base.config, config[field])):
+                raise JobError(
+                    "ModelUnsupported",
+                    f"The adapter {self.adapter.name} changes {tied}, which shares its weight with "
+                    "another layer, so it cannot be merged. Start from one that leaves it alone.",
+                )
+
+    def prepare(self, directory: RunDirectory) -> ModelRepo:
+        """The merged model, which can give its settings at once, and weights after `complete`."""
+        stored = directory / "base"
+        if MergedBase.load_complete(stored) is None:
+            with TemporaryDirectory() as scratch:
+                self.write_config(Path(scratch))
+                stored.remove()
+                upload(Path(scratch), stored)
+        return ModelRepo(stored.uri, directory.token, stored)
+
+    def complete(self, directory: RunDirectory, precision: str) -> None:
+        """Run on a worker, since it needs host memory for the whole model."""
+        if MergedBase.load_complete(directory / "base"):
+            return
+        adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
+        quantization = self.trained.quantization
+        model = merged_model(adapter, base, self.base.name, DTYPES[precision], quantization)
+        with TemporaryDirectory() as scratch:
+            model.save_pretrained(scratch)
+            directory.ensure_current()
+            MergedBase().publish(Path(scratch), directory / "base")
+
+
+@contextmanager
+def starting_point(model: NamedModel, run: Run) -> Iterator[Pretrained]:
+    """What a job would train, for a check, which has no run directory to merge an adapter in."""
+    source = ModelRepo.of(model, run, model_fingerprints(run))
+    with TemporaryDirectory() as merged:
+        settings = source.fetch_config()
+        if base_adapter := BaseAdapter.of(source, settings, run):
+            base_adapter.write_config(settings := Path(merged))
+        yield Pretrained.of(settings, source.name)

@@ -1,0 +1,96 @@
+"""What a check finds. As JSON it is the resource's status."""
+
+from tunewright_api.base import Record
+from tunewright_api.finetune import DataSummary
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.issues import Outcome
+
+
+class PreviewPart(Record):
+    text: str
+    supervised: bool
+    sequence: int | None = None
+    """From 1, if the row is trained as several."""
+
+
+class Preview(Record):
+    """A row as the model sees it, special tokens included."""
+
+    context: str
+    supervised: str
+    parts: list[PreviewPart] | None = None
+    """In their order, if the row is more than its context and then what is supervised."""
+
+    def in_order(self) -> list[PreviewPart]:
+        plain = [
+            PreviewPart(text=self.context, supervised=False),
+            PreviewPart(text=self.supervised, supervised=True),
+        ]
+        return self.parts or plain
+
+
+class SourceSummary(Record):
+    uri: str
+    files: int
+    skipped_files: list[str]
+    format: str
+    columns: list[str]
+    unused_columns: list[str]
+
+
+class Bin(Record):
+    up_to: int
+    rows: int
+
+
+class Lengths(Record):
+    """Of the training rows, in tokens. A row of several sequences counts as its longest."""
+
+    shortest: int
+    median: int
+    longest: int
+    histogram: list[Bin]
+
+
+class IssueGroup(Record):
+    outcome: Outcome
+    rows: int
+    first: str
+    reason: str
+    """That of the first."""
+
+
+class Memory(Record):
+    """Of one training process, in GiB."""
+
+    device: str
+    precision: str
+    weights: float
+    optimizer: float
+    """With the gradients."""
+    activations: float | None
+    """Unset if the model cannot be run without weights; the total is then a lower bound."""
+    runtime: float
+    total: float
+    offloaded: float | None = None
+    """In host memory, and not in the total."""
+    available: float | None = None
+    fits: bool | None = None
+    advice: str | None = None
+
+
+class SearchSummary(Record):
+    trials: int
+    warning: str | None = None
+
+
+class TrainingFindings(Record):
+    data: DataSummary
+    preview: list[Preview]
+    sources: dict[str, SourceSummary]
+    lengths: Lengths
+    issues: list[IssueGroup]
+    steps: int
+    memory: Memory
+    search: SearchSummary | None = None
+    warnings: list[JobWarning] | None = None

@@ -1,0 +1,90 @@
+"""Checks a BatchInference with the very code that builds its prompts, and keeps nothing."""
+
+from array import array
+from collections.abc import Sequence
+from itertools import islice
+from statistics import median_low
+from tempfile import TemporaryDirectory
+
+from tunewright_api.base import Record
+from tunewright_api.inference import RowCounts
+from tunewright_api.run import Run
+from tunewright_api.status import JobWarning, bounded
+from tunewright_trainer.data.issues import RowWarnings
+from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.inference.engines.decoding import Answer, Request
+from tunewright_trainer.inference.inputs import prompt_columns
+from tunewright_trainer.inference.output.stats import failures_among
+from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.storage.run_directory import RunDirectory
+
+
+class PromptPreview(Record):
+    context: str
+    """As the model sees it, special tokens included."""
+
+
+class PromptLengths(Record):
+    shortest: int
+    median: int
+    longest: int
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> "PromptLengths":
+        return cls(shortest=min(lengths), median=median_low(lengths), longest=max(lengths))
+
+
+class InferenceFindings(Record):
+    """As JSON it is the resource's status."""
+
+    rows: RowCounts
+    first_error: str | None
+    prompt_columns: list[str]
+    columns: dict[str, str]
+    """All that the input has, with their types in Parquet."""
+    preview: list[PromptPreview]
+    lengths: PromptLengths | None
+    warnings: list[JobWarning] | None = None
+
+
+def check_inference(
+    run: Run, preview_rows: int, trained: PromptFormat | None = None
+) -> InferenceFindings:
+    """Raises the `JobError` that the job would fail with.
+
+    `trained` is the prompt format of the job that is yet to make the model.
+    """
+    with TemporaryDirectory() as scratch:
+        directory = RunDirectory.claim(run.but(uri=scratch))
+        plan = InferencePlan.of(run, directory, checking=True, trained=trained)
+        request_builder, lengths, unspellable = plan.request_builder(), array("i"), 0
+        prompt_warnings = RowWarnings()
+
+        def measured(asked: Request | Answer) -> Request | Answer:
+            nonlocal unspellable
+            unspellable += request_builder.unspellable([asked])
+            lengths.extend([len(asked.prompt)] if isinstance(asked, Request) else [])
+            return asked
+
+        stats = failures_among(map(measured, plan.requests(request_builder, prompt_warnings)))
+        plan.ensure_few_failed(stats)
+        usable = (each for each in plan.requests(request_builder) if isinstance(each, Request))
+        texts = [
+            request_builder.renderer.tokenizer.decode(
+                each.prompt, clean_up_tokenization_spaces=False
+            )
+            for each in islice(usable, preview_rows)
+        ]
+    used = set(map(fold, prompt_columns(plan.layout) + plan.layout.optional))
+    if plan.layout.format != "chat":
+        used.discard(fold(plan.spec.data.columns.reference or ""))
+    return InferenceFindings(
+        rows=RowCounts(total=plan.total, failed=stats.failed, unspellable=unspellable or None),
+        first_error=stats.first_error and "row_index {}: {}".format(*stats.first_error),
+        prompt_columns=[name for name in plan.columns.names if fold(name) in used],
+        columns={column.name: str(column.type) for column in plan.columns},
+        preview=[PromptPreview(context=text) for text in texts],
+        lengths=PromptLengths.of(lengths) if lengths else None,
+        warnings=bounded([*plan.warnings, *prompt_warnings.summary()]) or None,
+    )

@@ -1,0 +1,153 @@
+"""Checks a job that trains with the very code that prepares its data, and stores nothing."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+import numpy as np
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_api.spec.training import Training
+from tunewright_api.status import bounded
+from tunewright_api.sweep import SweepSpec, search_warning
+from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
+from tunewright_trainer.data.formats.chunks import SampleReader
+from tunewright_trainer.data.issues import Issue, IssueLog
+from tunewright_trainer.data.prepare import DataPreparation
+from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.jobs.base_adapter import starting_point
+from tunewright_trainer.jobs.check.findings import (
+    Bin,
+    IssueGroup,
+    Lengths,
+    Preview,
+    PreviewPart,
+    SearchSummary,
+    SourceSummary,
+    TrainingFindings,
+)
+from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings, assess_memory
+from tunewright_trainer.models.pretrained import Tokenizer
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
+from tunewright_trainer.sweep.sampler import Sampler
+from tunewright_trainer.sweep.settings import largest_trial
+from tunewright_trainer.training.preflight import check_data, check_model
+from tunewright_trainer.training.schedule import Schedule
+
+_MAX_GROUPS = 20
+_PARTICULARS = re.compile(r"\d+|(?<=cannot spell ).*|(?<=trained on: ).*")
+
+
+def check_training(
+    run: Run, preview_rows: int, gpu_memory: float | None, trained: PromptFormat | None = None
+) -> TrainingFindings:
+    """Raises the `JobError` that the job would fail with.
+
+    `trained` is the prompt format of the job that is yet to make the model.
+    """
+    spec = cast(FineTuneSpec, run.spec)
+    with starting_point(spec.model, run) as model, TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        if isinstance(spec, SweepSpec):
+            check_space_against_model(spec, model)
+        else:
+            check_model(spec, model)
+        preparation = DataPreparation.of(run, spec.data, model, pins={})
+        preparation = replace(preparation, trained=trained or preparation.trained)
+        data = preparation.write(folder, spec.training.seed, start_ray=None)
+        training, compute, search = spec.training, spec.compute, None
+        warnings = list(data.warnings)
+        if isinstance(spec, SweepSpec):
+            warning = check_space_against_data(spec, data.summary)
+            search = SearchSummary(trials=Sampler(spec.search).total, warning=warning)
+            warnings[:0] = [search_warning(warning)] if warning else []
+            training, compute = Training.model_validate(largest_trial(spec)), compute.but(workers=1)
+        check_data(training, data.summary)
+        train = data.open(Location.local(folder)).train
+        schedule = Schedule(training, len(train))
+        rows = TokenRows.open(folder / "train.arrow")
+        first = [rows.select(slice(n, n + 1)).examples() for n in range(len(rows))[:preview_rows]]
+        setup = MemorySettings(
+            training, compute, preparation.limits.length, spec.model.quantization
+        )
+        return TrainingFindings(
+            data=data.summary,
+            preview=[_preview(row, preparation.renderer.tokenizer) for row in first],
+            sources={role: _source(reader) for role, reader in preparation.readers.items()},
+            lengths=_lengths(train.shapes().longest()[train.indices]),
+            issues=_groups(IssueLog(folder)),
+            steps=schedule.steps,
+            memory=assess_memory(MemoryEstimator(model.config, train), setup, gpu_memory),
+            search=search,
+            warnings=bounded(warnings) or None,
+        )
+
+
+def prompt_format_of(run: Run) -> PromptFormat:
+    """That which a job that trains would export."""
+    spec = cast(FineTuneSpec, run.spec)
+    with starting_point(spec.model, run) as model:
+        return DataPreparation.of(run, spec.data, model, pins={}).prompts
+
+
+def _preview(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:
+    parts = []
+    for number, sequence in enumerate(sequences, start=1):
+        # Decoded alone, a part could lose its first space, so it is cut from the text so far.
+        end, before = 0, ""
+        for supervised, run in groupby(sequence.supervised):
+            end += len(list(run))
+            text = tokenizer.decode(sequence.input_ids[:end], clean_up_tokenization_spaces=False)
+            part = PreviewPart(text=text[len(before) :], supervised=supervised)
+            parts.append(part.but(sequence=number) if len(sequences) > 1 else part)
+            before = text
+    return Preview(
+        context="".join(part.text for part in parts if not part.supervised),
+        supervised="".join(part.text for part in parts if part.supervised),
+        parts=parts if len(parts) > 2 else None,
+    )
+
+
+def _source(reader: SampleReader) -> SourceSummary:
+    _, layout, columns, *_ = reader.first()
+    used = set(map(fold, layout.required + layout.optional))
+    return SourceSummary(
+        uri=reader.source.shown,
+        files=len(reader.listing.files),
+        skipped_files=list(reader.listing.skipped),
+        format=layout.format,
+        columns=[name for name in columns if fold(name) in used],
+        unused_columns=[name for name in columns if fold(name) not in used],
+    )
+
+
+def _lengths(lengths: Indices) -> Lengths:
+    """Each bin ends at a power of two."""
+    powers = np.ceil(np.log2(lengths)).astype(int)
+    counts = np.bincount(powers)
+    return Lengths(
+        shortest=int(lengths.min()),
+        median=int(np.median(lengths)),
+        longest=int(lengths.max()),
+        histogram=[Bin(up_to=2**p, rows=int(counts[p])) for p in range(powers.min(), len(counts))],
+    )
+
+
+def _groups(log: IssueLog) -> list[IssueGroup]:
+    counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], Issue]()
+    for issue in log:
+        key = issue.outcome, _PARTICULARS.sub("", issue.reason)
+        counts[key] += 1
+        firsts.setdefault(key, issue)
+    commonest = ((firsts[key], rows) for key, rows in counts.most_common(_MAX_GROUPS))
+    return [
+        IssueGroup(outcome=first.outcome, rows=rows, first=str(first.place), reason=first.reason)
+        for first, rows in commonest
+    ]

@@ -1,0 +1,54 @@
+"""The life of a run, for every kind: take the directory, do the work, leave a result or a cause."""
+
+import logging
+import traceback
+from collections.abc import Callable
+from pkgutil import resolve_name
+
+from tunewright_api.run import Run
+from tunewright_api.status import Results
+from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
+from tunewright_trainer.jobs.reuse import reusable_result
+from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.garbage_collection import heavy_imports
+from tunewright_trainer.runtime.logs import keeping_log, with_traceback
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
+
+log = logging.getLogger(__name__)
+Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
+
+# By name, since importing these takes seconds that a finished run need not spend.
+_WORK = {
+    "FineTuneJob": "tunewright_trainer.jobs.finetune:fine_tune",
+    "BatchInference": "tunewright_trainer.jobs.inference:infer",
+    "HyperSweep": "tunewright_trainer.jobs.sweep:sweep",
+}
+
+
+def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
+    """Always ends with a final report."""
+    directory = None
+    try:
+        results = reusable_result(run)
+        if results is None:
+            directory = RunDirectory.claim(run)
+            reporter.update(run_uri=directory.root.uri)
+            reporter.stage("Checking")
+            with keeping_log(directory), explaining_full_disk():
+                with heavy_imports():
+                    work: Work = resolve_name(_WORK[run.kind])
+                results = work(run, directory, reporter, connect)
+                directory.finish(results)
+    except Exception as error:
+        failure = failure_of(error)
+        # A known cause speaks for itself, unless it wraps a worker's traceback.
+        explained = isinstance(error, JobError) and not getattr(error, "__notes__", None)
+        if not explained:
+            log.exception("The job crashed")
+            if directory:
+                story = traceback.format_exc()
+                failure = with_traceback(failure, directory, "traceback.txt", story)
+        reporter.fail(failure)
+    else:
+        reporter.succeed(results, reused=directory is None)

@@ -1,0 +1,75 @@
+"""The driver's side of a FineTuneJob. Whatever can fail cheaply comes before any weights."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import cache
+from typing import cast
+
+from tunewright_api.finetune import FineTuneResults, FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_api.status import Results
+from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
+from tunewright_trainer.runtime import hardware
+from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.tracking.mlflow_logger import tracking
+from tunewright_trainer.training.checkpoints import Checkpoints, Sharding
+from tunewright_trainer.training.preflight import check_data, check_libraries, check_model
+from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.task import TrainingPlan
+
+log = logging.getLogger(__name__)
+
+
+def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
+    training = cast(FineTuneSpec, run.spec).training
+
+    def relay(updates: FineTuneResults) -> None:
+        reporter.update(**updates.known(), mlflow=mlflow_state())
+        step = updates.progress.completed if updates.progress else 0
+        if updates.checkpoint_uri or step % training.log_every_steps == 0:
+            log.info("%s", updates.describe())
+
+    with ExitStack() as stack:
+        start_ray = cache(lambda: stack.enter_context(connect()))
+        planned, base_adapter = plan(run, directory, reporter, start_ray)
+        mlflow_state = stack.enter_context(tracking(run, directory, lambda: reporter.results))
+        reporter.stage("LoadingModel")
+        start_ray()
+        from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
+
+        precision = hardware.pin_precision(directory, training.precision, planned.compute)
+        launch(fetch_on_workers(planned, base_adapter, precision), relay)
+    reporter.update(mlflow=mlflow_state())
+    reporter.stage("Done")
+    return reporter.results
+
+
+def plan(
+    run: Run, directory: RunDirectory, reporter: Reporter, start_ray: Callable[[], object] | None
+) -> tuple[TrainingPlan, BaseAdapter | None]:
+    """All that can be checked and settled without weights. Only large data needs Ray for it."""
+    spec = cast(FineTuneSpec, run.spec)
+    check_libraries(spec)
+    checkpoints = Checkpoints(directory)
+    latest = checkpoints.latest()
+    if latest:
+        checkpoints.open(latest, Sharding.of(spec.compute))
+    setup = TrainingSetup.create(run, directory, begun=latest is not None)
+    check_model(spec, setup.model)
+
+    reporter.stage("PreparingData")
+    planned = setup.plan(start_ray, latest)
+    check_data(spec.training, rows := planned.data.summary)
+    steps = Schedule(spec.training, rows.train_rows).steps
+    log.info("Rows: %s. Steps: %d.", rows.to_json(), steps)
+    reporter.update(data=rows)
+    reporter.warn(planned.data.warnings)
+
+    if latest:
+        log.info("Resuming from %s", latest)
+        reporter.update(checkpoint_uri=checkpoints.location(latest).uri)
+    return planned, setup.base_adapter

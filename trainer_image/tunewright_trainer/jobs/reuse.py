@@ -1,0 +1,109 @@
+"""Decides whether the result in a run directory still stands, and so spares the job its work."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+from tunewright_api.inference import InferenceResults, InferenceSpec
+from tunewright_api.kinds import KINDS
+from tunewright_api.run import Run
+from tunewright_api.status import JobWarning, Results, bounded
+from tunewright_trainer.data.sources.fingerprints import (
+    WITHOUT_CARDS,
+    ensure_unchanged,
+    upstream_fingerprints,
+)
+from tunewright_trainer.data.sources.listing import fingerprint, key_of
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.output.part_files import PartFiles
+from tunewright_trainer.models.source import fingerprint_model
+from tunewright_trainer.storage.artifacts import Manifest
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import (
+    EXPORT_MANIFEST,
+    RESULT_FILE,
+    RunRecord,
+    finished_result,
+)
+
+_WEIGHTS = (".safetensors", ".bin")
+
+
+class _Export(Manifest):
+    """The list of files in an export's marker. The whole one would import torch."""
+
+    file_name = EXPORT_MANIFEST
+
+
+def reusable_result(run: Run) -> Results | None:
+    """None if there is work to do. Nothing is written."""
+    if (results := finished_result(run, KINDS[run.kind].results)) is None:
+        return None
+    root = Location.of(run.uri, run)
+    # Any other id stands for one input, or for one resource whose job has just ended.
+    warnings = list(_check_inputs(run, root)) if run.spec.output.run_id else []
+    if isinstance(run.spec, InferenceSpec) and isinstance(results, InferenceResults):
+        stored = PartFiles(root, run.spec.output.format).complete()
+        if results.rows and sum(map(len, stored)) < results.rows.total:
+            return None
+    elif results.model:
+        _ensure_exported(root, results.model.model_uri)
+    return results.but(warnings=bounded([*warnings, *(results.warnings or ())]) or None)
+
+
+def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
+    """Raises for one that has changed. One that is gone leaves the result standing."""
+    record = RunRecord.load(root)
+    if not (record and (pinned := record.pins.get("inputs"))):
+        return
+    ensure_unchanged(pinned, upstream_fingerprints(run))
+    without_cards = record.pins.get(WITHOUT_CARDS)
+    pinned |= without_cards or {}
+    finders: dict[str, Callable[[], str]] = {
+        uri: partial(_of_model, Location.of(uri, run), cards=not without_cards)
+        for uri in run.spec.model_uris()
+    }
+    for role, source in run.spec.sources.items():
+        finders.setdefault(key_of(source), partial(fingerprint, source, role, run))
+    for name, find in finders.items():
+        try:
+            found = find()
+        except JobError as error:
+            message = f"The result is reused, though {name} cannot be compared with its input."
+            yield JobWarning.of("InputNotCompared", f"{message} {error}")
+        else:
+            if found != pinned.get(name) and name.startswith("hf://"):
+                yield JobWarning.of(
+                    "NewerRevision",
+                    f"The result is from commit {pinned.get(name)} of {name}, which has moved on. "
+                    "To use the new one, choose another output.runId.",
+                )
+            else:
+                ensure_unchanged(pinned, {name: found})
+
+
+def _of_model(folder: Location, *, cards: bool) -> str:
+    found = fingerprint_model(folder, cards=cards)
+    if not any(name.endswith(_WEIGHTS) for name in folder.file_sizes()):
+        raise JobError("InputNotFound", f"{folder.uri} has no weights.")
+    return found
+
+
+def _ensure_exported(root: Location, uri: str | None) -> None:
+    """Only weights must have their size, since people edit the card and the settings."""
+    model, merged = root / "model", root / "merged"
+    for folder in {model.uri: [model], merged.uri: [model, merged]}.get(uri or "", []):
+        sizes, marker = folder.file_sizes(), _Export.load(folder)
+        listed = marker.files if marker else sizes
+        lost = [
+            name
+            for name, size in listed.items()
+            if (sizes.get(name) != size if name.endswith(_WEIGHTS) else name not in sizes)
+            and name != "README.md"
+        ]
+        if lost or not listed:
+            what = (folder / lost[0] if lost else folder).uri
+            raise JobError(
+                "RunDamaged",
+                f"The run has finished, but {what} is gone or cut short. Restore it, or delete "
+                f"{(root / RESULT_FILE).uri} and run the job again to export from its checkpoints.",
+            )

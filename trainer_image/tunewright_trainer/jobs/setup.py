@@ -1,0 +1,95 @@
+"""What every job that trains settles before it loads weights: its inputs, model and rows."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import cast
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_api.status import shorten
+from tunewright_trainer.data.prepare import DataPreparation
+from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.data.sources.fingerprints import pin_inputs
+from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.models.source import ModelRepo, pin_model
+from tunewright_trainer.runtime import cluster
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.training.task import TrainingPlan, TrainingTask
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    run: Run
+    directory: RunDirectory
+    fingerprints: dict[str, str]
+    source: ModelRepo
+    model: Pretrained
+    base_adapter: BaseAdapter | None
+    begun: bool
+    """Whether the run has stored any work."""
+
+    @classmethod
+    def create(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "TrainingSetup":
+        fingerprints = pin_inputs(run, directory, begun=begun)
+        named = ModelRepo.of(cast(FineTuneSpec, run.spec).model, run, fingerprints)
+        source, settings = pin_model(named, directory)
+        if base_adapter := BaseAdapter.of(source, settings, run):
+            source = base_adapter.prepare(directory)
+            settings = source.fetch_config()
+        model = Pretrained.of(settings, source.name)
+        return cls(run, directory, fingerprints, source, model, base_adapter, begun)
+
+    def plan(
+        self, start_ray: Callable[[], object] | None, resume_from: str | None = None
+    ) -> TrainingPlan:
+        """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
+        spec = cast(FineTuneSpec, self.run.spec)
+        data = PreparedData.load_complete(self.directory / "data") or self._prepare(spec, start_ray)
+        return TrainingPlan(
+            training=spec.training,
+            compute=spec.compute,
+            directory=self.directory,
+            data=data,
+            source=self.source,
+            resume_from=resume_from,
+            quantization=spec.model.quantization,
+            merge=spec.output.merge,
+        )
+
+    def _prepare(self, spec: FineTuneSpec, start_ray: Callable[[], object] | None) -> PreparedData:
+        preparation = DataPreparation.of(self.run, spec.data, self.model, self.fingerprints)
+        for role, reader in preparation.readers.items():
+            if skipped := reader.listing.skipped:
+                log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
+        as_format_1 = self.begun and self.directory.format_version == 1
+        with TemporaryDirectory() as scratch:
+            seed = spec.training.seed
+            data = preparation.write(Path(scratch), seed, start_ray, as_format_1=as_format_1)
+            self.directory.ensure_current()
+            if not as_format_1:
+                self.directory.upgrade()
+            data = data.but(token=self.directory.token)
+            return data.publish(Path(scratch), self.directory / "data")
+
+
+def fetch_on_workers(
+    planned: TrainingPlan, base_adapter: BaseAdapter | None, precision: str
+) -> TrainingTask:
+    """Brings the weights to each node that has shown that it shares the run directory."""
+    directory, source = planned.directory, planned.source
+
+    def fetch() -> Path:  # one task for both, as each costs a new process
+        directory.ensure_shared()
+        return source.fetch_weights()
+
+    if base_adapter:
+        cluster.on_each_node(directory.ensure_shared)
+        cluster.on_one_node(partial(base_adapter.complete, directory, precision))
+    return planned.on(cluster.on_each_node(fetch)[0], precision)

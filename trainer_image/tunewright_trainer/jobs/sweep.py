@@ -1,0 +1,82 @@
+"""The driver's side of a HyperSweep. Whatever can fail cheaply comes before any trial."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import cache
+from typing import cast
+
+from tunewright_api.run import Run
+from tunewright_api.status import Results
+from tunewright_api.sweep import SweepResults, SweepSpec, search_warning
+from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
+from tunewright_trainer.runtime import hardware
+from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
+from tunewright_trainer.sweep.trial_store import TrialStore
+from tunewright_trainer.tracking.mlflow_logger import tracking
+from tunewright_trainer.training.checkpoints import Sharding
+from tunewright_trainer.training.preflight import check_libraries
+from tunewright_trainer.training.task import TrainingPlan
+
+log = logging.getLogger(__name__)
+
+
+def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
+    spec = cast(SweepSpec, run.spec)
+    with ExitStack() as stack:
+        start_ray = cache(lambda: stack.enter_context(connect()))
+        planned, base_adapter = plan(run, directory, reporter, start_ray)
+        store = TrialStore(directory, Sharding.of(planned.compute))
+        reporter.stage("LoadingModel")
+        start_ray()
+        # These import Ray, so they come after its start.
+        from tunewright_trainer.sweep.controller import SweepController
+        from tunewright_trainer.sweep.launch import search
+
+        precisions = _pin_precisions(spec, directory)
+        widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
+        shared = fetch_on_workers(planned, base_adapter, widest)
+
+        def report(updates: SweepResults) -> None:
+            reporter.update(**updates.known(), mlflow=mlflow_state())
+
+        controller = SweepController(spec, store, shared, precisions, report)
+        mlflow_state = stack.enter_context(
+            tracking(run, directory, lambda: reporter.results, controller.leaderboard.children)
+        )
+        stack.callback(controller.close)
+        search(controller, spec.compute, directory / f"starts/{directory.start}-leaving")
+    reporter.update(mlflow=mlflow_state())
+    reporter.stage("Done")
+    return reporter.results
+
+
+def plan(
+    run: Run, directory: RunDirectory, reporter: Reporter, start_ray: Callable[[], object] | None
+) -> tuple[TrainingPlan, BaseAdapter | None]:
+    """What all trials share: above all the rows, which are split and tokenized once."""
+    spec = cast(SweepSpec, run.spec)
+    check_libraries(spec)
+    setup = TrainingSetup.create(run, directory, begun=bool((directory / "trials").children()))
+    check_space_against_model(spec, setup.model)
+    reporter.stage("PreparingData")
+    planned = setup.plan(start_ray)
+    log.info("Rows: %s.", planned.data.summary.to_json())
+    warning = check_space_against_data(spec, planned.data.summary)
+    reporter.update(data=planned.data.summary, warning=warning)
+    reporter.warn([*([search_warning(warning)] if warning else []), *planned.data.warnings])
+    return replace(planned, compute=spec.compute.but(workers=1)), setup.base_adapter
+
+
+def _pin_precisions(spec: SweepSpec, directory: RunDirectory) -> dict[str, str]:
+    pinned = directory.pinned("precisions") or {}
+    chosen = {
+        wanted: hardware.choose_precision(pinned.get(wanted, wanted), spec.compute)
+        for wanted in spec.search.choices("precision") or [spec.training.precision]
+    }
+    return directory.pin("precisions", chosen)

@@ -1,0 +1,1 @@
+"""Locates, loads and runs models, tokenizers and adapters, for training and inference alike."""

@@ -1,0 +1,154 @@
+"""Finds a LoRA adapter's base model, checks that the two fit, and loads or merges the adapter.
+
+peft only warns of weights that find no layer, and the base model would then answer alone. Merging
+is done in host memory, which must hold the model.
+"""
+
+import re
+from copy import deepcopy
+from pathlib import Path
+
+import torch
+from peft import PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft.tuners.lora import LoraLayer
+from peft.utils import load_peft_weights
+from transformers import PreTrainedConfig
+from transformers.pytorch_utils import Conv1D
+
+from tunewright_api.run import Run
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.loading import explaining_corrupt_weights, load_model
+from tunewright_trainer.models.source import ModelRepo, fingerprint_model
+from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.storage.location import Location
+
+_HOST = torch.device("cpu")
+_FP32_NOISE = 1e-5
+_PLAIN_LAYERS = (torch.nn.Linear, torch.nn.Embedding, Conv1D)
+
+
+def base_of_adapter(source: ModelRepo, settings: Path, run: Run) -> ModelRepo | None:
+    """The base model that `adapter_config.json` names, or None if `source` is no adapter."""
+    if not (settings / "adapter_config.json").exists() or (settings / "config.json").exists():
+        return None
+    config = pretrained.load_adapter_config(settings, source.name)
+    if not (name := config.get("base_model_name_or_path")):
+        message = f"The adapter {source.name} names no base model. Name a full model."
+        raise JobError("ModelUnsupported", message)
+    if "://" in name or name.startswith("/"):
+        folder = Location.of(name, run)
+        return ModelRepo(folder.uri, fingerprint_model(folder), folder)
+    return ModelRepo(name, config.get("revision"))
+
+
+def check_adapter_fits(
+    adapter: ModelRepo, settings: Path, base: pretrained.Pretrained, *, with_weights: bool
+) -> None:
+    """No weight of the base is needed for this."""
+
+    def misfit(problem: object) -> JobError:
+        message = f"The adapter {adapter.name} does not fit {base.name}: {problem}"
+        return JobError("ModelUnsupported", f"{message}. Name the base that it was trained on.")
+
+    try:
+        config = PeftConfig.from_pretrained(str(settings))
+        if config.peft_type != "LORA" or getattr(config, "alora_invocation_tokens", None):
+            message = f"{adapter.name} is not a plain LoRA adapter. Merge it, and name the result."
+            raise JobError("ModelUnsupported", message)
+        config.base_model_name_or_path = None  # or peft warns that the base is elsewhere now
+        with torch.device("meta"):
+            skeleton: Model = pretrained.skeleton(base.config)
+            adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
+    except (ValueError, KeyError, TypeError) as error:
+        raise misfit(str(error).rstrip(".")) from error
+    if not with_weights:
+        return
+    with explaining_corrupt_weights(adapter.name):
+        stored = load_peft_weights(str(adapter.fetch_adapter()), device="cpu")
+    wanted = get_peft_model_state_dict(adapted, save_embedding_layers=False)
+    if odd := sorted(
+        wanted.keys() - stored.keys() | {n for n in stored if ".lora_" in n} - wanted.keys()
+    ):
+        raise misfit(f"only one of them has {odd[0]}")
+    shapes = {name: weight.shape for name, weight in (adapted.state_dict() | wanted).items()}
+    for name, weight in stored.items():
+        if weight.shape != shapes.get(name, weight.shape):
+            raise misfit(f"{name} is {list(weight.shape)}, and not {list(shapes[name])}")
+
+
+def load_adapter(base: Model, folder: Path) -> Model:
+    """Merged, so that it costs no time, unless the weights are quantized or shared."""
+    adapted = PeftModel.from_pretrained(base, folder, torch_device=str(base.device))
+    config = adapted.active_peft_config
+    changed = (getattr(config, field) for field in ("target_modules", "modules_to_save"))
+    shared = any(targets and tied_target(base.config, targets) for targets in changed)
+    if shared or getattr(base, "is_quantized", False):
+        return adapted.get_base_model()
+    return adapted.merge_and_unload()
+
+
+def tied_target(config: PreTrainedConfig, targets: list[str] | str) -> str | None:
+    """Merging into a weight that two layers share would change both. A string is a pattern."""
+    owners: dict[int, list[str]] = {}
+    for name, weight in pretrained.skeleton(config).named_parameters(remove_duplicate=False):
+        owners.setdefault(id(weight), []).append(name.rpartition(".")[0])
+    shared = [layer for layers in owners.values() if len(layers) > 1 for layer in layers]
+    if isinstance(targets, str):
+        return next((layer for layer in shared if re.fullmatch(targets, layer)), None)
+    return next((t for t in targets if any(f".{s}".endswith(f".{t}") for s in shared)), None)
+
+
+def merged_model(
+    adapter: Path,
+    base_folder: Path,
+    base_name: str,
+    dtype: torch.dtype,
+    quantization: str | None,
+    device: torch.device = _HOST,
+) -> Model:
+    """An adapter that was trained on quantized weights is merged into those, at full width.
+
+    Each kind of device rounds them in its own way, so `device` should be the one that trained.
+    """
+    base = load_model(base_folder, base_name, dtype, _HOST)
+    if quantization:
+        _round_as(
+            base, load_model(base_folder, base_name, dtype, device, quantization=quantization)
+        )
+    adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
+    expected = {
+        name: _response(layer)
+        for name, layer in base.named_modules()
+        if isinstance(layer, LoraLayer) and isinstance(layer.get_base_layer(), _PLAIN_LAYERS)
+    }
+    merged = adapted.merge_and_unload()
+    # In 16 bits the logits of a whole model are too noisy to show that an adapter was lost.
+    for name, wanted in expected.items():
+        error = (_response(merged.get_submodule(name)) - wanted).norm() / wanted.norm()
+        if not error <= max(torch.finfo(dtype).eps / 2, _FP32_NOISE):
+            message = f"Merging changed what {name} computes by {error:.2%}. Use the adapter as is."
+            raise JobError("ExportInvalid", message)
+    return merged
+
+
+def _round_as(model: Model, quantized: Model) -> None:
+    from bitsandbytes.functional import dequantize_4bit
+
+    for name, source in quantized.named_modules():
+        if state := getattr(getattr(source, "weight", None), "quant_state", None):
+            weight, layer = dequantize_4bit(source.weight.data, state), model.get_submodule(name)
+            weight = weight.T if isinstance(layer, Conv1D) else weight
+            layer.weight.data = weight.to(layer.weight).contiguous()
+
+
+@torch.no_grad()
+def _response(layer: Model) -> torch.Tensor:
+    """What a layer makes of a fixed input, computed in fp32."""
+    plain: Model = layer.get_base_layer() if isinstance(layer, LoraLayer) else layer
+    if isinstance(plain, torch.nn.Embedding):
+        inputs = torch.linspace(0, plain.num_embeddings - 1, 16).long()[None]
+    else:
+        width = plain.weight.shape[0 if isinstance(plain, Conv1D) else 1]
+        inputs = torch.randn(1, 16, width, generator=torch.Generator().manual_seed(0))
+    return torch.as_tensor(deepcopy(layer).float().eval()(inputs))

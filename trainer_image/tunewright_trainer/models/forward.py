@@ -1,0 +1,149 @@
+"""The loss of some rows, as a sum over their supervised tokens.
+
+Sums add up across micro-batches and ranks, whereas means do not. The caller divides once.
+All indices are worked out on the host, so with packed rows or T5 it never waits for a GPU.
+"""
+
+from collections.abc import Sequence
+from itertools import chain, compress
+from typing import Any, Protocol, TypeVar
+
+import torch
+from torch.nn.functional import cross_entropy
+
+from tunewright_trainer.models.lm_head import (
+    IGNORE_INDEX,
+    TokenLoss,
+    can_fuse,
+    cross_entropy_and_grad,
+    fused_with_loss,
+    selecting,
+)
+from tunewright_trainer.models.packing import is_packed, packed_inputs
+from tunewright_trainer.models.tensors import Model, on_device
+
+T = TypeVar("T", int, bool)
+Wrapper = torch.nn.Module | None
+"""What a strategy wants called in place of the model."""
+_Inputs = tuple[dict[str, Any], list[list[bool]]]
+"""The model's arguments, and which of its outputs predict a supervised token."""
+
+
+class Tokens(Protocol):
+    """One sequence, and which of its tokens the model is to predict."""
+
+    @property
+    def input_ids(self) -> list[int]: ...
+
+    @property
+    def supervised(self) -> list[bool]: ...
+
+
+def loss_sum(
+    model: Model,
+    rows: Sequence[Tokens],
+    device: torch.device,
+    wrapper: Wrapper = None,
+    *,
+    by_row: bool = False,
+) -> torch.Tensor:
+    targets = on_device(
+        [token for row in rows for token in compress(row.input_ids, row.supervised)], device
+    )
+    return loss_at(model, *_inputs(model, rows, device, by_row), targets, wrapper)
+
+
+def loss_at(
+    model: Model,
+    inputs: dict[str, Any],
+    positions: torch.Tensor,
+    targets: torch.Tensor,
+    wrapper: Wrapper = None,
+    score: TokenLoss = cross_entropy_and_grad,
+) -> torch.Tensor:
+    """Of the outputs at these positions of the flattened batch."""
+    if not can_fuse(model):
+        logits = _logits(model, inputs, positions, wrapper)
+        return cross_entropy(logits, targets, ignore_index=IGNORE_INDEX, reduction="sum")
+    with fused_with_loss(model, targets, score):
+        return _forward(model, inputs, positions, wrapper)
+
+
+def supervised_logits(
+    model: Model,
+    rows: Sequence[Tokens],
+    device: torch.device,
+    wrapper: Wrapper = None,
+    *,
+    by_row: bool = False,
+) -> torch.Tensor:
+    """In fp32, one line for each supervised token, row after row."""
+    return _logits(model, *_inputs(model, rows, device, by_row), wrapper)
+
+
+def _logits(
+    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
+) -> torch.Tensor:
+    logits = _forward(model, inputs, positions, wrapper).flatten(0, -2)
+    if len(logits) != len(positions):  # the model used the head's weight without calling it
+        logits = logits[positions]
+    return logits.float()
+
+
+def _forward(
+    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
+) -> torch.Tensor:
+    with selecting(model, positions):
+        logits: torch.Tensor = (wrapper or model)(**inputs, use_cache=False).logits
+    return logits
+
+
+def _inputs(
+    model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool
+) -> tuple[dict[str, Any], torch.Tensor]:
+    if model.config.is_encoder_decoder:
+        inputs, predicts = _encoder_decoder(model, rows, device)
+    else:
+        inputs, predicts = _causal(model, rows, device, by_row)
+    return inputs, on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
+
+
+def _causal(model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool) -> _Inputs:
+    ids, predicts = [row.input_ids[:-1] for row in rows], [row.supervised[1:] for row in rows]
+    if is_packed(model):
+        return packed_inputs(ids, device, by_row), predicts
+    # Padding is on the right, where causal attention hides it without a mask. It is told from
+    # the stop token by position, never by id.
+    return {"input_ids": on_device(_padded(ids, 0), device)}, _padded(predicts, False)
+
+
+def _encoder_decoder(model: Model, rows: Sequence[Tokens], device: torch.device) -> _Inputs:
+    """The encoder reads what is not supervised, and the decoder writes the rest."""
+    sources = [
+        [t for t, learn in zip(row.input_ids, row.supervised, strict=True) if not learn]
+        for row in rows
+    ]
+    targets = [list(compress(row.input_ids, row.supervised)) for row in rows]
+    start = _decoder_start(model)
+    inputs = {
+        "input_ids": sources,
+        "attention_mask": [[1] * len(source) for source in sources],
+        "decoder_input_ids": [[start, *target[:-1]] for target in targets],
+    }
+    tensors = {name: on_device(_padded(values, 0), device) for name, values in inputs.items()}
+    if (model.config.model_type, model.config._attn_implementation) == ("t5", "sdpa"):
+        # Ready for use. transformers would read a flat mask, to see if it can do without.
+        tensors["attention_mask"] = tensors["attention_mask"].bool()[:, None, None]
+    return tensors, _padded([[True] * len(target) for target in targets], False)
+
+
+def _decoder_start(model: Model) -> int:
+    """As `generate` chooses it, and else by T5's custom."""
+    settings = model.generation_config
+    choices = settings.decoder_start_token_id, settings.bos_token_id, settings.pad_token_id
+    return next((int(token) for token in choices if token is not None), 0)
+
+
+def _padded(rows: list[list[T]], filler: T) -> list[list[T]]:
+    width = max(map(len, rows))
+    return [row + [filler] * (width - len(row)) for row in rows]

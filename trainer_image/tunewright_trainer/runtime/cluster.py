@@ -1,0 +1,142 @@
+"""The Ray that a job runs on: KubeRay's, or one embedded in this process."""
+
+import logging
+import os
+import re
+import secrets
+import site
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from tunewright_api.report import RAY_OOM_KILL, Retry
+from tunewright_api.run import NO_CLOUD_PROBE
+from tunewright_trainer.errors import JobError
+
+T = TypeVar("T")
+
+# Ray reads these when it is imported, which is why this module imports it late.
+_EMBEDDED = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # listen on loopback only, on every system
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(16),
+    "RAY_worker_niceness": "0",
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+}
+_EVICTED = {"EXPECTED_TERMINATION", "AUTOSCALER_DRAIN_PREEMPTED", "AUTOSCALER_DRAIN_IDLE"}
+
+Connect = Callable[[], AbstractContextManager[None]]
+"""Gives a connection to Ray. A job calls it late, so that a mistake fails without waiting."""
+
+
+@contextmanager
+def attached() -> Iterator[None]:
+    import ray
+
+    with ray.init(address="auto"), _explaining_oom_kills():
+        yield
+
+
+@contextmanager
+def embedded(*, verbose: bool = False) -> Iterator[None]:
+    os.environ.update(_EMBEDDED)
+    import ray
+
+    # Ray's daemons get a home of their own, and its workers the user's.
+    with TemporaryDirectory(prefix="tunewright-") as home:
+        name, content = NO_CLOUD_PROBE
+        Path(home, name).write_text(content)
+        ours = str(Path.home())
+        os.environ.update(HOME=home, PYTHONUSERBASE=site.getuserbase())
+        try:
+            connection = ray.init(
+                address="local",
+                include_dashboard=False,
+                log_to_driver=verbose,
+                logging_level=logging.INFO if verbose else logging.ERROR,
+                object_store_memory=256 << 20,
+                runtime_env={"env_vars": {"HOME": ours}},
+            )
+        finally:
+            os.environ["HOME"] = ours
+        with connection, _explaining_oom_kills():
+            yield
+
+
+@contextmanager
+def _explaining_oom_kills() -> Iterator[None]:
+    """Ray may pick any process: a worker, Ray Train's controller, a queue or a task."""
+    try:
+        yield
+    except Exception as error:
+        if RAY_OOM_KILL not in (story := traceback.format_exc()):
+            raise
+        usage = re.search(r"[\d.]+GB used / [\d.]+GB limit", story)
+        raise JobError(
+            "OutOfMemory",
+            f"A node ran out of host memory{f' ({usage[0]})' if usage else ''}. "
+            "Raise compute.memory or lower compute.microBatchSize.",
+        ) from error
+
+
+def worker_nodes() -> list[dict[str, Any]]:
+    """The nodes that take work, which leaves out a head that only coordinates."""
+    import ray
+
+    return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+
+
+def is_draining() -> bool:
+    """Whether a pod has been told to stop. Ray Train finds that out in the same way."""
+    import ray
+
+    return bool(ray._private.state.state.get_draining_nodes())
+
+
+def explain_death(error: Exception) -> JobError:
+    """For an actor that ended with no chance to say why."""
+    import ray
+    from ray.core.generated import common_pb2
+
+    name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
+    reasons = {name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"]}
+    if getattr(error, "preempted", False) or reasons & _EVICTED or is_draining():
+        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+    died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
+    died.add_note(str(error))
+    return died
+
+
+def total(resource: str) -> float:
+    return float(sum(node["Resources"].get(resource, 0) for node in worker_nodes()))
+
+
+def on_each_node(function: Callable[[], T], *, gpus: int = 0) -> list[T]:
+    return _on(worker_nodes(), function, gpus)
+
+
+def on_one_node(function: Callable[[], T]) -> T:
+    return _on(worker_nodes()[:1], function, 0)[0]
+
+
+def _on(nodes: list[dict[str, Any]], function: Callable[[], T], gpus: int) -> list[T]:
+    import ray
+
+    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "max_retries": 0}
+    calls = [
+        # Ray takes no bound method. The process ends with the call, and so frees its memory.
+        ray.remote(max_calls=1)(lambda: function())
+        .options(**options, label_selector={"ray.io/node-id": node["NodeID"]})
+        .remote()
+        for node in nodes
+    ]
+    try:
+        return list(ray.get(calls))
+    except ray.exceptions.RayTaskError as error:
+        if isinstance(error.cause, JobError):
+            raise error.cause from None
+        raise

@@ -1,0 +1,1 @@
+"""File systems by URI, artifacts of several files, and the run directory."""

@@ -1,0 +1,60 @@
+"""Folders that count only when whole: a marker, written last, lists the size of each file."""
+
+from pathlib import Path
+from typing import ClassVar, Self
+
+from pydantic import ValidationError
+
+from tunewright_api.base import Record
+from tunewright_trainer.errors import DamagedFileError
+from tunewright_trainer.storage.location import Location
+
+
+class JsonArtifact(Record):
+    """A JSON file in a run directory."""
+
+    file_name: ClassVar[str]
+
+    @classmethod
+    def load(cls, folder: Location) -> Self | None:
+        file = folder / cls.file_name
+        try:
+            return cls.model_validate_json(file.read()) if file.is_file() else None
+        except ValidationError as error:
+            raise DamagedFileError.at(file.uri) from error
+
+    def save(self, folder: Location) -> None:
+        text = self.model_dump_json(by_alias=True, exclude_none=True, indent=2)
+        (folder / self.file_name).write(f"{text}\n".encode())
+
+
+class Manifest(JsonArtifact):
+    files: dict[str, int] = {}  # noqa: RUF012 (pydantic copies it)
+
+    @classmethod
+    def load_complete(cls, folder: Location) -> Self | None:
+        """None if the folder is missing or torn."""
+        try:
+            marker = cls.load(folder)
+        except DamagedFileError:
+            return None
+        return marker if marker and marker.files.items() <= folder.file_sizes().items() else None
+
+    def publish(self, source: Path, folder: Location) -> Self:
+        marker = self.but(files=upload(source, folder))
+        marker.save(folder)
+        return marker
+
+
+def upload(source: Path, folder: Location) -> dict[str, int]:
+    """Copy the files of a local folder, and return their sizes."""
+    local = Location.local(source)
+    sizes = local.file_sizes()
+    for name in sizes:
+        (local / name).copy_to(folder / name)
+    return sizes
+
+
+def download(folder: Location, names: list[str], target: Path) -> None:
+    for name in names:
+        (folder / name).copy_to(Location.local(target / name))

@@ -1,0 +1,160 @@
+"""Files and folders by URI, the same on a disk, on S3 and on Google Cloud Storage.
+
+A file appears whole or not at all. Nothing else is assumed: no append, no rename and no lock.
+"""
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from io import BufferedReader, BytesIO
+from pathlib import Path
+from tempfile import gettempdir
+from typing import BinaryIO
+from uuid import uuid4
+
+from pyarrow import fs
+
+from tunewright_api import uris
+from tunewright_api.run import Run, digest
+from tunewright_trainer.storage.filesystems import SCHEMES, file_system
+
+_CHUNK = 8 << 20
+TEMPORARY_FILE = re.compile(r"\.[0-9a-f]{32}\.tmp")
+"""The name of a file on a disk while it is written, which a kill leaves behind."""
+
+
+@dataclass(frozen=True)
+class Location:
+    uri: str
+    """As users know it, and as it goes into a status."""
+    store: str
+    """A key of `SCHEMES`. It is empty for the local file system."""
+    path: str
+
+    @classmethod
+    def of(cls, uri: str, run: Run) -> "Location":
+        return cls.at(uri, run.mounts, run.base)
+
+    @classmethod
+    def at(cls, uri: str, mounts: Path, base: Path) -> "Location":
+        """Claims and ConfigMaps are under `mounts`, and a plain path is relative to `base`."""
+        parts = uris.Uri.parse(uri)
+        if mount := parts.mount_point(mounts):
+            return cls(uri, "", str(mount / parts.path))
+        if parts.scheme:
+            return cls(uri, parts.scheme, f"{parts.root}/{parts.path}".rstrip("/"))
+        return cls.local(base / Path(uri).expanduser())
+
+    @classmethod
+    def local(cls, path: Path) -> "Location":
+        text = str(path.resolve())
+        return cls(text, "", text)
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(uris.join(self.uri, name), self.store, uris.join(self.path, name))
+
+    @property
+    def name(self) -> str:
+        return self.path.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        uri, path = (text.rstrip("/").rpartition("/")[0] for text in (self.uri, self.path))
+        return Location(uri, self.store, path)
+
+    def is_file(self) -> bool:
+        return bool(self._files.get_file_info(self.path).is_file)
+
+    def size(self) -> int | None:
+        """None for anything but a file."""
+        if self.store and "/" not in self.path:  # a bucket
+            return None
+        entry = self._files.get_file_info(self.path)
+        return int(entry.size) if entry.is_file else None
+
+    def children(self) -> list[str]:
+        entries = self._entries(deep=not SCHEMES[self.store].has_folders)
+        below = (entry.path.removeprefix(self.path) for entry in entries)
+        return sorted({path.lstrip("/").partition("/")[0] for path in below})
+
+    def file_sizes(self, *, deep: bool = False) -> dict[str, int]:
+        """By their paths from this folder."""
+        files = (entry for entry in self._entries(deep=deep) if entry.is_file)
+        return {file.path.removeprefix(self.path).lstrip("/"): file.size for file in files}
+
+    def open(self) -> BufferedReader:
+        return BufferedReader(self._files.open_input_file(self.path), 1 << 20)
+
+    def read(self) -> bytes:
+        with self.open() as file:
+            return file.read()
+
+    def write(self, content: bytes) -> None:
+        self.store_from(BytesIO(content))
+
+    def store_from(self, source: BinaryIO) -> None:
+        with self._writing() as sink:
+            shutil.copyfileobj(source, sink, _CHUNK)
+
+    def copy_to(self, target: "Location") -> None:
+        with self.open() as source:
+            target.store_from(source)
+
+    def remove(self) -> None:
+        """A file, or a folder with all in it. It need not exist."""
+        with suppress(FileNotFoundError):
+            if self.is_file():
+                self._files.delete_file(self.path)
+            elif not SCHEMES[self.store].has_folders:
+                for name in self.children():
+                    (self / name).remove()
+            else:
+                self._files.delete_dir(self.path)
+
+    def on_disk(self, version: object) -> Path:
+        """This file as a local one. A remote file is fetched once for each node and version."""
+        if not self.store:
+            return Path(self.path)
+        copy = download_folder(self.uri, version) / self.name
+        if not copy.exists():
+            self.copy_to(Location.local(copy))
+        return copy
+
+    @property
+    def _files(self) -> fs.FileSystem:
+        return file_system(self.store, self.path.partition("/")[0])
+
+    def _entries(self, *, deep: bool = False) -> list[fs.FileInfo]:
+        selector = fs.FileSelector(self.path, allow_not_found=True, recursive=deep)
+        return list(self._files.get_file_info(selector))
+
+    @contextmanager
+    def _writing(self) -> Iterator[BinaryIO]:
+        if self.store:
+            with self._files.open_output_stream(self.path, compression=None) as stream:
+                yield stream
+            return
+        target = Path(self.path)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        draft = target.with_name(f".{uuid4().hex}.tmp")
+        try:
+            with draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                error.filename = self.uri  # a failed write names no file
+            raise
+        finally:
+            draft.unlink(missing_ok=True)
+
+
+def download_folder(*identity: object) -> Path:
+    """Where this node keeps its copy of something remote."""
+    return Path(gettempdir(), f"tunewright-{os.getuid()}", digest(*identity)[:16])

@@ -1,0 +1,213 @@
+"""The run directory: whose it is, what was settled for it, and which driver may write to it."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib.metadata import version
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from pydantic import ValidationError
+from pydantic.alias_generators import to_camel
+
+from tunewright_api.base import Json
+from tunewright_api.run import Run, digest
+from tunewright_api.status import Results, shorten
+from tunewright_trainer.errors import DamagedFileError, JobError, storage_error
+from tunewright_trainer.storage.artifacts import JsonArtifact
+from tunewright_trainer.storage.location import Location
+
+FORMAT_VERSION = 2
+"""Since 2, `data/` lists its held-out rows, and a row may hold several sequences."""
+RESULT_FILE, EXPORT_MANIFEST = "result.json", "tunewright.json"
+_LIBRARIES = ("tunewright", "ray", "torch", "transformers", "peft")
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Results)
+
+
+class RunRecord(JsonArtifact):
+    file_name = "run.json"
+
+    format_version: int
+    kind: str
+    name: str
+    namespace: str
+    identity: str
+    spec: Json
+    versions: dict[str, str]
+    pins: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+def finished_result(run: Run, results: type[R]) -> R | None:
+    """The result, if this very run has one. Nothing is written."""
+    root = Location.of(run.uri, run)
+    try:
+        if not (_own_record(root, run) and (file := root / RESULT_FILE).is_file()):
+            return None
+        content = file.read()
+    except OSError as error:
+        raise _unusable(root, error) from error
+    with suppress(ValidationError):
+        if (found := results.model_validate_json(content)).complete:
+            return found
+    raise DamagedFileError.at(file.uri, "delete it to have it made again from the stored work")
+
+
+@dataclass(frozen=True)
+class RunDirectory:
+    root: Location
+    start: int
+    """The number of this start of the driver. It goes into the names of what that writes."""
+    token: str
+
+    @classmethod
+    def claim(cls, run: Run) -> "RunDirectory":
+        """Take the directory over from any earlier driver."""
+        root = Location.of(run.uri, run)
+        try:
+            if _own_record(root, run) is None:
+                _new_record(run).save(root)
+            directory = cls(root, _last_start(root) + 1, uuid4().hex)
+            directory._start_file.write(directory.token.encode())
+        except OSError as error:
+            raise _unusable(root, error) from error
+        return directory
+
+    def __truediv__(self, name: str) -> Location:
+        return self.root / name
+
+    def folder(self, within: str) -> Location:
+        """The directory itself, if `within` is empty."""
+        return self.root / within if within else self.root
+
+    def pinned(self, name: str) -> Any:
+        return self._record().pins.get(name)
+
+    def pin(self, name: str, value: T) -> T:
+        """Settle a value for later starts, and return it."""
+        record = self._record()
+        if record.pins.get(name) != value:
+            record.but(pins={**record.pins, name: value}).save(self.root)
+        return value
+
+    @property
+    def format_version(self) -> int:
+        return self._record().format_version
+
+    def upgrade(self) -> None:
+        """Call this before writing what an earlier release would misread."""
+        if (record := self._record()).format_version < FORMAT_VERSION:
+            record.but(format_version=FORMAT_VERSION).save(self.root)
+
+    def ensure_current(self) -> None:
+        """Call this before every write that a later driver would believe."""
+        if _last_start(self.root) > self.start or self._start_file.read() != self.token.encode():
+            message = f"Another driver has taken over {self.root.uri}, so this one has stopped."
+            raise JobError("Superseded", message)
+
+    def ensure_shared(self) -> None:
+        """Run on each node: does it see the driver's directory, and can it write there?"""
+        try:
+            if not self._start_file.is_file():
+                raise JobError(
+                    "StorageNotShared",
+                    f"A worker does not see {self.root.uri}. All pods need the same storage: "
+                    "use a ReadWriteMany claim or a bucket.",
+                )
+            probe = self.root / f".probe-{uuid4().hex}"
+            probe.write(b"")
+            probe.remove()
+        except OSError as error:
+            raise _unusable(self.root, error) from error
+
+    def finish(self, results: Results) -> None:
+        self.ensure_current()
+        content = results.but(warnings=results.warnings or None).to_json()
+        (self.root / RESULT_FILE).write(f"{json.dumps(content, indent=2)}\n".encode())
+
+    @property
+    def _start_file(self) -> Location:
+        return self.root / "starts" / str(self.start)
+
+    def _record(self) -> RunRecord:
+        return RunRecord.model_validate_json((self.root / RunRecord.file_name).read())
+
+
+def _new_record(run: Run) -> RunRecord:
+    return RunRecord(
+        format_version=FORMAT_VERSION,
+        kind=run.kind,
+        name=run.name,
+        namespace=run.namespace,
+        identity=run.identity,
+        spec=_stored_spec(run),
+        versions={library: version(library) for library in _LIBRARIES},
+    )
+
+
+def _stored_spec(run: Run) -> Json:
+    return run.spec.model_dump(mode="json", by_alias=True, exclude_none=True, exclude={"pod"})
+
+
+def _own_record(root: Location, run: Run) -> RunRecord | None:
+    """None for a new directory. Raises if it holds anything but this run."""
+    file = root / RunRecord.file_name
+    fix = "Choose another output.runId, or move that folder away."
+    if not file.is_file():
+        if any(not name.startswith(".") for name in root.children()):
+            raise JobError("RunConflict", f"{root.uri} holds files that are not a run. {fix}")
+        return None
+    try:
+        content = json.loads(file.read())
+        if content["formatVersion"] > FORMAT_VERSION:
+            message = f"{root.uri} was written by a later release of Tunewright; use that one."
+            raise JobError("RunConflict", message)
+        record = RunRecord.model_validate(content)
+    except (ValueError, KeyError, TypeError) as error:
+        raise JobError("RunConflict", f"{file.uri} is not a run's record. {fix}") from error
+    if record.namespace != run.namespace:
+        message = f"{root.uri} belongs to a job in namespace {record.namespace}. {fix}"
+        raise JobError("RunConflict", message)
+    if record.identity != run.identity:
+        message = f"{root.uri} holds a run with another spec: {_differences(record, run)}."
+        raise JobError("RunConflict", f"{message} {fix}")
+    return record
+
+
+def _differences(record: RunRecord, run: Run) -> str:
+    if record.kind != run.kind:
+        return f"its kind is {record.kind}"
+    stored, own = dict(_leaves(record.spec)), dict(_leaves(_stored_spec(run)))
+    # A field of a later release is not in the record, which is no difference while it is unset.
+    computation = run.spec.computation()
+    paths = dict.fromkeys([*stored, *(path for path, _ in _leaves(computation))])
+    aside = {"tracking", *map(to_camel, run.spec.mutable)}
+    found = [
+        f"{path} is {stored.get(path, 'unset')} there and {own.get(path, 'unset')} here"
+        for path in paths
+        if path.partition(".")[0] not in aside and stored.get(path) != own.get(path)
+    ]
+    return "; ".join(found[:5]) or "model.from or training.fromSweep differs"
+
+
+def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Each field's path, and its value for a message. A URL's query may hold a signature."""
+    for name, value in section.items():
+        if isinstance(value, dict):
+            yield from _leaves(value, f"{prefix}{name}.")
+        else:
+            text = json.dumps(value, ensure_ascii=False)
+            url, query, _ = text.partition("?") if text.startswith('"http') else (text, "", "")
+            hidden = f" ({digest(text)[:8]})" if query or len(text) > 200 else ""
+            yield prefix + name, shorten(url + ('?..."' if query else ""), 200) + hidden
+
+
+def _last_start(root: Location) -> int:
+    return max((int(name) for name in (root / "starts").children() if name.isdecimal()), default=0)
+
+
+def _unusable(root: Location, error: OSError) -> JobError:
+    message = f"Cannot write to {root.uri}. Check that it exists, and the job's rights to it."
+    return storage_error("StorageNotWritable", message, error)

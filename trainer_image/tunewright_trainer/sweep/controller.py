@@ -1,0 +1,231 @@
+"""Decides what a free worker does next, and what follows from each piece of news.
+
+Trials that an earlier driver left unfinished come first, then new ones, and last the export. It
+imports Ray for Tune's ASHA, and needs no cluster.
+"""
+
+import logging
+import pickle
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from itertools import count
+
+from tunewright_api.base import Json
+from tunewright_api.finetune import FineTuneResults
+from tunewright_api.spec.training import Training
+from tunewright_api.status import shorten
+from tunewright_api.sweep import SweepResults, SweepSpec
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.runtime.logs import with_traceback
+from tunewright_trainer.sweep.leaderboard import Leaderboard
+from tunewright_trainer.sweep.messages import (
+    Assignment,
+    Evaluated,
+    Exported,
+    Failed,
+    Finished,
+    TrialEvent,
+)
+from tunewright_trainer.sweep.pruning import Pruner
+from tunewright_trainer.sweep.sampler import Sampler
+from tunewright_trainer.sweep.settings import settings_of, trials_per_compilation
+from tunewright_trainer.sweep.trial_store import TimeBudget, TrialRecord, TrialStore
+from tunewright_trainer.training.checkpoints import TrainerState
+from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.task import TrainingTask
+
+log = logging.getLogger(__name__)
+
+_TRIAL_FAILURES = ("Diverged", "GpuOutOfMemory", "Crashed", "WorkerDied")
+"""Any other failure, such as an outage of the store, would meet every trial alike."""
+
+
+class SweepController:
+    def __init__(
+        self,
+        spec: SweepSpec,
+        store: TrialStore,
+        shared: TrainingTask,
+        precisions: dict[str, str],
+        report: Callable[[SweepResults], None],
+    ) -> None:
+        """`precisions` has the one to use for each that a trial may ask for."""
+        self._spec, self._store, self._shared = spec, store, shared
+        self._precisions, self._report = precisions, report
+        self._sampler = Sampler(spec.search)
+        self._pruner = Pruner(spec.search.asha) if spec.search.asha else None
+        self._clock = TimeBudget(shared.directory / "trials", spec.search.time_budget_seconds)
+        limit = spec.search.max_failed_trials
+        self._max_failures = self._sampler.total // 2 if limit is None else limit
+        self._stage = "Searching"
+        self._exported: FineTuneResults | None = None
+        self._table_uri: str | None = None
+        self.active: set[int] = set()
+        self.leaderboard = Leaderboard(spec, store, self._sampler.total, self.active)
+        self._restore()
+
+    @property
+    def done(self) -> bool:
+        return self._exported is not None
+
+    def next_assignment(self) -> Assignment | None:
+        """None while there is nothing to do but wait for the trials that run."""
+        left = self._clock.left
+        if trial := self._unfinished() or self._new():
+            latest = self._store.checkpoints(trial).latest()
+            how = f"resumes from {latest}" if latest else "begins"
+            log.info("Trial %d %s: %s", trial.number, how, trial.params)
+            deadline = None if left is None else time.time() + left
+            assignment = Assignment(trial.number, self._task(trial, latest), deadline)
+        elif self.active:
+            return None
+        else:
+            assignment = self._export()
+        self.active.add(assignment.trial)
+        self._report_results()
+        return assignment
+
+    def handle(self, number: int, event: TrialEvent | None) -> bool:
+        """Returns whether the order goes on. Raises if the sweep cannot."""
+        trial = self._store.trials[number]
+        self._clock.store(only_if_due=True)
+        match event:
+            case None:
+                return True
+            case Evaluated(loss, state):
+                self._store.note(trial := _advanced(trial, state, loss))
+                if self._should_prune(trial, len(trial.losses)):
+                    self._end(trial.but(state="Pruned"))
+            case Finished(last_loss, state, cut_short):
+                trial = _advanced(trial, state, last_loss)
+                self._should_prune(trial, len(trial.losses))  # as a mark for longer trials
+                self._end(trial.but(state="Pruned" if cut_short else "Completed"))
+            case Failed():
+                self._fail(trial, event)
+            case Exported(results):
+                self._exported = results
+                self._write_table()
+        self._report_results()
+        return number in self.active
+
+    def interrupt(self, number: int, event: Failed) -> None:
+        """The job is being stopped, so whatever the news says, the trial is not to blame."""
+        log.info("Trial %d is interrupted: %s", number, event.failure.message)
+        self.active.remove(number)
+
+    def close(self) -> None:
+        """However the sweep has ended."""
+        self.active.clear()
+        self._clock.store()
+        self._report_results()
+
+    def _restore(self) -> None:
+        """Tells the sampler and the pruner again of all that earlier drivers saw."""
+        failed = self._store.in_state("Failed")
+        # Whoever retries a sweep that its trials have failed has mended something for them.
+        if len(failed) > self._max_failures or (failed and self._all_failed()):
+            self._store.reopen(failed)
+        for trial in sorted(self._store.trials.values(), key=lambda trial: not trial.ended):
+            verdicts = [self._should_prune(trial, n + 1) for n in range(len(trial.losses))]
+            if trial.ended:
+                self._sampler.learn(trial.params, trial.loss)
+            elif verdicts[-1:] == [True] and self._awaits_pruning(trial):
+                self._end(trial.but(state="Pruned"))
+
+    def _awaits_pruning(self, trial: TrialRecord) -> bool:
+        """Whether its latest checkpoint is that of an evaluation, and not of its last step."""
+        schedule = Schedule(self._training(trial), self._shared.data.summary.train_rows)
+        return schedule.evaluates_at(step := trial.training.step) and step < schedule.steps
+
+    def _should_prune(self, trial: TrialRecord, evaluations: int) -> bool:
+        loss = trial.losses[evaluations - 1]
+        return self._pruner is not None and self._pruner.stops(trial.number, evaluations, loss)
+
+    def _unfinished(self) -> TrialRecord | None:
+        return next(
+            (t for t in self._store.in_state("Running") if t.number not in self.active), None
+        )
+
+    def _new(self) -> TrialRecord | None:
+        if not self._may_start_another():
+            return None
+        trials = self._store.trials
+        number = next(number for number in count(1) if number not in trials)
+        params = self._sampler.draw(number, [trial.params for trial in trials.values()])
+        self._store.store(trial := TrialRecord(number=number, params=params))
+        return trial
+
+    def _may_start_another(self) -> bool:
+        """Even the shortest budget has time for a first trial."""
+        begun = len(self._store.trials)
+        return begun < self._sampler.total and (self._clock.left != 0 or not begun)
+
+    def _all_failed(self) -> bool:
+        everyone = len(self._store.in_state("Failed")) == len(self._store.trials)
+        return everyone and not self._may_start_another()
+
+    def _export(self) -> Assignment:
+        if self._all_failed():
+            raise self._too_many_failures("Every trial has failed.")
+        self._stage, winner = "Exporting", self._store.ranking()[0]
+        return Assignment(winner.number, self._task(winner, winner.best_checkpoint), export=True)
+
+    def _training(self, trial: TrialRecord) -> Training:
+        return Training.model_validate(settings_of(self._spec, trial.params))
+
+    def _task(self, trial: TrialRecord, resume_from: str | None) -> bytes:
+        training = self._training(trial)
+        task = replace(
+            self._shared,
+            training=training,
+            precision=self._precisions[training.precision],
+            within=trial.within,
+            resume_from=resume_from,
+            base_eval_loss=self.leaderboard.base_eval_loss,
+            trials_per_compilation=trials_per_compilation(self._spec, self._sampler.total),
+        )
+        return pickle.dumps(task)
+
+    def _end(self, trial: TrialRecord) -> None:
+        self._store.store(trial)
+        self._sampler.learn(trial.params, trial.loss)
+        self.active.discard(trial.number)
+        detail = trial.failure.message if trial.failure else f"best eval loss {trial.loss}"
+        log.info("Trial %d: %s, %s", trial.number, trial.state.lower(), detail)
+
+    def _fail(self, trial: TrialRecord, event: Failed) -> None:
+        failure = event.failure
+        if trial.ended or failure.reason not in _TRIAL_FAILURES:
+            raise JobError.of(failure, event.traceback)
+        name = f"trial-{trial.number}-traceback.txt"
+        if event.traceback:
+            failure = with_traceback(failure, self._shared.directory, name, event.traceback)
+        self._end(trial.but(state="Failed", failure=failure))
+        if (failed := len(self._store.in_state("Failed"))) > self._max_failures:
+            limit = f"search.maxFailedTrials allows {self._max_failures}"
+            raise self._too_many_failures(f"{failed} trial(s) have failed, and {limit}.")
+
+    def _too_many_failures(self, what: str) -> JobError:
+        causes = [
+            f"Trial {trial.number} ({trial.failure.reason}): {shorten(trial.failure.message, 500)}"
+            for trial in self._store.in_state("Failed")[:3]
+            if trial.failure
+        ]
+        self._write_table()
+        return JobError("TrialsFailed", " ".join([what, *causes]))
+
+    def _write_table(self) -> None:
+        self.active.clear()
+        self._shared.directory.ensure_current()
+        (table := self._shared.directory / "trials.csv").write(self.leaderboard.table())
+        self._table_uri = table.uri
+
+    def _report_results(self) -> None:
+        results = self.leaderboard.results(self._stage, self._clock, self._exported)
+        self._report(results.but(trials_uri=self._table_uri))
+
+
+def _advanced(trial: TrialRecord, state: Json, loss: float | None) -> TrialRecord:
+    losses = trial.losses if loss is None else (*trial.losses, loss)
+    return trial.but(training=TrainerState.model_validate(state), losses=losses)

@@ -1,0 +1,139 @@
+"""The board as users see it: bounded in a status, whole in a table, and as runs in MLflow."""
+
+import csv
+import json
+from dataclasses import dataclass
+from io import StringIO
+
+from tunewright_api.finetune import FineTuneResults
+from tunewright_api.spec.training import Training
+from tunewright_api.status import Progress, shorten
+from tunewright_api.sweep import (
+    LISTED,
+    Standing,
+    SweepMetrics,
+    SweepResults,
+    SweepSpec,
+    TrialCounts,
+    Winner,
+)
+from tunewright_trainer.acceleration.choice import most_relevant
+from tunewright_trainer.sweep.settings import inheritable, settings_of
+from tunewright_trainer.sweep.trial_store import TimeBudget, TrialRecord, TrialStore
+from tunewright_trainer.tracking.runs import MlflowRun, parameters
+from tunewright_trainer.training.metrics_logger import metrics_of
+
+_IN_MLFLOW = {"Running": "RUNNING", "Interrupted": "KILLED", "Failed": "FAILED"}
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    spec: SweepSpec
+    store: TrialStore
+    total: int
+    active: set[int]
+    """The trials that a worker is at."""
+
+    @property
+    def base_eval_loss(self) -> float | None:
+        known = (trial.training.base_eval_loss for trial in self.store.trials.values())
+        return next((loss for loss in known if loss is not None), None)
+
+    def results(
+        self, stage: str, clock: TimeBudget, exported: FineTuneResults | None
+    ) -> SweepResults:
+        ranking, failed = self.store.ranking(), self.store.in_state("Failed")
+        is_over = stage != "Searching"
+        counts = TrialCounts(
+            total=self.total,
+            running=0 if is_over else len(self.active),
+            completed=len(self.store.in_state("Completed")),
+            pruned=len(self.store.in_state("Pruned")),
+            failed=len(failed),
+            skipped=(self.total - len(self.store.trials) or None) if is_over else None,
+        )
+        of_all = counts.ended if is_over else self.total
+        eta = clock.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
+        eta = min((each for each in (eta, clock.left) if each is not None), default=None)
+        base = self.base_eval_loss
+        choice = most_relevant(trial.training.acceleration for trial in self.store.trials.values())
+        return SweepResults(
+            acceleration=choice.status if choice else None,
+            progress=Progress.of(stage, counts.ended, of_all, eta),
+            trials=counts,
+            metrics=SweepMetrics(
+                base_eval_loss=base and round(base, 5),
+                test_loss=exported.metrics.test_loss if exported and exported.metrics else None,
+            ),
+            best=self._winner(ranking[0], exported or FineTuneResults()) if ranking else None,
+            leaderboard=list(map(self._standing, ranking[:LISTED])) or None,
+            failures=list(map(self._standing, failed[:LISTED])) or None,
+        )
+
+    def table(self) -> bytes:
+        """As CSV, the best first."""
+        paths, ranking = list(self.spec.search.dimensions), self.store.ranking()
+        writer = csv.writer(text := StringIO())
+        figures = ["trial", "state", "evalLoss", "step", "lastStep", "seconds"]
+        writer.writerow([*figures, *paths, "reason", "message"])
+        for trial in [*ranking, *(t for t in self.store.trials.values() if t.loss is None)]:
+            row, state = self._standing(trial), trial.training
+            values = (trial.params.get(path, "") for path in paths)
+            writer.writerow(
+                [
+                    *(row.trial, row.state, row.eval_loss, row.step),
+                    *(state.step, round(state.seconds, 1)),
+                    *(each if isinstance(each, str) else json.dumps(each) for each in values),
+                    *(row.reason, trial.failure and trial.failure.message),
+                ]
+            )
+        return text.getvalue().encode(errors="backslashreplace")
+
+    def children(self) -> list[MlflowRun]:
+        """Another thread may call this."""
+        return list(map(self._mlflow_run, list(self.store.trials.values())))
+
+    def _mlflow_run(self, trial: TrialRecord) -> MlflowRun:
+        training = Training.model_validate(settings_of(self.spec, trial.params))
+        state, figures = self._state(trial), metrics_of(trial.training)
+        final = {"step": trial.training.step, "bestEvalLoss": figures.eval_loss}
+        return MlflowRun(
+            name=f"trial-{trial.number}",
+            folder=self.store.folder(trial),
+            status=_IN_MLFLOW.get(state, "FINISHED"),
+            parameters=parameters(self.spec, training),
+            final=final if trial.ended and not trial.failure else {},
+            tags={"state": state} | ({"failure": trial.failure.message} if trial.failure else {}),
+        )
+
+    def _state(self, trial: TrialRecord) -> str:
+        return trial.state if trial.ended or trial.number in self.active else "Interrupted"
+
+    def _standing(self, trial: TrialRecord) -> Standing:
+        best, failure = trial.training.best, trial.failure
+        return Standing(
+            trial=str(trial.number),
+            state=self._state(trial),
+            params={
+                path: shorten(",".join(value), 100) if isinstance(value, list) else value
+                for path, value in trial.params.items()
+            },
+            eval_loss=metrics_of(trial.training).eval_loss,
+            step=best.step if best else None,
+            reason=failure.reason if failure else None,
+            message=shorten(failure.message, 500) if failure else None,
+        )
+
+    def _winner(self, trial: TrialRecord, exported: FineTuneResults) -> Winner | None:
+        if (best := trial.training.best) is None:
+            return None
+        return Winner(
+            trial=str(trial.number),
+            config=inheritable(settings_of(self.spec, trial.params)),
+            eval_loss=round(best.eval_loss, 5),
+            step=best.step,
+            checkpoint_uri=self.store.checkpoints(trial).location(best.checkpoint).uri,
+            model_uri=exported.model_uri,
+            base_model_uri=exported.base_model_uri,
+            merged_model_uri=exported.merged_model_uri,
+        )

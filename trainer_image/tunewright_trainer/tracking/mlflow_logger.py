@@ -1,0 +1,159 @@
+"""Logs a run to MLflow, from a thread of the driver that is waited for only at the very end.
+
+`metrics.jsonl` is the source of truth, and each sync sends whatever MLflow lacks of it. So an
+outage loses nothing, and a resumed job goes on in the same MLflow run, which it finds by a tag.
+"""
+
+import json
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, cast
+
+from tunewright_api.finetune import FineTuneSpec, Tracked
+from tunewright_api.report import Retry
+from tunewright_api.run import Run, digest
+from tunewright_api.spec.tracking import Mlflow
+from tunewright_api.status import Results, shorten
+from tunewright_trainer.errors import failure_of
+from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.tracking.runs import MlflowRun, job_run
+
+SECONDS_BETWEEN_ROUNDS = 15
+
+log = logging.getLogger(__name__)
+
+_KEY_TAG = "tunewright.key"
+_CLIENT_SETTINGS = {
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the next round is the retry
+    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
+}
+
+
+@contextmanager
+def tracking(
+    run: Run,
+    directory: RunDirectory,
+    results: Callable[[], Results],
+    children: Callable[[], list[MlflowRun]] = list,
+) -> Iterator[Callable[[], Tracked | None]]:
+    """Yields a way to ask how the mirror stands."""
+    if (settings := cast(FineTuneSpec, run.spec).tracking.mlflow) is None:
+        yield lambda: None
+        return
+    logger, ended, outcome = MlflowLogger(run, settings), threading.Event(), "KILLED"
+
+    def sync(status: str) -> None:
+        logger.sync(job_run(run, directory.root, results(), status), children())
+
+    def follow() -> None:
+        sync("RUNNING")
+        while not ended.wait(SECONDS_BETWEEN_ROUNDS):
+            sync("RUNNING")
+
+    (thread := threading.Thread(target=follow)).start()
+    try:
+        yield lambda: logger.state
+        outcome = "FINISHED"
+    except Exception as error:
+        outcome = "KILLED" if failure_of(error).retry is Retry.FREE else "FAILED"
+        raise
+    finally:
+        ended.set()
+        thread.join()
+        sync(outcome)
+
+
+@dataclass
+class _SyncState:
+    run_id: str
+    sent: dict[str, int]
+    """The last step that MLflow has of each curve."""
+    closed_as: str | None = None
+
+
+class MlflowLogger:
+    def __init__(self, run: Run, settings: Mlflow) -> None:
+        self._run, self._settings = run, settings
+        self._synced: dict[str | None, _SyncState] = {}
+        """By a child's name, and the job's own under None."""
+        self.state = Tracked()
+
+    def sync(self, job: MlflowRun, children: list[MlflowRun]) -> None:
+        """Never raises."""
+        try:
+            client = self._client()
+            self._update(client, job, None)
+            for child in children:
+                self._update(client, child, child.name)
+            self.state = self.state.but(problem=None)
+        except Exception as error:
+            if self.state.problem is None:
+                log.warning("MLflow is behind, and training goes on: %s", error)
+            self.state = self.state.but(problem=shorten(f"{type(error).__name__}: {error}", 500))
+
+    def _client(self) -> Any:
+        os.environ.update(_CLIENT_SETTINGS | dict(os.environ))
+        from mlflow import MlflowClient
+
+        return MlflowClient(self._settings.tracking_uri)
+
+    def _update(self, client: Any, mlflow_run: MlflowRun, child: str | None) -> None:
+        if child not in self._synced:
+            self._synced[child] = self._open(client, mlflow_run, child)
+            self.state = self.state.but(run_id=self._synced[None].run_id)
+        if (synced := self._synced[child]).closed_as == mlflow_run.status:
+            return
+        _send(client, synced, mlflow_run)
+        if mlflow_run.status == "RUNNING":
+            client.update_run(synced.run_id, mlflow_run.status)
+        else:
+            client.set_terminated(synced.run_id, mlflow_run.status)
+        synced.closed_as = None if mlflow_run.status == "RUNNING" else mlflow_run.status
+
+    def _open(self, client: Any, mlflow_run: MlflowRun, child: str | None) -> _SyncState:
+        from mlflow.entities import Param
+
+        key = digest(self._run.namespace, self._run.uri, *filter(None, [child]))
+        tags = {_KEY_TAG: key, "tunewright.runUri": mlflow_run.folder.uri}
+        if child:
+            tags["mlflow.parentRunId"] = self._synced[None].run_id
+        known = client.get_experiment_by_name(name := self._settings.experiment)
+        experiment = known.experiment_id if known else client.create_experiment(name)
+        found = client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{key}'")
+        record = found[0] if found else client.create_run(experiment, None, tags, mlflow_run.name)
+        run_id = str(record.info.run_id)
+        new = {k: v for k, v in mlflow_run.parameters.items() if k not in record.data.params}
+        client.log_batch(run_id, params=[Param(*item) for item in new.items()])
+        sent = {
+            curve: max(point.step for point in client.get_metric_history(run_id, curve))
+            for curve in record.data.metrics
+        }
+        return _SyncState(run_id, sent)
+
+
+def _send(client: Any, synced: _SyncState, mlflow_run: MlflowRun) -> None:
+    from mlflow.entities import Metric, RunTag
+
+    file, now = mlflow_run.folder / "metrics.jsonl", int(time.time() * 1000)
+    lines = [json.loads(line) for line in file.read().splitlines()] if file.is_file() else []
+    points = {
+        (curve, line["step"]): value
+        for line in [*lines, mlflow_run.final][
+            ::-1
+        ]  # of two values for one step, the unrounded one
+        for curve, value in line.items()
+        if curve != "step" and value is not None and line["step"] > synced.sent.get(curve, -1)
+    }
+    client.log_batch(
+        synced.run_id,
+        metrics=[Metric(curve, value, now, step) for (curve, step), value in points.items()],
+        tags=[RunTag(f"tunewright.{name}", value) for name, value in mlflow_run.tags.items()],
+    )
+    synced.sent |= dict(sorted(points))

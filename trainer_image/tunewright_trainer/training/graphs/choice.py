@@ -1,0 +1,43 @@
+"""Settles the path on which all ranks of a run train."""
+
+from dataclasses import asdict, replace
+
+from torch.nn import Dropout
+
+from tunewright_trainer.acceleration.choice import (
+    PathChoice,
+    TrainingFacts,
+    facts_of,
+    for_training,
+    has_compiler,
+)
+from tunewright_trainer.models.packing import is_packed
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.task import TrainingTask
+
+_ATTENTION_DROPOUT = ("attention_dropout", "attn_pdrop")
+
+
+def choose_path(
+    task: TrainingTask, strategy: Strategy, tokens: int, earlier: PathChoice | None
+) -> PathChoice:
+    """All ranks call this. `tokens` are those of the whole run, so no attempt chooses otherwise."""
+    model, group, compute = strategy.model, strategy.group, task.compute
+    own = facts_of(
+        model.config, group.device, compute.acceleration, task.precision, unpadded=is_packed(model)
+    )
+    names, kernels, compilers = zip(
+        *group.gather((own.hardware, own.has_kernel, has_compiler())), strict=True
+    )
+    hardware = f"{group.size} x {', '.join(sorted(set(names)))}"
+    facts = TrainingFacts(
+        **asdict(replace(own, hardware=hardware, has_kernel=all(kernels))),
+        strategy=compute.strategy,
+        attention_dropout=any(getattr(model.config, name, 0) for name in _ATTENTION_DROPOUT),
+        dropout=any(isinstance(m, Dropout) and m.p for m in model.modules()),
+        quantized=task.quantization is not None,
+        has_compiler=all(compilers),
+        weights=sum(weight.numel() for weight in model.parameters()),
+        tokens=tokens * task.trials_per_compilation // group.size,
+    )
+    return for_training(facts, earlier)

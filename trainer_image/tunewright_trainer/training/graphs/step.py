@@ -1,0 +1,103 @@
+"""A micro-batch's forward and backward pass, replayed from one CUDA graph for each shape.
+
+The model is changed only during a capture. Evaluating, exporting and falling back thus meet the
+plain model, and never wait for the compiler.
+
+Micro-batches are padded to one of a few shapes: tokens with an unsupervised sequence, sequences
+with empty ones, and targets with ones that are ignored.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import accumulate, chain, compress
+from typing import Any
+
+import torch
+
+from tunewright_trainer.acceleration.cuda_graphs import GraphCache, Tensors, length_bound, rounded
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.models.forward import loss_at
+from tunewright_trainer.models.lm_head import IGNORE_INDEX, TokenLoss, masked_cross_entropy_and_grad
+from tunewright_trainer.models.loading import blocks_of
+from tunewright_trainer.models.tensors import autocast, on_device
+from tunewright_trainer.training.strategies.base import Strategy
+
+_TRACING = {
+    "specialize_float": True,  # or each constant of a block becomes a tensor on the host
+    "recompile_limit": 128,  # some models give each block constants of its own
+    # Attention sets a context variable, for which a checkpointed block would run uncompiled.
+    "skip_fwd_side_effects_in_bwd_under_checkpoint": True,
+}
+
+_TOKENS, _TARGETS, _ROWS = 256, 512, 64
+
+
+class GraphedStep:
+    def __init__(self, strategy: Strategy, precision: str, *, compiled: bool) -> None:
+        self._strategy, self._precision = strategy, precision
+        self._device = strategy.group.device
+        self.graphs = GraphCache(self._device)
+        self._score: TokenLoss = masked_cross_entropy_and_grad
+        self._blocks: dict[torch.nn.Module, Any] = {}
+        if compiled:
+            # An earlier trial's code would count towards the limit. Its kernels stay on disk.
+            torch.compiler.reset()
+            compile_ = partial(torch.compile, dynamic=True)
+            self._score = compile_(masked_cross_entropy_and_grad)
+            self._blocks = {block: compile_(block.forward) for block in blocks_of(strategy.model)}
+
+    def backward(self, rows: list[TokenSequence], tokens: int, seed: int) -> torch.Tensor:
+        """Adds the gradient of the rows' loss over `tokens`, and returns that loss undivided."""
+        inputs, longest = in_fixed_shape(rows, self._device)
+        nothing = torch.zeros((), device=self._device)  # so that recording adds no gradient
+        replay = self.graphs.of(self._pass, inputs | {"weight": nothing}, longest_row=longest)
+        torch.manual_seed(seed)  # only now, since recording draws numbers too
+        return replay(inputs | {"weight": nothing + 1 / tokens})
+
+    def _pass(
+        self, supervised: torch.Tensor, targets: torch.Tensor, weight: torch.Tensor, **inputs: Any
+    ) -> torch.Tensor:
+        model = self._strategy.model.train()
+        with self._compiled():
+            with autocast(self._precision, self._device):
+                loss = loss_at(model, inputs, supervised, targets, score=self._score)
+            self._strategy.backward(loss * weight)
+        return loss.detach()
+
+    @contextmanager
+    def _compiled(self) -> Iterator[None]:
+        for block, forward in self._blocks.items():
+            block.forward = forward
+        try:
+            with torch._dynamo.config.patch(_TRACING):
+                yield
+        finally:
+            for block in self._blocks:
+                del block.forward
+
+
+def in_fixed_shape(rows: list[TokenSequence], device: torch.device) -> tuple[Tensors, int]:
+    """The tensors, and a bound on the length of their rows."""
+    lengths = [row.length - 1 for row in rows]
+    ids = list(chain.from_iterable(row.input_ids[:-1] for row in rows))
+    positions = list(chain.from_iterable(map(range, lengths)))
+    predicts = chain.from_iterable(row.supervised[1:] for row in rows)
+    supervised = list(compress(range(len(ids)), predicts))
+    targets = list(chain.from_iterable(compress(*row) for row in rows))
+
+    tokens = rounded(len(ids), _TOKENS)
+    scored = min(rounded(len(targets), _TARGETS), tokens)
+    lengths = _filled([*lengths, tokens - len(ids)], rounded(len(rows) + 1, _ROWS))
+    tensors = {
+        "input_ids": on_device([_filled(ids, tokens)], device),
+        "position_ids": on_device([_filled(positions, tokens)], device),
+        "row_bounds": on_device(list(accumulate(lengths, initial=0)), device, torch.int32),
+        "supervised": on_device(_filled(supervised, scored), device),
+        "targets": on_device(_filled(targets, scored, IGNORE_INDEX), device),
+    }
+    return tensors, length_bound(max(lengths))
+
+
+def _filled(values: list[int], size: int, filler: int = 0) -> list[int]:
+    return values + [filler] * (size - len(values))

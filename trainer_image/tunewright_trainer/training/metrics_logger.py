@@ -1,0 +1,86 @@
+"""Tells how training goes: to the driver at once, and to `metrics.jsonl` now and then."""
+
+import json
+import math
+import time
+from collections.abc import Callable
+
+from tunewright_api.base import Json
+from tunewright_api.finetune import FineTuneResults, Metrics
+from tunewright_api.status import Progress
+from tunewright_trainer.errors import DamagedFileError
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.checkpoints import TrainerState
+
+Emit = Callable[[FineTuneResults], None]
+
+_FLUSH_SECONDS = 30
+
+
+class MetricsLogger:
+    """Only rank 0 has a file and someone to tell. On the others this does nothing."""
+
+    def __init__(self, file: Location | None, emit: Emit, start: TrainerState, steps: int) -> None:
+        self._file, self._emit, self._steps = file, emit, steps
+        self._first_step = start.step
+        self._began = self._flushed = time.monotonic()
+        self._lines: list[str] = []
+        if file and start.step:
+            # Steps after the checkpoint are about to be taken again.
+            self._lines = [f"{json.dumps(line)}\n" for line in read_metrics(file, start.step)]
+
+    def show(self, stage: str, state: TrainerState, checkpoint: Location | None = None) -> None:
+        if self._file is None:
+            return
+        taken, elapsed = state.step - self._first_step, time.monotonic() - self._began
+        eta = elapsed / taken * (self._steps - state.step) if taken else None
+        if state.step == self._steps:
+            eta = 0
+        self._emit(
+            FineTuneResults(
+                progress=Progress.of(stage, state.step, self._steps, eta),
+                acceleration=state.acceleration.status if state.acceleration else None,
+                metrics=metrics_of(state),
+                checkpoint_uri=checkpoint.uri if checkpoint else None,
+            )
+        )
+
+    def stop_early(self, state: TrainerState) -> None:
+        self._steps = state.step
+        if self._file:
+            self._emit(FineTuneResults(stopped_early=True))
+
+    def record(self, step: int, **values: float) -> None:
+        self._lines.append(f"{json.dumps({'step': step, **values})}\n")
+        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
+            self.flush()
+
+    def flush(self) -> None:
+        """The file is written whole, since a bucket cannot append."""
+        if self._file:
+            self._file.write("".join(self._lines).encode())
+        self._flushed = time.monotonic()
+
+
+def read_metrics(file: Location, last_step: int) -> list[Json]:
+    try:
+        lines = map(json.loads, file.read().splitlines() if file.is_file() else [])
+        return [line for line in lines if line["step"] <= last_step]
+    except (ValueError, LookupError, TypeError) as error:
+        raise DamagedFileError.at(file.uri, "delete it to go on without those curves") from error
+
+
+def metrics_of(state: TrainerState) -> Metrics:
+    loss = state.best.eval_loss if state.best else None
+    return Metrics(
+        train_loss=_rounded(state.train_loss),
+        eval_loss=_rounded(loss),
+        base_eval_loss=_rounded(state.base_eval_loss),
+        test_loss=_rounded(state.test_loss),
+        perplexity=None if loss is None or loss > 700 else _rounded(math.exp(loss)),  # no overflow
+        tokens_per_second=round(state.tokens / state.seconds, 1) if state.seconds else None,
+    )
+
+
+def _rounded(value: float | None) -> float | None:
+    return None if value is None else round(value, 5)
