@@ -50,12 +50,12 @@ def lora_task(
 def steps_of(task: TrainingTask) -> list[list[TokenSequence]]:
     rows, _, _ = task.data.open(task.directory / "data")
     batches = Schedule(task.training, len(rows)).batches(after=0)
-    return [rows.select(positions).examples() for _, positions in batches]
+    return [rows.select(positions).sequences() for _, positions in batches]
 
 
 def tunewright(task: TrainingTask, device: torch.device, turn: Turn) -> None:
-    def on_step(news: FineTuneResults) -> None:
-        turn.end(loss=(news.metrics and news.metrics.train_loss) or 0)
+    def on_step(update: FineTuneResults) -> None:
+        turn.end(loss=(update.metrics and update.metrics.train_loss) or 0)
 
     TrainingLoop(task, device, on_step).run()
 

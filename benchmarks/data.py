@@ -29,6 +29,7 @@ def ours(file: str, scratch: Path) -> None:
     from tunewright_trainer.models.pretrained import Pretrained
     from tunewright_trainer.models.source import ModelRepo
     from tunewright_trainer.runtime import cluster
+    from tunewright_trainer.training.objectives.sft import Sft
 
     data = {"train": {"uri": file}}
     run = local_run({"model": {"name": SMOLLM_CHAT}, "data": data}, scratch)
@@ -37,7 +38,7 @@ def ours(file: str, scratch: Path) -> None:
     with ExitStack() as stack:
         began = time.perf_counter()
         summary = preparation.write(
-            scratch, 0, lambda: stack.enter_context(cluster.embedded())
+            scratch, Sft().encode, 0, lambda: stack.enter_context(cluster.embedded())
         ).summary
         seconds = time.perf_counter() - began
     answer(seconds=seconds, rows=summary.train_rows + summary.eval_rows + summary.dropped_rows)

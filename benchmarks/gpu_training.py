@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 import contenders
 from tunewright_api.base import Json
 from tunewright_trainer.acceleration.choice import COMPILED, PathChoice
-from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.data.examples import Example, TokenSequence
 from tunewright_trainer.models.loading import blocks_of
 from tunewright_trainer.models.packing import PACKED_ATTENTION
 from tunewright_trainer.models.tensors import Model
@@ -59,11 +59,12 @@ def ours(task: TrainingTask, steps: Steps, build: Build, device: torch.device) -
     """A job's steps, with compiling forced. The check against the plain path is in the warm-up."""
     strategy, laps = Ddp(task, ProcessGroup(device), build(PACKED_ATTENTION)), Laps(device)
     laps.end()
-    runner = MicrobatchRunner(strategy, None, task.precision)
-    runner.choose_path(choice := PathChoice(path=COMPILED, reason="It is forced."), steps[0])
-    runner.backward(steps[0], seed=(0,))  # a job's first step frees its graph again
-    for number, rows in enumerate(steps * 2):
-        loss = runner.backward(rows, seed=(number,))
+    examples = [[Example([row]) for row in step] for step in steps]
+    runner = MicrobatchRunner(strategy, task.objective, None, task.precision)
+    runner.choose_path(choice := PathChoice(path=COMPILED, reason="It is forced."), examples[0])
+    runner.backward(examples[0], seed=(0,))  # a job's first step frees its graph again
+    for number, rows in enumerate(examples * 2):
+        loss = runner.backward(rows, seed=(number,))["loss"]
         strategy.optimizer_step(task.training.peak_learning_rate)
         laps.end(loss)
     if runner.choice != choice:

@@ -44,7 +44,7 @@ def measure(spec: Json, scratch: Path) -> None:
     run = local_run(spec, scratch)
     planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
     task = planned.on(planned.source.fetch_weights(), "fp32")
-    train_and_export(task, torch.device("cpu"), lambda news: None)
+    train_and_export(task, torch.device("cpu"), lambda updates: None)
     answer()
 
 

@@ -83,7 +83,7 @@ def score(task: TrainingTask, adapter: str) -> float:
     base = load_model(task.model_folder, task.source.name, torch.float32, "cpu")
     model, rows = PeftModel.from_pretrained(base, adapter), task.data.open(task.directory / "data")
     total = 0.0
-    for row in rows.eval.examples():
+    for row in rows.eval.sequences():
         ids = torch.tensor([row.input_ids])
         labels = ids.masked_fill(~torch.tensor([row.supervised]), -100)
         total += model(input_ids=ids, labels=labels).loss.item() * sum(row.supervised)

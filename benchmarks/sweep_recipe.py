@@ -102,7 +102,7 @@ def _trial(config: Json) -> None:
         model,
         transformers.TrainingArguments(**arguments),
         transformers.DataCollatorForSeq2Seq(tokenizer, padding="max_length", max_length=MAX_LENGTH),
-        train_dataset=table([row for _, at in steps for row in train.select(at).examples()]),
-        eval_dataset=table(held_out.examples()),
+        train_dataset=table([row for _, at in steps for row in train.select(at).sequences()]),
+        eval_dataset=table(held_out.sequences()),
         callbacks=[Reports()],
     ).train()

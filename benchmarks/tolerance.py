@@ -4,7 +4,7 @@
 
 It makes the check that a job makes, with a real model in bf16 on a CPU. There both paths have
 nearly the same kernels, so it also holds bf16 against fp32, where all rounding differs. The run
-fails unless the trainer's limits pass every sound case and stop every faulty one.
+fails unless the trainer's limits pass every original case and stop every faulty one.
 """
 
 import argparse
@@ -25,11 +25,11 @@ from harness import SMOLLM_CHAT
 from tunewright_api.spec.generation import Generation
 from tunewright_trainer.acceleration.choice import GRAPHS
 from tunewright_trainer.acceleration.tolerances import parity_problem
-from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.data.examples import Example, TokenSequence
 from tunewright_trainer.inference.engines import parity_check
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.models import attention
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.pretrained import load_tokenizer
 from tunewright_trainer.models.tensors import DTYPES, autocast
@@ -48,11 +48,11 @@ Found = Iterator[tuple[str, dict[str, float]]]
 @contextmanager
 def wrong_mask() -> Iterator[None]:
     """On a cache that begins as zeros, as a GPU's does."""
-    sound = attention._masked_attention
+    original = attention._masked_attention
 
     def faulty(q: Any, k: Any, v: Any, bounds: Any, starts: Any, used: Any, *how: Any) -> Any:
         ends = starts[1:] if used is None else starts[:-1] + used
-        return sound(q, k, v, bounds, torch.zeros_like(starts), ends, *how)
+        return original(q, k, v, bounds, torch.zeros_like(starts), ends, *how)
 
     with (
         patch.object(attention, "_masked_attention", faulty),
@@ -64,8 +64,12 @@ def wrong_mask() -> Iterator[None]:
 def of_training(task: TrainingTask, batches: list[list[TokenSequence]], compiled: bool) -> Found:
     strategy = Ddp(replace(task, precision="fp32"), ProcessGroup(CPU))
     frozen = [weight for weight in strategy.model.parameters() if not weight.requires_grad]
-    paths = {"graphs": GraphedStep(strategy, "bf16", compiled=False)}
-    paths |= {"compiled": GraphedStep(strategy, "bf16", compiled=True)} if compiled else {}
+    paths = {"graphs": GraphedStep(strategy, task.objective, "bf16", compiled=False)}
+    paths |= (
+        {"compiled": GraphedStep(strategy, task.objective, "bf16", compiled=True)}
+        if compiled
+        else {}
+    )
 
     def compare(rows: list[TokenSequence], path: str, against: str) -> dict[str, float]:
         tokens = sum(sum(row.supervised) for row in rows)
@@ -74,9 +78,9 @@ def of_training(task: TrainingTask, batches: list[list[TokenSequence]], compiled
             for weight in frozen:
                 weight.data = weight.data.to(DTYPES[precision])
             if fast:
-                return fast.backward(rows, tokens, 0) / tokens
+                return fast.backward([Example([row]) for row in rows], tokens, 0)[0] / tokens
             with autocast(precision, CPU):
-                loss = loss_sum(strategy.model.train(), rows, CPU) / tokens
+                loss = Forward.of(strategy.model.train(), rows, CPU).cross_entropy() / tokens
             loss.backward()
             return loss.detach()
 

@@ -46,9 +46,7 @@ def show_outlook(title: str, outlook: "InferenceFindings") -> None:
         spread = f"{lengths.shortest:,} to {lengths.longest:,}, median {lengths.median:,}"
         console.print(f"  Tokens per prompt: {spread}")
     if lossy := outlook.rows.unspellable:
-        console.print(
-            f"  {lossy:,} have characters that the tokenizer cannot spell", style="yellow"
-        )
+        console.print(f"  {lossy:,} have characters that become the unknown token", style="yellow")
     if outlook.first_error:
         console.print(f"  {outlook.rows.failed:,} will get an error", style="yellow", end="")
         console.print(printable(f", such as {outlook.first_error}"))

@@ -25,7 +25,7 @@ def show(title: str, findings: TrainingFindings) -> None:
         console.print(printable(f"  {role}: {_source(source)}"))
 
     if findings.preview:
-        _heading(console, "First rows, with what is learnt between [[ and ]]")
+        _heading(console, "First rows, with the supervised tokens between [[ and ]]")
     for number, row in enumerate(findings.preview, start=1):
         console.print(f"  --- {number}", style="dim")
         console.print(Text("  ") + Text("\n  ").join(_row(row).split(allow_blank=True)))
@@ -36,7 +36,7 @@ def show(title: str, findings: TrainingFindings) -> None:
     for name, count in (findings.data.to_json() | {"steps": findings.steps}).items():
         console.print(f"  {words(name):<19}{count:>13,}")
     if findings.issues:
-        _heading(console, "Rows that are not used as they stand")
+        _heading(console, "Rows that are dropped, changed or doubtful")
     for group in findings.issues:
         console.print(f"  {group.rows:,} {group.outcome}", style="yellow", end="")
         console.print(printable(f", such as {group.first}: {group.reason}"))

@@ -74,7 +74,7 @@ class Manifests:
         def place(entry: Entry, *waiting: Entry) -> None:
             for path, other in self.named_by(entry, whole=whole).items():
                 if other in (entry, *waiting):
-                    problem = "leads in a circle; one job must name no other"
+                    problem = "is a circular reference; one job must name no other"
                     raise UsageError(f"{entry.title}: {path} {problem}")
                 place(other, entry, *waiting)
             ordered.setdefault(id(entry), entry)

@@ -99,7 +99,9 @@ class LocalRunner:
                 with lock.acquire(blocking=False):
                     drive(run, reporter, partial(cluster.embedded, verbose=self._verbose))
             except Timeout:
-                message = f"Another `tunewright run` is at work on {run.uri}. Wait for it to end."
+                message = (
+                    f"Another `tunewright run` is already running {run.uri}. Wait for it to end."
+                )
                 reporter.fail(JobError("RunConflict", message).failure)
         status = follow(status, reporter.report)
         if failure := reporter.report.failure:

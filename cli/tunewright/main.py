@@ -41,7 +41,7 @@ def _options(
         bool, typer.Option("--version", callback=_show_version, help="Print the version.")
     ] = False,
 ) -> None:
-    if isinstance(sys.stdout, TextIOWrapper):  # rows may hold what the locale cannot spell
+    if isinstance(sys.stdout, TextIOWrapper):  # rows may hold what the locale cannot encode
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
@@ -50,7 +50,7 @@ def run(
     files: options.Files,
     more: options.MoreFiles = None,
     workdir: Annotated[
-        Path, typer.Option(help="Holds runs without output.uri, and stands in for pvc:// claims.")
+        Path, typer.Option(help="Holds runs without output.uri, and the files of pvc:// URIs.")
     ] = WORKDIR,
     output: options.Output = Format.TEXT,
     verbose: Annotated[
@@ -59,7 +59,7 @@ def run(
 ) -> None:
     """Run the resources on this machine. Run them again to resume."""
     items = []
-    with _endings("Interrupted. The same command goes on from the last checkpoint."):
+    with _endings("Interrupted. The same command resumes from the last checkpoint."):
         from tunewright.loading import load
 
         manifests = load([*files, *(more or [])], on_cluster=False)
@@ -81,7 +81,8 @@ def check(
     workdir: options.Workdir = WORKDIR,
     rows: Annotated[int, typer.Option(min=0, help="How many rows to show.")] = 3,
     gpu_memory: Annotated[
-        float | None, typer.Option(min=1, help="GiB of one GPU, if compute.gpuType does not tell.")
+        float | None,
+        typer.Option(min=1, help="GiB of one GPU, if it is not known from compute.gpuType."),
     ] = None,
     output: options.Output = Format.TEXT,
 ) -> None:
@@ -106,7 +107,7 @@ def render(
         str | None, typer.Option("--namespace", "-n", help="For manifests that name none.")
     ] = None,
     output_uri: Annotated[
-        str | None, typer.Option(help="Stands in for the chart's defaults.outputUri.")
+        str | None, typer.Option(help="Used in place of the chart's defaults.outputUri.")
     ] = None,
     token_auth: Annotated[
         bool, typer.Option(help="Turn on Ray's token auth, as for KubeRay 1.5.1 and later.")
@@ -137,7 +138,7 @@ def watch(
     kubeconfig: options.Kubeconfig = None,
 ) -> None:
     """Follow jobs on a cluster to their end, and exit as `run` would."""
-    with _endings("Stopped watching. The job goes on, and the same command finds it again."):
+    with _endings("Stopped watching. The job continues, and the same command finds it again."):
         _end_children_on_sigterm()
         from tunewright.remote.kubectl import Kubectl
         from tunewright.remote.watching import named_jobs, watch_all
@@ -151,7 +152,8 @@ def watch(
 def logs(
     name: options.RunName,
     follow: Annotated[
-        bool, typer.Option("--follow", "-f", help="Go on until the job ends, also over retries.")
+        bool,
+        typer.Option("--follow", "-f", help="Follow the log until the job ends, across retries."),
     ] = False,
     stored: Annotated[
         bool, typer.Option("--stored", help="Read the run directory, which has every attempt's.")
@@ -199,7 +201,7 @@ def report(
 
 
 def _end_children_on_sigterm() -> None:
-    """As Ctrl-C does. Or kubectl would live on, and a pod that reads a claim."""
+    """As Ctrl-C does. Or kubectl would live on, and a pod that reads a PVC."""
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 

@@ -34,7 +34,7 @@ Files = Annotated[
     typer.Option("--filename", "-f", help="Manifests: files, a folder, or - for standard input."),
 ]
 MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
-Workdir = Annotated[Path, typer.Option(help="Stands in for pvc:// claims.")]
+Workdir = Annotated[Path, typer.Option(help="The local folder for pvc:// URIs.")]
 Output = Annotated[
     Format, typer.Option("--output", "-o", help="json prints a List with each status.")
 ]
@@ -59,7 +59,7 @@ Kubeconfig = Annotated[
 Image = Annotated[
     str | None,
     typer.Option(
-        help="For the pod that reads a claim; it needs sh, find and tar. Unset: the job's.",
+        help="For the pod that reads a PVC; it needs sh, find and tar. Unset: the job's.",
         rich_help_panel=_CLUSTER,
     ),
 ]

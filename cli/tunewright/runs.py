@@ -25,10 +25,11 @@ class Directory:
     def read(self, *patterns: str) -> dict[str, bytes]:
         """The files that match, and the run's record, by their paths from the directory."""
         require_extra("report", f"Reading {self.uri}")
+        from tunewright_trainer.storage.filesystems import SCHEMES
         from tunewright_trainer.storage.location import Location
 
         root, scheme = Location.at(self.uri, self.workdir, Path()), Uri.parse(self.uri).scheme
-        if scheme not in ("", "pvc", "s3", "gs"):
+        if scheme not in ("pvc", *SCHEMES):
             raise UsageError(f"{self.uri}: runs are on s3://, gs://, pvc:// or a plain path.")
         try:
             if not (root / RECORD).is_file():

@@ -12,7 +12,7 @@ _OF_THE_RESOURCE = ("startTime", "completionTime", "conditions")
 
 @pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 def test_a_result_outlasts_the_operator_and_the_resource(kind, tiny_model, tmp_path):
-    """K13."""
+    """A token from a Secret must show in no resource, Event, log or stored file."""
     with place_for(kind, tiny_model, tmp_path) as job:
         kubectl, ours = job.kubectl, in_namespace("tunewright")
         job.apply(kind.short, runId="once")

@@ -40,7 +40,7 @@ def test_a_worker_is_deleted(job, before):
 
 
 def test_the_head_is_evicted(job, before):
-    """K4."""
+    """Workers that outlive their head would hold their GPUs."""
     [head] = job.pods("head")
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": head}}
     path = f"/api/v1/namespaces/{job.kubectl.namespace}/pods/{head}/eviction"
@@ -51,7 +51,7 @@ def test_the_head_is_evicted(job, before):
 
 
 def test_it_runs_out_of_memory_and_is_given_more(job, before):
-    """K7."""
+    """An OOM kill must be named, with its limit."""
     pod = job.pods("worker")[0]
     leak = "import time\nheld = []\nwhile True: held.append(b'x' * 2**24); time.sleep(0.1)"
     with suppress(RefusedError):  # it is killed
@@ -91,7 +91,7 @@ def test_a_queue_holds_admits_and_preempts_it(job, before):
 
 
 def test_it_is_suspended_and_resumed_on_fewer_workers(job, before):
-    """K4."""
+    """No worker may outlive a suspension."""
     job.change(suspend=True)
     suspended = job.becomes(phase="Suspended", reason="Suspended")
     await_no_ray_pods(job.kubectl)
@@ -101,7 +101,7 @@ def test_it_is_suspended_and_resumed_on_fewer_workers(job, before):
 
 
 def test_the_operator_is_killed_kuberay_restarted_and_the_chart_upgraded(job, before):
-    """K12."""
+    """None of them may restart the job."""
     pods, ours = ray_pods(job.kubectl), in_namespace("tunewright")
 
     def goes_on():
@@ -141,7 +141,7 @@ def test_the_store_is_away_for_a_while(job, before):
 
 
 def test_its_deadline_passes(job, before):
-    """K4."""
+    """No worker may outlive the deadline."""
     ledger = before["ledger"]
     since = datetime.fromisoformat(ledger["activeSince"])
     due = datetime.now(UTC).replace(microsecond=0) + timedelta(seconds=10)

@@ -116,7 +116,7 @@ def test_a_large_folder_is_tokenized_on_the_workers(kubectl, volume, tiny_job, t
 def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
     kubectl, volume, tiny_job, workers, victim
 ):
-    """K5."""
+    """A retry must not start from zero, nor a new job take an old one's checkpoint."""
     job = tiny_job(
         training={"maxSteps": 10**6, "checkpointEverySteps": 10, "evalEverySteps": 10**6},
         compute={"workers": workers, "cpu": 1, "memory": "4Gi"},
@@ -186,7 +186,7 @@ def test_a_mistake_fails_once_and_frees_the_cluster(kubectl, tiny_job):
 
 
 def test_storage_that_only_the_head_sees_fails_before_training(kubectl, tiny_job):
-    """K8."""
+    """A claim that the workers do not share would show only at the first checkpoint."""
     own_disk = {
         "volumes": [{"name": "own", "emptyDir": {}}],
         "volumeMounts": [{"name": "own", "mountPath": "/mnt/tunewright/volumes/work/runs"}],

@@ -29,8 +29,8 @@ def tune(kubectl, volume, tmp_path):
         print(status["metrics"])
         assert status["attempt"] == 1
         assert status["metrics"]["evalLoss"] < status["metrics"]["baseEvalLoss"]
-        marker = status["checkpointUri"].removeprefix("pvc://work/") + "/checkpoint.json"
-        return status, json.loads(volume.run("cat", marker))
+        manifest_file = status["checkpointUri"].removeprefix("pvc://work/") + "/checkpoint.json"
+        return status, json.loads(volume.run("cat", manifest_file))
 
     return run
 

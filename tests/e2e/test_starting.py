@@ -24,7 +24,7 @@ OBSTACLES = {
 
 
 def test_each_obstacle_is_named_and_the_start_deadline_frees_the_pods(kubectl):
-    """K1. The kinds take turns."""
+    """KubeRay alone would wait for ever, with no reason given. The kinds take turns."""
     kubectl("create", "quota", "disk", "--hard=requests.ephemeral-storage=1Gi")
     kinds = dict(zip(OBSTACLES, KINDS * 2, strict=True))
     for name, (sections, _, _) in OBSTACLES.items():
@@ -42,7 +42,7 @@ def test_each_obstacle_is_named_and_the_start_deadline_frees_the_pods(kubectl):
 
 
 def test_shared_memory_is_memory_and_a_full_disk_is_named(kubectl, tiny_job):
-    """K7."""
+    """NCCL fails on a small /dev/shm, and an eviction for disk use names no limit."""
     compute = {"cpu": 1, "memory": "4Gi", "ephemeralStorage": "200Mi"}
     kubectl.apply(tiny_job(compute=compute, training={"maxSteps": 10**6}))
     kubectl.await_status("job", 5 * MINUTES, phase="Running")

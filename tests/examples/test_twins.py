@@ -44,7 +44,7 @@ def test_every_recipe_has_a_test():
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
-def test_every_weight_on_a_text_column(run, example_model):
+def test_full_fine_tuning_on_a_text_column(run, example_model):
     [status] = run("llama-full")
     assert has_learnt(status)
     assert AutoModelForCausalLM.from_pretrained(status["modelUri"]).config.model_type == "llama"

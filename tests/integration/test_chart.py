@@ -105,7 +105,7 @@ def test_the_schema_refuses_a_bad_value(value):
 
 
 def test_an_upgrade_brings_new_fields_and_uninstalling_keeps_the_jobs(plane, kubectl, tmp_path):
-    """K12."""
+    """Helm never upgrades the CRDs of a chart's `crds/` folder."""
     release = ("tunewright", "--namespace=tunewright", plane.admin.target[0])
     later = shutil.copytree(CHART, tmp_path / "later")
     crd = later / "templates/crds/finetunejobs.yaml"

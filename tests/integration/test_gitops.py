@@ -24,10 +24,10 @@ VERDICTS = {
 }
 
 
-def status_after(story, kind):
+def status_after(scenario, kind):
     sections, result = KINDS[kind]
     world = World(**sections).run()
-    match story:
+    match scenario:
         case "queued":
             world.ray_job["spec"]["suspend"] = True
         case "retrying":
@@ -44,11 +44,11 @@ def status_after(story, kind):
 
 @pytest.fixture(scope="module")
 def release(plane, tmp_path_factory):
-    """A chart with a job of each kind for each story. Gives `helm upgrade`, and the jobs."""
+    """A chart with a job of each kind for each scenario. Gives `helm upgrade`, and the jobs."""
     kubectl, chart = plane.admin.in_new_namespace(), tmp_path_factory.mktemp("chart")
     (chart / "Chart.yaml").write_text("{apiVersion: v2, name: jobs, version: 1.0.0}")
     (chart / "templates").mkdir()
-    jobs = [manifest(story, **KINDS[kind][0]) for kind in KINDS for story in VERDICTS]
+    jobs = [manifest(scenario, **KINDS[kind][0]) for kind in KINDS for scenario in VERDICTS]
     (chart / "templates/jobs.yaml").write_text(yaml.safe_dump_all(jobs))
 
     def upgrade(*flags):
@@ -79,9 +79,9 @@ def test_argo_cd_reads_each_phase_rightly(release):
     jobs = release[1].all("tunewright")
     assert len(jobs) == len(KINDS) * len(VERDICTS)
     for job in jobs:
-        story, found = job["metadata"]["name"], health(job)
-        assert found["status"] == VERDICTS[story][0], job
-        assert ("Boom." in found["message"]) is (story in ("failed", "retrying"))
+        scenario, found = job["metadata"]["name"], health(job)
+        assert found["status"] == VERDICTS[scenario][0], job
+        assert ("Boom." in found["message"]) is (scenario in ("failed", "retrying"))
         assert health({k: v for k, v in job.items() if k != "status"})["status"] == "Progressing"
 
 
@@ -89,10 +89,10 @@ def test_kstatus_reads_each_phase_rightly(release):
     """Helm waits by the library that Flux uses, and names each resource that is not Current."""
     complaint = release[0]("--wait", "--timeout=4s").stderr
     named = re.findall(r"resource (\w+)/[-\w]+/(\w+) not ready. status: (\w+)", complaint)
-    assert {(kind, story): verdict for kind, story, verdict in named} == {
-        (kind, story): verdict
+    assert {(kind, scenario): verdict for kind, scenario, verdict in named} == {
+        (kind, scenario): verdict
         for kind in KINDS
-        for story, (_, verdict) in VERDICTS.items()
+        for scenario, (_, verdict) in VERDICTS.items()
         if verdict != "Current"
     }, complaint
 

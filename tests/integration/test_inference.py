@@ -18,6 +18,7 @@ from peft import LoraConfig, get_peft_model
 from support import tiny
 from support.inference import answer, chat_ids, column, generated, inference_run, plan_of, read
 from support.manifests import sums
+from support.nodes import extra_node
 from support.tables import as_csv
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.choice import engine_for
@@ -55,7 +56,7 @@ def workers():
 
 
 @pytest.fixture(scope="module")
-def story(ray_cluster, tmp_path_factory, tiny_model):
+def scenario(ray_cluster, tmp_path_factory, tiny_model):
     """A job's only worker is killed. It goes on with two, of which one stalls for long."""
     tokenizer, model = load_tokenizer(tiny_model, ""), tiny.llama()
     expected = {
@@ -66,7 +67,7 @@ def story(ray_cluster, tmp_path_factory, tiny_model):
         {"id": f"{n:03}", "prompt": prompt, "gold": "wrong" if n % 4 else f" {expected[prompt]}"}
         for n, prompt in enumerate(list(expected) * 300)
     ]
-    folder, held = tmp_path_factory.mktemp("story"), []
+    folder, held = tmp_path_factory.mktemp("scenario"), []
 
     def run_with(count):
         sections = {"columns": {"reference": "gold"}}, {"maxNewTokens": 20}
@@ -95,30 +96,30 @@ def story(ray_cluster, tmp_path_factory, tiny_model):
     )
 
 
-def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(story):
-    """B2"""
-    results = story.second[-1].results
+def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(scenario):
+    """Joining answers to rows by position goes wrong when blocks arrive out of order."""
+    results = scenario.second[-1].results
     output = [
         {k: v for k, v in row.items() if k != "finish_reason"} for row in read(results.output_uri)
     ]
     assert output == [
-        row | {"row_index": n, "prediction": story.expected[row["prompt"]], "error": None}
-        for n, row in enumerate(story.rows)
+        row | {"row_index": n, "prediction": scenario.expected[row["prompt"]], "error": None}
+        for n, row in enumerate(scenario.rows)
     ]
     assert (results.rows.succeeded, results.metrics.exact_match) == (2100, 0.25)
 
 
-def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(story):
-    """B5"""
-    failure = story.first[-1].failure
+def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(scenario):
+    """A restart must neither begin at zero nor write a row twice."""
+    failure = scenario.first[-1].failure
     assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
-    counts = [report.results.saved for report in story.second if report.results.rows]
-    assert 0 < story.stored == counts[0] < 2100 == max(counts)
-    assert story.kept == {file: file.stat().st_mtime_ns for file in story.kept}
+    counts = [report.results.saved for report in scenario.second if report.results.rows]
+    assert 0 < scenario.stored == counts[0] < 2100 == max(counts)
+    assert scenario.kept == {file: file.stat().st_mtime_ns for file in scenario.kept}
 
 
-def test_status_shows_the_rate_and_the_time_left(story):
-    midway = [r.results for r in story.second if story.stored < (r.results.saved or 0) < 2100]
+def test_status_shows_the_rate_and_the_time_left(scenario):
+    midway = [r.results for r in scenario.second if scenario.stored < (r.results.saved or 0) < 2100]
     assert midway
     assert all(r.progress.eta_seconds is not None and r.metrics.rows_per_second for r in midway)
 
@@ -172,8 +173,8 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
             data |= output.model_dump()
         answered.append(processor.postprocess({processor.DATA_COLUMN: data}))
     gather = vllm.GatherParts(pickle.dumps(plan), weights)
-    news = [done for row in answered[::-1] for done in gather(pa.Table.from_pylist([row]))]
-    assert [done.stats.failed for block in news for done in items_of(block)] == [1]
+    updates = [done for row in answered[::-1] for done in gather(pa.Table.from_pylist([row]))]
+    assert [done.stats.failed for block in updates for done in items_of(block)] == [1]
 
     plain = inference_run(tmp_path / "plain", model, ROWS, None, VLLM | {"engine": "transformers"})
     assert read(plan.parts.folder.path) == read(answer(plain))
@@ -183,8 +184,6 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
 def test_a_pod_that_is_told_to_stop_is_an_eviction():
     """Last of those on a CPU, since its Ray remembers the node."""
     import ray
-    from ray._private.node import Node
-    from ray._private.parameter import RayParams
 
     from tunewright_trainer.inference import launch
 
@@ -193,16 +192,7 @@ def test_a_pod_that_is_told_to_stop_is_an_eviction():
             os.kill(raylet, signal.SIGTERM)
             time.sleep(60)
 
-    settings = RayParams(
-        gcs_address=ray.get_runtime_context().gcs_address,
-        num_cpus=0,
-        resources={"pod": 1},
-        object_store_memory=80 << 20,
-        include_dashboard=False,
-        dashboard_agent_listen_port=0,
-    )
-    node = Node(settings, shutdown_at_exit=False, spawn_reaper=False)
-    try:
+    with extra_node(num_cpus=0, resources={"pod": 1}) as node:
         raylet = node.all_processes["raylet"][0].process.pid
         pool = ray.data.ActorPoolStrategy(size=1)
         dataset = launch.dataset_of([WorkItem(0, range(1))]).map_batches(
@@ -210,8 +200,6 @@ def test_a_pod_that_is_told_to_stop_is_an_eviction():
         )
         with pytest.raises(JobError) as caught:
             launch.run_pipeline(dataset, print)
-    finally:
-        node.kill_all_processes(check_alive=False)
     assert (caught.value.failure.reason, caught.value.failure.retry) == ("Evicted", "Free")
 
 

@@ -62,11 +62,11 @@ def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
 
 
 def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model):
-    """K2. Rank 0 fails too, for the loss of its peer."""
+    """The pods' logs vanish with the cluster. Rank 0 fails too, for the loss of its peer."""
     sections = {"training": {"batchSize": 2}, "compute": {"workers": 2}}
     run = local_run(tmp_path, tiny_model, sums(2), {"evalFraction": 0}, **sections)
     file = path_of(start(run), "data/train.arrow")
-    short, long = sorted(TokenRows.open(file).examples(), key=lambda row: row.length)
+    short, long = sorted(TokenRows.open(file).sequences(), key=lambda row: row.length)
     with pa.ipc.new_file(file, SCHEMA) as writer:  # rank 0 takes the longer row
         writer.write(as_batch([[long], [short._replace(input_ids=[10**6] * short.length)]]))
     failure = drive_on_ray(run).failure

@@ -103,8 +103,8 @@ def test_a_list_does_not_bring_back_what_was_deleted_meanwhile(plane, kubectl):
         assert (replica.metric("tunewright_jobs"), replica.get("healthz")) == (0, "ok")
 
 
-def test_a_deaf_watch_is_bridged_and_fails_the_liveness_probe(plane, kubectl):
-    """K11."""
+def test_a_stalled_watch_is_bridged_and_fails_the_liveness_probe(plane, kubectl):
+    """A watch that stalls with its connection open would leave new resources unserved."""
     with proxy(plane) as wire, operator(plane, port=wire.port, resyncSeconds=2) as replica:
         assert is_served(kubectl, "heard")
         time.sleep(4)
@@ -123,7 +123,7 @@ def test_a_deaf_watch_is_bridged_and_fails_the_liveness_probe(plane, kubectl):
 
 
 def test_a_kill_between_two_writes_makes_nothing_twice_and_a_restart_writes_nothing(plane, kubectl):
-    """K11."""
+    """An operator that dies right after creating a child must not create a second one."""
     with proxy(plane) as wire:
         with operator(plane, port=wire.port) as replica:
             wire.after_write = lambda path: path.endswith("/rayjobs") and replica.process.kill()
@@ -171,7 +171,7 @@ def test_metrics_count_jobs_errors_and_gpu_time(plane, kubectl):
 
 
 def test_new_resources_are_served_after_the_api_server_has_restarted(plane, kubectl):
-    """K11."""
+    """A restart of the API server ends every watch."""
     with operator(plane, leaseSeconds=180, resyncSeconds=600):
         assert is_served(kubectl, "before")
         plane.start_server()

@@ -84,7 +84,7 @@ def succeed(reporter):
 
 
 def test_a_job_from_apply_to_its_result(running, kubectl, start_driver):
-    """K9."""
+    """Argo CD prunes children that carry its tracking label, and applies finished jobs again."""
     tracked = manifest()
     tracked["metadata"]["labels"] = {"app.kubernetes.io/instance": "argo-app"}
     applied = kubectl.apply(tracked)
@@ -150,7 +150,7 @@ def test_a_quota_is_named_and_waited_out(running, kubectl):
 
 
 def test_a_clean_exit_without_a_result_fails(running, kubectl):
-    """K6."""
+    """The submitter's exit code is not the job's result."""
     kubectl.apply(manifest(runPolicy={"backoffLimit": 0}))
     kuberay_says(kubectl, "Complete")
     kubectl.await_status("job", phase="Failed", reason="NoResult")
@@ -204,7 +204,7 @@ def test_a_child_that_someone_else_made_is_not_adopted(plane, kubectl):
 
 
 def test_without_the_operator_a_job_and_its_namespace_can_be_deleted(plane, kubectl):
-    """K10."""
+    """A finalizer would block both."""
     with operator(plane):
         for name in ("first", "second"):
             kubectl.apply(manifest(name))

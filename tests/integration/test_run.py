@@ -59,8 +59,8 @@ def test_fsdp_resumes_from_s3(tmp_path, tiny_model, s3):
     sections = {"compute": {"strategy": "fsdp"}, "output": {"uri": f"{s3}/fsdp"}}
     run = local_run(tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training, **sections)
     assert train_on(2, start(run), die_after=3) == KILLED
-    results, news = train_on(2, start(run))
-    assert news[0].progress.completed == 2
+    results, updates = train_on(2, start(run))
+    assert updates[0].progress.completed == 2
     expected = in_one_process(tmp_path, tiny_model, training).metrics
     assert results.metrics.eval_loss == pytest.approx(expected.eval_loss, abs=1e-4)
 
@@ -98,7 +98,7 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
             finally:
                 command.kill()
         assert command.returncode == 130
-        assert said.splitlines()[-1].endswith("The same command goes on from the last checkpoint.")
+        assert said.splitlines()[-1].endswith("The same command resumes from the last checkpoint.")
         assert "Traceback" not in said
         eventually(lambda: all(map(has_ended, family)), 60)
 
@@ -106,8 +106,8 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
         assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
 
     stop_with(signal.SIGTERM, at_step=0)
-    [marker] = tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")
-    stop_with(signal.SIGINT, json.loads(marker.read_text())["state"]["step"], run_again)
+    [manifest_file] = tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")
+    stop_with(signal.SIGINT, json.loads(manifest_file.read_text())["state"]["step"], run_again)
 
 
 @pytest.mark.slow

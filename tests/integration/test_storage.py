@@ -90,8 +90,8 @@ def test_a_whole_run_with_a_break_in_it(root, tmp_path, tiny_model, monkeypatch)
     Location.of(run.spec.data.train.uri, run).write(jsonl(sums(20)).encode())
     with pytest.raises(KilledError):
         train(start(run), die_after=5)
-    results, news = train(task := start(run))
-    assert news[0].progress.completed == 4
+    results, updates = train(task := start(run))
+    assert updates[0].progress.completed == 4
     assert results.model_uri == f"{run.uri}/model"
     assert results.checkpoint_uri == f"{run.uri}/checkpoints/step-8-start-2"
     assert (task.directory / "checkpoints").children() == ["step-6-start-2", "step-8-start-2"]

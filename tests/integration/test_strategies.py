@@ -2,6 +2,8 @@
 
 import shutil
 import sys
+from dataclasses import replace
+from functools import partial
 
 import pytest
 import torch
@@ -9,9 +11,10 @@ from peft import AutoPeftModelForCausalLM, AutoPeftModelForSeq2SeqLM
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from support import tiny
+from support.extensions import RowMean, in_pairs, stock_row_mean
 from support.loading import peak_of_loading
 from support.manifests import jsonl, sums
-from support.objective import applied, assert_as_stock, stock_loss, task_for
+from support.objective import ROWS, applied, assert_as_stock, stock_loss, task_for
 from support.ranks import KILLED, on_ranks, train_on
 from support.training import curve, local_run, same_weights, sets_of, start, train, weights
 from tunewright_trainer.errors import JobError
@@ -92,6 +95,14 @@ def test_the_gradient_is_that_of_one_process(
         assert_as_stock(task, steps)
 
 
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "zero3"])
+def test_so_is_that_of_another_objective(tmp_path, tiny_model, strategy, device, ranks):
+    task = task_for(tmp_path, tiny_model, "full", microBatchSize=2, **STRATEGIES[strategy])
+    run = partial(applied, examples=in_pairs(ROWS))
+    for steps, _ in on_ranks(ranks, run, replace(task, objective=RowMean()), device=device):
+        assert_as_stock(task, steps, stock_row_mean)
+
+
 @pytest.mark.parametrize(("strategy", "family", "method"), OTHER_CASES)
 @pytest.mark.slow
 def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
@@ -104,13 +115,13 @@ def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
     )
     expected, _ = train_on(ranks, unbroken := start(whole), device=device)
     assert train_on(ranks, start(broken), die_after=3, device=device) == KILLED
-    results, news = train_on(ranks, task := start(broken), device=device)
-    assert news[0].progress.completed == 2
+    results, updates = train_on(ranks, task := start(broken), device=device)
+    assert updates[0].progress.completed == 2
     assert same_weights(results.model_uri, expected.model_uri)
     assert curve(task, "trainLoss") == curve(unbroken, "trainLoss")
 
     plain = LOADERS[family, method].from_pretrained(results.model_uri)
-    loss = stock_loss(plain, sets_of(task).eval.examples()).item()
+    loss = stock_loss(plain, sets_of(task).eval.sequences()).item()
     assert loss == pytest.approx(results.metrics.eval_loss, abs=1e-4)
     assert loss < results.metrics.base_eval_loss
 
@@ -118,7 +129,7 @@ def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
 @pytest.mark.parametrize(
     ("strategy", "before", "after"), [("ddp", 2, 3), ("ddp", 1, 2), ("fsdp", 2, 3), ("fsdp", 2, 1)]
 )
-def test_another_number_of_workers_takes_the_run_up(
+def test_another_number_of_workers_resumes_the_run(
     job, tiny_model, strategy, before, after, device
 ):
     if device == "cuda" and torch.cuda.device_count() < max(before, after):
@@ -126,8 +137,8 @@ def test_another_number_of_workers_takes_the_run_up(
     expected, _ = train(start(job(tiny_model, "ddp", "one", method="full")))
     run = job(tiny_model, strategy, method="full")
     assert train_on(before, start(run), die_after=3, device=device) == KILLED
-    results, news = train_on(after, start(run), device=device)
-    assert news[0].progress.completed == 2
+    results, updates = train_on(after, start(run), device=device)
+    assert updates[0].progress.completed == 2
     found, wanted = weights(results.model_uri), weights(expected.model_uri)
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)
 

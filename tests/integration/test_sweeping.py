@@ -1,13 +1,13 @@
-"""Sweeps on a real Ray Tune, and a worker's training processes."""
+"""Sweeps on a real Ray, with workers and processes that die."""
 
 import os
 import signal
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 
 import psutil
 import pytest
+import ray
 import torch
 from peft import AutoPeftModelForCausalLM
 
@@ -15,14 +15,16 @@ from support.command import run_locally
 from support.inference import chat_ids, column, generated, read
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.nodes import extra_node
 from support.sweeps import Sweep, grid
 from support.training import drive_on_ray, local_run, start, train
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.models.pretrained import load_tokenizer
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.artifacts import download
 from tunewright_trainer.storage.location import Location
-from tunewright_trainer.sweep.worker_group import Hands, WorkerGroup
+from tunewright_trainer.sweep.worker_group import WorkerGroup, WorkerResources
 
 DATA = {"evalRows": 6}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "constant"}
@@ -31,7 +33,7 @@ TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "co
 def ranks():
     def is_rank(process):
         try:
-            return "tunewright_trainer.sweep.worker" in process.cmdline()
+            return "".join(process.cmdline()).startswith("ray::_Rank")
         except psutil.Error:
             return False
 
@@ -39,12 +41,10 @@ def ranks():
 
 
 def have_released():
-    import ray
-
     return not ranks() and ray.available_resources() == ray.cluster_resources()
 
 
-def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, tiny_model, s3):
+def test_one_command_runs_a_sweep_a_job_from_it_and_an_inference_in_order(tmp_path, tiny_model, s3):
     (tmp_path / "train.jsonl").write_text(jsonl(sums(30)))
     data = {"train": {"uri": "train.jsonl"}, **DATA}
     output = {"uri": f"{s3}/pipeline"}
@@ -87,7 +87,7 @@ def test_one_command_runs_a_sweep_its_heir_and_an_inference_in_order(tmp_path, t
 def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
     ray_cluster, tmp_path, tiny_model
 ):
-    """S3, S6."""
+    """A restart must not lose the search, nor an early stop leak its workers."""
     search = grid(learningRate=[1e-2, 9e-3, 1e-5, 2e-5, 3e-5, 4e-5]) | {"asha": {}}
     training = TRAINING | {"maxSteps": 60, "evalEverySteps": 10}
     sections = {"training": training, "search": search, "compute": {"workers": 2}}
@@ -96,7 +96,7 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
     def terminate(report):
         if report.results.best and report.results.trials.running:
             os.kill(os.getpid(), signal.SIGTERM)
-            time.sleep(1.1)  # the trial waits meanwhile, and is then due to ask for news
+            time.sleep(1.1)  # the trial waits meanwhile, and is then due to check for a stop
 
     with pytest.raises(KeyboardInterrupt):
         drive(run, Reporter(run, terminate), nullcontext)
@@ -117,7 +117,7 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(
 
 
 def test_one_failure_too_many_stops_the_trials_that_run(ray_cluster, tmp_path, tiny_model):
-    """S2."""
+    """Trials must not run on after the sweep has failed."""
     search = grid(lora_alpha=[8, 1e38, 16]) | {"maxFailedTrials": 0}
     sections = {"training": {"maxSteps": 10**6}, "search": search, "compute": {"workers": 2}}
     run = local_run(tmp_path, tiny_model, sums(30), DATA, **sections)
@@ -127,67 +127,74 @@ def test_one_failure_too_many_stops_the_trials_that_run(ray_cluster, tmp_path, t
     eventually(have_released, 60)
 
 
-def test_a_dead_actor_ends_the_attempt_and_not_its_trial(ray_cluster, tmp_path, tiny_model):
-    sections = {"training": {"maxSteps": 10**6}, "search": grid(seed=[1])}
-    run = local_run(tmp_path, tiny_model, sums(30), DATA, **sections)
-    with ThreadPoolExecutor(1) as pool:
-        pool.submit(lambda: eventually(ranks, 120).pop().parent().kill())
-        failure = drive_on_ray(run).failure
-    assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
+def test_a_lost_node_ends_the_attempt_and_not_its_trial(ray_cluster, tmp_path, tiny_model):
+    """The node is as large as the worker asks, so that it has to be placed there."""
+    sections = {"training": TRAINING, "search": grid(seed=[1])}
+    sweep = Sweep(run := local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
+    with (
+        extra_node(num_cpus=1000) as node,
+        closing(WorkerGroup(WorkerResources(1, 999.5, False))) as group,
+    ):
+        group.start(sweep.controller.next_assignment())
+        eventually(lambda: any("join" in "".join(each.cmdline()) for each in ranks()), 60)
+        node.kill_raylet()
+        with pytest.raises(JobError) as caught:
+            next_event(group)
+    assert (caught.value.failure.reason, caught.value.failure.retry) == ("WorkerDied", "Counted")
     assert Sweep(run).controller.next_assignment().trial == 1
-    eventually(have_released, 60)
 
 
-def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tiny_model, crews):
-    """S2."""
-    crew, _ = crews("cpu")
+def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(
+    ray_cluster, tmp_path, tiny_model
+):
+    """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
     sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
     sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
-    crew.begin(assignment := sweep.controller.next_assignment())
-    assert sweep.controller.handle(assignment.trial, crew.listen(timeout=None))
-    ranks().pop().kill()
-    assert not sweep.controller.handle(assignment.trial, crew.listen(timeout=None))
-    assert not ranks()
-    work_off(sweep, crew)
-    assert (sweep.results.trials.failed, sweep.results.best.trial) == (1, "2")
+    with closing(WorkerGroup(WorkerResources(2, 2, use_gpu=False))) as group:
+        group.start(sweep.controller.next_assignment())
+        assert sweep.controller.handle(1, next_event(group))
+        ranks().pop().kill()
+        group.resume()
+        assert not sweep.controller.handle(1, next_event(group))
+        eventually(lambda: not ranks())
+        run_next(sweep, group)
+        ranks().pop().kill()
+        run_next(sweep, group)
+    assert sweep.controller.done
+    assert [(each.trial, each.reason) for each in sweep.results.failures] == [("1", "WorkerDied")]
+    assert sweep.results.best.trial == "2"
 
 
-def work_off(sweep, crew):
-    while not sweep.controller.done:
-        crew.begin(assignment := sweep.controller.next_assignment())
-        while sweep.controller.handle(assignment.trial, crew.listen(timeout=60)):
-            pass
+def next_event(group):
+    while (event := group.poll()) is None:
+        assert ray.wait(group.pending, timeout=120)[0], "the worker hangs"
+    return event
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "deepspeed"])
+def run_next(sweep, group):
+    group.start(assignment := sweep.controller.next_assignment())
+    while sweep.controller.handle(assignment.trial, next_event(group)):
+        group.resume()
+
+
 def test_the_processes_of_one_worker_train_a_trial_as_one_does(
-    tmp_path, tiny_model, strategy, device, crews
+    ray_cluster, tmp_path, tiny_model, device
 ):
-    """Trial after trial in the same processes: one that is pruned, and one that diverges."""
+    """Under each strategy, trial after trial in the same processes: one is pruned, one diverges."""
+    size = min(2, torch.cuda.device_count()) if device == "cuda" else 2
     search = grid(lora_alpha=[32, 1e-3, 1e38, 64]) | {"asha": {}}
     training = TRAINING | {"learningRate": 0.005}
-    crew, size = crews(device)
-    compute = {"strategy": strategy, "gpusPerWorker": size}
-    sections = {"training": training, "search": search, "compute": compute}
-    work_off(sweep := Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections)), crew)
-    states = [trial.state for trial in sweep.store.trials.values()]
-    assert states == ["Completed", "Pruned", "Failed", "Completed"]
+    with closing(WorkerGroup(WorkerResources(size, 2, use_gpu=device == "cuda"))) as group:
+        for strategy in ("ddp", "fsdp", "deepspeed"):
+            compute = {"strategy": strategy, "gpusPerWorker": size}
+            sections = {"training": training, "search": search, "compute": compute}
+            sweep = Sweep(local_run(tmp_path / strategy, tiny_model, sums(30), DATA, **sections))
+            while not sweep.controller.done:
+                run_next(sweep, group)
+            states = [trial.state for trial in sweep.store.trials.values()]
+            assert states == ["Completed", "Pruned", "Failed", "Completed"], strategy
 
-    best = sweep.results.best
-    alone = local_run(tmp_path / "job", tiny_model, sums(30), DATA, training=training | best.config)
-    assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
-
-
-@pytest.fixture(scope="module")
-def crews():
-    started = {}
-
-    def crew_on(device):
-        size = min(2, torch.cuda.device_count()) if device == "cuda" else 2
-        return started.setdefault(
-            device, WorkerGroup(Hands(size, device == "cuda", threads=1))
-        ), size
-
-    yield crew_on
-    for crew in started.values():
-        crew.close()
+            best, folder = sweep.results.best, tmp_path / f"{strategy}-job"
+            alone = local_run(folder, tiny_model, sums(30), DATA, training=training | best.config)
+            expected = train(start(alone))[0].metrics.eval_loss
+            assert best.eval_loss == pytest.approx(expected, abs=1e-3), strategy

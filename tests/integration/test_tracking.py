@@ -74,7 +74,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
 
 
 @pytest.mark.slow
-def test_each_job_of_a_line_gets_a_run_or_says_why_not(tmp_path, tiny_model, server):
+def test_each_job_of_a_chain_gets_a_run_or_says_why_not(tmp_path, tiny_model, server):
     """Also shows `model.from` under `tunewright run`, given in the wrong order."""
     (tmp_path / "train.jsonl").write_text(jsonl(sums(20)))
     shared = {"data": {"train": {"uri": "train.jsonl"}}, "training": TRAINING, "output": None}
@@ -121,7 +121,7 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_mode
             sweep.run(meanwhile)
         return sweep, state()
 
-    def kill(order, news):
+    def kill(order, updates):
         if order.trial == 3:
             raise KilledError
 
@@ -143,4 +143,4 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_mode
         (state.run_id, "32.0", "FINISHED"),
     ]
     losses = [loss for step, loss in history(client, trials[2].info.run_id, "evalLoss") if step]
-    assert losses == list(sweep.store.trials[3].losses)
+    assert losses == list(sweep.store.trials[3].scores)

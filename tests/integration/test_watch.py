@@ -89,9 +89,9 @@ def test_a_failure_exits_with_1_unless_the_job_has_been_edited_since(kubectl, st
 def test_the_jobs_of_a_file_are_watched_in_order_and_none_for_ever(
     kubectl, start, tunewright, tmp_path
 ):
-    heir, sweep = manifest(training={"fromSweep": "job"}), manifest(search=SEARCH)
+    downstream, sweep = manifest(training={"fromSweep": "job"}), manifest(search=SEARCH)
     last = manifest("last", model={"from": {"name": "job"}})
-    kubectl("apply", "-f", path := write_manifest(tmp_path, last, heir, sweep))
+    kubectl("apply", "-f", path := write_manifest(tmp_path, last, downstream, sweep))
     write_status(kubectl, {"phase": "Pending", "reason": "WaitingForUpstream"}, "last")
     write_status(kubectl, FAILED, kind="hypersweep")
     write_status(kubectl, {"phase": "Pending", "reason": "UpstreamFailed"})

@@ -14,11 +14,11 @@ def forced(name):
 
 
 def let_rows_see_each_other(patch):
-    sound = attention._masked_attention
+    original = attention._masked_attention
 
     def faulty(query, key, value, bounds, starts, used, *how):
         ends = starts[1:] if used is None else starts[:-1] + used
-        return sound(query, key, value, bounds, torch.zeros_like(starts), ends, *how)
+        return original(query, key, value, bounds, torch.zeros_like(starts), ends, *how)
 
     patch.setattr(attention, "_masked_attention", faulty)
     patch.setattr(torch.Tensor, "new_empty", torch.Tensor.new_zeros)  # as a GPU's cache begins
@@ -26,13 +26,13 @@ def let_rows_see_each_other(patch):
 
 def fail_at_call(patch, number, error=RuntimeError):
     """Of the fast path's attention, of which a tiny model has two a pass. Returns the calls."""
-    sound, calls = attention._masked_attention, []
+    original, calls = attention._masked_attention, []
 
     def failing(*arguments):
         calls.append(len(arguments[0]))
         if len(calls) == number:
             raise error("the capture broke")
-        return sound(*arguments)
+        return original(*arguments)
 
     patch.setattr(attention, "_masked_attention", failing)
     return calls

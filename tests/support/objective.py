@@ -9,7 +9,13 @@ import torch
 
 from support.manifests import sums
 from support.training import local_run, start
-from tunewright_trainer.data.examples import TokenRows, TokenSequence, as_batch
+from tunewright_trainer.data.examples import (
+    Example,
+    TokenRows,
+    TokenSequence,
+    as_batch,
+    sequences_of,
+)
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.training.microbatches import MicrobatchRunner
 from tunewright_trainer.training.model import make_trainable
@@ -24,6 +30,7 @@ ROWS = [
     )
     for n, answer in enumerate([9, 1, 14, 3, 0, 7, 2, 20])
 ]
+EXAMPLES = [Example([row]) for row in ROWS]
 # With these and a rate of 1, AdamW moves a weight by g / (|g| + 1), which gives g away.
 _TRANSPARENT = {"adam": {"beta1": 0, "beta2": 0, "epsilon": 1}, "maxGradNorm": 0}
 
@@ -33,10 +40,11 @@ def task_for(folder, model, method="lora", **compute):
     return start(local_run(folder, model, sums(8), training=training, compute=compute))
 
 
-def applied(task, prepare=lambda strategy: None, device="cpu"):
+def applied(task, prepare=lambda strategy: None, device="cpu", examples=EXAMPLES):
     """For a step of all rows, and for one that leaves a second rank with none."""
     strategy = start_strategy(task, ProcessGroup(torch.device(device)))
-    runner, steps = MicrobatchRunner(strategy, task.compute.micro_batch_size, "fp32"), []
+    runner = MicrobatchRunner(strategy, task.objective, task.compute.micro_batch_size, "fp32")
+    steps = []
     prepare(strategy)
 
     def weights():
@@ -45,13 +53,11 @@ def applied(task, prepare=lambda strategy: None, device="cpu"):
             n: strategy.full_tensor(w).to("cpu", copy=True) for n, w in named if w.requires_grad
         }
 
-    runner.backward(ROWS[2:5], seed=(0,))
+    runner.backward(examples[2:5], seed=(0,))
     strategy.optimizer_step(0.1)  # so that no half of an adapter is zero
-    for rows in (ROWS, ROWS[:1]):
-        before = weights()
-        evaluated = runner.evaluate(
-            TokenRows(pa.table(as_batch([[row] for row in rows])), np.arange(len(rows)))
-        )
+    for rows in (examples, examples[:1]):
+        before, stored = weights(), pa.table(as_batch(*zip(*rows, strict=True)))
+        evaluated = runner.evaluate(TokenRows(stored, np.arange(len(rows))))
         loss, norm = runner.backward(rows, seed=(0,)), strategy.optimizer_step(1)
         moves = {name: before[name].double() - after for name, after in weights().items()}
         gradient = {name: (move / (1 - move.abs())).float() for name, move in moves.items()}
@@ -73,16 +79,21 @@ def stock_loss(model, rows):
     return total
 
 
-def assert_as_stock(task, steps):
+def stock_sft(model, examples):
+    return {"loss": stock_loss(model, sequences_of(examples))}
+
+
+def assert_as_stock(task, steps, reference=stock_sft):
     config = pretrained.Pretrained.of(task.model_folder, "").config
     model = make_trainable(task, pretrained.auto_class(config).from_pretrained(task.model_folder))
     for rows, weights, evaluated, loss, norm, gradient in steps:
         model.load_state_dict(weights, strict=False)
         model.zero_grad()
-        (expected := stock_loss(model, rows)).backward()
+        (expected := reference(model, rows))["loss"].backward()
         wanted = {name: w.grad for name, w in model.named_parameters() if w.requires_grad}
         flat = torch.cat([each.flatten() for each in wanted.values()])
         assert flat.abs().max() > 1e-2
-        assert (evaluated, loss) == pytest.approx((expected.item(),) * 2, abs=1e-5)
+        for found in (evaluated, loss):
+            assert found == pytest.approx({k: v.item() for k, v in expected.items()}, abs=1e-5)
         assert norm == pytest.approx(flat.norm().item(), rel=1e-4)
         torch.testing.assert_close(gradient, wanted, atol=1e-5, rtol=0)

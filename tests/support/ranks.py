@@ -78,7 +78,7 @@ def _rank(folder, rank, count, kind, call):
 
 
 def train_on(count, task, die_after=None, device="cpu"):
-    """Rank 0's results and news. After step `die_after`, that rank gets SIGKILL."""
+    """Rank 0's results and updates. After step `die_after`, that rank gets SIGKILL."""
     found = on_ranks(count, _train, task, die_after, device=device)
     return found if found == KILLED else found[0]
 

@@ -79,16 +79,16 @@ def _break_off():
 
 def train(task, die_after=None, device=CPU, die=_break_off):
     """Returns all that was emitted, merged, and each emission."""
-    news = []
+    updates = []
 
     def emit(item):
-        news.append(item)
+        updates.append(item)
         if item.progress and item.progress.completed == die_after:
             die()
 
     train_and_export(task, device, emit)
-    merged = {name: value for item in news for name, value in item if value is not None}
-    return FineTuneResults(**merged), news
+    merged = {name: value for item in updates for name, value in item if value is not None}
+    return FineTuneResults(**merged), updates
 
 
 def curve(task, name):

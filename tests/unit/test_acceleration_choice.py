@@ -39,9 +39,9 @@ LONG_RUN = TrainingFacts(
     ("changes", "path", "words"),
     [
         ({}, "compiled", "12,000,000 tokens"),
-        ({"tokens": 10_000_000}, "graphs", "would repay its time from 11,"),
-        ({"tokens": 4_000_000, "weights": 6_740_000_000}, "compiled", "repays"),
-        ({"dropout": True}, "graphs", "would repay its time from 22,"),
+        ({"tokens": 10_000_000}, "graphs", "pays off from 11,"),
+        ({"tokens": 4_000_000, "weights": 6_740_000_000}, "compiled", "compiling pays off"),
+        ({"dropout": True}, "graphs", "pays off from 22,"),
         ({"has_compiler": False}, "graphs", "needs gcc"),
         ({"quantized": True}, "graphs", "Quantized"),
         ({"wanted": "none"}, "plain", "is none"),
@@ -77,7 +77,7 @@ def test_a_resumed_run_keeps_its_path_on_the_same_hardware(changes, path):
 def test_what_was_given_up_stays_so_and_is_what_a_status_tells():
     compiled = for_training(LONG_RUN)
     fall_back = compiled.fall_back("it broke.")
-    assert for_training(LONG_RUN, fall_back).reason == "The path compiled was given up: it broke."
+    assert for_training(LONG_RUN, fall_back).reason == "Fell back from the compiled path: it broke."
     assert for_training(replace(LONG_RUN, has_compiler=False), compiled).path == "graphs"
     assert most_relevant([compiled, fall_back, None, compiled]) == fall_back
 

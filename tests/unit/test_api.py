@@ -59,7 +59,7 @@ def test_the_run_document_survives_json():
     ],
     ids=["success without a model", "NaN", "unbounded"],
 )
-def test_an_unsound_report_is_refused(rest):
+def test_an_invalid_report_is_refused(rest):
     with pytest.raises(ValidationError):
         FINE_TUNE_JOB.parse_report(f'{{"uid": "u", "attempt": 1, "sequence": 1, {rest}}}')
 

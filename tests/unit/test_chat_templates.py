@@ -258,10 +258,10 @@ def test_a_row_of_several_sequences_is_one_row_and_its_model_answers(tmp_path, r
         tmp_path, reasoning_model, [{"messages": chat}], {"evalFraction": 0}, training=settings
     )
     task = start(run)
-    assert (task.data.summary.train_rows, len(sets_of(task).train.examples())) == (1, 2)
+    assert (task.data.summary.train_rows, len(sets_of(task).train.sequences())) == (1, 2)
     findings = check_training(run, 1, None)
     assert [part.sequence for part in findings.preview[0].parts] == [1, 1, 2, 2]
-    assert findings.lengths.longest == sets_of(task).train.examples()[1].length
+    assert findings.lengths.longest == sets_of(task).train.sequences()[1].length
 
     results, _ = train(task)
     rows, stop = [{"messages": chat[:1]}, {"messages": chat[:3]}], {"stop": ["\n"]}

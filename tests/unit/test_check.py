@@ -18,8 +18,8 @@ from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings
-from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_pass
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_microbatch
+from tunewright_trainer.models.forward import Forward
 
 
 @pytest.fixture
@@ -176,15 +176,15 @@ def test_a_job_that_starts_from_another_is_checked_on_that_ones_model(check, no_
 def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
     rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 16
     model = build()
-    loss_sum(model, rows, CPU).backward()  # so that the gradients exist
+    Forward.of(model, rows, CPU).cross_entropy().backward()  # so that the gradients exist
     with profile(profile_memory=True) as real:
-        loss_sum(model, rows, CPU).backward()
+        Forward.of(model, rows, CPU).cross_entropy().backward()
     events = [each for each in real.profiler.kineto_results.events() if each.name() == "[memory]"]
     sizes = [each.nbytes() for each in sorted(events, key=lambda each: each.start_ns())]
     with torch.device("meta"):
         make_traceable(skeleton := build())
     peak = torch.tensor(sizes).cumsum(0).max().item()
-    assert peak_of_pass(skeleton, rows, "fp32") == pytest.approx(peak, rel=0.05)
+    assert peak_of_microbatch(skeleton, rows, "fp32") == pytest.approx(peak, rel=0.05)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -200,11 +200,11 @@ def test_counting_blocks_gives_what_tracing_them_all_does(
         Training(method=method), Compute().but(activation_checkpointing=checkpointing), 128
     )
     rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 4
-    whole = peak_of_pass(estimator._model(setup), rows, "fp32")
-    assert estimator.peak_of_pass(setup, rows) == pytest.approx(whole, rel=0.01)
+    whole = peak_of_microbatch(estimator._model(setup), rows, "fp32")
+    assert estimator.peak_of_microbatch(setup, rows) == pytest.approx(whole, rel=0.01)
 
 
-def test_a_sweep_and_its_heir_are_sized_by_the_largest_trial(check, tmp_path, no_weights):
+def test_a_sweep_and_a_job_from_it_are_sized_by_the_largest_trial(check, tmp_path, no_weights):
     search = {"space": {"lora.rank": {"choice": [1, 4096]}}, "trials": 5}
     plain = check(sums(40), "-o", "json", training={"lora": {"rank": 4096}})
     found = check(sums(40), "-o", "json", search=search)
@@ -214,11 +214,11 @@ def test_a_sweep_and_its_heir_are_sized_by_the_largest_trial(check, tmp_path, no
 
     shared = {"model": {"uri": str(no_weights)}, "data": {"train": {"uri": "train.jsonl"}}}
     others = [manifest("search", search=search, **shared)]
-    heir = check(sums(40), "-o", "json", training={"fromSweep": "search"}, others=others)
-    assert heir["memory"] == plain["memory"]
+    downstream = check(sums(40), "-o", "json", training={"fromSweep": "search"}, others=others)
+    assert downstream["memory"] == plain["memory"]
 
 
-def test_a_row_that_the_locale_cannot_spell_is_escaped(tmp_path, no_weights):
+def test_a_row_that_the_locale_cannot_encode_is_escaped(tmp_path, no_weights):
     (tmp_path / "rows.jsonl").write_text(jsonl([{"prompt": "café", "completion": "yes"}] * 2))
     job = manifest(model={"uri": str(no_weights)}, data={"train": {"uri": "rows.jsonl"}})
     arguments = ["check", "-f", str(write_manifest(tmp_path, job))]

@@ -36,7 +36,7 @@ def container(template):
 
 
 def test_children_get_distinct_legal_names():
-    """K3."""
+    """KubeRay refuses dots, leading digits and long names, and truncation can make two equal."""
     chosen = [
         "qwen2.5-lora",
         "qwen2-5-lora",

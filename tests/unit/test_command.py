@@ -99,7 +99,7 @@ def test_render_needs_an_output(tmp_path):
         ("kind: !!binary aGk=", "not valid YAML: could not determine a constructor"),
         ("a: !!timestamp x", "not valid YAML"),
         ("a: !!bool x", "does not fit its !! tag"),
-        ("a: &a [*a]", "none within its own anchor"),
+        ("a: &a [*a]", "no alias inside its own anchor"),
         (two(manifest(), manifest()), "FineTuneJob job is also defined in"),
         (two(manifest(), manifest(training={"seed": 1})), "FineTuneJob job is also defined in"),
         (two(ROWS, ROWS | {"data": {"a": "c"}}), "ConfigMap rows is also defined in"),
@@ -108,7 +108,7 @@ def test_render_needs_an_output(tmp_path):
         (json.dumps(manifest(training={"learning_rate": 1})), "did you mean learningRate?"),
         (json.dumps(manifest(data={"train": {"uri": "configmap://a/b"}})), "no ConfigMap a"),
         (json.dumps(manifest(training={"fromSweep": "a"})), "HyperSweep a is not in the manifests"),
-        (json.dumps(manifest(model={"from": {"name": "job"}})), "leads in a circle"),
+        (json.dumps(manifest(model={"from": {"name": "job"}})), "is a circular reference"),
     ],
 )
 def test_bad_input_exits_with_2_and_runs_nothing(tmp_path, content, words):

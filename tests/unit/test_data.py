@@ -42,7 +42,7 @@ def issues_of(task, outcome):
 def test_every_type_of_file_gives_the_same_token_ids(prepare, decode):
     rows = [*sums(5), {"prompt": "a\u2028b", "completion": "007"}]
     first, *others = (
-        sets_of(prepare(write(rows), name, **NO_EVAL)).train.examples()
+        sets_of(prepare(write(rows), name, **NO_EVAL)).train.sequences()
         for name, write in WRITERS.items()
     )
     assert [decode(list(compress(*row))) for row in first] == [
@@ -54,7 +54,7 @@ def test_every_type_of_file_gives_the_same_token_ids(prepare, decode):
 def test_json_numbers_and_booleans_are_learnt_as_written(prepare, decode):
     cells = ["1.10", "4", "true", '"null"', '"2024-01-05"']
     content = "".join(f'{{"input": "x", "output": {c}, "meta": {{"n": NaN}}}}\n' for c in cells)
-    rows = sets_of(prepare(content.encode(), **NO_EVAL)).train.examples()
+    rows = sets_of(prepare(content.encode(), **NO_EVAL)).train.sequences()
     assert [decode(list(compress(*row))) for row in rows] == [
         c.strip('"') + "<|end|>" for c in cells
     ]
@@ -66,10 +66,10 @@ def test_sharegpt_and_messages_give_the_same_labels(prepare, decode):
         {"role": r, "content": t} for r, t in zip(["user", "assistant"] * 2, texts, strict=True)
     ]
     shared = [{"from": r, "value": t} for r, t in zip(["human", "gpt"] * 2, texts, strict=True)]
-    [ours] = sets_of(prepare([{"messages": talk}], **NO_EVAL)).train.examples()
+    [ours] = sets_of(prepare([{"messages": talk}], **NO_EVAL)).train.sequences()
     odd = [shared[0], {"from": "bard", "value": "x"}]
     task = prepare([{"conversations": shared}, {"conversations": odd}], **NO_EVAL)
-    assert sets_of(task).train.examples() == [ours]
+    assert sets_of(task).train.sequences() == [ours]
     assert decode(list(compress(*ours))) == "yes<|end|>no<|end|>"
     assert [(i["line"], '"bard"' in i["reason"]) for i in issues_of(task, "dropped")] == [(2, True)]
 
@@ -91,12 +91,12 @@ def test_unusable_rows_are_counted_and_listed_by_line(prepare):
     assert [each["row"] for each in issues_of(task, "truncated")] == [5]
 
 
-def test_rows_that_a_real_tokenizer_cannot_spell_are_reported(tmp_path):
+def test_rows_with_a_real_tokenizers_unknown_token_are_reported(tmp_path):
     rows = [*sums(2), {"prompt": "As JSON", "completion": '{"a": 1}'}]
     task, _ = planned(local_run(tmp_path, ModelRepo(FLAN, None).fetch_config(), rows, NO_EVAL))
     assert (task.data.summary.train_rows, task.data.summary.unspellable_rows) == (3, 1)
     [issue] = issues_of(task, "unspellable")
-    assert (issue["line"], issue["reason"]) == (3, 'the tokenizer cannot spell "{}"')
+    assert (issue["line"], issue["reason"]) == (3, 'the unknown token replaces "{}"')
 
 
 @pytest.mark.parametrize("chunk_size", [700, 1 << 20])
@@ -107,7 +107,7 @@ def test_concatenation_parts_documents_and_leaves_one_remainder(
     lines = [f"It is {'so ' * (n % 23)}{n}" for n in range(50)]
     task = prepare("\n\n".join(lines).encode(), "a.txt", concatenate=True, maxLength=16, **NO_EVAL)
     stream = AutoTokenizer.from_pretrained(tiny_model).encode("".join(f"{t}<|end|>" for t in lines))
-    blocks, left = sets_of(task).train.examples(), len(stream) % 16
+    blocks, left = sets_of(task).train.sequences(), len(stream) % 16
     assert [token for block in blocks for token in block.input_ids] == stream[:-left]
     assert {tuple(block.supervised) for block in blocks} == {(False, *[True] * 15)}
     summary = task.data.summary
@@ -121,7 +121,7 @@ def test_concatenation_parts_documents_and_leaves_one_remainder(
 
 def test_without_concatenation_each_line_is_a_row(prepare, decode):
     task = prepare(b"It is\n\nAdd one" + b" so" * 99, "a.txt", maxLength=8, **NO_EVAL)
-    short, long = sets_of(task).train.examples()
+    short, long = sets_of(task).train.sequences()
     assert (decode(short.input_ids), long.length) == ("It is<|end|>", 8)
     assert task.data.summary.truncated_rows == 1
 
@@ -137,7 +137,7 @@ def test_without_concatenation_each_line_is_a_row(prepare, decode):
 )
 def test_held_out_rows_are_not_trained_on(prepare, data, sizes):
     task = prepare(sums(40), **data)
-    parts = [{str(row) for row in part.examples()} for part in sets_of(task)]
+    parts = [{str(row) for row in part.sequences()} for part in sets_of(task)]
     assert [len(part) for part in parts] == sizes
     assert len(set.union(*parts)) == 40
     assert task.data.summary.overlapping_rows is None
@@ -162,7 +162,7 @@ def test_skipped_rows_are_counted_across_files_and_keep_their_numbers(prepare, t
     for name, part in {"1.jsonl": rows[:3], "2.jsonl": rows[3:]}.items():
         (tmp_path / "parts" / name).write_text(jsonl(part))
     task = prepare(rows, train={"uri": "parts", "skip": 4, "limit": 3}, **NO_EVAL)
-    answers = [decode(list(compress(*row))[:-1]) for row in sets_of(task).train.examples()]
+    answers = [decode(list(compress(*row))[:-1]) for row in sets_of(task).train.sequences()]
     assert answers == [rows[5]["completion"], rows[6]["completion"]]
     assert [(issue["row"], issue["line"]) for issue in issues_of(task, "dropped")] == [(2, 2)]
     with pytest.raises(JobError, match="has no rows after the first 9; lower skip"):
@@ -213,7 +213,7 @@ def test_a_worker_holds_only_the_rows_that_it_asks_for(prepare):
     size, before = path_of(task, "data/train.arrow").stat().st_size, pa.total_allocated_bytes()
     tracemalloc.start()
     rows = sets_of(task).train
-    assert [row.length for row in rows.select(slice(16)).examples()] == [128] * 16
+    assert [row.length for row in rows.select(slice(16)).sequences()] == [128] * 16
     held = tracemalloc.get_traced_memory()[1] + pa.total_allocated_bytes() - before
     tracemalloc.stop()
     assert held < size / 10
@@ -269,7 +269,7 @@ def test_a_folder_of_mixed_types_needs_a_choice(prepare, tmp_path):
         assert prepare(GOOD, train=source).data.summary.train_rows == 5
 
 
-def test_input_can_be_mended_until_something_is_learnt_from_it(prepare):
+def test_input_can_be_fixed_until_something_is_learnt_from_it(prepare):
     with pytest.raises(JobError, match="line 7"):
         prepare(GOOD + b"{")
     assert prepare(GOOD).data.summary.train_rows == 5

@@ -240,7 +240,7 @@ def test_quotes_that_swallow_rows_are_named(
         (sums(4), {"test": {"uri": "train.jsonl", "limit": 1}}, "EvalOverlap: 1 eval or test"),
     ],
 )
-def test_what_spoils_training_is_told(warnings, rows, data, words):
+def test_what_harms_training_is_warned_of(warnings, rows, data, words):
     [line] = warnings(rows, maxLength=64, **data).splitlines()
     assert words in line
 
@@ -249,7 +249,7 @@ def test_inference_prompts_with_system_and_history_and_names_what_it_leaves_out(
     prepare, tmp_path, tiny_model
 ):
     rows = beside(sums(1), system="Be so", history=[["a", "b"]], context="A page.", label="x")
-    [(ids, supervised)] = sets_of(prepare(rows)).train.examples()
+    [(ids, supervised)] = sets_of(prepare(rows)).train.sequences()
     run = inference_run(tmp_path, tiny_model, rows)
     assert prompts(run) == [ids[: len(ids) - supervised[::-1].index(False)]]
     assert "Be so<|end|>\n<|start|>user\na" in load_tokenizer(tiny_model, "").decode(ids)

@@ -358,7 +358,7 @@ def test_a_chart_upgrade_does_not_move_a_run():
     ] * 2
 
 
-def test_a_job_with_no_output_says_so_and_can_be_mended():
+def test_a_job_with_no_output_says_so_and_can_be_fixed():
     world = World(output=None)
     assert world.settle() == ("Failed", "OutputMissing")
     world.settings = Settings(output_uri="s3://models")

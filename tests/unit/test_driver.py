@@ -79,7 +79,7 @@ def test_a_folder_with_other_things_in_it_is_left_alone(run, name, content, word
 
 
 def test_unwritable_storage_fails_before_the_model_is_looked_for(run, tmp_path):
-    """K8."""
+    """Otherwise it would show only at the first checkpoint, after the download."""
     (tmp_path / "volumes").mkdir()
     (tmp_path / "volumes/claim").write_text("a file, where a folder should be")
     spec = run.spec.but(model=ModelSource(name="nobody/nothing"))
@@ -117,7 +117,7 @@ def remove(*patterns):
         (MambaConfig().save_pretrained, "training.lora does not fit"),
         (lambda folder: (folder / "model.safetensors").write_text("version 1"), "LFS pointers"),
         (remove("config.json"), "no config.json"),
-        (lambda folder: (folder / "generation_config.json").write_text("{"), "no sound generation"),
+        (lambda folder: (folder / "generation_config.json").write_text("{"), "no valid generation"),
         (remove("tokenizer*"), "no usable tokenizer"),
         (remove("*.safetensors"), "has no weights"),
         (
@@ -133,7 +133,7 @@ def test_an_unusable_model_is_refused(tmp_path, tiny_model, damage, words):
         train(start(local_run(tmp_path, model, sums(8))))
 
 
-def test_an_export_with_a_damaged_marker_is_not_retried(tmp_path, tiny_model):
+def test_an_export_with_a_damaged_manifest_is_not_retried(tmp_path, tiny_model):
     (shutil.copytree(tiny_model, tmp_path / "export") / "tunewright.json").write_text("{")
     failure = drive_without_ray(inference_run(tmp_path, tmp_path / "export", sums(1)))[-1].failure
     assert (failure.reason, failure.retry) == ("ModelUnsupported", "Never")
@@ -147,4 +147,4 @@ def test_an_adapter_with_damaged_settings_is_not_retried(tmp_path, content):
     for run in (local_run(tmp_path, adapter, sums(8)), inference_run(tmp_path, adapter, sums(1))):
         failure = drive_without_ray(run)[-1].failure
         assert (failure.reason, failure.retry) == ("ModelNotFound", "Never")
-        assert "no sound adapter_config.json" in failure.message
+        assert "no valid adapter_config.json" in failure.message

@@ -16,7 +16,7 @@ from tunewright_trainer.inference.engines.generate import GenerateEngine
 
 @pytest.mark.parametrize("kind", [*sorted(CAUSAL), "t5", "opt", "bart"])
 def test_greedy_answers_equal_generate_on_each_row_alone(kind):
-    """B1"""
+    """Right padding would change the answer, and a careless slice would echo the prompt."""
     model = build(kind)
     expected = [alone(model, request) for request in requests()]
     assert len(set(map(tuple, expected))) > 3
@@ -85,7 +85,7 @@ def test_an_overflow_fails_its_own_row():
     rules, asked = decoding(), [Request(0, [1], 5), Request(1, [1], 5)]
     rules.advance(asked, torch.tensor([[0, torch.nan], [0, 1]]))
     assert [request.ended for request in asked] == [True, False]
-    assert "not a number" in rules.answer(asked[0]).error
+    assert "logits are NaN" in rules.answer(asked[0]).error
 
 
 def test_the_gpu_kernel_takes_our_arguments():

@@ -25,10 +25,10 @@ def task(tmp_path, tiny_model):
 
 
 def export_of(task, trained=True):
-    loop = TrainingLoop(task, CPU, lambda news: None)
+    loop = TrainingLoop(task, CPU, lambda updates: None)
     if trained:
         loop.run()
-    return save_export(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    return save_export(task, loop.strategy, loop.state, loop.train_rows.sequences()[:2])
 
 
 def with_weights(change):

@@ -30,7 +30,7 @@ def test_sampling_and_stop_strings_are_those_of_the_plain_path():
     rules = decoding(temperature=1.5, top_k=40, stop=["e", "s"])
     fast, plain = (engine_for(build("llama"), rules, path=path) for path in ("graphs", "plain"))
     assert tokens_of(fast, requests(30)) == tokens_of(plain, requests(30))
-    assert len(fast._passes.graphs) == 2
+    assert len(fast._cached_model.graphs) == 2
 
 
 @pytest.mark.parametrize("fault", FAULTS)

@@ -16,16 +16,18 @@ from support.acceleration import (
     train_with_a_fault_on_rank_1,
 )
 from support.manifests import sums
-from support.objective import ROWS, stock_loss, task_for
+from support.objective import EXAMPLES, stock_loss, task_for
 from support.ranks import on_ranks
 from support.training import CPU, KilledError, curve, local_run, path_of, same_weights, start, train
 from tunewright_trainer.acceleration.tolerances import relative_error
+from tunewright_trainer.data.examples import sequences_of
 from tunewright_trainer.models import packing
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.packing import PACKED
 from tunewright_trainer.training.graphs.step import GraphedStep
 from tunewright_trainer.training.microbatches import MicrobatchRunner
 from tunewright_trainer.training.model import make_trainable
+from tunewright_trainer.training.objectives.sft import Sft
 from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.ddp import Ddp
 
@@ -51,12 +53,12 @@ def compare(tmp_path, tiny_model):
         for name, weight in stock.named_parameters():
             weight.data.normal_(std=0.1) if "lora_B" in name else None
         strategy.model.load_state_dict(stock.state_dict())
-        fast, found, wanted = GraphedStep(strategy, precision, compiled=compiled), [], []
-        for rows in (ROWS, ROWS[1:4]):
-            tokens = sum(sum(row.supervised) for row in rows)
+        fast, found, wanted = GraphedStep(strategy, Sft(), precision, compiled=compiled), [], []
+        for rows in (EXAMPLES, EXAMPLES[1:4]):
+            tokens = sum(row.supervised_tokens for row in rows)
             strategy.zero_grad(), stock.zero_grad()
-            (loss := stock_loss(stock, rows)).backward()
-            found += [fast.backward(rows, tokens, seed=0).cpu() / tokens]
+            (loss := stock_loss(stock, sequences_of(rows))).backward()
+            found += [fast.backward(rows, tokens, seed=0)[0].cpu() / tokens]
             found += [part.clone() for part in gradient(strategy.model)]
             wanted += [loss.detach(), *gradient(stock)]
         assert len(fast.graphs) == 1
@@ -98,12 +100,12 @@ def test_a_checkpointed_block_drops_the_same_when_it_runs_again(job, device, com
     def gradients(**compute):
         task = job("".join(compute) or "whole", precision, compute, lora={"dropout": 0.5})
         fast = GraphedStep(
-            strategy := Ddp(task, ProcessGroup(device)), precision, compiled=compiled
+            strategy := Ddp(task, ProcessGroup(device)), Sft(), precision, compiled=compiled
         )
         for name, weight in strategy.model.named_parameters():
             weight.data.normal_(std=0.1) if "lora_B" in name else None
         for seed in (0, 0, 1):
-            strategy.zero_grad(), fast.backward(ROWS, 1, seed)
+            strategy.zero_grad(), fast.backward(EXAMPLES, 1, seed)
             yield [part.clone() for part in gradient(strategy.model)]
 
     first, again, other = gradients(activationCheckpointing=True)
@@ -125,7 +127,9 @@ def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, 
     strategy.model.to(meta := torch.device("meta")).zero_grad()
     strategy.group = ProcessGroup(meta)
     monkeypatch.setattr(f"{GraphedStep.__module__}.autocast", lambda *_: nullcontext())
-    assert GraphedStep(strategy, "bf16", compiled=False).backward(ROWS, 1, seed=0).is_meta
+    assert (
+        GraphedStep(strategy, Sft(), "bf16", compiled=False).backward(EXAMPLES, 1, seed=0).is_meta
+    )
     assert all(weight.grad is not None for weight in strategy.model.parameters())
 
 
@@ -171,10 +175,10 @@ def test_a_faulty_fast_path_ends_in_the_plain_result_and_a_reason(job, monkeypat
     settings = {} if late else {"lora": {"dropout": 0.3}}
     train(plain := job("plain", **settings))
     force(monkeypatch), inject(monkeypatch)
-    results, news = train(faulty := job("spoilt", **settings))
+    results, updates = train(faulty := job("faulty", **settings))
     assert (results.acceleration.path, words in results.acceleration.reason) == ("plain", True)
     if late:
-        assert news[0].acceleration.path == "graphs"
+        assert updates[0].acceleration.path == "graphs"
         assert curve(faulty, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
     else:  # so the check has left no trace
         assert same_weights(path_of(plain, "model"), path_of(faulty, "model"))
@@ -202,9 +206,9 @@ def test_a_wrong_kernel_is_left_for_good(job, monkeypatch):
 @pytest.mark.parametrize(("wrong", "outcome"), [(False, "graphs"), (True, "plain")])
 def test_in_bf16_rounding_passes_and_a_wrong_mask_does_not(job, monkeypatch, wrong, outcome):
     as_on_a_gpu(monkeypatch)
-    runner = MicrobatchRunner(Ddp(job("job", "bf16"), ProcessGroup(CPU)), None, "bf16")
+    runner = MicrobatchRunner(Ddp(job("job", "bf16"), ProcessGroup(CPU)), Sft(), None, "bf16")
     let_rows_see_each_other(monkeypatch) if wrong else None
-    runner.choose_path(forced("graphs"), ROWS)
+    runner.choose_path(forced("graphs"), EXAMPLES)
     assert runner.choice.path == outcome
 
 
@@ -215,7 +219,7 @@ def test_a_compiler_that_fails_costs_only_the_path(job, monkeypatch):
     assert (told.path, "compiler" in told.reason) == ("plain", True)
 
 
-def test_memory_that_runs_out_shrinks_the_passes_and_keeps_the_path(job, monkeypatch):
+def test_memory_that_runs_out_shrinks_the_microbatches_and_keeps_the_path(job, monkeypatch):
     train(plain := job("plain"))
     force(monkeypatch)
     calls = fail_at_call(monkeypatch, 4, torch.OutOfMemoryError)
@@ -225,13 +229,15 @@ def test_memory_that_runs_out_shrinks_the_passes_and_keeps_the_path(job, monkeyp
 
 
 @pytest.mark.parametrize(("times", "outcome"), [(1, "graphs"), (4, "plain")])
-def test_where_no_pass_can_shrink_graphs_give_way_a_few_times(job, monkeypatch, times, outcome):
-    runner = MicrobatchRunner(Ddp(job("job"), ProcessGroup(CPU)), 1, "fp32")
-    runner.choose_path(forced("graphs"), ROWS)
-    loss = runner.backward(ROWS, seed=(0,))
+def test_where_no_microbatch_can_shrink_graphs_are_freed_a_few_times(
+    job, monkeypatch, times, outcome
+):
+    runner = MicrobatchRunner(Ddp(job("job"), ProcessGroup(CPU)), Sft(), 1, "fp32")
+    runner.choose_path(forced("graphs"), EXAMPLES)
+    loss = runner.backward(EXAMPLES, seed=(0,))
     for _ in range(times):
         fail_at_call(monkeypatch, 3, torch.OutOfMemoryError)
-        assert runner.backward(ROWS, seed=(0,)) == pytest.approx(loss)
+        assert runner.backward(EXAMPLES, seed=(0,)) == pytest.approx(loss)
     assert runner.choice.path == outcome
 
 

@@ -108,8 +108,8 @@ import bitsandbytes._ops as ops, bitsandbytes.functional as functional, pytest, 
 from pathlib import Path
 from transformers.integrations import hub_kernels
 from transformers.models.rwkv.modeling_rwkv import load_wkv_cuda_kernel
-from tunewright_trainer.pretrained import Pretrained, skeleton
-from tunewright_trainer.training.base_model import open_model
+from tunewright_trainer.models.pretrained import Pretrained, skeleton
+from tunewright_trainer.models.loading import load_model
 
 functional.has_avx512bf16 = lambda: True
 ops.register_kernel = lambda *_: lambda kernel: kernel
@@ -121,11 +121,11 @@ hub_kernels.get_device_type = lambda *_: "cuda"
 torch.cuda.get_device_capability = lambda device=None: (9, 0)
 folder = Path(sys.argv[1])
 skeleton(Pretrained.of(folder, "").config)
-open_model(folder, "", torch.float32, "cpu")
+load_model(folder, "", torch.float32, "cpu")
 print("loaded", flush=True)
 os.environ["USE_HUB_KERNELS"] = "YES"
 with pytest.raises(Exception):
-    open_model(folder, "", torch.float32, "cpu")
+    load_model(folder, "", torch.float32, "cpu")
 """
 
 

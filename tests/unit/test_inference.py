@@ -81,10 +81,10 @@ def families(models, tmp_path_factory):
 @pytest.mark.parametrize("family", ["causal", "bare", "t5"])
 @pytest.mark.parametrize("name", FORMATS)
 def test_prompts_are_the_ids_of_training(tmp_path, families, family, name):
-    """L6: with the answers in the input, with them as the reference, and without them."""
+    """With the answers in the input, with them as the reference, and without them."""
     row, data, answers = FORMATS[name]
     task = start(local_run(tmp_path, families[family], [row], data | NO_EVAL))
-    [(ids, supervised)] = sets_of(task).train.examples()
+    [(ids, supervised)] = sets_of(task).train.sequences()
     last_answer = len(ids) - supervised[::-1].index(False)
 
     export = shutil.copytree(families[family], tmp_path / "export")
@@ -94,11 +94,11 @@ def test_prompts_are_the_ids_of_training(tmp_path, families, family, name):
     for number, (asked, section) in enumerate(cases):
         run = inference_run(tmp_path / str(number), export, [asked], section)
         assert prompts(run) == [ids[:last_answer]]
-        assert plan_of(run).chunk(0).questions()[0].reference == ("yes" if section else None)
+        assert plan_of(run).chunk(0).inputs()[0].reference == ("yes" if section else None)
 
 
 def test_a_trained_adapter_answers_as_it_was_taught_and_stops(tmp_path, tiny_model):
-    """L6, from a real export alone."""
+    """Inference must rebuild training's prompt from the export alone."""
     rows = [{"text": "one", "output": "yes"}, {"text": "two", "output": "It is so"}]
     data = {"promptTemplate": "Add {text}.", "systemPrompt": "So", **NO_EVAL}
     settings = {"maxSteps": 40, "batchSize": 2, "learningRate": 0.02}
@@ -153,7 +153,7 @@ def test_a_reference_that_is_not_text_costs_no_answer(tmp_path, tiny_model):
     assert (done.stats.failed, done.stats.scored) == (0, 0)
 
 
-def test_prompts_that_the_tokenizer_cannot_spell_are_counted(tmp_path):
+def test_prompts_with_unknown_tokens_are_counted(tmp_path):
     rows = [{"prompt": "東京 {x}"}, {"prompt": "Tokyo"}]
     plan = plan_of(inference_run(tmp_path, {"name": FLAN}, rows))
     assert (request_builder := plan.request_builder()).unspellable(
@@ -289,7 +289,7 @@ def test_an_adapter_of_another_model_is_refused(tmp_path, tiny_model, changes, c
 
 
 def test_bad_rows_within_the_budget_become_row_errors(tmp_path, tiny_model):
-    """B3"""
+    """One bad row must not end the job."""
     rows = sums(100)
     rows[7]["prompt"], rows[70]["prompt"] = None, ["a", "list"]
     run = inference_run(tmp_path, tiny_model, rows, generation={"maxFailedRows": 2})
@@ -311,7 +311,7 @@ def test_the_budget_is_a_count_or_a_share(most, rows, allowed):
 
 
 def test_a_long_prompt_is_an_error_and_an_answer_ends_with_the_context(tmp_path, tiny_model):
-    """B4. The model's context is 128 tokens, and each # is one."""
+    """A prompt is never silently truncated. The context is 128 tokens, and each # is one."""
     tokenizer = load_tokenizer(tiny_model, "")
     frame = len(chat_ids(tokenizer, ""))
     texts = ["#" * (length - frame) for length in (128, 126, 40)]
@@ -326,7 +326,7 @@ def test_a_long_prompt_is_an_error_and_an_answer_ends_with_the_context(tmp_path,
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv"])
 def test_a_second_start_redoes_no_row_and_samples_the_same(tmp_path, tiny_model, kind):
-    """B5"""
+    """A restart must neither begin at zero nor write a row twice."""
     options = {"generation": {"temperature": 1, "maxNewTokens": 3}, "output": {"format": kind}}
     unbroken = read(answer(inference_run(tmp_path / "unbroken", tiny_model, sums(70), **options)))
 
@@ -350,7 +350,7 @@ def test_a_second_start_redoes_no_row_and_samples_the_same(tmp_path, tiny_model,
     assert [f.name for f in folder.iterdir() if not f.name.startswith("part-")] == ["_notes.txt"]
 
 
-def test_the_input_can_be_mended_until_an_answer_is_stored(tmp_path, tiny_model):
+def test_the_input_can_be_fixed_until_an_answer_is_stored(tmp_path, tiny_model):
     plan_of(inference_run(tmp_path, tiny_model, sums(2)))
     assert len(read(answer(inference_run(tmp_path, tiny_model, sums(3))))) == 3
     assert (
@@ -359,7 +359,7 @@ def test_the_input_can_be_mended_until_an_answer_is_stored(tmp_path, tiny_model)
 
 
 def test_an_error_in_the_last_file_alone_leaves_one_table(tmp_path, tiny_model):
-    """B6, also for an input column that only the last row has."""
+    """An all-null column would give the first Parquet files the wrong type."""
     rows = [*sums(69), {"prompt": "", "note": [1]}]
     folder = answer(inference_run(tmp_path, tiny_model, rows, None, {"maxFailedRows": 1}))
     first, last = (pq.read_schema(file) for file in sorted(folder.iterdir()))

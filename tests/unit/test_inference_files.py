@@ -48,7 +48,7 @@ def test_text_stays_as_written(carry, file, kind):
 
 
 def test_many_rows_of_several_lines_and_a_huge_cell_arrive_whole(carry):
-    """D5"""
+    """Readers that work in blocks split a quoted line break, and cap a cell's size."""
     rows = [{"id": str(n), "prompt": f"line one\nline {n}"} for n in range(20_000)]
     rows[9000]["prompt"] = "long " * 30_000
     output = read(carry(as_csv(rows), "in.csv", "parquet"))

@@ -19,7 +19,7 @@ LAYOUT = Layout(format="completion", columns=("prompt", "completion"))
 TEXT = Layout(format="text", columns=("text",))
 
 
-Row = namedtuple("Row", "input_ids supervised truncated unspellable")
+Row = namedtuple("Row", "input_ids supervised truncated unknown_characters")
 
 
 def chat(*texts):
@@ -39,7 +39,7 @@ def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **
 
 def only_sequence(row):
     [(ids, supervised)] = row.sequences
-    return Row(ids, list(map(bool, supervised)), row.truncated, row.unspellable)
+    return Row(ids, list(map(bool, supervised)), row.truncated, row.unknown_characters)
 
 
 def real_tokenizer(name):
@@ -208,5 +208,5 @@ def test_an_encoder_and_its_decoder_have_a_limit_each():
 @pytest.mark.parametrize(
     ("answer", "lost"), [('{"a": 1 < 2}', "{<}"), ("plain", ""), ("written as <unk>", "")]
 )
-def test_characters_that_the_tokenizer_cannot_spell_are_named(answer, lost):
-    assert encode(real_tokenizer(FLAN), chat("Q", answer), target_length=64)[0].unspellable == lost
+def test_characters_that_become_the_unknown_token_are_named(answer, lost):
+    assert encode(real_tokenizer(FLAN), chat("Q", answer), target_length=64)[0].unknown_characters == lost

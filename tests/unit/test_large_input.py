@@ -44,10 +44,10 @@ def test_only_the_start_of_a_huge_row_is_tokenized(tmp_path, tiny_model):
         local_run(tmp_path / name, tiny_model, rows(text), NO_EVAL)
         for name, text in {"huge": HUGE, "small": WORDS * 30}.items()
     )
-    expected = sets_of(start(small)).train.examples()
+    expected = sets_of(start(small)).train.sequences()
     with taking_at_most(400):
         task = start(run)
-    assert sets_of(task).train.examples() == expected
+    assert sets_of(task).train.sequences() == expected
     truncated, dropped = read_jsonl(path_of(task, "data/issues.jsonl"))
     assert truncated["outcome"] == "truncated"
     assert re.fullmatch(r"the prompt takes over \d+ tokens; maxLength is 128", dropped["reason"])
@@ -67,9 +67,9 @@ def test_a_huge_document_or_target_is_cut_as_a_long_one_is(tmp_path, tiny_model,
             )
             for text in (HUGE, WORDS * 30)
         )
-        expected = sets_of(start(small)).train.examples()
+        expected = sets_of(start(small)).train.sequences()
         with taking_at_most(400):
-            assert sets_of(start(huge)).train.examples() == expected
+            assert sets_of(start(huge)).train.sequences() == expected
 
 
 def test_a_huge_prompt_is_a_row_error(tmp_path, tiny_model):

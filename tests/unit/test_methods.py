@@ -46,7 +46,7 @@ def job(tmp_path):
 
 
 def eval_loss(model, task):
-    return stock_loss(model, sets_of(task).eval.examples()).item()
+    return stock_loss(model, sets_of(task).eval.sequences()).item()
 
 
 @pytest.mark.parametrize(
@@ -91,13 +91,13 @@ def test_a_model_larger_than_the_device_is_verified_block_by_block(
 ):
     monkeypatch.setattr(verification, "_room_on", lambda device: 0)
     task, device = start(job(models[family], output=MERGE, lora=lora), "bf16"), torch.device(device)
-    (loop := TrainingLoop(task, device, lambda news: None)).run()
+    (loop := TrainingLoop(task, device, lambda updates: None)).run()
     sharded = replace(task, compute=task.compute.but(strategy="fsdp"))
-    export = save_export(sharded, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    export = save_export(sharded, loop.strategy, loop.state, loop.train_rows.sequences()[:2])
     saving.verify(export, device)
     assert ExportManifest.load_complete(saving.merge(export, device))
     other = replace(export.probe, logits=export.probe.logits.flip(0))
-    with pytest.raises(JobError, match="its logits are off"):
+    with pytest.raises(JobError, match="its logits differ"):
         saving.verify(replace(export, probe=other), device)
 
 

@@ -15,7 +15,7 @@ from support.training import CPU, KilledError, local_run, path_of, sets_of, star
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export import saving
 from tunewright_trainer.export.config import ExportManifest
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.training.loop import TrainingLoop
 from tunewright_trainer.training.process import save_export
 
@@ -76,18 +76,22 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
     training = {"method": method, "maxSteps": 8, "learningRate": 0.005, "evalEverySteps": 1}
     task = start(local_run(tmp_path, models[family], rows, data, training=training))
     results, _ = train(task)
-    marker, folder = (
+    manifest_file, folder = (
         ExportManifest.load_complete(task.directory / "model"),
         path_of(task, "model"),
     )
-    assert marker.step < 8
+    assert manifest_file.step < 8
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
-    for index, row in zip(test.indices, test.examples(), strict=True):
-        question = marker.prompts.layout.sample(tested[index])[:-1]
+    for index, row in zip(test.indices, test.sequences(), strict=True):
+        question = manifest_file.prompts.layout.sample(tested[index])[:-1]
         prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
         assert prompt + list(compress(*row)) == row.input_ids
-    total = loss_sum(LOADERS[family, method].from_pretrained(folder), test.examples(), CPU).item()
+    total = (
+        Forward.of(LOADERS[family, method].from_pretrained(folder), test.sequences(), CPU)
+        .cross_entropy()
+        .item()
+    )
     assert results.metrics.test_loss == pytest.approx(total / test.supervised_tokens(), abs=1e-4)
 
     monkeypatch.chdir(folder)
@@ -105,8 +109,8 @@ def test_a_full_fine_tune_resumes_bit_for_bit(tmp_path, models, family, precisio
     )
     with pytest.raises(KilledError):
         train(start(broken, precision), die_after=3)
-    (expected, _), (results, news) = (train(start(run, precision)) for run in (whole, broken))
-    assert news[0].progress.completed == 2
+    (expected, _), (results, updates) = (train(start(run, precision)) for run in (whole, broken))
+    assert updates[0].progress.completed == 2
     ours, theirs = (
         load_file(f"{each.model_uri}/model.safetensors") for each in (results, expected)
     )
@@ -117,8 +121,8 @@ def test_a_full_fine_tune_resumes_bit_for_bit(tmp_path, models, family, precisio
 
 def test_a_full_export_that_lacks_a_weight_is_refused(tmp_path, tiny_model):
     task = start(local_run(tmp_path, tiny_model, sums(8), training={"method": "full"}))
-    (loop := TrainingLoop(task, CPU, lambda news: None)).run()
-    export = save_export(task, loop.strategy, loop.state, loop.train_rows.examples()[:2])
+    (loop := TrainingLoop(task, CPU, lambda updates: None)).run()
+    export = save_export(task, loop.strategy, loop.state, loop.train_rows.sequences()[:2])
     file = path_of(task, "model/model.safetensors")
     save_file(
         {name: w.clone() for name, w in load_file(file).items() if name != "model.norm.weight"},
@@ -132,6 +136,6 @@ def test_blocks_of_text_have_the_stock_models_loss(tmp_path, tiny_model):
     text = "\n".join(row["completion"] for row in sums(60)).encode()
     data = {"concatenate": True, "maxLength": 32, "evalRows": 3}
     task = start(local_run(tmp_path, tiny_model, text, data, file="a.txt"))
-    ids = torch.tensor([row.input_ids for row in sets_of(task).eval.examples()])
+    ids = torch.tensor([row.input_ids for row in sets_of(task).eval.sequences()])
     stock = AutoModelForCausalLM.from_pretrained(tiny_model)(input_ids=ids, labels=ids).loss
     assert train(task)[0].metrics.base_eval_loss == pytest.approx(stock.item(), abs=1e-4)

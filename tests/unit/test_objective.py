@@ -1,4 +1,4 @@
-"""How one process cuts a step into passes changes neither the loss nor its gradient."""
+"""How one process cuts a step into micro-batches changes neither the loss nor its gradient."""
 
 import pytest
 import torch
@@ -31,7 +31,9 @@ def running_out_above(tokens, seen):
     return prepare
 
 
-def test_running_out_of_memory_shrinks_the_passes_and_not_the_step(tmp_path, tiny_model, device):
+def test_running_out_of_memory_shrinks_the_microbatches_and_not_the_step(
+    tmp_path, tiny_model, device
+):
     task, seen = task_for(tmp_path, tiny_model, "full"), []
     assert_as_stock(task, applied(task, running_out_above(40, seen), device)[0])
     assert 1 <= sum(size > 40 for size in seen) <= 3, "it should remember"
@@ -50,7 +52,7 @@ def test_shares_are_even():
 
 
 @pytest.mark.parametrize(("packed", "count"), [(True, 4), (False, 5)])
-def test_passes_keep_to_the_budget(packed, count):
+def test_microbatches_keep_to_the_budget(packed, count):
     batching = Batching(36, None, packed)
     batches = batching.cut(split_across_ranks(ROWS, 1)[0])
     assert sorted(row for batch in batches for row in batch) == sorted(ROWS)

@@ -10,7 +10,7 @@ from support.objective import ROWS, stock_loss
 from support.training import CPU
 from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.models import lm_head
-from tunewright_trainer.models.forward import loss_sum, supervised_logits
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.packing import PACKED, is_packed
 from tunewright_trainer.models.tensors import autocast
@@ -44,7 +44,7 @@ def test_loss_and_gradient_are_the_stock_models(tmp_path, model_type, device):
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
     assert is_packed(ours) == lm_head.can_fuse(ours) == (model_type in PACKED)
     (expected := stock_loss(stock, MANY)).backward()
-    (found := loss_sum(ours, MANY, device) / TOKENS).backward()
+    (found := Forward.of(ours, MANY, device).cross_entropy() / TOKENS).backward()
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
     torch.testing.assert_close(gradient_of(ours), gradient_of(stock), atol=1e-5, rtol=0)
 
@@ -55,7 +55,9 @@ def test_changing_one_row_leaves_the_next_alone(tmp_path, model_type, precision,
     _, model = both(tmp_path, model_type, device := torch.device(device))
     changed = ROWS[0]._replace(input_ids=[token + 1 for token in ROWS[0].input_ids])
     with autocast(precision, device):
-        before, after = (supervised_logits(model, [r, ROWS[2]], device) for r in (ROWS[0], changed))
+        before, after = (
+            Forward.of(model, [r, ROWS[2]], device).logits() for r in (ROWS[0], changed)
+        )
     border = sum(ROWS[0].supervised)
     assert not torch.equal(before[:border], after[:border])
     assert torch.equal(before[border:], after[border:])
@@ -67,7 +69,7 @@ def test_bf16_gives_the_gradient_up_to_rounding(tmp_path, model_type, device):
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
     stock_loss(stock, MANY).backward()
     with autocast("bf16", device):
-        loss = loss_sum(ours, MANY, device) / TOKENS
+        loss = Forward.of(ours, MANY, device).cross_entropy() / TOKENS
     loss.backward()
     found, wanted = (
         torch.cat([g.flatten() for g in gradient_of(m).values()]) for m in (ours, stock)
@@ -92,14 +94,14 @@ def test_the_gpus_path_takes_one_kernel_and_reads_no_value(tmp_path, model_type)
     """Tensors on the meta device check arguments and shapes, and raise if a value is read."""
     model = both(tmp_path, model_type, dtype=torch.bfloat16)[1].to(meta := torch.device("meta"))
     with Calls() as calls:
-        loss_sum(model, MANY, meta).backward()
+        Forward.of(model, MANY, meta).cross_entropy().backward()
     assert len({name for name in calls.names if "varlen_attn" in name}) == 2
     assert not any("scaled_dot_product" in name for name in calls.names)
 
 
 def test_t5_reads_no_value():
     with Calls() as calls:
-        loss_sum(tiny.t5(), MANY, torch.device("cpu")).backward()
+        Forward.of(tiny.t5(), MANY, torch.device("cpu")).cross_entropy().backward()
     assert any("attention" in name or "softmax" in name for name in calls.names)
     assert not any("_local_scalar_dense" in name for name in calls.names)
 
@@ -111,7 +113,7 @@ def test_the_host_never_waits_for_a_pass(tmp_path, family):
     model = tiny.t5().to(cuda, half) if family == "t5" else both(tmp_path, family, cuda, half)[1]
     torch.cuda.set_sync_debug_mode("error")
     try:
-        (loss := loss_sum(model, MANY, cuda)).backward()
+        (loss := Forward.of(model, MANY, cuda).cross_entropy()).backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert loss.isfinite()
@@ -121,7 +123,7 @@ def test_logits_exist_only_a_chunk_at_a_time(tmp_path):
     model = both(tmp_path, "llama")[1].requires_grad_(False)
     model.model.norm.weight.requires_grad_()
     with Calls() as calls:
-        loss_sum(model, MANY, CPU).backward()
+        Forward.of(model, MANY, CPU).cross_entropy().backward()
     logits = [shape for shape in calls.shapes if shape and shape[-1] == tiny.VOCABULARY]
     assert {shape[-2] for shape in logits} - {model.config.hidden_size} == {128, TOKENS - 128}
 
@@ -134,6 +136,6 @@ def test_an_adapter_on_the_head_is_trained(tmp_path):
 
     stock, ours = map(adapted, both(tmp_path, "llama"))
     stock_loss(stock, MANY).backward()
-    (loss_sum(ours, MANY, CPU) / TOKENS).backward()
+    (Forward.of(ours, MANY, CPU).cross_entropy() / TOKENS).backward()
     found, wanted = (model.lm_head.lora_A["default"].weight.grad for model in (ours, stock))
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)

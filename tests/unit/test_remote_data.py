@@ -35,7 +35,7 @@ def prepare(tmp_path, tiny_model, monkeypatch):
 def answers(tiny_model):
     decode = AutoTokenizer.from_pretrained(tiny_model).decode
     return lambda task: [
-        [decode(list(compress(*row))[:-1]) for row in part.examples()] for part in sets_of(task)
+        [decode(list(compress(*row))[:-1]) for row in part.sequences()] for part in sets_of(task)
     ]
 
 

@@ -93,7 +93,7 @@ def test_an_export_that_is_gone_is_no_success(tmp_path, tiny_model):
     (model := root_of(run) / "model").joinpath("README.md").write_text("Our own card.")
     assert again(run).succeeded
     (model / "adapter_config.json").rename(tmp_path / "away")
-    assert "adapter_config.json is gone" in again(run).failure.message
+    assert "adapter_config.json is missing" in again(run).failure.message
     (tmp_path / "away").rename(model / "adapter_config.json")
     (model / "adapter_model.safetensors").write_bytes(b"cut")
     assert again(run).failure.reason == "RunDamaged"
@@ -137,7 +137,7 @@ def damage_the_tally(part):
 
 @pytest.mark.parametrize("has_sizes", [True, False], ids=["with sizes", "format 1"])
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv"])
-def test_a_part_that_is_not_whole_is_made_again(tmp_path, tiny_model, kind, has_sizes):
+def test_a_part_that_is_incomplete_is_made_again(tmp_path, tiny_model, kind, has_sizes):
     run = inference_run(
         tmp_path, tiny_model, sums(45), None, {"maxNewTokens": 1}, output={"format": kind}
     )

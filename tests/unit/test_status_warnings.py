@@ -36,7 +36,7 @@ def test_the_message_says_that_a_result_is_reused():
     world.report(DONE, succeeded=True, reused=True)
     world.settle()
     assert world.status.reused
-    assert world.status.message.startswith("Reused the result")
+    assert world.status.message.startswith("Reused the existing result")
 
 
 def test_many_warnings_of_one_reason_crowd_out_no_other():

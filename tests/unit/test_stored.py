@@ -14,7 +14,7 @@ import torch
 
 from support.inference import answer, plan_of, read
 from support.manifests import ROOT, resource
-from support.sweeps import Sweep, task_of
+from support.sweeps import Sweep
 from support.training import sets_of, start, train, weights
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.run import resolve
@@ -101,7 +101,7 @@ def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
 
 def test_a_broken_off_sweep_ends_as_an_unbroken_one_did(workdir):
     results = (sweep := Sweep(stored_sweep(workdir))).run()
-    assert (sweep.assignments[0].trial, task_of(sweep.assignments[0]).resume_from) == (
+    assert (sweep.assignments[0].trial, sweep.assignments[0].task.resume_from) == (
         2,
         "step-2-start-1",
     )
@@ -109,10 +109,10 @@ def test_a_broken_off_sweep_ends_as_an_unbroken_one_did(workdir):
 
 
 def test_a_run_that_has_lost_its_tokens_keeps_its_split(workdir):
-    before = sets_of(start(run := stored_run(workdir, "broken"))).eval.examples()
+    before = sets_of(start(run := stored_run(workdir, "broken"))).eval.sequences()
     shutil.rmtree(workdir / "volumes/work/runs/job-broken/data")
-    assert sets_of(start(run)).eval.examples() == before
-    assert sets_of(start(stored_run(workdir, "new"))).eval.examples() != before
+    assert sets_of(start(run)).eval.sequences() == before
+    assert sets_of(start(stored_run(workdir, "new"))).eval.sequences() != before
 
 
 def test_a_broken_off_inference_ends_as_a_new_one_does(workdir):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from support.manifests import jsonl, sums
-from support.sweeps import Sweep, grid, task_of
+from support.sweeps import Sweep, grid
 from support.training import KilledError, curve, local_run, same_weights, start, train
 from tunewright_api.report import Failure
 from tunewright_api.status import Phase, Upstream
@@ -45,9 +45,9 @@ def tell(sweep, *losses, assignment=None, end=True):
             state = state.but(
                 best=BestCheckpoint(step=step, eval_loss=loss, checkpoint=f"step-{step}")
             )
-        stored = state.but(step=step).to_json()
+        stored = state.but(step=step)
         last = end and step == len(losses)
-        event = Finished(loss, stored, cut_short=False) if last else Evaluated(loss, stored)
+        event = Finished(loss, stored) if last else Evaluated(loss, stored)
         if not sweep.controller.handle(assignment.trial, event):
             break
     return step
@@ -60,7 +60,9 @@ def broken(reason="Crashed"):
 def test_a_trial_trains_as_a_job_with_its_config(run_of, tmp_path, tiny_model, monkeypatch):
     """After other trials in the same process, on the base model that they have used."""
     loads, open_base = [], worker.load_base_model
-    monkeypatch.setattr(worker, "open_base", lambda *given: loads.append(1) or open_base(*given))
+    monkeypatch.setattr(
+        worker, "load_base_model", lambda *given: loads.append(1) or open_base(*given)
+    )
     search = grid(
         lora_rank=[8, 2],
         lora_targetModules=[["embed_tokens", "up_proj"], ["q_proj"]],
@@ -77,9 +79,9 @@ def test_a_trial_trains_as_a_job_with_its_config(run_of, tmp_path, tiny_model, m
         return (task := start(run)), train(task)[0]
 
     for assignment in sweep.assignments[4:8]:
-        task, expected = alone(f"job-{assignment.trial}", task_of(assignment).training.essentials())
+        task, expected = alone(f"job-{assignment.trial}", assignment.task.training.essentials())
         trial = sweep.store.trials[assignment.trial]
-        assert trial.losses == (curve(task, "evalLoss")[2],)
+        assert trial.scores == (curve(task, "evalLoss")[2],)
         assert results.metrics.base_eval_loss == expected.metrics.base_eval_loss
 
     _, expected = alone("winner", results.best.config | {"maxSteps": 2})
@@ -92,7 +94,7 @@ def test_a_full_trial_leaves_no_trace_in_the_next(run_of, tmp_path, tiny_model):
     sweep.run()
     job = start(local_run(tmp_path / "job", tiny_model, sums(30), DATA, training=TRAINING))
     train(job)
-    assert sweep.store.trials[4].losses == tuple(curve(job, "evalLoss").values())[1:]
+    assert sweep.store.trials[4].scores == tuple(curve(job, "evalLoss").values())[1:]
 
 
 def test_all_trials_are_scored_on_the_same_rows_and_the_base_model_once(run_of, monkeypatch):
@@ -108,7 +110,7 @@ def test_all_trials_are_scored_on_the_same_rows_and_the_base_model_once(run_of, 
 
 
 def test_a_nan_trial_stops_at_once_and_is_named(run_of):
-    """S1, S2."""
+    """ASHA alone never stops a NaN trial, and one failure must not discard the sweep."""
     sweep = Sweep(run_of(grid(**DIVERGES) | {"asha": {}, "maxFailedTrials": 1}))
     results = sweep.run()
     [failure] = results.failures
@@ -122,7 +124,7 @@ def test_a_nan_trial_stops_at_once_and_is_named(run_of):
 
 
 def test_a_sweep_of_nothing_but_nan_fails(run_of):
-    """S1."""
+    """A NaN loss must not be ranked as the best of a bad lot."""
     sweep = Sweep(run_of(grid(lora_alpha=[1e38, 2e38]) | {"maxFailedTrials": 5}))
     with pytest.raises(JobError, match=r"Every trial has failed\. Trial 1 \(Diverged\)"):
         sweep.run()
@@ -130,7 +132,7 @@ def test_a_sweep_of_nothing_but_nan_fails(run_of):
 
 
 def test_one_failure_too_many_ends_the_sweep_and_a_retry_runs_those_trials_again(run_of):
-    """S2."""
+    """Trials must not run on after the sweep has failed."""
     run = run_of(grid(seed=[1, 2, 3, 4, 5]) | {"maxFailedTrials": 1})
     controller = (sweep := Sweep(run)).controller
     controller.handle(controller.next_assignment().trial, broken())
@@ -154,7 +156,7 @@ def test_failing_storage_is_not_the_fault_of_a_trial(run_of):
     assert Sweep(run).controller.next_assignment().trial == 1
 
 
-def test_a_kill_does_not_spare_a_trial_its_verdict(run_of):
+def test_a_kill_does_not_spare_a_trial_from_pruning(run_of):
     def kill(assignment, event):
         if assignment.trial == 2:
             raise KilledError
@@ -167,7 +169,7 @@ def test_a_kill_does_not_spare_a_trial_its_verdict(run_of):
 
 @pytest.mark.parametrize("algorithm", ["random", "optuna"])
 def test_a_killed_sweep_ends_as_an_unbroken_one(run_of, algorithm):
-    """S3. It is killed in the third of six trials, which has saved a step but not told of it."""
+    """It is killed in the third of six trials, which has saved a step but not reported it."""
     space = {"learningRate": {"logUniform": {"min": 1e-3, "max": 0.05}}}
     search = {"space": space, "trials": 6, "algorithm": algorithm, "asha": {"gracePeriod": 2}}
     training = TRAINING | {"checkpointEverySteps": 1}
@@ -188,14 +190,14 @@ def test_a_killed_sweep_ends_as_an_unbroken_one(run_of, algorithm):
         5,
         6,
     ]
-    assert task_of(sweep.assignments[0]).resume_from == "step-2-start-1"
+    assert sweep.assignments[0].task.resume_from == "step-2-start-1"
     assert (results.trials, results.leaderboard) == (expected.trials, expected.leaderboard)
-    assert sweep.store.trials[3].losses == unbroken.store.trials[3].losses
+    assert sweep.store.trials[3].scores == unbroken.store.trials[3].scores
     assert same_weights(results.best.model_uri, expected.best.model_uri)
 
 
 def test_checkpoints_are_kept_for_the_sweep_and_not_for_each_trial(run_of):
-    """S4."""
+    """Keeping some for every trial would fill the disk."""
     training = TRAINING | {"checkpointEverySteps": 1, "keepCheckpoints": 1}
     sweep, counts = Sweep(run_of(grid(learningRate=[1e-4, 1e-2, 1e-3, 2e-2, 5e-4]), training)), []
     results = sweep.run(lambda *_: counts.append(len(sweep.checkpoints())))
@@ -204,7 +206,7 @@ def test_checkpoints_are_kept_for_the_sweep_and_not_for_each_trial(run_of):
 
 
 def test_the_best_is_the_best_evaluation_and_not_the_best_last_one(run_of):
-    """S5."""
+    """Config, loss, step and URI must all describe the same checkpoint."""
     sweep = Sweep(run_of(grid(lora_rank=[2, 4])))
     tell(sweep, 1.0, 0.5, 0.9)
     tell(sweep, 0.8, 0.7, 0.6)
@@ -213,11 +215,11 @@ def test_the_best_is_the_best_evaluation_and_not_the_best_last_one(run_of):
     assert best.config == {"batchSize": 4, "learningRate": 0.01, "lora": {"rank": 2}}
     assert best.checkpoint_uri.endswith("/trials/1/checkpoints/step-2")
     export = sweep.controller.next_assignment()
-    assert (export.export, export.trial, task_of(export).resume_from) == (True, 1, "step-2")
+    assert (export.export, export.trial, export.task.resume_from) == (True, 1, "step-2")
 
 
 def test_the_export_holds_the_best_step_of_a_trial_that_got_worse(run_of, tmp_path, tiny_t5):
-    """S5, with real weights. Training makes the eval row's answer less likely."""
+    """Training makes the eval row's answer less likely, so the last step is not the best."""
     (tmp_path / "eval.jsonl").write_text(jsonl([{"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}]))
     data = {"eval": {"uri": "eval.jsonl"}, "testRows": 3}
     search = grid(learningRate=[0.03, 0.05])

@@ -43,12 +43,12 @@ def first_prompt(tmp_path_factory, tiny_model):
 
 def test_every_uri_of_a_status_prompts_alike(tmp_path, trained, first_prompt):
     copy = shutil.copytree(trained.checkpoint_uri, tmp_path / "copy")
-    heir = train(start(local_run(tmp_path, copy, sums(4), training=STEPS)))[0]
+    downstream = train(start(local_run(tmp_path, copy, sums(4), training=STEPS)))[0]
     uris = trained.model_uri, trained.merged_model_uri, trained.checkpoint_uri, copy
-    assert set(map(first_prompt, (*uris, heir.base_model_uri))) == {FIRST_PROMPT}
+    assert set(map(first_prompt, (*uris, downstream.base_model_uri))) == {FIRST_PROMPT}
 
 
-def test_a_whole_models_checkpoint_answers_as_its_export(tmp_path, tiny_model, first_prompt):
+def test_a_full_fine_tunes_checkpoint_answers_as_its_export(tmp_path, tiny_model, first_prompt):
     results, _ = train(
         start(local_run(tmp_path, tiny_model, ROWS, DATA, training=STEPS | {"method": "full"}))
     )
@@ -62,10 +62,10 @@ def test_a_whole_models_checkpoint_answers_as_its_export(tmp_path, tiny_model, f
 
 def forget_prompts(checkpoint):
     """As format 1 has it."""
-    marker = json.loads((file := Path(checkpoint, "checkpoint.json")).read_text())
-    del marker["prompts"]
-    marker.pop("quantization", None)
-    file.write_text(json.dumps(marker))
+    manifest_file = json.loads((file := Path(checkpoint, "checkpoint.json")).read_text())
+    del manifest_file["prompts"]
+    manifest_file.pop("quantization", None)
+    file.write_text(json.dumps(manifest_file))
 
 
 def test_a_trials_checkpoint_of_format_1_is_prompted_by_its_run(tmp_path, tiny_model, first_prompt):
@@ -143,8 +143,8 @@ def test_system_prompts_are_compared_wherever_they_come_from(tmp_path, tiny_mode
         True,
     ]
     assert not differs(uri, sums(4), {"systemPrompt": "So"})
-    heir = start(local_run(tmp_path, trained.model_uri, with_system("So"), uid="heir"))
-    assert ["promptTemplate" in each.message for each in heir.data.warnings] == [True]
+    downstream = start(local_run(tmp_path, trained.model_uri, with_system("So"), uid="downstream"))
+    assert ["promptTemplate" in each.message for each in downstream.data.warnings] == [True]
 
 
 def test_check_warns_before_the_first_job_has_run(tmp_path, tiny_model):

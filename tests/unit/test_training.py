@@ -22,7 +22,7 @@ from support.training import (
     weights,
 )
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.training import loop
 from tunewright_trainer.training.checkpoints import Checkpoints
@@ -76,7 +76,7 @@ def test_the_stock_trainer_reaches_the_same_weights(job, tmp_path, scheduler):
     task = start(job(settings, sums(8)))
     ours = weights(train(task)[0].model_uri)
 
-    rows = sets_of(task).train.examples()
+    rows = sets_of(task).train.sequences()
     width = max(row.length for row in rows)
     padded = [
         {
@@ -156,8 +156,8 @@ def test_a_resumed_run_is_the_unbroken_run_bit_for_bit(job):
     run = job(LONG, data={"evalRows": 4})
     with pytest.raises(KilledError):
         train(start(run), die_after=12)
-    results, news = train(task := start(run))
-    assert news[0].progress.completed == 10
+    results, updates = train(task := start(run))
+    assert updates[0].progress.completed == 10
     assert same_weights(results.model_uri, expected.model_uri)
     assert same_weights(results.checkpoint_uri, expected.checkpoint_uri)
     assert results.metrics.base_eval_loss == expected.metrics.base_eval_loss
@@ -173,7 +173,7 @@ def test_a_resumed_run_is_the_unbroken_run_bit_for_bit(job):
         lambda folder: (folder / "optimizer.pt").unlink(),
         lambda folder: (folder / "adapter_model.safetensors").write_bytes(b"half"),
     ],
-    ids=["no marker", "torn marker", "missing file", "short file"],
+    ids=["no manifest_file", "torn manifest_file", "missing file", "short file"],
 )
 def test_a_torn_checkpoint_is_passed_over(job, tear):
     with pytest.raises(KilledError):
@@ -181,13 +181,13 @@ def test_a_torn_checkpoint_is_passed_over(job, tear):
     tear(torn := path_of(first, "checkpoints/step-20-start-1"))
     task = start(run)
     assert task.resume_from == "step-10-start-1"
-    _, news = train(task)
-    assert news[0].progress.completed == 10
-    assert str(torn) not in [item.checkpoint_uri for item in news]
+    _, updates = train(task)
+    assert updates[0].progress.completed == 10
+    assert str(torn) not in [item.checkpoint_uri for item in updates]
     assert not torn.exists()
 
 
-def test_a_checkpoint_is_named_only_once_it_is_whole(job):
+def test_a_checkpoint_is_named_only_once_it_is_complete(job):
     task, named = start(job(LONG)), []
 
     def emit(item):
@@ -207,8 +207,8 @@ def test_a_recreated_job_starts_at_zero_and_leaves_the_old_output_alone(job):
         return {path: path.read_bytes() for path in path_of(old).rglob("*") if path.is_file()}
 
     before = contents()
-    _, news = train(start(job(LONG, uid="uid-2")))
-    assert news[0].progress.completed == 0
+    _, updates = train(start(job(LONG, uid="uid-2")))
+    assert updates[0].progress.completed == 0
     assert contents() == before
 
 
@@ -266,7 +266,9 @@ def test_a_notice_saves_the_step_and_ends_the_attempt_at_no_cost(job):
     task = start(job({"maxSteps": 10**6}))
     with pytest.raises(JobError, match="is saved") as evicted:
         (
-            running := loop.TrainingLoop(task, CPU, lambda news: None, stop_requested=lambda: True)
+            running := loop.TrainingLoop(
+                task, CPU, lambda updates: None, stop_requested=lambda: True
+            )
         ).run()
     assert evicted.value.failure.retry == "Free"
     assert Checkpoints(task.directory).latest() == f"step-{running.state.step}-start-1"
@@ -292,7 +294,7 @@ def test_activation_checkpointing_changes_nothing_but_memory(job):
     model.get_base_model().model.layers[1].self_attn.register_forward_pre_hook(
         lambda *_: calls.append(1)
     )
-    loss_sum(model, sets_of(task).train.examples()[:2], CPU).backward()
+    Forward.of(model, sets_of(task).train.sequences()[:2], CPU).cross_entropy().backward()
     assert len(calls) == 2
     torch.testing.assert_close(weights(train(task)[0].model_uri), weights(plain.model_uri))
 

@@ -60,7 +60,7 @@ def storage_error(reason: str, message: str, error: Exception) -> JobError:
 
 
 def unreadable_input(uri: str, error: OSError) -> JobError:
-    message = f"Cannot read {uri}. Check the URI, and the job's rights to it."
+    message = f"Cannot read {uri}. Check the URI, and the job's permissions."
     return storage_error("InputNotFound", message, error)
 
 
@@ -75,7 +75,7 @@ def failure_of(error: BaseException) -> Failure:
 def _outage(error: Exception) -> JobError | None:
     if not _OUTAGE.search(str(error)):
         return None
-    return JobError("StorageUnavailable", f"The store does not answer: {error}", Retry.COUNTED)
+    return JobError("StorageUnavailable", f"The storage does not respond: {error}", Retry.COUNTED)
 
 
 def _full_disk(error: BaseException | None) -> JobError | None:
@@ -88,6 +88,6 @@ def _full_disk(error: BaseException | None) -> JobError | None:
     return JobError(
         "OutOfDisk",
         f"{found[0]}, while writing {where}. Free space there, or enlarge the volume; for "
-        "temporary files, set TMPDIR or raise compute.ephemeralStorage. A retry goes on from what "
+        "temporary files, set TMPDIR or raise compute.ephemeralStorage. A retry resumes from what "
         "is stored.",
     )

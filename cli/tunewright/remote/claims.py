@@ -23,7 +23,7 @@ def read_claim(job: Job, folder: Uri, patterns: list[str], image: str | None) ->
     """By their paths from the folder."""
     tests = [word for pattern in patterns for word in ("-o", "-path", f"./{pattern}")][1:]
     with (
-        display.waiting(f"Reading the claim {folder.root} through a pod"),
+        display.waiting(f"Reading the PVC {folder.root} through a pod"),
         _reader(job, folder.root, image) as pod,
     ):
         packed = job.kubectl.run(
@@ -46,9 +46,7 @@ def _reader(job: Job, claim: str, image: str | None) -> Iterator[str]:
         except ClusterError as error:
             events = job.kubectl.get("events", f"--field-selector=involvedObject.name={name}")
             cause = events[-1]["message"] if events else error
-            raise UsageError(
-                f"No pod could be started to read the claim {claim}: {cause}"
-            ) from error
+            raise UsageError(f"No pod could be started to read the PVC {claim}: {cause}") from error
         yield name
     finally:
         with suppress(ClusterError):  # it ends by itself, and goes with the job
@@ -111,4 +109,4 @@ def _image(job: Job, given: str | None) -> tuple[str, list[Json]]:
         return given or last["containers"][0]["image"], last.get("imagePullSecrets", [])
     if image := given or pod.get("image") or (pins and pins.cpu_image):
         return image, pod.get("imagePullSecrets", [])
-    raise UsageError(f"{job.title} no longer tells its image. To read its claim, give --image.")
+    raise UsageError(f"{job.title} no longer names its image. To read its PVC, give --image.")

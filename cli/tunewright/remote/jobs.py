@@ -72,7 +72,7 @@ class Job:
         """This job now and after each change. The last tells how it has ended, or why it cannot."""
         job = self
         for job in self._changes():
-            # The operator waits for a failed upstream to be mended. A script must not.
+            # The operator waits for a failed upstream to be fixed. A script must not.
             if failed := job._failed_upstream(frozenset()):
                 message = f"It waits for {failed.title}, which has failed ({failed.status.reason})."
                 yield job._saying(Phase.PENDING, "UpstreamFailed", message)

@@ -112,7 +112,7 @@ def spelt(value: object) -> str:
 @contextmanager
 def _drawing(chart: Chart, size: tuple[float, float]) -> Iterator[Axes]:
     with style.context(["default", _STYLE]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph")  # the tables have what the font cannot spell
+        warnings.filterwarnings("ignore", "Glyph")  # the tables have the glyphs that the font lacks
         figure = Figure(size, layout="constrained")
         yield figure.subplots()
         figure.savefig(svg := BytesIO(), format="svg", metadata={"Date": None})

@@ -24,14 +24,14 @@ _DYNAMIC_ROPE = "The model's rotary positions depend on the rows, which a graph 
 
 
 class PathChoice(Acceleration):
-    """With what a later attempt needs in order to keep it."""
+    """The chosen path, with what a later attempt needs in order to keep it."""
 
     hardware: str | None = None
     """Unset if the settings or the model left nothing to choose."""
     fell_back: bool | None = None
 
     def fall_back(self, problem: str) -> "PathChoice":
-        reason = shorten(f"The path {self.path} was given up: {problem}", 600)
+        reason = shorten(f"Fell back from the {self.path} path: {problem}", 600)
         return self.but(path=PLAIN, reason=reason, fell_back=True)
 
     @property
@@ -41,6 +41,8 @@ class PathChoice(Acceleration):
 
 @dataclass(frozen=True, kw_only=True)
 class PathFacts:
+    """What the choice of a fast path depends on."""
+
     wanted: str
     """`compute.acceleration`."""
     device: str
@@ -48,7 +50,7 @@ class PathFacts:
     precision: str
     model_type: str
     unpadded: bool
-    """Whether the model's type is one whose rows can lie end to end on this device."""
+    """Whether the model's type is one whose rows can be packed on this device."""
     has_kernel: bool
     """Whether the device has the attention kernel for the model's heads."""
     dynamic_rope: bool
@@ -56,6 +58,8 @@ class PathFacts:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingFacts(PathFacts):
+    """What else it depends on in training."""
+
     strategy: str
     attention_dropout: bool
     dropout: bool
@@ -78,11 +82,11 @@ def for_training(facts: TrainingFacts, earlier: PathChoice | None = None) -> Pat
     if facts.quantized:
         path, reason = GRAPHS, "Quantized layers are not compiled."
     elif facts.tokens < enough:
-        path, reason = GRAPHS, f"{planned}, and compiling would repay its time from {enough:,}."
+        path, reason = GRAPHS, f"{planned}, and compiling pays off from {enough:,}."
     elif not facts.has_compiler:
         path, reason = GRAPHS, "Compiling would be faster, but needs gcc or clang in the image."
     else:
-        path, reason = COMPILED, f"{planned}, which repays the time to compile."
+        path, reason = COMPILED, f"{planned}, so compiling pays off."
     return PathChoice(path=path, reason=reason, hardware=facts.hardware)
 
 
@@ -106,7 +110,7 @@ def for_vllm(wanted: str) -> PathChoice:
 
 
 def most_relevant(choices: Iterable[PathChoice | None]) -> PathChoice | None:
-    """Of several workers' or trials': one that was given up, or else the last."""
+    """Of several workers' or trials': one that fell back, or else the last."""
     return max(reversed(list(filter(None, choices))), key=lambda c: bool(c.fell_back), default=None)
 
 

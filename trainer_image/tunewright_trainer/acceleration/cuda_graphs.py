@@ -32,7 +32,7 @@ class CudaGraphs:
             with torch.cuda.graph(graph, self._pool, self._side, capture_error_mode="thread_local"):
                 result = work()
         finally:
-            torch.cuda.set_stream(main)  # torch does not, after a spoilt capture
+            torch.cuda.set_stream(main)  # torch does not, after a failed capture
             main.wait_stream(self._side)
 
         def replay() -> torch.Tensor:
@@ -52,6 +52,8 @@ def recorder_for(device: torch.device) -> Recorder:
 
 @dataclass(frozen=True)
 class CapturedGraph:
+    """One graph, with the static tensors that it reads."""
+
     inputs: Tensors
     launch: GraphFunction
 
@@ -62,6 +64,8 @@ class CapturedGraph:
 
 
 class GraphCache:
+    """A graph for each shape of the inputs, captured on first use."""
+
     def __init__(self, device: torch.device) -> None:
         self._device, self._known = device, dict[Hashable, CapturedGraph]()
         self._record: Recorder | None = None

@@ -89,9 +89,9 @@ def hold_out_size(data: Data, wanted: tuple[int, int], held: HoldOut) -> Iterato
 def prompts_on_both_sides() -> JobWarning:
     return JobWarning.of(
         "EvalOverlap",
-        "There are too few different prompts to hold some out whole, so held-out rows share a "
-        "prompt or their first turns with training rows, which flatters the loss. Add rows, or "
-        "set data.eval.",
+        "There are too few different prompts to hold some out entirely, so held-out rows share a "
+        "prompt or their first turns with training rows, so the loss looks too good. Add rows, "
+        "or set data.eval.",
     )
 
 
@@ -117,7 +117,7 @@ def of_counts(summary: DataSummary, rows_read: int, truncation_reason: str) -> I
     if rows := summary.overlapping_rows:
         yield JobWarning.of(
             "EvalOverlap",
-            f"{rows:,} eval or test row(s) are also trained on, which flatters the loss. {where}",
+            f"{rows:,} eval or test row(s) are also trained on, so the loss is too low. {where}",
         )
 
 

@@ -1,7 +1,7 @@
 """Token ids on disk, as an Arrow file that is mapped, so that no process holds them all."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from pathlib import Path
@@ -22,7 +22,11 @@ SCHEMA = pa.schema(
         "sequence_lengths": pa.list_(pa.int32()),
     }
 )
-"""A row's sequences follow each other. Format 1 has one for each row, and no last column."""
+"""A row's sequences follow each other. Format 1 has one for each row, and no last column.
+
+Any further columns are the examples' extras."""
+
+Extras = Mapping[str, float]
 
 
 class TokenSequence(NamedTuple):
@@ -34,6 +38,25 @@ class TokenSequence(NamedTuple):
     @property
     def length(self) -> int:
         return len(self.input_ids)
+
+
+class Example(NamedTuple):
+    """One row of the data: its sequences, and what else its objective needs, such as a label."""
+
+    sequences: list[TokenSequence]
+    extras: Extras = {}  # noqa: RUF012 (a Mapping is not written to)
+
+    @property
+    def length(self) -> int:
+        return sum(each.length for each in self.sequences)
+
+    @property
+    def supervised_tokens(self) -> int:
+        return sum(sum(each.supervised) for each in self.sequences)
+
+
+def sequences_of(examples: Sequence[Example]) -> list[TokenSequence]:
+    return [each for example in examples for each in example.sequences]
 
 
 class MaskedIds(NamedTuple):
@@ -55,7 +78,9 @@ class SequenceShapes(NamedTuple):
         return np.maximum.reduceat(self.lengths, self.bounds[:-1])
 
 
-def as_batch(rows: Sequence[Sequence[MaskedIds | TokenSequence]]) -> pa.RecordBatch:
+def as_batch(
+    rows: Sequence[Sequence[MaskedIds | TokenSequence]], extras: Sequence[Extras] = ()
+) -> pa.RecordBatch:
     lengths = [[len(each.input_ids) for each in row] for row in rows]
     offsets = np.cumsum([0, *map(sum, lengths)], dtype=np.int32)
     ids, masks = array("i"), [b"".join(bytes(each.supervised) for each in row) for row in rows]
@@ -64,7 +89,10 @@ def as_batch(rows: Sequence[Sequence[MaskedIds | TokenSequence]]) -> pa.RecordBa
             ids.fromlist(each.input_ids)
     values = np.frombuffer(ids, np.int32), np.frombuffer(b"".join(masks), bool)
     columns = [pa.ListArray.from_arrays(offsets, each) for each in values]
-    return pa.record_batch([*columns, [mask.count(1) for mask in masks], lengths], schema=SCHEMA)
+    batch = pa.record_batch([*columns, [mask.count(1) for mask in masks], lengths], schema=SCHEMA)
+    for name in extras[0] if extras else ():
+        batch = batch.append_column(name, pa.array([each[name] for each in extras], pa.float64()))
+    return batch
 
 
 @dataclass(frozen=True)
@@ -85,9 +113,15 @@ class TokenRows:
     def select(self, positions: Indices | slice) -> "TokenRows":
         return TokenRows(self.table, self.indices[positions])
 
-    def examples(self) -> list[TokenSequence]:
-        """The sequences of all the rows."""
-        return [each for row in self.indices.tolist() for each in self._sequences(row)]
+    def examples(self) -> list[Example]:
+        extras = [name for name in self.table.schema.names if name not in SCHEMA.names]
+        return [
+            Example(self._sequences(row), {name: self.table[name][row].as_py() for name in extras})
+            for row in self.indices.tolist()
+        ]
+
+    def sequences(self) -> list[TokenSequence]:
+        return sequences_of(self.examples())
 
     def shapes(self) -> SequenceShapes:
         """Of every sequence in the file, which `indices` then pick from."""

@@ -33,6 +33,8 @@ REASONING_AS_TEXT = JobWarning.of(
 
 
 class RowLocation(NamedTuple):
+    """Where a row is: its file, its number and its line."""
+
     uri: str
     row: int
     line: int | None
@@ -46,6 +48,8 @@ class RowLocation(NamedTuple):
 
 
 class Issue(NamedTuple):
+    """What happened to one row, and why."""
+
     place: RowLocation
     outcome: Outcome
     reason: str

@@ -30,7 +30,7 @@ from tunewright_trainer.data.split import (
     open_splits,
     rows_to_hold_out,
 )
-from tunewright_trainer.data.tokenizing import TokenizedChunk, in_process, token_hashes
+from tunewright_trainer.data.tokenizing import Encode, TokenizedChunk, in_process, token_hashes
 from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
 from tunewright_trainer.data.writing import WrittenChunk, write_tokens
 from tunewright_trainer.errors import JobError
@@ -46,6 +46,8 @@ _FEW_ROWS = 100_000
 
 @dataclass(frozen=True)
 class DataPreparation:
+    """A job's sources, with the prompt format and limits that they are tokenized by."""
+
     readers: dict[str, SampleReader]
     prompts: PromptFormat
     limits: Limits
@@ -84,6 +86,7 @@ class DataPreparation:
     def write(
         self,
         folder: Path,
+        encode: Encode,
         seed: int,
         start_ray: Callable[[], object] | None,
         *,
@@ -97,7 +100,7 @@ class DataPreparation:
             role: write_tokens(
                 paths[role],
                 reader.source.shown,
-                self._tokenized(reader, start_ray),
+                self._tokenized(encode, reader, start_ray),
                 self.limits,
                 issues,
                 of_rows,
@@ -174,13 +177,13 @@ class DataPreparation:
         ]
 
     def _tokenized(
-        self, reader: SampleReader, start_ray: Callable[[], object] | None
+        self, encode: Encode, reader: SampleReader, start_ray: Callable[[], object] | None
     ) -> Iterator[TokenizedChunk]:
         size, limit = sum(file.size for file in reader.listing.files), reader.source.limit
         if start_ray is None or size < LARGE or (limit and limit <= _FEW_ROWS):
-            return in_process(self.renderer, reader.chunks(self.prompts.layout))
+            return in_process(encode, self.renderer, reader.chunks(self.prompts.layout))
         log.info("Tokenizing %s on Ray Data", reader.source.shown)
         start_ray()
         from tunewright_trainer.data.ray_data import on_ray_data  # imports Ray, so after its start
 
-        return on_ray_data(self.renderer, reader, self.prompts.layout)
+        return on_ray_data(encode, self.renderer, reader, self.prompts.layout)

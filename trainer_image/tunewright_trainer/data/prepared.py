@@ -1,4 +1,4 @@
-"""The marker of `data/` in a run directory, which is all that a worker needs to read it."""
+"""The manifest of `data/` in a run directory, which is all that a worker needs to read it."""
 
 from pathlib import Path
 
@@ -13,6 +13,8 @@ HOLD_OUT = "held_out"
 
 
 class PreparedData(Manifest):
+    """What was tokenized, and how it is split."""
+
     file_name = "prepared.json"
 
     summary: DataSummary

@@ -25,7 +25,7 @@ from tunewright_trainer.runtime.ray_data import as_block, items_of
 
 if TYPE_CHECKING:  # the reading task is spared transformers
     from tunewright_trainer.data.rendering.renderer import Renderer
-    from tunewright_trainer.data.tokenizing import TokenizedChunk
+    from tunewright_trainer.data.tokenizing import Encode, TokenizedChunk
 
 _MAX_ACTORS = 16
 """About as many as one reader can feed."""
@@ -33,7 +33,7 @@ _ACTOR_MEMORY = 1 << 30
 
 
 def on_ray_data(
-    renderer: "Renderer", reader: SampleReader, layout: Layout
+    encode: "Encode", renderer: "Renderer", reader: SampleReader, layout: Layout
 ) -> Iterator["TokenizedChunk"]:
     logging.getLogger("ray.data").setLevel(logging.ERROR)
     start = ray.data.from_arrow(as_block((reader, layout)))
@@ -50,7 +50,7 @@ def on_ray_data(
         _read, batch_format="pyarrow", num_cpus=0, label_selector=here, max_retries=0
     ).map_batches(
         _Tokenize,
-        fn_constructor_args=[pickle.dumps(renderer)],
+        fn_constructor_args=[pickle.dumps((encode, renderer))],
         batch_format="pyarrow",
         compute=ray.data.ActorPoolStrategy(size=actors),
         num_cpus=min(1, cores),
@@ -78,10 +78,10 @@ def _read(block: pa.Table) -> Iterator[pa.Table]:
 
 
 class _Tokenize:
-    def __init__(self, renderer: bytes) -> None:
+    def __init__(self, pickled: bytes) -> None:
         os.environ["TOKENIZERS_PARALLELISM"] = "false"  # an actor has one core
         with heavy_imports():
-            self._renderer = pickle.loads(renderer)
+            self._encode, self._renderer = pickle.loads(pickled)
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
         from tunewright_trainer.data.tokenizing import tokenize
@@ -89,7 +89,8 @@ class _Tokenize:
         for item in items_of(block):
             try:
                 with rare_collections():
-                    result = item if isinstance(item, JobError) else tokenize(self._renderer, item)
+                    failed = isinstance(item, JobError)
+                    result = item if failed else tokenize(self._encode, self._renderer, item)
             except JobError as error:
                 result = error
             yield as_block(result)

@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple
@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from tunewright_trainer.data.examples import MaskedIds, as_batch
+from tunewright_trainer.data.examples import as_batch
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.chunks import Chunk
 from tunewright_trainer.data.formats.layout import Layout, Sample
@@ -28,6 +28,8 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime.garbage_collection import rare_collections
 
 Hashes = NDArray[np.uint64]
+Encode = Callable[[Renderer, list[Sample]], list[RenderedRow | UnusableRowError]]
+"""An objective's `encode`."""
 
 _MAX_CHARACTERS = 20
 
@@ -51,17 +53,19 @@ class RowOrigins(NamedTuple):
 
 
 class TokenizedChunk(NamedTuple):
+    """A chunk's token ids, with what was found in its rows."""
+
     batch: pa.RecordBatch
     origins: RowOrigins
     issues: list[Issue]
     warnings: RowWarnings
 
 
-def tokenize(renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
+def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
     """Raises for a token that the model cannot take."""
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
-    results = iter(renderer.encode(samples))
-    kept, places, issues = list[list[MaskedIds]](), list[tuple[int, int]](), list[Issue]()
+    results = iter(encode(renderer, samples))
+    kept, places, issues = list[RenderedRow](), list[tuple[int, int]](), list[Issue]()
     texts: list[tuple[bytes, ...]] = []
     for row, line, sample in chunk.entries:
         place = RowLocation(chunk.uri, row, line)
@@ -75,10 +79,10 @@ def tokenize(renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
                 chunk.warnings.add(omitted_message(role), place)
             if result.reasoning_as_text:
                 chunk.warnings.add(REASONING_AS_TEXT, place)
-            kept.append(result.sequences)
+            kept.append(result)
             places.append((row, line or 0))
             texts.append(_prompt_answer_and_opening(sample, renderer.format.layout))
-    batch = as_batch(kept)
+    batch = as_batch([each.sequences for each in kept], [each.extras for each in kept])
     rows, lines = np.array(places, np.int32).reshape(-1, 2).T
     prompts, answers, openings = (_hashes(each[n] for each in texts) for n in range(3))
     of_tokens = token_hashes(batch["input_ids"])
@@ -87,12 +91,14 @@ def tokenize(renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
     return TokenizedChunk(batch, origins, issues, chunk.warnings)
 
 
-def in_process(renderer: Renderer, chunks: Iterable[Chunk]) -> Iterator[TokenizedChunk]:
+def in_process(
+    encode: Encode, renderer: Renderer, chunks: Iterable[Chunk]
+) -> Iterator[TokenizedChunk]:
     """The tokenizer has threads of its own. A second chunk keeps them busy while Python works."""
     with rare_collections(), ThreadPoolExecutor(2) as pool:
         pending = deque[Future[TokenizedChunk]]()
         for chunk in chunks:
-            pending.append(pool.submit(tokenize, renderer, chunk))
+            pending.append(pool.submit(tokenize, encode, renderer, chunk))
             if len(pending) > 2:
                 yield pending.popleft().result()
         yield from (each.result() for each in pending)
@@ -122,7 +128,7 @@ def _issues_of(row: RenderedRow, place: RowLocation, renderer: Renderer) -> Iter
     if row.truncated:
         yield Issue(place, "truncated", renderer.truncation_reason)
     if lost := row.unknown_characters[:_MAX_CHARACTERS]:
-        reason = f"the tokenizer cannot spell {json.dumps(lost, ensure_ascii=False)}"
+        reason = f"the unknown token replaces {json.dumps(lost, ensure_ascii=False)}"
         yield Issue(place, "unspellable", reason)
     if row.omitted:
         roles = " and the ".join(row.omitted)

@@ -21,7 +21,7 @@ _NO_SYSTEM = system_digests([[{"role": "user", "content": ""}]])
 
 
 class TrainedFormat(Record):
-    """What the markers of an export and of a checkpoint have in common."""
+    """What the manifests of an export and of a checkpoint have in common."""
 
     prompts: PromptFormat | None = None
     """Unknown for a model that is not one of ours."""
@@ -31,13 +31,13 @@ class TrainedFormat(Record):
     @classmethod
     def of(cls, settings: Path, name: str, folder: Location | None = None) -> Self:
         """`settings` is this node's copy of the model's `folder`."""
-        marker = next((n for n in (EXPORT_MANIFEST, _CHECKPOINT) if (settings / n).exists()), None)
+        file = next((n for n in (EXPORT_MANIFEST, _CHECKPOINT) if (settings / n).exists()), None)
         try:
-            found = cls.model_validate_json((settings / marker).read_bytes()) if marker else cls()
+            found = cls.model_validate_json((settings / file).read_bytes()) if file else cls()
         except ValidationError as error:
-            message = f"The {marker} of {name} is damaged. Copy it again, or remove it."
+            message = f"The {file} of {name} is damaged. Copy it again, or remove it."
             raise JobError("ModelUnsupported", message) from error
-        if marker == _CHECKPOINT and found.prompts is None and folder:
+        if file == _CHECKPOINT and found.prompts is None and folder:
             return cls._of_run_around(folder)
         return found
 

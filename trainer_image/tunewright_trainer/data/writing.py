@@ -1,6 +1,7 @@
 """Writes a source's tokens to a file, and remembers where each row came from."""
 
 from collections.abc import Iterable
+from contextlib import ExitStack
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -18,6 +19,8 @@ _REASONS_SHOWN = 3
 
 
 class WrittenChunk(NamedTuple):
+    """Maps a chunk's rows to the file of token ids."""
+
     origins: RowOrigins
     positions: Indices
     """Where each of those rows is in the file of tokens."""
@@ -34,7 +37,7 @@ def write_tokens(
     """Raises if that leaves no row."""
     blocks = BlockConcatenator(limits.length) if limits.concatenate else None
     traces, written, earlier = list[WrittenChunk](), 0, log.counts.total()
-    with pa.ipc.new_file(str(path), SCHEMA) as writer:
+    with ExitStack() as stack:
         for batch, origins, issues, found in chunks:
             log.add(issues)
             warnings.update(found)
@@ -43,6 +46,8 @@ def write_tokens(
             positions = np.arange(written, written + batch.num_rows)
             if blocks:
                 batch, positions = blocks.add(batch)
+            if not traces:  # the first rows show which extras there are
+                writer = stack.enter_context(pa.ipc.new_file(str(path), batch.schema))
             writer.write_batch(batch)
             written += batch.num_rows
             traces.append(WrittenChunk(origins, positions))

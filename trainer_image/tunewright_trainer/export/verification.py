@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.export.config import ExportConfig
-from tunewright_trainer.models.forward import Wrapper, supervised_logits
+from tunewright_trainer.models.forward import Forward, Wrapper
 from tunewright_trainer.models.loading import blocks_of, load_model
 from tunewright_trainer.models.methods import FullMethod, LoraMethod, method_of
 from tunewright_trainer.models.pretrained import Tokenizer
@@ -27,6 +27,8 @@ bf16 that moves GPT-2's logits by a tenth, so small faults are left to the check
 
 @dataclass(frozen=True)
 class Probe:
+    """A few rows with the trained model's logits, which an export must reproduce."""
+
     rows: list[TokenSequence]
     precision: str
     logits: torch.Tensor
@@ -43,7 +45,9 @@ class Probe:
     ) -> "Probe":
         model.eval()
         with autocast(precision, device):
-            parts = (supervised_logits(model, [row], device, wrapper, by_row=True) for row in rows)
+            parts = (
+                Forward.of(model, [row], device, wrapper, by_row=True).logits() for row in rows
+            )
             logits = torch.cat([part[-_TOKENS:].cpu() for part in parts])
         return cls(rows, precision, logits - logits.mean(-1, keepdim=True))
 
@@ -54,7 +58,7 @@ class Probe:
     def problem_with(self, model: Model, device: torch.device) -> str | None:
         if (error := self.error_of(model, device)) <= _TOLERANCE[self.precision]:
             return None
-        return f"its logits are off the trained ones by {error:.2%}"
+        return f"its logits differ from the trained model's by {error:.2%}"
 
 
 def weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:

@@ -31,12 +31,16 @@ _FIX = "Name the prompt's column as data.columns.prompt, or set data.promptTempl
 
 
 class InputRow(NamedTuple):
+    """A row to predict: its sample or its error, and its reference."""
+
     sample: Sample | None
     error: str | None
     reference: str | None
 
 
 class PromptBuilder:
+    """Builds each row's prompt from its columns."""
+
     def __init__(self, data: Questions, trained: Layout | None, *, encoder_decoder: bool) -> None:
         self._reference = data.columns.reference
         self._own = bool(data.prompt_template or data.prompt_column)
@@ -78,7 +82,7 @@ class PromptBuilder:
             return layout
         raise advice.refusal(uri, names, problem)
 
-    def question(self, layout: Layout, values: dict[str, Any]) -> InputRow:
+    def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
         reference, hidden = self._reference_in(values), fold(self._reference or _NO_ANSWER)
         shown = {name: value for name, value in values.items() if fold(name) != hidden}
         try:

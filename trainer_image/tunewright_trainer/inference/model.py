@@ -24,6 +24,8 @@ from tunewright_trainer.models.tensors import DTYPES, Model
 
 
 class PinnedModel(NamedTuple):
+    """A model or an adapter at one revision, with its config files at hand."""
+
     source: ModelRepo
     folder: Path
     """Has the settings. Every node that fetches the weights has them at this same path."""

@@ -46,5 +46,5 @@ class PartSizer:
         return rows if len(rows) <= self._size * 5 // 4 else rows[: self._size]
 
     def took(self, rows: int, seconds: float) -> None:
-        fitting = int(rows * SECONDS_PER_PART / seconds)
-        self._size = max(self._smallest, min(fitting, self._size * _GROWTH))
+        in_time = int(rows * SECONDS_PER_PART / seconds)
+        self._size = max(self._smallest, min(in_time, self._size * _GROWTH))

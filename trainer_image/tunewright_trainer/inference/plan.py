@@ -87,7 +87,7 @@ class InferencePlan:
             staged = stage(source, listing, prompt_builder, directory / "data")
             directory.ensure_current()
             staged.save(directory / "data")
-        first = read_chunk(directory / "data", 0).within(range(ROWS_TO_DETECT_BY)).questions()
+        first = read_chunk(directory / "data", 0).within(range(ROWS_TO_DETECT_BY)).inputs()
         systems = system_digests(each.sample for each in first if each.sample)
         warnings = [*staged.warnings, *prompts_differ(model.trained, staged.layout, systems)]
         if model.trained is None:
@@ -123,7 +123,7 @@ class InferencePlan:
                 "TooManyFailedRows",
                 f"{stats.failed} row(s) of {self.total} have failed, and generation.maxFailedRows "
                 f"({generation.max_failed_rows}) allows {allowed}. The first has the row_index "
-                f"{index}: {error}. Mend those rows, or start a job that allows more.",
+                f"{index}: {error}. Fix those rows, or start a job that allows more.",
             )
 
 

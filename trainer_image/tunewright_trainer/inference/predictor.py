@@ -35,6 +35,8 @@ class _Fallback(JsonArtifact):
 
 
 class Predictor:
+    """Holds the model, and writes the predictions for ranges of rows."""
+
     def __init__(
         self, plan: InferencePlan, weights: ModelFolders, precision: str, device: torch.device
     ) -> None:
@@ -84,9 +86,9 @@ class Predictor:
 
     def _follow_other_workers(self) -> None:
         if (own := self._engine.choice).path != PLAIN:
-            told = _Fallback.load(self._plan.parts.directory.root)
-            if told and told.choice.hardware == own.hardware:
-                self._engine.take(told.choice)
+            stored = _Fallback.load(self._plan.parts.directory.root)
+            if stored and stored.choice.hardware == own.hardware:
+                self._engine.take(stored.choice)
 
 
 def _out_of_memory(fix: str, error: Exception) -> JobError:

@@ -1,4 +1,4 @@
-"""From questions to requests for an engine, and from what that writes to answers."""
+"""From input rows to requests for an engine, and from what that writes to answers."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ _BATCH_ROWS = 256
 
 @dataclass(frozen=True)
 class RequestBuilder:
+    """Tokenizes prompts, and decodes what an engine has generated."""
+
     renderer: Renderer
     decoding: Decoding
     longest: int
@@ -66,10 +68,10 @@ class RequestBuilder:
         found: list[Request | Answer] = []
         for start in rows.indices[::_BATCH_ROWS]:
             some = rows.within(range(start, start + _BATCH_ROWS))
-            questions = some.questions()
-            prompts = iter(self.renderer.prompts([q.sample for q in questions if q.sample]))
-            for index, question in zip(some.indices, questions, strict=True):
-                prompt = next(prompts) if question.sample else question.error
+            inputs = some.inputs()
+            prompts = iter(self.renderer.prompts([q.sample for q in inputs if q.sample]))
+            for index, input_row in zip(some.indices, inputs, strict=True):
+                prompt = next(prompts) if input_row.sample else input_row.error
                 if not isinstance(prompt, Prompt):
                     found.append(Answer.failed(prompt))
                     continue
@@ -96,7 +98,7 @@ class RequestBuilder:
             count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
             return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit")
         if not ids:
-            return Answer.failed("the tokenizer leaves nothing of the prompt")
+            return Answer.failed("the prompt has no tokens")
         if max(ids) >= self.vocabulary:
             token = self.renderer.tokenizer.convert_ids_to_tokens(max(ids))
             return Answer.failed(f"the tokenizer has the token {token}, and the model has not")

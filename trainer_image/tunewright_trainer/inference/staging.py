@@ -56,11 +56,13 @@ class StagedRows(NamedTuple):
     def within(self, wanted: range) -> "StagedRows":
         return StagedRows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
 
-    def questions(self) -> list[InputRow]:
+    def inputs(self) -> list[InputRow]:
         return [InputRow(*json.loads(text)) for text in self.table["question"].to_pylist()]
 
 
 class StagedInput(Manifest):
+    """The manifest of the stored chunks."""
+
     file_name = "staged.json"
 
     bounds: list[int]
@@ -93,7 +95,7 @@ def stage(
         content, name = chunk.content(), _name(bounds[-1])
         (folder / name).write(content)
         files[name] = len(content)
-        bounds.append(bounds[-1] + len(chunk.questions))
+        bounds.append(bounds[-1] + len(chunk.inputs))
 
     rows = chain.from_iterable(
         _rows_of(file, source, prompt_builder, warnings) for file in listing.files
@@ -106,14 +108,14 @@ def stage(
         if (layout.format == "text") != (first_layout.format == "text"):
             message = f"{uri} has the format {layout.format}, and the first {first_layout.format}."
             raise JobError("DataInvalid", f"{message} Choose one with data.columns.")
-        if (columns.see(values, uri) or chunk.full) and chunk.questions:
+        if (columns.see(values, uri) or chunk.full) and chunk.inputs:
             store()
             chunk = _Chunk()
-        chunk.add(values, question := prompt_builder.question(layout, values))
-        if question.error:
-            unusable, first_unusable = unusable + 1, first_unusable or (index, question.error)
+        chunk.add(values, input_row := prompt_builder.build(layout, values))
+        if input_row.error:
+            unusable, first_unusable = unusable + 1, first_unusable or (index, input_row.error)
         for warning in (
-            prompt_builder.unused(layout, values, question.sample) if question.sample else ()
+            prompt_builder.unused(layout, values, input_row.sample) if input_row.sample else ()
         ):
             warnings.add(warning, place)
     if first_layout is None:
@@ -138,7 +140,9 @@ def _name(first: int) -> str:
 def _rows_of(
     file: DataFile, source: Source, prompt_builder: PromptBuilder, warnings: RowWarnings
 ) -> Iterator[tuple[RowLocation, Layout, dict[str, Any]]]:
-    rows = read_rows(file, source, prompt_builder.wanted, whole=True, notes=FileNotes(warnings))
+    rows = read_rows(
+        file, source, prompt_builder.wanted, all_columns=True, notes=FileNotes(warnings)
+    )
     if top := first_rows(rows, source):
         layout = prompt_builder.layout_of(
             dict.fromkeys(chain(*(row.cells for row in top))), file.uri
@@ -149,18 +153,18 @@ def _rows_of(
 
 @dataclass
 class _Chunk:
-    questions: list[str] = field(default_factory=list)
+    inputs: list[str] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     places: list[tuple[pa.RecordBatch, int]] = field(default_factory=list)
     size: int = 0
 
     @property
     def full(self) -> bool:
-        return len(self.questions) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
+        return len(self.inputs) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
 
-    def add(self, values: dict[str, Any], question: InputRow) -> None:
-        self.questions.append(json.dumps(question))
-        self.size += len(self.questions[-1])
+    def add(self, values: dict[str, Any], input_row: InputRow) -> None:
+        self.inputs.append(json.dumps(input_row))
+        self.size += len(self.inputs[-1])
         if isinstance(values, TypedRow):
             self.places.append((values.batch, values.index))
             self.size += 0 if values.index else values.batch.nbytes
@@ -172,7 +176,7 @@ class _Chunk:
         runs = (list(run) for _, run in groupby(self.places, lambda place: id(place[0])))
         slices = [run[0][0].slice(run[0][1], len(run)).to_struct_array() for run in runs]
         kept = pa.chunked_array(slices) if slices else pa.array(self.texts, pa.large_string())
-        table, sink = pa.table({"cells": kept, "question": self.questions}), pa.BufferOutputStream()
+        table, sink = pa.table({"cells": kept, "question": self.inputs}), pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         return bytes(sink.getvalue())

@@ -26,20 +26,25 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 class MergedBase(Manifest):
+    """The manifest of `base/`."""
+
     file_name = "base.json"
 
 
 @dataclass(frozen=True)
 class BaseAdapter:
+    """The adapter that a job starts from, with its base model."""
+
     adapter: ModelRepo
     base: ModelRepo
     trained: TrainedFormat
 
     @classmethod
     def of(cls, source: ModelRepo, settings: Path, run: Run) -> "BaseAdapter | None":
-        """None for a whole model."""
-        base = base_of_adapter(source, settings, run)
-        return base and cls(source, base, TrainedFormat.of(settings, source.name, source.folder))
+        """None if the source is a full model."""
+        if (base := base_of_adapter(source, settings, run)) is None:
+            return None
+        return cls(source, base, TrainedFormat.of(settings, source.name, source.folder))
 
     def write_config(self, folder: Path) -> None:
         """The merged model without its weights. It keeps the adapter's prompt format."""

@@ -47,8 +47,8 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
         if not explained:
             log.exception("The job crashed")
             if directory:
-                story = traceback.format_exc()
-                failure = with_traceback(failure, directory, "traceback.txt", story)
+                trace = traceback.format_exc()
+                failure = with_traceback(failure, directory, "traceback.txt", trace)
         reporter.fail(failure)
     else:
         reporter.succeed(results, reused=directory is None)

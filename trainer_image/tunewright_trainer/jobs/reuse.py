@@ -29,7 +29,7 @@ _WEIGHTS = (".safetensors", ".bin")
 
 
 class _Export(Manifest):
-    """The list of files in an export's marker. The whole one would import torch."""
+    """The list of files in an export's manifest. The whole one would import torch."""
 
     file_name = EXPORT_MANIFEST
 
@@ -92,8 +92,8 @@ def _ensure_exported(root: Location, uri: str | None) -> None:
     """Only weights must have their size, since people edit the card and the settings."""
     model, merged = root / "model", root / "merged"
     for folder in {model.uri: [model], merged.uri: [model, merged]}.get(uri or "", []):
-        sizes, marker = folder.file_sizes(), _Export.load(folder)
-        listed = marker.files if marker else sizes
+        sizes, manifest = folder.file_sizes(), _Export.load(folder)
+        listed = manifest.files if manifest else sizes
         lost = [
             name
             for name, size in listed.items()
@@ -104,6 +104,6 @@ def _ensure_exported(root: Location, uri: str | None) -> None:
             what = (folder / lost[0] if lost else folder).uri
             raise JobError(
                 "RunDamaged",
-                f"The run has finished, but {what} is gone or cut short. Restore it, or delete "
+                f"The run has finished, but {what} is missing or truncated. Restore it, or delete "
                 f"{(root / RESULT_FILE).uri} and run the job again to export from its checkpoints.",
             )

@@ -15,10 +15,12 @@ from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.sources.fingerprints import pin_inputs
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.metrics.selection import EVAL_LOSS
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo, pin_model
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.task import TrainingPlan, TrainingTask
 
 log = logging.getLogger(__name__)
@@ -26,6 +28,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class TrainingSetup:
+    """A run's pinned inputs and model, from which its plan is made."""
+
     run: Run
     directory: RunDirectory
     fingerprints: dict[str, str]
@@ -57,6 +61,8 @@ class TrainingSetup:
             compute=spec.compute,
             directory=self.directory,
             data=data,
+            objective=objective_for(spec),
+            selection=EVAL_LOSS,
             source=self.source,
             resume_from=resume_from,
             quantization=spec.model.quantization,
@@ -70,8 +76,10 @@ class TrainingSetup:
                 log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
         as_format_1 = self.begun and self.directory.format_version == 1
         with TemporaryDirectory() as scratch:
-            seed = spec.training.seed
-            data = preparation.write(Path(scratch), seed, start_ray, as_format_1=as_format_1)
+            encode, seed = objective_for(spec).encode, spec.training.seed
+            data = preparation.write(
+                Path(scratch), encode, seed, start_ray, as_format_1=as_format_1
+            )
             self.directory.ensure_current()
             if not as_format_1:
                 self.directory.upgrade()

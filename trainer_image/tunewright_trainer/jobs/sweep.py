@@ -16,6 +16,7 @@ from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.sweep.controller import SweepController
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
 from tunewright_trainer.sweep.trial_store import TrialStore
 from tunewright_trainer.tracking.mlflow_logger import tracking
@@ -31,12 +32,10 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
     with ExitStack() as stack:
         start_ray = cache(lambda: stack.enter_context(connect()))
         planned, base_adapter = plan(run, directory, reporter, start_ray)
-        store = TrialStore(directory, Sharding.of(planned.compute))
+        store = TrialStore(directory, Sharding.of(planned.compute), planned.selection)
         reporter.stage("LoadingModel")
         start_ray()
-        # These import Ray, so they come after its start.
-        from tunewright_trainer.sweep.controller import SweepController
-        from tunewright_trainer.sweep.launch import search
+        from tunewright_trainer.sweep.launch import run_trials  # imports Ray, so after its start
 
         precisions = _pin_precisions(spec, directory)
         widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
@@ -50,7 +49,7 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
             tracking(run, directory, lambda: reporter.results, controller.leaderboard.children)
         )
         stack.callback(controller.close)
-        search(controller, spec.compute, directory / f"starts/{directory.start}-leaving")
+        run_trials(controller, spec.compute)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results

@@ -1,10 +1,10 @@
-"""The loss of some rows, as a sum over their supervised tokens.
+"""A model's forward pass over some sequences, packed or padded, at their supervised tokens.
 
-Sums add up across micro-batches and ranks, whereas means do not. The caller divides once.
-All indices are worked out on the host, so with packed rows or T5 it never waits for a GPU.
+All indices are worked out on the host, so with packed sequences or T5 it never waits for a GPU.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import chain, compress
 from typing import Any, Protocol, TypeVar
 
@@ -39,73 +39,62 @@ class Tokens(Protocol):
     def supervised(self) -> list[bool]: ...
 
 
-def loss_sum(
-    model: Model,
-    rows: Sequence[Tokens],
-    device: torch.device,
-    wrapper: Wrapper = None,
-    *,
-    by_row: bool = False,
-) -> torch.Tensor:
-    targets = on_device(
-        [token for row in rows for token in compress(row.input_ids, row.supervised)], device
-    )
-    return loss_at(model, *_inputs(model, rows, device, by_row), targets, wrapper)
+@dataclass(frozen=True)
+class Forward:
+    """A forward pass that is ready to run. Each method runs it."""
 
+    model: Model
+    inputs: dict[str, Any]
+    positions: torch.Tensor
+    """Those outputs of the flattened batch that predict a supervised token."""
+    targets: torch.Tensor
+    """Those tokens, sequence after sequence. `IGNORE_INDEX` is padding."""
+    wrapper: Wrapper = None
+    token_loss: TokenLoss = cross_entropy_and_grad
 
-def loss_at(
-    model: Model,
-    inputs: dict[str, Any],
-    positions: torch.Tensor,
-    targets: torch.Tensor,
-    wrapper: Wrapper = None,
-    score: TokenLoss = cross_entropy_and_grad,
-) -> torch.Tensor:
-    """Of the outputs at these positions of the flattened batch."""
-    if not can_fuse(model):
-        logits = _logits(model, inputs, positions, wrapper)
-        return cross_entropy(logits, targets, ignore_index=IGNORE_INDEX, reduction="sum")
-    with fused_with_loss(model, targets, score):
-        return _forward(model, inputs, positions, wrapper)
+    @classmethod
+    def of(
+        cls,
+        model: Model,
+        sequences: Sequence[Tokens],
+        device: torch.device,
+        wrapper: Wrapper = None,
+        *,
+        by_row: bool = False,
+    ) -> "Forward":
+        if model.config.is_encoder_decoder:
+            inputs, predicts = _encoder_decoder(model, sequences, device)
+        else:
+            inputs, predicts = _causal(model, sequences, device, by_row)
+        positions = [at for at, hit in enumerate(chain(*predicts)) if hit]
+        targets = [t for each in sequences for t in compress(each.input_ids, each.supervised)]
+        return cls(model, inputs, on_device(positions, device), on_device(targets, device), wrapper)
 
+    def cross_entropy(self) -> torch.Tensor:
+        """Summed over the supervised tokens. Where the model allows, no logits are kept."""
+        if not can_fuse(self.model):
+            logits = self.logits()
+            return cross_entropy(logits, self.targets, ignore_index=IGNORE_INDEX, reduction="sum")
+        with fused_with_loss(self.model, self.targets, self.token_loss):
+            return self._run()
 
-def supervised_logits(
-    model: Model,
-    rows: Sequence[Tokens],
-    device: torch.device,
-    wrapper: Wrapper = None,
-    *,
-    by_row: bool = False,
-) -> torch.Tensor:
-    """In fp32, one line for each supervised token, row after row."""
-    return _logits(model, *_inputs(model, rows, device, by_row), wrapper)
+    def logprobs(self) -> torch.Tensor:
+        """Of each supervised token, and zero for padding. Their logits are kept for backward."""
+        logits = self.logits()
+        return -cross_entropy(logits, self.targets, ignore_index=IGNORE_INDEX, reduction="none")
 
+    def logits(self) -> torch.Tensor:
+        """In fp32, a row for each supervised token."""
+        logits = self._run().flatten(0, -2)
+        if len(logits) != len(self.positions):  # the model used the head's weight without a call
+            logits = logits[self.positions]
+        return logits.float()
 
-def _logits(
-    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
-) -> torch.Tensor:
-    logits = _forward(model, inputs, positions, wrapper).flatten(0, -2)
-    if len(logits) != len(positions):  # the model used the head's weight without calling it
-        logits = logits[positions]
-    return logits.float()
-
-
-def _forward(
-    model: Model, inputs: dict[str, Any], positions: torch.Tensor, wrapper: Wrapper
-) -> torch.Tensor:
-    with selecting(model, positions):
-        logits: torch.Tensor = (wrapper or model)(**inputs, use_cache=False).logits
-    return logits
-
-
-def _inputs(
-    model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool
-) -> tuple[dict[str, Any], torch.Tensor]:
-    if model.config.is_encoder_decoder:
-        inputs, predicts = _encoder_decoder(model, rows, device)
-    else:
-        inputs, predicts = _causal(model, rows, device, by_row)
-    return inputs, on_device([at for at, hit in enumerate(chain(*predicts)) if hit], device)
+    def _run(self) -> torch.Tensor:
+        module = self.wrapper or self.model
+        with selecting(self.model, self.positions):
+            logits: torch.Tensor = module(**self.inputs, use_cache=False).logits
+        return logits
 
 
 def _causal(model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool) -> _Inputs:

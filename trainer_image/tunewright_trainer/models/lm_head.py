@@ -17,10 +17,10 @@ PLAIN_HEAD = PACKED | {"t5"}
 """The model types that return the head's output as it is. Others cap, scale or shift it."""
 
 IGNORE_INDEX = -100
-"""A target that only fills a shape up."""
+"""A target that is only padding."""
 
 TokenLoss = Callable[[torch.Tensor, torch.Tensor, bool], tuple[torch.Tensor, torch.Tensor | None]]
-"""From logits and a column of targets to the loss of each, and if asked its slope by the logits."""
+"""From logits and a column of targets to each one's loss, and optionally the logits' gradient."""
 
 _CHUNK = {"cpu": 128, "cuda": 1024}
 """Positions whose logits exist at a time."""
@@ -64,13 +64,13 @@ def masked_cross_entropy_and_grad(
 
 
 @contextmanager
-def fused_with_loss(model: Model, targets: torch.Tensor, score: TokenLoss) -> Iterator[None]:
+def fused_with_loss(model: Model, targets: torch.Tensor, token_loss: TokenLoss) -> Iterator[None]:
     """Meanwhile the model's `logits` are the summed cross-entropy."""
     head = model.get_output_embeddings()
 
     def forward(hidden: torch.Tensor) -> Any:
         training = torch.is_grad_enabled()
-        return _HeadLoss.apply(hidden[0], head.weight, head.bias, targets, score, training)
+        return _HeadLoss.apply(hidden[0], head.weight, head.bias, targets, token_loss, training)
 
     head.forward = forward
     try:
@@ -89,7 +89,7 @@ class _HeadLoss(torch.autograd.Function):
         weight: torch.Tensor,
         bias: torch.Tensor | None,
         targets: torch.Tensor,
-        score: TokenLoss,
+        token_loss: TokenLoss,
         training: bool,
     ) -> torch.Tensor:
         kind = hidden.device.type
@@ -105,7 +105,9 @@ class _HeadLoss(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             part, wanted = hidden[chunk].to(weight.dtype), targets[chunk, None]
-            losses, grad = score(torch.nn.functional.linear(part, weight, bias), wanted, training)
+            losses, grad = token_loss(
+                torch.nn.functional.linear(part, weight, bias), wanted, training
+            )
             total += losses.sum()
             if grad is None:
                 continue

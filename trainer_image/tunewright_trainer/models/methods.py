@@ -28,6 +28,8 @@ Load = Callable[[Path | None], Model]
 
 @dataclass(frozen=True)
 class LoraMethod:
+    """Trains a LoRA adapter, with peft."""
+
     lora: Lora
 
     def preflight(self, config: PreTrainedConfig) -> None:
@@ -100,6 +102,8 @@ class LoraMethod:
 
 
 class FullMethod:
+    """Full fine-tuning."""
+
     def preflight(self, config: PreTrainedConfig) -> None:
         pass
 

@@ -1,4 +1,4 @@
-"""Attention for rows that lie end to end in one sequence, with no padding and no mask.
+"""Attention for sequences packed into one, with no padding and no mask.
 
 transformers can tell such rows apart by their positions, but it builds a mask as large as the
 square of the sequence, and lets them see each other if a cache or a mask is passed.

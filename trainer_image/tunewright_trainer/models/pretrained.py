@@ -27,6 +27,8 @@ Tokenizer = Any
 
 @dataclass(frozen=True)
 class Pretrained:
+    """A model's config, tokenizer and generation settings."""
+
     folder: Path
     name: str
     config: PreTrainedConfig
@@ -44,7 +46,7 @@ class Pretrained:
             try:
                 ids = GenerationConfig.from_pretrained(self.folder).eos_token_id
             except (ValueError, OSError) as error:
-                message = f"{self.name} has no sound generation_config.json; mend or remove it."
+                message = f"{self.name} has no valid generation_config.json; fix or remove it."
                 raise JobError("ModelUnsupported", f"{message} ({error})") from error
         else:
             ids = getattr(self.config.get_text_config(), "eos_token_id", None)
@@ -115,7 +117,7 @@ def load_adapter_config(folder: Path, name: str) -> dict[str, Any]:
     try:
         return dict(json.loads(file.read_text(encoding="utf-8")))
     except (FileNotFoundError, ValueError, TypeError) as error:
-        message = f"{name} has no sound {file.name}. Name what peft's save_pretrained writes."
+        message = f"{name} has no valid {file.name}. Name what peft's save_pretrained writes."
         raise JobError("ModelNotFound", message) from error
 
 

@@ -28,6 +28,8 @@ _HASHED_BYTES = 1 << 20
 
 @dataclass(frozen=True)
 class ModelRepo:
+    """A model's files at one revision, on the Hub or in storage."""
+
     name: str
     """On the Hub, or else the folder's URI."""
     version: str | None

@@ -73,9 +73,9 @@ def _explaining_oom_kills() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if RAY_OOM_KILL not in (story := traceback.format_exc()):
+        if RAY_OOM_KILL not in (trace := traceback.format_exc()):
             raise
-        usage = re.search(r"[\d.]+GB used / [\d.]+GB limit", story)
+        usage = re.search(r"[\d.]+GB used / [\d.]+GB limit", trace)
         raise JobError(
             "OutOfMemory",
             f"A node ran out of host memory{f' ({usage[0]})' if usage else ''}. "
@@ -97,6 +97,20 @@ def is_draining() -> bool:
     return bool(ray._private.state.state.get_draining_nodes())
 
 
+def is_alive(node_id: str) -> bool:
+    """By running a task there, since Ray lists a node as alive for seconds after it is lost."""
+    import ray
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    probe: Any = ray.remote(num_cpus=0, max_retries=0)(lambda: None)
+    there = NodeAffinitySchedulingStrategy(node_id, soft=False)  # a label selector would wait
+    try:
+        ray.get(probe.options(scheduling_strategy=there).remote())
+    except ray.exceptions.RayError:
+        return False
+    return True
+
+
 def explain_death(error: Exception) -> JobError:
     """For an actor that ended with no chance to say why."""
     import ray
@@ -105,7 +119,7 @@ def explain_death(error: Exception) -> JobError:
     name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
     reasons = {name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"]}
     if getattr(error, "preempted", False) or reasons & _EVICTED or is_draining():
-        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+        return JobError("Evicted", "A worker's pod was evicted.", Retry.FREE)
     died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
     died.add_note(str(error))
     return died

@@ -26,6 +26,8 @@ _TIMEOUT = 300
 
 
 class Reporter:
+    """A job's current report. Each change goes to a callback."""
+
     def __init__(self, run: Run, send: Send, sequence: int = 0) -> None:
         results = KINDS[run.kind].results()
         self.report = Report[Results](

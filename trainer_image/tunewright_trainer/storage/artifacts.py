@@ -1,4 +1,4 @@
-"""Folders that count only when whole: a marker, written last, lists the size of each file."""
+"""Folders that count only when complete: a manifest, written last, lists the size of each file."""
 
 from pathlib import Path
 from typing import ClassVar, Self
@@ -29,21 +29,25 @@ class JsonArtifact(Record):
 
 
 class Manifest(JsonArtifact):
+    """The list of a folder's files and their sizes, which makes the folder valid."""
+
     files: dict[str, int] = {}  # noqa: RUF012 (pydantic copies it)
 
     @classmethod
     def load_complete(cls, folder: Location) -> Self | None:
         """None if the folder is missing or torn."""
         try:
-            marker = cls.load(folder)
+            manifest = cls.load(folder)
         except DamagedFileError:
             return None
-        return marker if marker and marker.files.items() <= folder.file_sizes().items() else None
+        return (
+            manifest if manifest and manifest.files.items() <= folder.file_sizes().items() else None
+        )
 
     def publish(self, source: Path, folder: Location) -> Self:
-        marker = self.but(files=upload(source, folder))
-        marker.save(folder)
-        return marker
+        manifest = self.but(files=upload(source, folder))
+        manifest.save(folder)
+        return manifest
 
 
 def upload(source: Path, folder: Location) -> dict[str, int]:

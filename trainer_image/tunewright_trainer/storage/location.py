@@ -1,6 +1,6 @@
 """Files and folders by URI, the same on a disk, on S3 and on Google Cloud Storage.
 
-A file appears whole or not at all. Nothing else is assumed: no append, no rename and no lock.
+A file is written atomically. Nothing else is assumed: no append, no rename and no lock.
 """
 
 import errno
@@ -29,6 +29,8 @@ TEMPORARY_FILE = re.compile(r"\.[0-9a-f]{32}\.tmp")
 
 @dataclass(frozen=True)
 class Location:
+    """A file or a folder, on a disk or in a bucket."""
+
     uri: str
     """As users know it, and as it goes into a status."""
     store: str

@@ -28,6 +28,8 @@ R = TypeVar("R", bound=Results)
 
 
 class RunRecord(JsonArtifact):
+    """The contents of `run.json`."""
+
     file_name = "run.json"
 
     format_version: int
@@ -57,6 +59,8 @@ def finished_result(run: Run, results: type[R]) -> R | None:
 
 @dataclass(frozen=True)
 class RunDirectory:
+    """One driver's claim on a run directory."""
+
     root: Location
     start: int
     """The number of this start of the driver. It goes into the names of what that writes."""
@@ -114,7 +118,7 @@ class RunDirectory:
                 raise JobError(
                     "StorageNotShared",
                     f"A worker does not see {self.root.uri}. All pods need the same storage: "
-                    "use a ReadWriteMany claim or a bucket.",
+                    "use a ReadWriteMany PVC or a bucket.",
                 )
             probe = self.root / f".probe-{uuid4().hex}"
             probe.write(b"")
@@ -209,5 +213,5 @@ def _last_start(root: Location) -> int:
 
 
 def _unusable(root: Location, error: OSError) -> JobError:
-    message = f"Cannot write to {root.uri}. Check that it exists, and the job's rights to it."
+    message = f"Cannot write to {root.uri}. Check that it exists, and the job's permissions."
     return storage_error("StorageNotWritable", message, error)

@@ -1,17 +1,15 @@
-"""Decides what a free worker does next, and what follows from each piece of news.
+"""Decides what an idle worker does next, and what follows from each event of a trial.
 
-Trials that an earlier driver left unfinished come first, then new ones, and last the export. It
-imports Ray for Tune's ASHA, and needs no cluster.
+Trials that an earlier driver left unfinished come first, then new ones, and last the export.
+It needs no cluster.
 """
 
 import logging
-import pickle
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import count
 
-from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.spec.training import Training
 from tunewright_api.status import shorten
@@ -42,6 +40,8 @@ _TRIAL_FAILURES = ("Diverged", "GpuOutOfMemory", "Crashed", "WorkerDied")
 
 
 class SweepController:
+    """The search, as a state machine over the trial store."""
+
     def __init__(
         self,
         spec: SweepSpec,
@@ -54,8 +54,8 @@ class SweepController:
         self._spec, self._store, self._shared = spec, store, shared
         self._precisions, self._report = precisions, report
         self._sampler = Sampler(spec.search)
-        self._pruner = Pruner(spec.search.asha) if spec.search.asha else None
-        self._clock = TimeBudget(shared.directory / "trials", spec.search.time_budget_seconds)
+        self._pruner = Pruner(asha, shared.selection) if (asha := spec.search.asha) else None
+        self._budget = TimeBudget(shared.directory / "trials", spec.search.time_budget_seconds)
         limit = spec.search.max_failed_trials
         self._max_failures = self._sampler.total // 2 if limit is None else limit
         self._stage = "Searching"
@@ -71,7 +71,7 @@ class SweepController:
 
     def next_assignment(self) -> Assignment | None:
         """None while there is nothing to do but wait for the trials that run."""
-        left = self._clock.left
+        left = self._budget.left
         if trial := self._unfinished() or self._new():
             latest = self._store.checkpoints(trial).latest()
             how = f"resumes from {latest}" if latest else "begins"
@@ -86,21 +86,18 @@ class SweepController:
         self._report_results()
         return assignment
 
-    def handle(self, number: int, event: TrialEvent | None) -> bool:
-        """Returns whether the order goes on. Raises if the sweep cannot."""
+    def handle(self, number: int, event: TrialEvent) -> bool:
+        """Returns whether the trial continues. Raises if the sweep cannot."""
         trial = self._store.trials[number]
-        self._clock.store(only_if_due=True)
         match event:
-            case None:
-                return True
-            case Evaluated(loss, state):
-                self._store.note(trial := _advanced(trial, state, loss))
-                if self._should_prune(trial, len(trial.losses)):
+            case Evaluated(score, state):
+                self._store.update(trial := _advanced(trial, state, score))
+                if self._should_prune(trial, len(trial.scores)):
                     self._end(trial.but(state="Pruned"))
-            case Finished(last_loss, state, cut_short):
-                trial = _advanced(trial, state, last_loss)
-                self._should_prune(trial, len(trial.losses))  # as a mark for longer trials
-                self._end(trial.but(state="Pruned" if cut_short else "Completed"))
+            case Finished(score, state, out_of_time):
+                trial = _advanced(trial, state, score)
+                self._should_prune(trial, len(trial.scores))  # longer trials are compared with it
+                self._end(trial.but(state="Pruned" if out_of_time else "Completed"))
             case Failed():
                 self._fail(trial, event)
             case Exported(results):
@@ -110,27 +107,31 @@ class SweepController:
         return number in self.active
 
     def interrupt(self, number: int, event: Failed) -> None:
-        """The job is being stopped, so whatever the news says, the trial is not to blame."""
+        """The job is being stopped, so whatever the failure is, the trial is not to blame."""
         log.info("Trial %d is interrupted: %s", number, event.failure.message)
         self.active.remove(number)
+
+    def store_elapsed_time(self) -> None:
+        """Call this every few seconds."""
+        self._budget.store(only_if_due=True)
 
     def close(self) -> None:
         """However the sweep has ended."""
         self.active.clear()
-        self._clock.store()
+        self._budget.store()
         self._report_results()
 
     def _restore(self) -> None:
         """Tells the sampler and the pruner again of all that earlier drivers saw."""
         failed = self._store.in_state("Failed")
-        # Whoever retries a sweep that its trials have failed has mended something for them.
+        # Whoever retries a sweep that its trials have failed has fixed something for them.
         if len(failed) > self._max_failures or (failed and self._all_failed()):
             self._store.reopen(failed)
         for trial in sorted(self._store.trials.values(), key=lambda trial: not trial.ended):
-            verdicts = [self._should_prune(trial, n + 1) for n in range(len(trial.losses))]
+            pruned = [self._should_prune(trial, n + 1) for n in range(len(trial.scores))]
             if trial.ended:
-                self._sampler.learn(trial.params, trial.loss)
-            elif verdicts[-1:] == [True] and self._awaits_pruning(trial):
+                self._sampler.learn(trial.params, self._store.cost(trial))
+            elif pruned[-1:] == [True] and self._awaits_pruning(trial):
                 self._end(trial.but(state="Pruned"))
 
     def _awaits_pruning(self, trial: TrialRecord) -> bool:
@@ -139,8 +140,8 @@ class SweepController:
         return schedule.evaluates_at(step := trial.training.step) and step < schedule.steps
 
     def _should_prune(self, trial: TrialRecord, evaluations: int) -> bool:
-        loss = trial.losses[evaluations - 1]
-        return self._pruner is not None and self._pruner.stops(trial.number, evaluations, loss)
+        score = trial.scores[evaluations - 1]
+        return bool(self._pruner and self._pruner.should_prune(trial.number, evaluations, score))
 
     def _unfinished(self) -> TrialRecord | None:
         return next(
@@ -159,7 +160,7 @@ class SweepController:
     def _may_start_another(self) -> bool:
         """Even the shortest budget has time for a first trial."""
         begun = len(self._store.trials)
-        return begun < self._sampler.total and (self._clock.left != 0 or not begun)
+        return begun < self._sampler.total and (self._budget.left != 0 or not begun)
 
     def _all_failed(self) -> bool:
         everyone = len(self._store.in_state("Failed")) == len(self._store.trials)
@@ -174,9 +175,9 @@ class SweepController:
     def _training(self, trial: TrialRecord) -> Training:
         return Training.model_validate(settings_of(self._spec, trial.params))
 
-    def _task(self, trial: TrialRecord, resume_from: str | None) -> bytes:
+    def _task(self, trial: TrialRecord, resume_from: str | None) -> TrainingTask:
         training = self._training(trial)
-        task = replace(
+        return replace(
             self._shared,
             training=training,
             precision=self._precisions[training.precision],
@@ -185,13 +186,13 @@ class SweepController:
             base_eval_loss=self.leaderboard.base_eval_loss,
             trials_per_compilation=trials_per_compilation(self._spec, self._sampler.total),
         )
-        return pickle.dumps(task)
 
     def _end(self, trial: TrialRecord) -> None:
         self._store.store(trial)
-        self._sampler.learn(trial.params, trial.loss)
+        self._sampler.learn(trial.params, self._store.cost(trial))
         self.active.discard(trial.number)
-        detail = trial.failure.message if trial.failure else f"best eval loss {trial.loss}"
+        best = f"best {self._shared.selection.name} {trial.score}"
+        detail = trial.failure.message if trial.failure else best
         log.info("Trial %d: %s, %s", trial.number, trial.state.lower(), detail)
 
     def _fail(self, trial: TrialRecord, event: Failed) -> None:
@@ -222,10 +223,9 @@ class SweepController:
         self._table_uri = table.uri
 
     def _report_results(self) -> None:
-        results = self.leaderboard.results(self._stage, self._clock, self._exported)
+        results = self.leaderboard.results(self._stage, self._budget, self._exported)
         self._report(results.but(trials_uri=self._table_uri))
 
 
-def _advanced(trial: TrialRecord, state: Json, loss: float | None) -> TrialRecord:
-    losses = trial.losses if loss is None else (*trial.losses, loss)
-    return trial.but(training=TrainerState.model_validate(state), losses=losses)
+def _advanced(trial: TrialRecord, state: TrainerState, score: float | None) -> TrialRecord:
+    return trial.but(training=state, scores=trial.scores + (() if score is None else (score,)))

@@ -1,4 +1,4 @@
-"""The board as users see it: bounded in a status, whole in a table, and as runs in MLflow."""
+"""The trials as users see them: the best in status, all in a CSV file, and as runs in MLflow."""
 
 import csv
 import json
@@ -28,11 +28,13 @@ _IN_MLFLOW = {"Running": "RUNNING", "Interrupted": "KILLED", "Failed": "FAILED"}
 
 @dataclass(frozen=True)
 class Leaderboard:
+    """A read-only view of the trial store."""
+
     spec: SweepSpec
     store: TrialStore
     total: int
     active: set[int]
-    """The trials that a worker is at."""
+    """The trials that are running on a worker."""
 
     @property
     def base_eval_loss(self) -> float | None:
@@ -40,7 +42,7 @@ class Leaderboard:
         return next((loss for loss in known if loss is not None), None)
 
     def results(
-        self, stage: str, clock: TimeBudget, exported: FineTuneResults | None
+        self, stage: str, budget: TimeBudget, exported: FineTuneResults | None
     ) -> SweepResults:
         ranking, failed = self.store.ranking(), self.store.in_state("Failed")
         is_over = stage != "Searching"
@@ -53,8 +55,8 @@ class Leaderboard:
             skipped=(self.total - len(self.store.trials) or None) if is_over else None,
         )
         of_all = counts.ended if is_over else self.total
-        eta = clock.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
-        eta = min((each for each in (eta, clock.left) if each is not None), default=None)
+        eta = budget.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
+        eta = min((each for each in (eta, budget.left) if each is not None), default=None)
         base = self.base_eval_loss
         choice = most_relevant(trial.training.acceleration for trial in self.store.trials.values())
         return SweepResults(
@@ -76,7 +78,7 @@ class Leaderboard:
         writer = csv.writer(text := StringIO())
         figures = ["trial", "state", "evalLoss", "step", "lastStep", "seconds"]
         writer.writerow([*figures, *paths, "reason", "message"])
-        for trial in [*ranking, *(t for t in self.store.trials.values() if t.loss is None)]:
+        for trial in [*ranking, *(t for t in self.store.trials.values() if t.score is None)]:
             row, state = self._standing(trial), trial.training
             values = (trial.params.get(path, "") for path in paths)
             writer.writerow(

@@ -1,48 +1,58 @@
-"""What the driver and a worker's training processes tell each other.
-
-The Tune actor between them reads these too. So that it need not import torch, the task is pickled.
-"""
+"""What the driver and a worker's training processes tell each other."""
 
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneResults
 from tunewright_api.report import Failure
+
+if TYPE_CHECKING:  # a new process imports this module before it knows its GPUs
+    from tunewright_trainer.training.checkpoints import TrainerState
+    from tunewright_trainer.training.task import TrainingTask
 
 
 @dataclass(frozen=True)
 class Assignment:
+    """A trial to train, or the winner to export."""
+
     trial: int
-    task: bytes = field(repr=False)
+    task: "TrainingTask" = field(repr=False)
     deadline: float | None = None
-    """By the wall clock. The trial is then scored where it stands, and ends."""
+    """By the wall clock. The trial is then evaluated at its current step, and ends."""
     export: bool = False
     """Take no step, and export the checkpoint that the task resumes from."""
 
 
 @dataclass(frozen=True)
 class Evaluated:
-    """A trial has been evaluated, and waits to hear whether it may go on."""
+    """A trial has been evaluated, and is paused until the controller lets it continue."""
 
-    loss: float
-    state: Json
+    score: float
+    """The value of the selection metric."""
+    state: "TrainerState"
 
 
 @dataclass(frozen=True)
 class Finished:
-    loss: float | None
-    """That of a last evaluation which has not been told yet."""
-    state: Json
-    cut_short: bool
+    """A trial has taken its last step."""
+
+    score: float | None
+    """That of a last evaluation which has not been reported yet."""
+    state: "TrainerState"
+    out_of_time: bool = False
 
 
 @dataclass(frozen=True)
 class Exported:
+    """The winner has been exported and verified."""
+
     results: FineTuneResults
 
 
 @dataclass(frozen=True)
 class Failed:
+    """An assignment has ended in an error."""
+
     failure: Failure
     traceback: str | None = None
 

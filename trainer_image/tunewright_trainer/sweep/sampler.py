@@ -1,4 +1,4 @@
-"""Picks the values of each new trial. It has no state that the board cannot give it back."""
+"""Picks the values of each new trial. Its state can be rebuilt from the trial store."""
 
 import math
 import random
@@ -59,6 +59,8 @@ class Axis:
 
 
 class Sampler:
+    """Grid search, random search, or Optuna's TPE."""
+
     def __init__(self, search: Search) -> None:
         self._search = search
         self._axes = {path: Axis(each) for path, each in search.dimensions.items()}
@@ -85,13 +87,13 @@ class Sampler:
             return f"The space has only {self.total} combination(s), and each is tried once."
         return None
 
-    def learn(self, params: Params, loss: float | None) -> None:
-        """A trial without a loss has failed, which Optuna is to steer away from."""
+    def learn(self, params: Params, cost: float | None) -> None:
+        """Lower is better. A failed trial has no cost, and Optuna is to steer away from it."""
         if self._search.algorithm == "optuna":
             trial = optuna.trial.create_trial(
                 params={path: self._axes[path].to_optuna(value) for path, value in params.items()},
                 distributions={path: self._distributions[path] for path in params},
-                value=math.inf if loss is None else loss,
+                value=math.inf if cost is None else cost,
             )
             self._study.add_trial(trial)
 

@@ -8,8 +8,11 @@ from collections.abc import Iterable
 from contextlib import suppress
 from typing import Literal
 
+from pydantic import Field
+
 from tunewright_api.base import Json
 from tunewright_api.report import Failure
+from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.storage.artifacts import JsonArtifact
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -22,7 +25,7 @@ _STORE_EVERY = 30
 
 
 class TrialRecord(JsonArtifact):
-    """Stored when it begins and when it ends. In between, its checkpoints are the truth."""
+    """One trial. It is stored at its start and end; in between, its checkpoints are the truth."""
 
     file_name = "trial.json"
 
@@ -30,8 +33,8 @@ class TrialRecord(JsonArtifact):
     params: Json
     state: Literal["Running", "Completed", "Pruned", "Failed"] = "Running"
     training: TrainerState = TrainerState()
-    losses: tuple[float, ...] = ()
-    """Of each evaluation."""
+    scores: tuple[float, ...] = Field(default=(), alias="losses")
+    """The selection metric at each evaluation."""
     failure: Failure | None = None
 
     @property
@@ -43,9 +46,9 @@ class TrialRecord(JsonArtifact):
         return self.state != "Running"
 
     @property
-    def loss(self) -> float | None:
+    def score(self) -> float | None:
         """What it is ranked by. A failed trial has none, since its settings are not to be used."""
-        return self.training.best.eval_loss if self.training.best and not self.failure else None
+        return self.training.best.score if self.training.best and not self.failure else None
 
     @property
     def best_checkpoint(self) -> str:
@@ -53,20 +56,27 @@ class TrialRecord(JsonArtifact):
 
 
 class TrialStore:
-    def __init__(self, directory: RunDirectory, sharding: Sharding) -> None:
-        """Takes up what earlier drivers left."""
-        self._directory, self._sharding = directory, sharding
+    """All trials of a sweep, including those of earlier drivers."""
+
+    def __init__(
+        self, directory: RunDirectory, sharding: Sharding, selection: SelectionMetric
+    ) -> None:
+        self._directory, self._sharding, self._selection = directory, sharding, selection
         numbers = sorted(int(n) for n in (directory / "trials").children() if n.isdecimal())
         stored = filter(None, (TrialRecord.load(directory / f"trials/{n}") for n in numbers))
         self.trials = {t.number: t if t.ended else self._with_latest_checkpoint(t) for t in stored}
-        self._best = _best_ended(*self.trials.values())
+        self._best = self._best_ended(*self.trials.values())
         if best := self._best:
             self.checkpoints(best).open(best.best_checkpoint, sharding)
         self._prune_checkpoints(*self.trials.values())
         self.reopen([self.trials[number] for number in directory.pinned(_REOPENING) or ()])
 
     def ranking(self) -> list[TrialRecord]:
-        return _ranked(self.trials.values())
+        return self._ranked(self.trials.values())
+
+    def cost(self, trial: TrialRecord) -> float | None:
+        """Its score, signed so that lower is better."""
+        return None if trial.score is None else self._selection.cost(trial.score)
 
     def in_state(self, state: str) -> list[TrialRecord]:
         return [trial for trial in self.trials.values() if trial.state == state]
@@ -77,15 +87,15 @@ class TrialStore:
     def checkpoints(self, trial: TrialRecord) -> Checkpoints:
         return Checkpoints(self._directory, trial.within)
 
-    def note(self, trial: TrialRecord) -> None:
+    def update(self, trial: TrialRecord) -> None:
         self.trials[trial.number] = trial
 
     def store(self, trial: TrialRecord) -> None:
         self._directory.ensure_current()
         trial.save(self.folder(trial))
-        self.note(trial)
+        self.update(trial)
         rivals = [trial, *filter(None, [self._best])]
-        self._best = _best_ended(*rivals)
+        self._best = self._best_ended(*rivals)
         self._prune_checkpoints(*(rivals if trial is self._best else [trial]))
 
     def reopen(self, failed: list[TrialRecord]) -> None:
@@ -107,28 +117,31 @@ class TrialStore:
             return trial
         state = self.checkpoints(trial).open(latest, self._sharding).state
         lines = read_metrics(self.folder(trial) / "metrics.jsonl", state.step)
-        losses = (line["evalLoss"] for line in lines if "evalLoss" in line and line["step"])
-        return trial.but(training=state, losses=tuple(losses))
+        name = self._selection.name
+        scores = (line[name] for line in lines if name in line and line["step"])
+        return trial.but(training=state, scores=tuple(scores))
 
+    def _ranked(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
+        """The best first, and of equals the earliest."""
+        scored = (trial for trial in trials if trial.score is not None)
+        return sorted(scored, key=lambda trial: (self.cost(trial), trial.number))
 
-def _ranked(trials: Iterable[TrialRecord]) -> list[TrialRecord]:
-    """The best first, and of equals the earliest."""
-    scored = [(loss, trial.number, trial) for trial in trials if (loss := trial.loss) is not None]
-    return [trial for _, _, trial in sorted(scored)]
-
-
-def _best_ended(*trials: TrialRecord) -> TrialRecord | None:
-    """One that still runs may yet fail, so it displaces none."""
-    return next((trial for trial in _ranked(trials) if trial.ended), None)
+    def _best_ended(self, *trials: TrialRecord) -> TrialRecord | None:
+        """One that still runs may yet fail, so it displaces none."""
+        return next((trial for trial in self._ranked(trials) if trial.ended), None)
 
 
 class ElapsedTime(JsonArtifact):
+    """How long the search has run, over all attempts."""
+
     file_name = "clock.json"
 
     seconds: float = 0
 
 
 class TimeBudget:
+    """What is spent and left of `search.timeBudgetSeconds`."""
+
     def __init__(self, folder: Location, budget: int | None) -> None:
         self._folder, self._budget = folder, budget
         self._stored_at = time.monotonic()

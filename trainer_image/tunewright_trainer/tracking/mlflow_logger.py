@@ -79,6 +79,8 @@ class _SyncState:
 
 
 class MlflowLogger:
+    """Brings MLflow's runs up to date with the run directory."""
+
     def __init__(self, run: Run, settings: Mlflow) -> None:
         self._run, self._settings = run, settings
         self._synced: dict[str | None, _SyncState] = {}
@@ -95,7 +97,7 @@ class MlflowLogger:
             self.state = self.state.but(problem=None)
         except Exception as error:
             if self.state.problem is None:
-                log.warning("MLflow is behind, and training goes on: %s", error)
+                log.warning("MLflow is behind, and training continues: %s", error)
             self.state = self.state.but(problem=shorten(f"{type(error).__name__}: {error}", 500))
 
     def _client(self) -> Any:

@@ -16,6 +16,8 @@ _LONGEST_PARAMETER = 6000
 
 
 class MlflowRun(NamedTuple):
+    """The desired state of one MLflow run."""
+
     name: str
     folder: Location
     """With its `metrics.jsonl`."""

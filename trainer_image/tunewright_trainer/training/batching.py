@@ -1,10 +1,12 @@
-"""Shares a step's rows among the ranks, and cuts each share into forward passes."""
+"""Shares a step's rows among the ranks, and cuts each share into micro-batches."""
 
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 
 class Sized(Protocol):
+    """Anything with a length in tokens."""
+
     @property
     def length(self) -> int: ...
 
@@ -13,24 +15,26 @@ SizedT = TypeVar("SizedT", bound=Sized)
 
 TOKEN_BUDGET = {"cpu": 512, "cuda": 2048}
 RETRYABLE_TOKEN_BUDGET = {"cpu": 512, "cuda": 8192}
-"""For a strategy that can take a step again in smaller passes if memory runs out."""
+"""For a strategy that can take a step again in smaller micro-batches if memory runs out."""
 
 
 def split_across_ranks(rows: list[SizedT], ranks: int) -> list[list[SizedT]]:
     """About the same number of tokens for each rank, longest row first. Some may be empty."""
-    dealt: list[list[SizedT]] = [[] for _ in range(ranks)]
+    shares: list[list[SizedT]] = [[] for _ in range(ranks)]
     loads = [0] * ranks
     for row in sorted(rows, key=lambda row: row.length, reverse=True):
         lightest = loads.index(min(loads))
-        dealt[lightest].append(row)
+        shares[lightest].append(row)
         loads[lightest] += row.length
-    return dealt
+    return shares
 
 
 @dataclass(frozen=True)
 class Batching:
+    """The limits of a micro-batch."""
+
     budget: int
-    """Tokens in a pass, padding included. A longer row gets a pass to itself."""
+    """In tokens, padding included. A longer row gets a micro-batch to itself."""
     max_rows: int | None
     packed: bool
 
@@ -38,9 +42,9 @@ class Batching:
         return sum(row.length for row in batch) if self.packed else len(batch) * batch[0].length
 
     def cut(self, share: list[SizedT]) -> list[list[SizedT]]:
-        """Each row, longest first, joins the first pass that has room.
+        """Each row, longest first, joins the first micro-batch that has room.
 
-        So packed passes fill up, and padded ones hold rows of like length.
+        So packed micro-batches fill up, and padded ones hold rows of like length.
         """
         batches: list[list[SizedT]] = []
         rooms: list[int] = []

@@ -1,4 +1,4 @@
-"""The checkpoints of a run: which are whole, and which are still needed."""
+"""The checkpoints of a run: which are complete, and which are still needed."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+
+from pydantic import Field
 
 from tunewright_api.base import Record
 from tunewright_api.spec.compute import Compute
@@ -21,9 +23,17 @@ _NAME = re.compile(r"step-(\d+)-start-(\d+)")
 
 
 class BestCheckpoint(Record):
+    """The evaluation that is best by the selection metric."""
+
     step: int
     eval_loss: float
     checkpoint: str
+    selected: float | None = None
+    """The value of that metric, unless it is the eval loss."""
+
+    @property
+    def score(self) -> float:
+        return self.eval_loss if self.selected is None else self.selected
 
 
 class TrainerState(Record):
@@ -33,9 +43,9 @@ class TrainerState(Record):
     train_loss: float | None = None
     base_eval_loss: float | None = None
     best: BestCheckpoint | None = None
-    loss_to_beat: float | None = None
+    score_to_beat: float | None = Field(default=None, alias="lossToBeat")
     """For early stopping, which unlike `best` ignores a small gain."""
-    evaluations_in_vain: int = 0
+    evaluations_without_gain: int = Field(default=0, alias="evaluationsInVain")
     test_loss: float | None = None
     tokens: int = 0
     seconds: float = 0
@@ -62,17 +72,21 @@ class Sharding(Record):
 
 
 class Checkpoint(Manifest):
+    """The manifest of one checkpoint."""
+
     file_name = "checkpoint.json"
 
     state: TrainerState
     sharding: Sharding = Sharding()
     prompts: PromptFormat | None = None
     quantization: str | None = None
-    """Both as in an export's marker, for a job that takes this checkpoint as its model."""
+    """Both as in an export's manifest, for a job that takes this checkpoint as its model."""
 
 
 @dataclass(frozen=True)
 class Checkpoints:
+    """The `checkpoints/` folder of a run or a trial."""
+
     directory: RunDirectory
     within: str = ""
 
@@ -101,7 +115,7 @@ class Checkpoints:
     def write(
         self, checkpoint: Checkpoint, save: Callable[[Path], None], group: ProcessGroup
     ) -> Location:
-        """All ranks call this. Each stores its own files, and then rank 0 the marker."""
+        """All ranks call this. Each stores its own files, and then rank 0 the manifest."""
         location = self.location(self.name_for(checkpoint.state.step))
         with TemporaryDirectory() as scratch:
             save(Path(scratch))

@@ -2,7 +2,7 @@
 
 Ray Train places the processes, forms their group and watches them. Its retries and checkpoints
 are not used: the operator decides what is retried, and a run directory outlives any Ray.
-`ray.train.report` would hold every rank for up to two seconds, so news goes through a queue.
+`ray.train.report` would hold every rank for up to two seconds, so updates go through a queue.
 """
 
 import pickle
@@ -111,7 +111,7 @@ def _explain_death(error: BaseException) -> BaseException:
     if isinstance(error, ray.train.PreemptionError) or any(
         getattr(cause, "preempted", False) for cause in causes
     ):
-        return JobError("Evicted", "A worker's pod was taken away.", Retry.FREE)
+        return JobError("Evicted", "A worker's pod was evicted.", Retry.FREE)
     died = JobError("WorkerDied", "A training process died without an error.", Retry.COUNTED)
     died.add_note(str(error))
     return died

@@ -1,4 +1,4 @@
-"""The training loop. Every rank runs it, and rank 0 does the telling."""
+"""The training loop. Every rank runs it, and rank 0 reports."""
 
 import math
 import time
@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterator
 import torch
 
 from tunewright_api.report import Retry
-from tunewright_trainer.data.examples import TokenRows, TokenSequence
+from tunewright_trainer.data.examples import Example, TokenRows
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.metrics.selection import EVAL_LOSS
 from tunewright_trainer.training.checkpoints import (
     BestCheckpoint,
     Checkpoint,
@@ -33,6 +34,8 @@ _TRIES_IN_FP16 = 24
 
 
 class TrainingLoop:
+    """One run: its steps, evaluations and checkpoints."""
+
     def __init__(
         self,
         task: TrainingTask,
@@ -41,11 +44,8 @@ class TrainingLoop:
         stop_requested: StopRequested = lambda: False,
         start: Callable[[TrainingTask, ProcessGroup], Strategy] = start_strategy,
     ) -> None:
-        self.settings, self._precision, self._stop_requested = (
-            task.training,
-            task.precision,
-            stop_requested,
-        )
+        self.settings, self._precision = task.training, task.precision
+        self._selection, self._stop_requested = task.selection, stop_requested
         self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
         self.schedule = Schedule(self.settings, len(self.train_rows))
         self.checkpoints = Checkpoints(task.directory, task.within)
@@ -60,7 +60,7 @@ class TrainingLoop:
         compute, earlier = task.compute, self.state.acceleration
         by_row = compute.acceleration == "none" or bool(earlier and earlier.fell_back)
         self.runner = MicrobatchRunner(
-            self.strategy, compute.micro_batch_size, task.precision, by_row=by_row
+            self.strategy, task.objective, compute.micro_batch_size, task.precision, by_row=by_row
         )
         self._accelerate(task)
         if task.resume_from:
@@ -77,10 +77,10 @@ class TrainingLoop:
         self.take_best()
 
     def steps(self) -> Iterator[float | None]:
-        """Takes one step after another, and yields the eval loss of those that have one."""
+        """Takes one step after another, and yields the selection metric of those evaluated."""
         self.logger.show("Training", self.state)
         if self.eval_rows and self.state.base_eval_loss is None:
-            self.state = self.state.but(base_eval_loss=self._evaluate(self._base_eval_loss))
+            self._evaluate_base_model()
             self.logger.show("Training", self.state)
 
         for step, positions in self.schedule.batches(after=self.state.step):
@@ -88,30 +88,27 @@ class TrainingLoop:
                 self.logger.stop_early(self.state)
                 break
             self._step(step, self.train_rows.select(positions).examples())
-            loss = (
-                self._evaluate_and_select()
-                if self.eval_rows and self.schedule.evaluates_at(step)
-                else None
-            )
+            is_due = self.eval_rows and self.schedule.evaluates_at(step)
+            score = self._evaluate_and_select() if is_due else None
             last = self._should_stop_early()
             self._save_if(self._is_best() or last or self.schedule.checkpoints_at(step))
-            yield loss
+            yield score
 
-    def score_now(self) -> float:
+    def evaluate_now(self) -> float:
         """For a run that ends between two evaluations."""
-        loss = self._evaluate_and_select()
+        score = self._evaluate_and_select()
         self._save_if(self._is_best())
-        return loss
+        return score
 
     def take_best(self) -> None:
         self.runner.release()
         if self.state.best and not self._is_best():
             self._load(self.state.best.checkpoint)
         if self.test_rows:
-            self.state = self.state.but(test_loss=self._loss_on(self.test_rows))
+            self.state = self.state.but(test_loss=self._metrics_on(self.test_rows)["loss"])
 
     def _accelerate(self, task: TrainingTask) -> None:
-        """On the first weights and rows, so that every attempt comes to the same verdict."""
+        """On the first weights and rows, so that every attempt comes to the same path."""
         if self.state.step == self.schedule.steps or self._should_stop_early():
             return
         epochs = self.schedule.steps / self.schedule.steps_per_epoch
@@ -121,10 +118,11 @@ class TrainingLoop:
         self.runner.choose_path(choice, self.train_rows.select(first).examples())
         self.state = self.state.but(acceleration=self.runner.choice)
 
-    def _step(self, step: int, rows: list[TokenSequence]) -> None:
+    def _step(self, step: int, rows: list[Example]) -> None:
         began, rate = time.monotonic(), self.schedule.rate_at(step)
         for _ in range(_TRIES_IN_FP16 if self._precision == "fp16" else 1):
-            loss = self._finite(step, self.runner.backward(rows, seed=(self.settings.seed, step)))
+            metrics = self.runner.backward(rows, seed=(self.settings.seed, step))
+            loss = self._finite(step, metrics["loss"])
             if math.isfinite(norm := self.strategy.optimizer_step(rate)):
                 break
         self._finite(step, norm)
@@ -137,37 +135,52 @@ class TrainingLoop:
             seconds=self.state.seconds + time.monotonic() - began,
         )
         if self.schedule.logs_at(step):
-            self.logger.record(step, trainLoss=loss, learningRate=rate, gradNorm=norm)
+            self.logger.record(
+                step, **_prefixed("train", metrics), learningRate=rate, gradNorm=norm
+            )
+
+    def _evaluate_base_model(self) -> None:
+        if self._base_eval_loss is None:
+            self._base_eval_loss = self._evaluate()[EVAL_LOSS.name]
+        else:
+            self.logger.record(0, evalLoss=self._base_eval_loss)
+        self.state = self.state.but(base_eval_loss=self._base_eval_loss)
 
     def _evaluate_and_select(self) -> float:
-        """Evaluates, and notes whether these weights are the best so far."""
-        loss, state = self._evaluate(), self.state
+        """Returns the selection metric, and notes whether these weights are the best so far."""
+        metrics, state, selection = self._evaluate(), self.state, self._selection
+        score = metrics[selection.name]
         if stopping := self.settings.early_stopping:
-            if state.loss_to_beat is None or loss < state.loss_to_beat - stopping.min_delta:
-                self.state = state.but(loss_to_beat=loss, evaluations_in_vain=0)
+            if selection.improves(score, state.score_to_beat, by=stopping.min_delta):
+                self.state = state.but(score_to_beat=score, evaluations_without_gain=0)
             else:
-                self.state = state.but(evaluations_in_vain=state.evaluations_in_vain + 1)
-        if state.best is None or loss < state.best.eval_loss:
-            name = self.checkpoints.name_for(state.step)
-            self.state = self.state.but(
-                best=BestCheckpoint(step=state.step, eval_loss=loss, checkpoint=name)
+                self.state = state.but(evaluations_without_gain=state.evaluations_without_gain + 1)
+        if selection.improves(score, state.best.score if state.best else None):
+            best = BestCheckpoint(
+                step=state.step,
+                eval_loss=metrics[EVAL_LOSS.name],
+                checkpoint=self.checkpoints.name_for(state.step),
+                selected=None if selection == EVAL_LOSS else score,
             )
-        return loss
+            self.state = self.state.but(best=best)
+        return score
 
     def _is_best(self) -> bool:
         return self.state.best is not None and self.state.best.step == self.state.step
 
     def _should_stop_early(self) -> bool:
         stopping = self.settings.early_stopping
-        return stopping is not None and self.state.evaluations_in_vain >= stopping.patience
+        return stopping is not None and self.state.evaluations_without_gain >= stopping.patience
 
-    def _evaluate(self, known: float | None = None) -> float:
-        loss = self._loss_on(self.eval_rows) if known is None else known
-        self.logger.record(self.state.step, evalLoss=loss)
-        return loss
+    def _evaluate(self) -> dict[str, float]:
+        metrics = _prefixed("eval", self._metrics_on(self.eval_rows))
+        self.logger.record(self.state.step, **metrics)
+        return metrics
 
-    def _loss_on(self, rows: TokenRows) -> float:
-        return self._finite(self.state.step, self.runner.evaluate(rows))
+    def _metrics_on(self, rows: TokenRows) -> dict[str, float]:
+        metrics = self.runner.evaluate(rows)
+        self._finite(self.state.step, metrics["loss"])
+        return metrics
 
     def _save_if(self, due: bool) -> None:
         """Also if it is time to, or if the job is about to be stopped."""
@@ -193,7 +206,7 @@ class TrainingLoop:
         self.logger.show("Training", self.state, location)
         if stopping:
             self.group.barrier()  # the first rank to fail ends the others
-            message = f"A pod is being taken away. Step {self.state.step} is saved."
+            message = f"A pod is being evicted. Step {self.state.step} is saved."
             raise JobError("Evicted", message, Retry.FREE)
         if self.group.rank == 0:
             self.checkpoints.prune(self.settings.keep_checkpoints)
@@ -211,3 +224,7 @@ class TrainingLoop:
             f"The loss or its gradient is not finite at step {step}. Start a run with a lower "
             f"training.learningRate{', or not in fp16' if self._precision == 'fp16' else ''}.",
         )
+
+
+def _prefixed(split: str, metrics: dict[str, float]) -> dict[str, float]:
+    return {split + name[0].upper() + name[1:]: value for name, value in metrics.items()}

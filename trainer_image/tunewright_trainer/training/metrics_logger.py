@@ -1,4 +1,4 @@
-"""Tells how training goes: to the driver at once, and to `metrics.jsonl` now and then."""
+"""Reports training's metrics: to the driver at once, and to `metrics.jsonl` now and then."""
 
 import json
 import math
@@ -18,7 +18,7 @@ _FLUSH_SECONDS = 30
 
 
 class MetricsLogger:
-    """Only rank 0 has a file and someone to tell. On the others this does nothing."""
+    """Only rank 0 has a file and a callback. On the others this does nothing."""
 
     def __init__(self, file: Location | None, emit: Emit, start: TrainerState, steps: int) -> None:
         self._file, self._emit, self._steps = file, emit, steps
@@ -67,7 +67,7 @@ def read_metrics(file: Location, last_step: int) -> list[Json]:
         lines = map(json.loads, file.read().splitlines() if file.is_file() else [])
         return [line for line in lines if line["step"] <= last_step]
     except (ValueError, LookupError, TypeError) as error:
-        raise DamagedFileError.at(file.uri, "delete it to go on without those curves") from error
+        raise DamagedFileError.at(file.uri, "delete it to continue without those curves") from error
 
 
 def metrics_of(state: TrainerState) -> Metrics:

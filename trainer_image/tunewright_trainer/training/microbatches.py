@@ -1,6 +1,6 @@
-"""The two ways through a set of rows: for the gradient, and for the loss alone.
+"""Runs a step's rows, or a set to evaluate, as micro-batches on all ranks.
 
-Both give the sum over supervised tokens divided by their count, however the rows are shared out.
+The result is the objective's sums over its normalizer, however the rows are shared out.
 The gradient may take a fast path, which all ranks leave together if it fails on any.
 """
 
@@ -16,10 +16,10 @@ import torch
 
 from tunewright_trainer.acceleration.choice import COMPILED, PLAIN, PathChoice
 from tunewright_trainer.acceleration.tolerances import parity_problem, summarize_error
-from tunewright_trainer.data.examples import TokenRows, TokenSequence
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.data.examples import Example, TokenRows, TokenSequence, sequences_of
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.packing import is_packed
-from tunewright_trainer.models.tensors import autocast
+from tunewright_trainer.models.tensors import autocast, on_device
 from tunewright_trainer.training.batching import (
     RETRYABLE_TOKEN_BUDGET,
     TOKEN_BUDGET,
@@ -28,6 +28,7 @@ from tunewright_trainer.training.batching import (
 )
 from tunewright_trainer.training.graphs.parity_check import parity_errors
 from tunewright_trainer.training.graphs.step import GraphedStep
+from tunewright_trainer.training.objectives.base import Objective
 from tunewright_trainer.training.strategies.base import Strategy
 
 log = logging.getLogger(__name__)
@@ -36,18 +37,26 @@ T = TypeVar("T")
 
 _EVAL_ROWS_IN_MEMORY = 1024
 _TRIES_WITHOUT_OLD_GRAPHS = 3
-"""For passes that cannot shrink. To capture again and again would be slower than the plain path."""
+"""Where micro-batches cannot shrink. Capturing again and again is slower than the plain path."""
 _DUMMY = TokenSequence([0, 0], [False, True])
 """What a rank computes, and gives no weight, while the others still have rows."""
 
 
 class MicrobatchRunner:
+    """Gradient accumulation, in micro-batches that shrink if memory runs out."""
+
     def __init__(
-        self, strategy: Strategy, max_rows: int | None, precision: str, *, by_row: bool = False
+        self,
+        strategy: Strategy,
+        objective: Objective,
+        max_rows: int | None,
+        precision: str,
+        *,
+        by_row: bool = False,
     ) -> None:
         """`by_row` keeps the plain path from the attention kernel that it shares with the fast."""
         self._strategy, self._group, self._precision = strategy, strategy.group, precision
-        self._by_row = by_row
+        self._objective, self._by_row = objective, by_row
         budgets = TOKEN_BUDGET if strategy.in_lockstep else RETRYABLE_TOKEN_BUDGET
         budget = budgets[self._group.device.type]
         self.batching = self._initial_batching = Batching(
@@ -57,22 +66,22 @@ class MicrobatchRunner:
         self._graphed: GraphedStep | None = None
         self._has_stepped, self._spare_tries = False, _TRIES_WITHOUT_OLD_GRAPHS
 
-    def choose_path(self, choice: PathChoice, rows: list[TokenSequence]) -> None:
+    def choose_path(self, choice: PathChoice, rows: list[Example]) -> None:
         """A fast path has to agree with the plain one, on a micro-batch of these rows."""
         self.choice = choice
         if choice.path != PLAIN:
             self._with_fallback(partial(self._start_graphed, choice.path == COMPILED, rows))
 
-    def backward(self, rows: list[TokenSequence], seed: tuple[int, ...]) -> float:
-        """Hands the gradient of the rows to the strategy, and returns their loss."""
-        tokens, total = _supervised(rows), self._zero()
+    def backward(self, rows: list[Example], seed: tuple[int, ...]) -> dict[str, float]:
+        """Hands the gradient of the rows to the strategy, and returns their loss and metrics."""
+        normalizer, total = self._objective.normalizer(rows), self._zero()
 
-        def run(batches: list[list[TokenSequence]]) -> None:
+        def run(batches: list[list[Example]]) -> None:
             backward = self._graphed.backward if self._graphed else self._plain_backward
             self._strategy.zero_grad()
             total.zero_()
             for batch, dropout_seed in zip(batches, self._seeds(seed), strict=False):
-                total.add_(backward(batch, tokens, dropout_seed))
+                total.add_(backward(batch, normalizer, dropout_seed))
 
         step = partial(self._within_memory, partial(self._own_batches, rows), run)
         if self._graphed:
@@ -83,35 +92,37 @@ class MicrobatchRunner:
         if not self._has_stepped:  # the optimizer is about to make its state, and cannot start over
             self.release()
             self._has_stepped = True
-        return self._group.sum(total).item() / tokens
+        return self._means(total, normalizer)
 
     @torch.no_grad()
-    def evaluate(self, rows: TokenRows) -> float:
+    def evaluate(self, rows: TokenRows) -> dict[str, float]:
         self._strategy.model.eval()
-        total = self._zero()
+        normalizer, total = 0, self._zero()
         for start in range(0, len(rows), _EVAL_ROWS_IN_MEMORY):
             chunk = rows.select(slice(start, start + _EVAL_ROWS_IN_MEMORY)).examples()
-            total += self._within_memory(partial(self._own_batches, chunk), self._sum_of_losses)
-        return self._group.sum(total).item() / rows.supervised_tokens()
+            normalizer += self._objective.normalizer(chunk)
+            total += self._within_memory(partial(self._own_batches, chunk), self._evaluate)
+        return self._means(total, normalizer)
 
     def release(self) -> None:
-        """Frees the memory that graphs hold between passes. They are captured again as needed."""
+        """Frees the memory that graphs hold between steps. They are captured again as needed."""
         if self._graphed:
             self._graphed.graphs.clear()
 
-    def _start_graphed(self, compiled: bool, rows: list[TokenSequence]) -> str | None:
-        graphed = self._graphed = GraphedStep(self._strategy, self._precision, compiled=compiled)
+    def _start_graphed(self, compiled: bool, rows: list[Example]) -> str | None:
+        graphed = GraphedStep(self._strategy, self._objective, self._precision, compiled=compiled)
+        self._graphed = graphed
         self._strategy.model.train()
 
-        def compare(batches: list[list[TokenSequence]]) -> dict[str, float]:
-            tokens = _supervised(batch := batches[0])
+        def compare(batches: list[list[Example]]) -> dict[str, float]:
+            count = self._objective.normalizer(batch := batches[0])
             return parity_errors(
-                lambda: graphed.backward(batch, tokens, 0) / tokens,
-                lambda: self._plain_backward(batch, tokens, 0, by_row=True) / tokens,
+                lambda: graphed.backward(batch, count, 0)[0] / count,
+                lambda: self._plain_backward(batch, count, 0, by_row=True)[0] / count,
                 self._strategy,
             )
 
-        [longest_first] = split_across_ranks(rows, 1)
+        [longest_first] = self._shares(rows, 1)
         errors = self._within_memory(lambda: self.batching.cut(longest_first)[:1], compare)
         self.release()  # that graph has no dropout
         log.info("The fast path differs from the plain one by %s", errors)
@@ -133,31 +144,37 @@ class MicrobatchRunner:
 
     def _within_memory(
         self,
-        cut: Callable[[], list[list[TokenSequence]]],
-        run: Callable[[list[list[TokenSequence]]], T],
+        cut: Callable[[], list[list[Example]]],
+        run: Callable[[list[list[Example]]], T],
     ) -> T:
-        """Runs this rank's passes. If memory runs out it starts over, with smaller ones."""
+        """Runs this rank's micro-batches. If memory runs out it starts over, with smaller ones."""
         while True:
             attempt = partial(run, batches := cut())
             sizes = [self.batching.size(batch) for batch in batches if len(batch) > 1]
             if self._strategy.in_lockstep or not (sizes or (self._graphed and self._spare_tries)):
                 return attempt()
-            # The error holds the pass's tensors, so the next try must come after its handler.
+            # The error holds the activations, so the next try must come after its handler.
             with suppress(torch.OutOfMemoryError):
                 return attempt()
             self.release()
             if sizes:
                 self.batching = replace(self.batching, budget=max(sizes) * 2 // 3)
-                log.warning("Out of memory; a pass now takes %d tokens", self.batching.budget)
+                log.warning(
+                    "Out of memory; a micro-batch now takes %d tokens", self.batching.budget
+                )
             else:
                 self._spare_tries -= 1
 
-    def _own_batches(self, rows: list[TokenSequence]) -> list[list[TokenSequence]]:
-        dealt = split_across_ranks(rows, self._group.size)
-        own = self.batching.cut(dealt[self._group.rank])
+    def _shares(self, rows: list[Example], ranks: int) -> list[list[Example]]:
+        parts = [part for row in rows for part in self._objective.split(row)]
+        return split_across_ranks(parts, ranks)
+
+    def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
+        shares = self._shares(rows, self._group.size)
+        own = self.batching.cut(shares[self._group.rank])
         if not self._strategy.in_lockstep:
             return own
-        most = max(len(self.batching.cut(share)) for share in dealt)
+        most = max(len(self.batching.cut(share)) for share in shares)
         return own + [[]] * (most - len(own))
 
     def _seeds(self, seed: tuple[int, ...]) -> Iterator[int]:
@@ -166,31 +183,41 @@ class MicrobatchRunner:
         while True:
             yield int(draws.integers(2**32))
 
-    def _sum_of_losses(self, batches: list[list[TokenSequence]]) -> torch.Tensor:
-        if self._graphed and self._graphed.graphs:  # graphs give way before passes shrink
+    def _evaluate(self, batches: list[list[Example]]) -> torch.Tensor:
+        def total() -> torch.Tensor:
+            return sum((self._objective.stack(self._sums(each)) for each in batches), self._zero())
+
+        if self._graphed and self._graphed.graphs:  # graphs give way before micro-batches shrink
             with suppress(torch.OutOfMemoryError):
-                return sum(map(self._loss_sum, batches), self._zero())
+                return total()
             self.release()
-        return sum(map(self._loss_sum, batches), self._zero())
+        return total()
 
     def _plain_backward(
-        self, batch: list[TokenSequence], tokens: int, seed: int, *, by_row: bool = False
+        self, batch: list[Example], normalizer: int, seed: int, *, by_row: bool = False
     ) -> torch.Tensor:
         torch.manual_seed(seed)
-        loss = self._loss_sum(batch, by_row=by_row)
-        self._strategy.backward(loss / tokens)
-        return loss.detach()
+        sums = self._sums(batch, by_row=by_row)
+        self._strategy.backward(sums["loss"] / normalizer)
+        return self._objective.stack(sums)
 
-    def _loss_sum(self, batch: list[TokenSequence], *, by_row: bool = False) -> torch.Tensor:
-        strategy, device, rows = self._strategy, self._group.device, batch or [_DUMMY]
-        by_row |= self._by_row
+    def _sums(self, batch: list[Example], *, by_row: bool = False) -> dict[str, torch.Tensor]:
+        strategy, device, objective = self._strategy, self._group.device, self._objective
+        sequences, by_row = sequences_of(batch) or [_DUMMY], by_row or self._by_row
+        forward = Forward.of(strategy.model, sequences, device, strategy.wrapper, by_row=by_row)
         with autocast(self._precision if strategy.autocasts else "fp32", device):
-            loss = loss_sum(strategy.model, rows, device, strategy.wrapper, by_row=by_row)
-        return loss if batch else loss * 0
+            if not batch:
+                return dict.fromkeys(("loss", *objective.metrics), forward.cross_entropy() * 0)
+            columns = objective.collate(batch).items()
+            return objective.compute(
+                forward, **{name: on_device(each, device, torch.float32) for name, each in columns}
+            )
+
+    def _means(self, total: torch.Tensor, normalizer: int) -> dict[str, float]:
+        """Over all ranks."""
+        sums = zip(("loss", *self._objective.metrics), self._group.sum(total).tolist(), strict=True)
+        return {name: value / normalizer for name, value in sums}
 
     def _zero(self) -> torch.Tensor:
-        return torch.zeros((), dtype=torch.float64, device=self._group.device)
-
-
-def _supervised(rows: list[TokenSequence]) -> int:
-    return sum(sum(row.supervised) for row in rows)
+        size = 1 + len(self._objective.metrics)
+        return torch.zeros(size, dtype=torch.float64, device=self._group.device)

@@ -97,7 +97,7 @@ def _run_and_save(
     """Nothing else holds the loop, so that the model and the optimizer are freed on return."""
     run(loop)
     loop.logger.show("Exporting", loop.state)
-    probe_rows = loop.train_rows.select(slice(_PROBE_ROWS)).examples()[:_PROBE_ROWS]
+    probe_rows = loop.train_rows.select(slice(_PROBE_ROWS)).sequences()[:_PROBE_ROWS]
     export = save_export(task, loop.strategy, loop.state, probe_rows)
     loop.strategy.close()
     return export

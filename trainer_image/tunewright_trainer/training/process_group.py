@@ -9,6 +9,8 @@ T = TypeVar("T")
 
 
 class ProcessGroup:
+    """This rank, and the collective operations that the loop needs."""
+
     def __init__(self, device: torch.device) -> None:
         self.device = device
         self.rank = dist.get_rank() if dist.is_initialized() else 0

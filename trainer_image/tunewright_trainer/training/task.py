@@ -1,4 +1,4 @@
-"""Everything that a training process is told."""
+"""Everything that a training process needs."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.training.objectives.base import Objective
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,11 @@ class TrainingPlan:
     compute: Compute
     directory: RunDirectory
     data: PreparedData
+    objective: Objective
+    selection: SelectionMetric
     source: ModelRepo
     resume_from: str | None
-    """The name of a whole checkpoint. The driver picks it, so that all ranks agree."""
+    """The name of a complete checkpoint. The driver picks it, so that all ranks agree."""
     quantization: str | None = None
     merge: bool = False
 
@@ -30,6 +34,8 @@ class TrainingPlan:
 
 @dataclass(frozen=True, kw_only=True)
 class TrainingTask(TrainingPlan):
+    """A plan, with what the cluster has settled."""
+
     model_folder: Path
     """The base model's files, which every node has at this path."""
     precision: str

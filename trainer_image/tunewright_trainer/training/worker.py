@@ -14,6 +14,8 @@ from tunewright_trainer.runtime.garbage_collection import heavy_imports
 
 
 class WorkerFailure(NamedTuple):
+    """An error in a training process, on its way to the driver."""
+
     failure: Failure
     traceback: str | None
 

@@ -14,6 +14,8 @@ class UnusableRowError(Exception):
 
 
 class Cells:
+    """One row's values, looked up by column name."""
+
     def __init__(self, values: dict[str, Any]) -> None:
         self._values, self._names = values, _by_fold(tuple(values))
 

@@ -32,6 +32,8 @@ _MAX_KEYS = 200
 
 
 class SampleRow(NamedTuple):
+    """A row's number and line, with its sample or the reason why it has none."""
+
     row: int
     """Counted from 1 in its file."""
     line: int | None
@@ -39,12 +41,16 @@ class SampleRow(NamedTuple):
 
 
 class Chunk(NamedTuple):
+    """Consecutive rows of one file."""
+
     uri: str
     entries: list[SampleRow]
     warnings: RowWarnings
 
 
 class OpenedFile(NamedTuple):
+    """A file whose layout has been detected from its first rows."""
+
     uri: str
     layout: Layout
     columns: list[str]

@@ -23,6 +23,8 @@ _PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
 
 
 class LayoutDetector:
+    """Picks the format and the columns, from the job's settings or the usual names."""
+
     def __init__(self, data: Data) -> None:
         self._data = data
         self._candidates = [

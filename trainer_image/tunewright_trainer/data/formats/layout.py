@@ -22,6 +22,8 @@ _USUAL_PROMPTS = ("prompt", "query", "question", "instruction", "input")
 
 
 class Layout(Record):
+    """Which columns make a sample, and how."""
+
     format: DataFormat
     columns: tuple[str, ...]
     """The text; or the messages; or the prompt unless a template makes it, the answer, and what

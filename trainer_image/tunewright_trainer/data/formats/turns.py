@@ -31,6 +31,8 @@ _TEXT_KEYS = frozenset({"role", "from", "content", "value"})
 
 
 class ChatMessage(TypedDict):
+    """One turn of a conversation."""
+
     role: str
     content: str
     learn: NotRequired[bool]
@@ -82,7 +84,7 @@ def up_to_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
     ):
         messages.pop()
     if not messages:
-        raise UnusableRowError("there is no assistant message to learn")
+        raise UnusableRowError("there is no assistant message to train on")
     if all(message["role"] == "assistant" for message in messages):
         raise UnusableRowError("no message comes before the first answer")
     for greeting in takewhile(lambda message: message["role"] != "user", messages[:-1]):

@@ -35,11 +35,13 @@ csv.field_size_limit(MAX_ROW_SIZE)
 
 
 def read(
-    text: TextFile, options: Csv, wanted: ColumnMatcher, warn: Warn, *, whole: bool
+    text: TextFile, options: Csv, wanted: ColumnMatcher, warn: Warn, *, all_columns: bool
 ) -> Iterator[Row]:
     if found := _header(text.head, options, wanted):
         header, dialect = found
-        yield from table.rows_under(header, _lines(text, header, dialect, warn), whole=whole)
+        yield from table.rows_under(
+            header, _lines(text, header, dialect, warn), all_columns=all_columns
+        )
 
 
 def _header(head: str, options: Csv, wanted: ColumnMatcher) -> tuple[Line, dict[str, Any]] | None:

@@ -37,6 +37,6 @@ def of_text(head: str, name: str, source: Source, wanted: ColumnMatcher) -> File
     if source.csv or wanted(names) > 1:
         return "csv"
     if named is None:
-        problem = "its type cannot be told from its name; set fileType to csv, json or text"
+        problem = "its type cannot be inferred from its name; set fileType to csv, json or text"
         raise BadFileError(problem)
     return named

@@ -41,7 +41,7 @@ def read(text: TextFile) -> Iterator[Row]:
             problem = f"{cursor.excerpt()!r} is not a JSON object, which each row must be"
             raise BadFileError(problem, line)
     if array_since:
-        problem = f"the array from line {array_since} is never closed; is the file cut short?"
+        problem = f"the array from line {array_since} is never closed; is the file truncated?"
         raise BadFileError(f"{problem} Copy it again", cursor.line)
 
 
@@ -85,7 +85,7 @@ class _Cursor:
             except RecursionError:
                 raise too_deep(self.line) from None
             except json.JSONDecodeError as error:
-                # An error near the buffer's end, or a string left open, may be mended by more.
+                # An error near the buffer's end, or a string left open, may be fixed by more.
                 cut = error.pos + 16 > len(self._buffer) or error.msg.startswith("Unterminated")
                 if cut and len(self._buffer) - self.position > MAX_ROW_SIZE:
                     raise too_large(self.line) from None

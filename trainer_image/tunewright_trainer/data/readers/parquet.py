@@ -29,14 +29,14 @@ class TypedRow(dict[str, Any]):
         self.batch, self.index = batch, index
 
 
-def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
+def read(stream: BinaryIO, *, all_columns: bool) -> Iterator[Row]:
     number = 0
     # Without these two, Arrow holds a whole row group, which is often the whole file.
     file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
     if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
         raise too_deep(None)
     names = file.schema_arrow.names
-    twice = ambiguous(names, whole=whole)
+    twice = ambiguous(names, all_columns=all_columns)
     for batch in file.iter_batches(_BATCH, use_threads=False):
         columns = [cells_of(column) for column in batch.columns]
         for index, values in enumerate(zip(*columns, strict=True)):
@@ -44,7 +44,7 @@ def read(stream: BinaryIO, *, whole: bool) -> Iterator[Row]:
             if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
                 raise too_large(number, "row")
             cells = dict(zip(names, values, strict=True)) | twice
-            yield Row(None, TypedRow(cells, batch, index) if whole else cells)
+            yield Row(None, TypedRow(cells, batch, index) if all_columns else cells)
 
 
 def cells_of(column: pa.Array) -> list[Any]:

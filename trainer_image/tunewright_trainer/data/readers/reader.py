@@ -38,20 +38,20 @@ def read_rows(
     source: Source,
     wanted: ColumnMatcher,
     *,
-    whole: bool = False,
+    all_columns: bool = False,
     notes: FileNotes | None = None,
 ) -> Iterator[Row]:
     """Holds little more than a row at a time. A blank line is not a row.
 
-    `whole` is for a job that writes the rows out again, and so must lose no column.
+    `all_columns` is for a job that writes the rows out again, and so must lose no column.
     """
     try:
         with ExitStack() as stack:
-            yield from _read(stack, file, source, wanted, whole, notes or FileNotes())
+            yield from _read(stack, file, source, wanted, all_columns, notes or FileNotes())
     except BadFileError as error:
         raise JobError("DataInvalid", f"{file.uri}{error}") from error
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        message = f"{file.uri} is damaged or cut short; copy it again. ({error})"
+        message = f"{file.uri} is damaged or truncated; copy it again. ({error})"
         raise JobError("DataInvalid", message) from error
     except OSError as error:
         raise unreadable_input(file.uri, error) from error
@@ -72,7 +72,7 @@ def _read(
     file: DataFile,
     source: Source,
     wanted: ColumnMatcher,
-    whole: bool,
+    all_columns: bool,
     notes: FileNotes,
 ) -> Iterator[Row]:
     stream = stack.enter_context(file.open())
@@ -94,17 +94,22 @@ def _read(
     notes.file_type = kind
     match kind:
         case "csv":
-            yield from delimited.read(text, options, wanted, warn, whole=whole)
+            yield from delimited.read(text, options, wanted, warn, all_columns=all_columns)
         case "json":
             yield from json_rows.read(text)
         case "text":
             yield from _text_rows(text)
         case "parquet":
-            rows = parquet.read(_seekable(stack, stream) if packed else stream, whole=whole)
+            rows = parquet.read(
+                _seekable(stack, stream) if packed else stream, all_columns=all_columns
+            )
             yield from _blaming(file, "Parquet", rows)
         case "xlsx":
             rows = xlsx.read(
-                _seekable(stack, stream) if packed else stream, source.sheet, wanted, whole=whole
+                _seekable(stack, stream) if packed else stream,
+                source.sheet,
+                wanted,
+                all_columns=all_columns,
             )
             is_named = "xlsx" in (source.file_type, file_type_of(file.name))
             yield from _blaming(file, "xlsx" if is_named else "zip or xlsx", rows)
@@ -117,7 +122,7 @@ def _blaming(file: DataFile, kind: str, rows: Iterator[Row]) -> Iterator[Row]:
     except (BadFileError, MemoryError):
         raise
     except Exception as error:
-        message = f"{file.uri} is not a whole {kind} file. Copy it or save it again."
+        message = f"{file.uri} is not a complete {kind} file. Copy it or save it again."
         raise storage_error("DataInvalid", message, error) from error
 
 

@@ -16,6 +16,8 @@ ColumnMatcher = Callable[[Collection[str]], int]
 
 
 class Row(NamedTuple):
+    """A row's values by column, and the line on which it begins."""
+
     line: int | None
     """Where it begins. None if the file has no lines, or the row shares its line."""
     cells: RowValues
@@ -52,11 +54,11 @@ def too_deep(line: int | None) -> BadFileError:
     return BadFileError(f"the row is nested more than {MAX_DEPTH} levels deep; flatten it", line)
 
 
-def ambiguous(names: list[str], *, whole: bool) -> RowValues:
+def ambiguous(names: list[str], *, all_columns: bool) -> RowValues:
     """What to put in place of the cells of columns that share a name."""
     cell = Unreadable("is the name of several columns; rename the others")
     twice = {name: cell for name, count in Counter(names).items() if count > 1}
-    if whole and twice:
+    if all_columns and twice:
         raise BadFileError(f"{min(twice)} {cell.reason}, since the output keeps every column")
     return twice
 

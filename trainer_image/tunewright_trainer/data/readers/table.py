@@ -18,6 +18,8 @@ TOP = 50
 
 
 class Line(NamedTuple):
+    """One record of a CSV file, or one row of a sheet."""
+
     number: int
     cells: Sequence[str | Unreadable]
 
@@ -38,6 +40,8 @@ class Line(NamedTuple):
 
 
 class Header(NamedTuple):
+    """A line that may be the header, and how well it fits."""
+
     line: Line
     needed: int
     """How many of its columns the job needs; 0 if it lacks any."""
@@ -65,16 +69,16 @@ def find_header(top: list[Line], wanted: ColumnMatcher) -> Header | None:
     return Header(line, wanted(line.names), width)
 
 
-def rows_under(header: Line, lines: Iterable[Line], *, whole: bool) -> Iterator[Row]:
+def rows_under(header: Line, lines: Iterable[Line], *, all_columns: bool) -> Iterator[Row]:
     names = header.names
-    twice = ambiguous(list(filter(None, names)), whole=whole)
+    twice = ambiguous(list(filter(None, names)), all_columns=all_columns)
     for line in lines:
         # Files that were joined keep their headers.
         if line.blank or (names[-1] in str(line.cells[-1]) and line.names == names):
             continue
         cells = dict(zip(names, line.cells, strict=False)) | twice
         cells.pop("", None)  # such as the index that pandas writes
-        if whole and len(cells) < len(line.cells):
+        if all_columns and len(cells) < len(line.cells):
             cells = _with_unnamed(names, line)
         yield Row(line.number, cells)
 

@@ -33,7 +33,7 @@ warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it wou
 
 
 def read(
-    stream: BinaryIO, sheet_name: str | None, wanted: ColumnMatcher, *, whole: bool
+    stream: BinaryIO, sheet_name: str | None, wanted: ColumnMatcher, *, all_columns: bool
 ) -> Iterator[Row]:
     parts = ZipFile(stream).infolist()
     if not any(part.filename.lower().startswith("xl/") for part in parts):
@@ -53,7 +53,7 @@ def read(
         if found := _choose(sheets, wanted):
             title, header = found
             lines = islice(_lines(*sheets[title]), header.number, None)
-            yield from table.rows_under(header, lines, whole=whole)
+            yield from table.rows_under(header, lines, all_columns=all_columns)
 
 
 def _titles(book: Any, wanted: str | None) -> list[str]:

@@ -14,6 +14,8 @@ _DEFAULT_LENGTH = 2048
 
 @dataclass(frozen=True)
 class Limits:
+    """The job's length and loss settings, resolved against the model."""
+
     length: int
     target_length: int = 0
     """Of an encoder-decoder model's answer."""

@@ -44,6 +44,8 @@ _FOR_AN_ENCODER = (
 
 
 class PromptFormat(Record):
+    """All that is needed to build the same prompts again. An export records it."""
+
     layout: Layout
     chat_template: str
     stop_token_id: int

@@ -13,7 +13,7 @@ from itertools import chain
 from os.path import commonprefix
 from typing import NamedTuple
 
-from tunewright_trainer.data.examples import MaskedIds
+from tunewright_trainer.data.examples import Extras, MaskedIds
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.layout import Sample
 from tunewright_trainer.data.formats.turns import ChatMessage
@@ -40,9 +40,13 @@ class RenderedRow(NamedTuple):
     """The roles of the messages that the chat template does not write as they stand."""
     reasoning_as_text: bool
     """Whether the template writes an answer's `<think>` block where the final answer goes."""
+    extras: Extras = {}  # noqa: RUF012 (a Mapping is not written to)
+    """For the row's `Example`. An objective gives every row the same keys."""
 
 
 class Prompt(NamedTuple):
+    """The token ids that generation starts from."""
+
     ids: list[int]
     cut: bool
     """Whether it is too long to have been tokenized to its end."""
@@ -71,6 +75,8 @@ class _Row:
 
 
 class Renderer:
+    """Turns conversations into token ids and a loss mask, or into prompts."""
+
     def __init__(self, tokenizer: Tokenizer, prompts: PromptFormat, limits: Limits) -> None:
         self.tokenizer, self.limits, self.format = tokenizer, limits, prompts
         self._template = ChatTemplate(tokenizer, prompts.chat_template)
@@ -180,14 +186,14 @@ class Renderer:
     def _add_turns(self, rows: list[_Row]) -> list[_Row]:
         """Adds one answer to each row. Returns those that have room for another."""
         turns = list(self._render_turns(rows))
-        news = [self._continuation(row, context) for row, context, _ in turns]
-        contexts = self._contexts(news)
+        continuations = [self._continuation(row, context) for row, context, _ in turns]
+        contexts = self._contexts(continuations)
         targets = self._batch_tokenizer.encode(
             [TextPiece(completion, "\n") for _, _, completion in turns]
         )
         full = set[_Row]()
         for (row, text, completion), new, context, target in zip(
-            turns, news, contexts, targets, strict=True
+            turns, continuations, contexts, targets, strict=True
         ):
             if self._append(row, context, target, continues=bool(new.after)):
                 row.context, row.in_context, row.text = text, row.turn, text + completion
@@ -263,7 +269,7 @@ class Renderer:
         end = None if limits.concatenate or self.format.encoder_decoder else limits.length
         for ids, supervised in row.sequences:
             if len(ids) < 2 or (row.messages and supervised[0]):
-                return UnusableRowError("the tokenizer leaves nothing of it")
+                return UnusableRowError("it has no tokens")
             if limits.loss_on_all:  # but for what the sequence before has taught already
                 known = len(commonprefix([earlier, ids]))  # noqa: RUF071
                 supervised = supervised[:known] + _SUPERVISED * (len(ids) - known)

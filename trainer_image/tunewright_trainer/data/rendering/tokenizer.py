@@ -22,6 +22,8 @@ _LAST_WORD_END = re.compile(r".*\S(?= \S)|.*\n(?=\S)", re.DOTALL)
 
 
 class TextPiece(NamedTuple):
+    """A text to tokenize, and what precedes it."""
+
     text: str
     after: str = ""
     """What it is tokenized behind, if it continues another. SentencePiece would otherwise put a
@@ -29,6 +31,8 @@ class TextPiece(NamedTuple):
 
 
 class TokenIds(NamedTuple):
+    """The result of tokenizing one text."""
+
     ids: list[int]
     unknown: str
     """The characters that became the unknown token."""
@@ -37,6 +41,8 @@ class TokenIds(NamedTuple):
 
 
 class BatchTokenizer:
+    """A tokenizer that works in batches, and stops at the length that can be used."""
+
     def __init__(self, tokenizer: Tokenizer, max_length: int | None) -> None:
         """A text gives all its ids, or more than `max_length`."""
         self._tokenizer, self._enough = tokenizer, max_length and max_length + _SPARE_TOKENS

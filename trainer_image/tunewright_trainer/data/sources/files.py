@@ -23,6 +23,8 @@ _BY_SUFFIX: dict[str, FileType] = {
 
 @dataclass(frozen=True)
 class DataFile:
+    """One file of a source."""
+
     uri: str
     """For messages."""
     size: int
@@ -39,6 +41,8 @@ class DataFile:
 
 @dataclass(frozen=True)
 class FileListing:
+    """The files of a source that are read, and those that are skipped."""
+
     files: list[DataFile]
     """In the order in which they are read."""
     skipped: tuple[str, ...] = ()

@@ -23,7 +23,7 @@ def input_fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[s
 
 
 def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
-    """Until the run has `begun` to store work, its inputs can be mended."""
+    """Until the run has `begun` to store work, its inputs can be fixed."""
     found = input_fingerprints(run, directory.pinned("inputs") if begun else None)
     if begun:
         ensure_unchanged(directory.pinned("inputs"), found)

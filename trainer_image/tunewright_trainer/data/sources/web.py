@@ -43,7 +43,7 @@ def list_files(source: Source) -> FileListing:
 def _download(url: str, shown: str, copy: Location) -> None:
     def stay_secure(response: requests.Response, **_: Any) -> None:
         if response.is_redirect and response.headers["Location"].lower().startswith("http:"):
-            message = f"{shown} redirects to plain http. Copy the file to a bucket or a claim."
+            message = f"{shown} redirects to plain http. Copy the file to a bucket or a PVC."
             raise JobError("InputNotFound", message)
 
     with requests.Session() as session:

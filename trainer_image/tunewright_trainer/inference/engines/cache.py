@@ -1,4 +1,4 @@
-"""One flat cache of keys and values, and attention over it for rows that lie end to end.
+"""One flat cache of keys and values, and attention over it for packed sequences.
 
 A row owns one range of slots, a slot for each token. Nothing is padded, and nothing is moved
 when a row ends.
@@ -53,6 +53,8 @@ class Span(NamedTuple):
 
 @dataclass(frozen=True)
 class CacheStep:
+    """Where one forward pass writes and reads in the KV cache."""
+
     cache: torch.Tensor
     """By layer, key or value, slot, head and channel."""
     spans: list[Span]

@@ -17,6 +17,8 @@ _FEW_ROWS, _ROW_STEP = 16, 64
 
 
 class CachedCausalLM:
+    """Prefill and decode, run eagerly."""
+
     def __init__(self, model: Model) -> None:
         self._body, self._head = model.base_model, model.get_output_embeddings()
 
@@ -53,6 +55,8 @@ class CachedCausalLM:
 
 
 class GraphedCausalLM(CachedCausalLM):
+    """Decode steps are replayed from CUDA graphs."""
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.graphs, self._slots = GraphCache(model.device), 0

@@ -31,6 +31,8 @@ _UNKNOWN_SLOT_BYTES = 1 << 18
 
 
 class Engine(Protocol):
+    """Generates the tokens of some requests."""
+
     def generate(self, requests: list[Request]) -> None:
         """Fills in their tokens."""
 

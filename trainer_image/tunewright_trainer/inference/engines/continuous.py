@@ -1,6 +1,6 @@
 """Continuous batching: a row leaves the batch as it ends, and a waiting one takes its slots.
 
-Rows are seated longest first. A range that is given up therefore fits whichever row is next,
+Rows are admitted longest first. A range that is freed therefore fits whichever row is next,
 and the cache never needs compacting.
 """
 
@@ -19,6 +19,8 @@ _MAX_PREFILL_TOKENS = 16384
 
 
 class RunningRequest(NamedTuple):
+    """A request that holds a range of the KV cache."""
+
     request: Request
     start: int
 
@@ -37,6 +39,8 @@ class CachedModel(Protocol):
 
 
 class ContinuousBatchingEngine:
+    """Generates on a flat KV cache, refilling the batch as rows finish."""
+
     def __init__(
         self, model: Model, cached_model: CachedModel, decoding: Decoding, rows: int, slots: int
     ) -> None:

@@ -18,6 +18,8 @@ _SEED_STRIDE = 0x9E3779B1
 
 
 class Answer(NamedTuple):
+    """A row's prediction, or its error."""
+
     prediction: str | None
     finish_reason: str
     error: str | None = None
@@ -29,6 +31,8 @@ class Answer(NamedTuple):
 
 @dataclass(eq=False)
 class Request:
+    """One prompt, and the tokens generated for it so far."""
+
     row_index: int
     prompt: list[int]
     limit: int
@@ -49,6 +53,8 @@ class Request:
 
 @dataclass(frozen=True)
 class Decoding:
+    """A job's sampling settings and stopping criteria."""
+
     generation: Generation
     tokenizer: Tokenizer
     stop_ids: frozenset[int]
@@ -76,7 +82,7 @@ class Decoding:
 
     def answer(self, request: Request) -> Answer:
         if request.overflowed:
-            return Answer.failed("the model's output is not a number; try a wider precision")
+            return Answer.failed("the model's logits are NaN; try a higher precision")
         stopped = bool(self.stop_ids.intersection(request.tokens[-1:]))
         text = self._decode(request.tokens[:-1] if stopped else request.tokens)
         text = text.removeprefix(self.answer_prefix)

@@ -22,6 +22,8 @@ _MAX_DIVISOR = 64
 
 
 class FallbackEngine:
+    """Generates on the fast path, and falls back to the plain one if that fails."""
+
     def __init__(
         self, model: Model, decoding: Decoding, choice: PathChoice, max_rows: int | None
     ) -> None:
@@ -80,7 +82,7 @@ class FallbackEngine:
                     raise
             # The error holds the pass's tensors, so the next try must come after its handler.
             self._engine, self._divisor = None, 2 * self._divisor
-            log.warning("Out of memory; going on with 1/%d of the batch", self._divisor)
+            log.warning("Out of memory; continuing with 1/%d of the batch", self._divisor)
 
     def _new_engine(self) -> Engine:
         sizes = self._model, self._decoding, self._max_rows

@@ -13,6 +13,8 @@ _START_TOKENS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"
 
 
 class GenerateEngine:
+    """Generates with transformers' `generate`, on padded batches."""
+
     def __init__(self, model: Model, decoding: Decoding, rows: int, slots: int) -> None:
         self._model, self._decoding, self._rows, self._slots = model, decoding, rows, slots
         self._filler = min(decoding.stop_ids)

@@ -15,6 +15,8 @@ ROWS, _TOKENS = 8, 4
 
 
 class ScoredTokens(NamedTuple):
+    """Generated tokens, with the logits that they were drawn from."""
+
     tokens: list[int]
     """The prompt, and all of the answer that the model has seen."""
     logits: torch.Tensor

@@ -15,6 +15,8 @@ from tunewright_trainer.models.tensors import Model
 
 
 class CachedT5:
+    """Prefill and decode for T5, run eagerly."""
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self._cross = [block.layer[1].EncDecAttention for block in model.decoder.block]

@@ -1,4 +1,4 @@
-"""Which parts of the output are whole. A finished run asks that too, so this imports no torch.
+"""Which parts of the output are complete. A finished run asks that too, so this imports no torch.
 
 A part counts only if its tally is there, and it has the size that the tally lists.
 """
@@ -19,6 +19,8 @@ from tunewright_trainer.storage.location import Location
 
 @dataclass(frozen=True)
 class PartFiles:
+    """The output's files, each of which holds a range of rows."""
+
     root: Location
     """The run directory."""
     format: OutputFormat
@@ -46,9 +48,9 @@ class PartFiles:
         files = sorted(self.folder.file_sizes().items())
         sizes = {rows: size for name, size in files if (rows := self.rows_in(name))}
         with ThreadPoolExecutor(16) as pool:
-            verdicts = list(pool.map(self._is_complete, sizes, sizes.values()))
+            complete = list(pool.map(self._is_complete, sizes, sizes.values()))
         found: list[range] = []
-        for rows, is_complete in zip(sizes, verdicts, strict=True):
+        for rows, is_complete in zip(sizes, complete, strict=True):
             if is_complete and not (found and rows.start < found[-1].stop):
                 found.append(rows)
         return found

@@ -1,6 +1,6 @@
 """The output, which is also the job's checkpoint: a file's name says which rows it holds.
 
-A file appears whole or not at all, so what is left to do is the gaps between whole parts. Ray
+A file is written atomically, so what is left to do is the gaps between complete parts. Ray
 Data's own checkpoints would not serve. To resume, they start a filtering actor that holds a whole
 CPU, for which a worker of one core waits for ever, and they are made for Ray's own readers and
 writers, which retype JSON and CSV cells.
@@ -23,6 +23,8 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 @dataclass(frozen=True)
 class Parts:
+    """Writes the output's files, and finds those of earlier attempts."""
+
     directory: RunDirectory
     format: OutputFormat
 
@@ -34,13 +36,13 @@ class Parts:
         self, rows: StagedRows, answers: list[Answer], columns: pa.Schema, unspellable: int = 0
     ) -> PartStats:
         """The part goes last, and vouches for the rest."""
-        questions = rows.questions()
+        inputs = rows.inputs()
         content = formats.content(rows, answers, columns, self.format)
-        stats = PartStats.of(rows.indices, questions, answers)
+        stats = PartStats.of(rows.indices, inputs, answers)
         stats = stats.but(unspellable=unspellable, size=len(content))
         self.directory.ensure_current()
         if rows.first == 0:
-            PredictionPreview.of(questions, answers).save(self.directory.root)
+            PredictionPreview.of(inputs, answers).save(self.directory.root)
         self._files.stats_file(rows.indices).write(stats.model_dump_json().encode())
         self._files.file(rows.indices).write(content)
         return stats

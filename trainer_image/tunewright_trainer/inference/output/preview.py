@@ -18,6 +18,8 @@ _CHARACTERS = 300
 
 
 class PreviewRow(Record):
+    """One prompt with its prediction."""
+
     prompt: str | None = None
     """The last message, or the text."""
     prediction: str | None = None
@@ -26,14 +28,16 @@ class PreviewRow(Record):
 
 
 class PredictionPreview(JsonArtifact):
+    """The rows that `run` and the report show."""
+
     file_name = "examples.json"
 
     rows: list[PreviewRow]
 
     @classmethod
-    def of(cls, questions: list[InputRow], answers: "list[Answer]") -> Self:
+    def of(cls, inputs: list[InputRow], answers: "list[Answer]") -> Self:
         rows = []
-        for (sample, _, reference), answer in zip(questions[:_ROWS], answers, strict=False):
+        for (sample, _, reference), answer in zip(inputs[:_ROWS], answers, strict=False):
             texts = {
                 "prompt": sample[-2]["content"] if isinstance(sample, list) else sample,
                 "prediction": answer.prediction,

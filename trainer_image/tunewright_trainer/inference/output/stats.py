@@ -14,6 +14,8 @@ _SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "size")
 
 
 class PartStats(Record):
+    """The counts and score sums of some rows."""
+
     model_config = ConfigDict(extra="allow")
     __pydantic_extra__: dict[str, int | float]
     """The sum of each of the `METRICS` over the scored rows."""
@@ -29,11 +31,11 @@ class PartStats(Record):
     """With its row's index."""
 
     @classmethod
-    def of(cls, indices: range, questions: list[InputRow], answers: list[Answer]) -> Self:
+    def of(cls, indices: range, inputs: list[InputRow], answers: list[Answer]) -> Self:
         pairs = [
-            (question.reference, answer.prediction or "")
-            for question, answer in zip(questions, answers, strict=True)
-            if question.reference
+            (input_row.reference, answer.prediction or "")
+            for input_row, answer in zip(inputs, answers, strict=True)
+            if input_row.reference
         ]
         errors = [(n, a.error) for n, a in zip(indices, answers, strict=True) if a.error]
         return cls(

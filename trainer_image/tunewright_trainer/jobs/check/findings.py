@@ -7,6 +7,8 @@ from tunewright_trainer.data.issues import Outcome
 
 
 class PreviewPart(Record):
+    """A stretch of a row's text that is all supervised, or all context."""
+
     text: str
     supervised: bool
     sequence: int | None = None
@@ -30,6 +32,8 @@ class Preview(Record):
 
 
 class SourceSummary(Record):
+    """How one source is read."""
+
     uri: str
     files: int
     skipped_files: list[str]
@@ -39,6 +43,8 @@ class SourceSummary(Record):
 
 
 class Bin(Record):
+    """One bar of the histogram of lengths."""
+
     up_to: int
     rows: int
 
@@ -53,6 +59,8 @@ class Lengths(Record):
 
 
 class IssueGroup(Record):
+    """The rows that have the same issue."""
+
     outcome: Outcome
     rows: int
     first: str
@@ -80,11 +88,15 @@ class Memory(Record):
 
 
 class SearchSummary(Record):
+    """The size of a sweep."""
+
     trials: int
     warning: str | None = None
 
 
 class TrainingFindings(Record):
+    """What `check` finds for a FineTuneJob or a HyperSweep."""
+
     data: DataSummary
     preview: list[Preview]
     sources: dict[str, SourceSummary]

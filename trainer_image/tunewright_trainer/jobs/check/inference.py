@@ -21,11 +21,15 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 class PromptPreview(Record):
+    """One prompt, as the model sees it."""
+
     context: str
     """As the model sees it, special tokens included."""
 
 
 class PromptLengths(Record):
+    """The lengths of the prompts, in tokens."""
+
     shortest: int
     median: int
     longest: int

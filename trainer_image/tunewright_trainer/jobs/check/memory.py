@@ -22,7 +22,7 @@ from tunewright_api.spec.training import Training
 from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.check.findings import Memory
-from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_pass
+from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_microbatch
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.loading import blocks_of, enable_activation_checkpointing
 from tunewright_trainer.models.methods import method_of
@@ -57,6 +57,8 @@ _SHORTEST_ADVISED = 256
 
 @dataclass(frozen=True)
 class MemorySettings:
+    """The settings that memory use depends on."""
+
     training: Training
     compute: Compute
     max_length: int
@@ -78,6 +80,8 @@ class MemorySettings:
 
 
 class SequenceShape(NamedTuple):
+    """A sequence's numbers of tokens, without their values."""
+
     length: int
     supervised: int
 
@@ -88,6 +92,8 @@ class SequenceShape(NamedTuple):
 
 
 class MemoryEstimator:
+    """Estimates peak memory for one model and data set, under any settings."""
+
     def __init__(self, config: PreTrainedConfig, rows: TokenRows) -> None:
         self._config = config
         self._rows, self._sequences = rows.indices, rows.shapes()
@@ -110,11 +116,11 @@ class MemoryEstimator:
             **{name: round(size, 2) for name, size in parts.items()},
         )
 
-    def peak_of_pass(self, setup: MemorySettings, rows: list[TokenSequence]) -> int:
+    def peak_of_microbatch(self, setup: MemorySettings, rows: list[TokenSequence]) -> int:
         """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
 
         def traced(depth: int | None) -> int:
-            return peak_of_pass(self._model(setup, depth), rows, setup.precision)
+            return peak_of_microbatch(self._model(setup, depth), rows, setup.precision)
 
         if self._config.model_type not in PACKED:
             return traced(None)
@@ -122,21 +128,23 @@ class MemoryEstimator:
         return int(shallow + (deeper - shallow) * (self._config.num_hidden_layers - _TRACED_DEPTH))
 
     def _activations(self, setup: MemorySettings) -> float | None:
-        passes = ([shape.example() for shape in each] for each in self._hardest_passes(setup))
+        batches = (
+            [shape.example() for shape in each] for each in self._largest_microbatches(setup)
+        )
         try:
-            return max(self.peak_of_pass(setup, rows) for rows in passes) / GIB
+            return max(self.peak_of_microbatch(setup, rows) for rows in batches) / GIB
         except (RuntimeError, NotImplementedError):  # its control flow depends on values
             log.debug("Cannot trace the model", exc_info=True)
             return None
 
-    def _hardest_passes(self, setup: MemorySettings) -> set[tuple[SequenceShape, ...]]:
+    def _largest_microbatches(self, setup: MemorySettings) -> set[tuple[SequenceShape, ...]]:
         """Of those that the job will make: the one with most tokens, and with most logits."""
         training, compute = setup.training, setup.compute
         schedule = Schedule(training, len(self._rows))
         steps = min(schedule.steps, max(1, _ROWS_LOOKED_AT // training.batch_size))
         packed = attention_for(self._config) is not None
         batching = Batching(TOKEN_BUDGET[setup.device], compute.micro_batch_size, packed)
-        passes = [
+        batches = [
             tuple(batch)
             for _, rows in islice(schedule.batches(after=0), steps)
             for shapes in [self._shapes(self._rows[rows], setup)]
@@ -146,7 +154,7 @@ class MemoryEstimator:
             for batch in batching.cut(share)
         ]
         if steps < schedule.steps:
-            passes += [
+            batches += [
                 (self._shape(int(each.argmax()), setup),)
                 for each in (self._sequences.lengths, self._sequences.supervised)
             ]
@@ -154,7 +162,7 @@ class MemoryEstimator:
         def size(batch: tuple[SequenceShape, ...]) -> tuple[int, int]:
             return batching.size(list(batch)), sum(shape.supervised for shape in batch)
 
-        return {max(passes, key=size), max(passes, key=lambda batch: size(batch)[::-1])}
+        return {max(batches, key=size), max(batches, key=lambda batch: size(batch)[::-1])}
 
     def _shapes(self, rows: Indices, setup: MemorySettings) -> list[SequenceShape]:
         bounds = self._sequences.bounds

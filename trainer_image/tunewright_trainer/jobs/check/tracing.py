@@ -14,7 +14,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tunewright_trainer.data.examples import TokenSequence
-from tunewright_trainer.models.forward import loss_sum
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.tensors import Model, autocast
 
 _FAKE = FakeTensorMode(allow_non_fake_inputs=True)
@@ -35,11 +35,11 @@ def make_traceable(skeleton: Model) -> None:
                 tensors |= {name: fake(each) for name, each in tensors.items() if each is not None}
 
 
-def peak_of_pass(model: Model, rows: list[TokenSequence], precision: str) -> int:
+def peak_of_microbatch(model: Model, rows: list[TokenSequence], precision: str) -> int:
     """In bytes, on top of weights and gradients."""
     with _MemoryTracker() as ledger:
         with autocast(precision, model.device):
-            loss = loss_sum(model, rows, model.device)
+            loss = Forward.of(model, rows, model.device).cross_entropy()
         loss.backward()
     return int(ledger.peak)
 

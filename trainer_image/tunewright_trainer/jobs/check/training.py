@@ -38,11 +38,12 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
 from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import largest_trial
+from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.preflight import check_data, check_model
 from tunewright_trainer.training.schedule import Schedule
 
 _MAX_GROUPS = 20
-_PARTICULARS = re.compile(r"\d+|(?<=cannot spell ).*|(?<=trained on: ).*")
+_PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*")
 
 
 def check_training(
@@ -61,7 +62,9 @@ def check_training(
             check_model(spec, model)
         preparation = DataPreparation.of(run, spec.data, model, pins={})
         preparation = replace(preparation, trained=trained or preparation.trained)
-        data = preparation.write(folder, spec.training.seed, start_ray=None)
+        data = preparation.write(
+            folder, objective_for(spec).encode, spec.training.seed, start_ray=None
+        )
         training, compute, search = spec.training, spec.compute, None
         warnings = list(data.warnings)
         if isinstance(spec, SweepSpec):
@@ -73,13 +76,13 @@ def check_training(
         train = data.open(Location.local(folder)).train
         schedule = Schedule(training, len(train))
         rows = TokenRows.open(folder / "train.arrow")
-        first = [rows.select(slice(n, n + 1)).examples() for n in range(len(rows))[:preview_rows]]
+        first = rows.select(slice(preview_rows)).examples()
         setup = MemorySettings(
             training, compute, preparation.limits.length, spec.model.quantization
         )
         return TrainingFindings(
             data=data.summary,
-            preview=[_preview(row, preparation.renderer.tokenizer) for row in first],
+            preview=[_preview(row.sequences, preparation.renderer.tokenizer) for row in first],
             sources={role: _source(reader) for role, reader in preparation.readers.items()},
             lengths=_lengths(train.shapes().longest()[train.indices]),
             issues=_groups(IssueLog(folder)),

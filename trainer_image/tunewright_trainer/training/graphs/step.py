@@ -16,11 +16,12 @@ from typing import Any
 import torch
 
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache, Tensors, length_bound, rounded
-from tunewright_trainer.data.examples import TokenSequence
-from tunewright_trainer.models.forward import loss_at
+from tunewright_trainer.data.examples import Example, TokenSequence, sequences_of
+from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.lm_head import IGNORE_INDEX, TokenLoss, masked_cross_entropy_and_grad
 from tunewright_trainer.models.loading import blocks_of
 from tunewright_trainer.models.tensors import autocast, on_device
+from tunewright_trainer.training.objectives.base import Objective
 from tunewright_trainer.training.strategies.base import Strategy
 
 _TRACING = {
@@ -31,39 +32,48 @@ _TRACING = {
 }
 
 _TOKENS, _TARGETS, _ROWS = 256, 512, 64
+_MODEL_INPUTS = ("input_ids", "position_ids", "row_bounds", "longest_row")
 
 
 class GraphedStep:
-    def __init__(self, strategy: Strategy, precision: str, *, compiled: bool) -> None:
-        self._strategy, self._precision = strategy, precision
+    """The fast path of training: CUDA graphs, and optionally `torch.compile`."""
+
+    def __init__(
+        self, strategy: Strategy, objective: Objective, precision: str, *, compiled: bool
+    ) -> None:
+        self._strategy, self._objective, self._precision = strategy, objective, precision
         self._device = strategy.group.device
         self.graphs = GraphCache(self._device)
-        self._score: TokenLoss = masked_cross_entropy_and_grad
+        self._token_loss: TokenLoss = masked_cross_entropy_and_grad
         self._blocks: dict[torch.nn.Module, Any] = {}
         if compiled:
             # An earlier trial's code would count towards the limit. Its kernels stay on disk.
             torch.compiler.reset()
             compile_ = partial(torch.compile, dynamic=True)
-            self._score = compile_(masked_cross_entropy_and_grad)
+            self._token_loss = compile_(masked_cross_entropy_and_grad)
             self._blocks = {block: compile_(block.forward) for block in blocks_of(strategy.model)}
 
-    def backward(self, rows: list[TokenSequence], tokens: int, seed: int) -> torch.Tensor:
-        """Adds the gradient of the rows' loss over `tokens`, and returns that loss undivided."""
-        inputs, longest = in_fixed_shape(rows, self._device)
-        nothing = torch.zeros((), device=self._device)  # so that recording adds no gradient
-        replay = self.graphs.of(self._pass, inputs | {"weight": nothing}, longest_row=longest)
-        torch.manual_seed(seed)  # only now, since recording draws numbers too
-        return replay(inputs | {"weight": nothing + 1 / tokens})
+    def backward(self, batch: list[Example], normalizer: int, seed: int) -> torch.Tensor:
+        """Adds the gradient of the loss over `normalizer`. Returns the objective's stacked sums."""
+        inputs, longest = in_fixed_shape(sequences_of(batch), self._device)
+        for name, column in self._objective.collate(batch).items():
+            padded = column + [0] * (len(inputs["targets"]) - len(column))
+            inputs[name] = on_device(padded, self._device, torch.float32)
+        zero = torch.zeros((), device=self._device)  # so that capturing adds no gradient
+        replay = self.graphs.of(self._run, inputs | {"loss_scale": zero}, longest_row=longest)
+        torch.manual_seed(seed)  # only now, since capturing draws numbers too
+        return replay(inputs | {"loss_scale": zero + 1 / normalizer})
 
-    def _pass(
-        self, supervised: torch.Tensor, targets: torch.Tensor, weight: torch.Tensor, **inputs: Any
+    def _run(
+        self, supervised: torch.Tensor, targets: torch.Tensor, loss_scale: torch.Tensor, **rest: Any
     ) -> torch.Tensor:
-        model = self._strategy.model.train()
+        model, inputs = self._strategy.model.train(), {key: rest.pop(key) for key in _MODEL_INPUTS}
+        forward = Forward(model, inputs, supervised, targets, token_loss=self._token_loss)
         with self._compiled():
             with autocast(self._precision, self._device):
-                loss = loss_at(model, inputs, supervised, targets, score=self._score)
-            self._strategy.backward(loss * weight)
-        return loss.detach()
+                sums = self._objective.compute(forward, **rest)
+            self._strategy.backward(sums["loss"] * loss_scale)
+        return self._objective.stack(sums)
 
     @contextmanager
     def _compiled(self) -> Iterator[None]:

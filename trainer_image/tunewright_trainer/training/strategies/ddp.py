@@ -31,6 +31,8 @@ _OPTIMIZER_FILE = "optimizer.pt"
 
 
 class Ddp(Strategy):
+    """Distributed data parallel, without torch's wrapper."""
+
     in_lockstep = False
 
     def __init__(self, task: TrainingTask, group: ProcessGroup, base: Model = None) -> None:

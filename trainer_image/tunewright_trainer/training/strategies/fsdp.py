@@ -38,6 +38,8 @@ from tunewright_trainer.training.task import TrainingTask
 
 
 class Fsdp(Strategy):
+    """Fully sharded data parallel."""
+
     in_lockstep = True
 
     def __init__(self, task: TrainingTask, group: ProcessGroup) -> None:

@@ -32,6 +32,8 @@ _BUCKET = 50_000_000
 
 
 class Zero(Strategy):
+    """ZeRO stages 1 to 3."""
+
     in_lockstep = True
     autocasts = False  # on CUDA, the engine would turn it off
 

@@ -1,0 +1,28 @@
+"""Supervised fine-tuning."""
+
+import torch
+
+from tunewright_trainer.data.examples import Example
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.layout import Sample
+from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
+from tunewright_trainer.models.forward import Forward
+from tunewright_trainer.training.objectives.base import Objective
+
+
+class Sft(Objective):
+    """The mean cross-entropy of a step's supervised tokens."""
+
+    def encode(
+        self, renderer: Renderer, samples: list[Sample]
+    ) -> list[RenderedRow | UnusableRowError]:
+        return renderer.encode(samples)
+
+    def split(self, example: Example) -> list[Example]:
+        return [example._replace(sequences=[each]) for each in example.sequences]
+
+    def normalizer(self, examples: list[Example]) -> int:
+        return sum(example.supervised_tokens for example in examples)
+
+    def compute(self, forward: Forward, **columns: torch.Tensor) -> dict[str, torch.Tensor]:
+        return {"loss": forward.cross_entropy()}
