@@ -17,20 +17,26 @@ TOOLS := .venv/.tools-installed
 MLFLOW := .venv/.mlflow-installed
 MODEL := .venv/.model-fetched
 E2E_MODELS := .venv/.e2e-models-fetched
-IN_PAIRS := scripts/offline $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
+# Tests start many processes, which must not each compile the source where Python keeps no bytecode.
+PYTEST := $(BIN)/python -m compileall -q api cli operator trainer_image tests/support \
+	&& scripts/offline $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
+.PHONY: quickstart test test-unit test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
 
+# Three at a time, since the tests of the operator mostly wait.
 test: setup
-	$(IN_PAIRS) -m 'not slow' $(PYTEST_ARGS)
+	$(PYTEST) -n 3 -m 'not slow' $(PYTEST_ARGS)
+
+test-unit: $(MODEL)
+	$(PYTEST) -n 2 tests/unit $(PYTEST_ARGS)
 
 test-slow: setup
-	$(IN_PAIRS) -m slow $(PYTEST_ARGS)
+	$(PYTEST) -n 2 -m slow $(PYTEST_ARGS)
 
 test-examples: e2e-setup
 	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)

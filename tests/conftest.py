@@ -15,8 +15,18 @@ os.environ.update(
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     NO_PROXY="127.0.0.1,localhost",
 )
-# Two tests run at a time, and threads that spin would starve each other.
+# Several tests run at a time, and threads that spin would starve each other.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Tests that share a costly fixture go to one process of xdist: all on Ray, or else a file."""
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder == "on_ray" else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(key=lambda item: item.path.parent.name != "on_ray")  # the longest group first
 
 
 def pytest_collection_finish():

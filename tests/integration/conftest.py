@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from support import servers
@@ -16,20 +14,6 @@ def plane(tmp_path_factory):
 @pytest.fixture
 def kubectl(plane):
     return plane.admin.in_new_namespace()
-
-
-@pytest.fixture(scope="module")
-def ray_cluster():
-    """One Ray for a module's tests, which call `drive(run, reporter, nullcontext)` on it."""
-    from tunewright_trainer.runtime import cluster
-
-    before = dict(os.environ)
-    try:
-        with cluster.embedded():
-            yield
-    finally:
-        os.environ.clear()
-        os.environ.update(before)
 
 
 @pytest.fixture(scope="session")

@@ -66,7 +66,7 @@ class Kubectl:
 
 def eventually(check, timeout=30):
     """Calls `check` until it returns something true without an AssertionError or a refusal."""
-    deadline = time.monotonic() + timeout
+    deadline, pause = time.monotonic() + timeout, 0.1
     while True:
         try:
             result = check()
@@ -74,6 +74,7 @@ def eventually(check, timeout=30):
         except (AssertionError, RefusedError, OSError):
             if time.monotonic() > deadline:
                 raise
-            time.sleep(max(0.1, timeout / 300))
+            time.sleep(pause)
+            pause = min(pause * 1.5, max(0.5, timeout / 300))  # most checks start a kubectl
         else:
             return result

@@ -1,6 +1,8 @@
-"""A second node in the tests' Ray, to lose or to drain."""
+"""The processes of the tests' Ray, and a second node to lose or to drain."""
 
 from contextlib import contextmanager
+
+import psutil
 
 
 @contextmanager
@@ -21,3 +23,21 @@ def extra_node(**resources):
         yield node
     finally:
         node.kill_all_processes(check_alive=False)
+
+
+def ranks():
+    def is_rank(process):
+        try:
+            return "".join(process.cmdline()).startswith("ray::_Rank")
+        except psutil.Error:
+            return False
+
+    return set(filter(is_rank, psutil.Process().children(recursive=True)))
+
+
+def next_event(group):
+    import ray
+
+    while (event := group.poll()) is None:
+        assert ray.wait(group.pending, timeout=120)[0], "the worker hangs"
+    return event

@@ -14,9 +14,12 @@ from tunewright_api.transitions import seal
 NOW = datetime(2030, 1, 1, tzinfo=UTC)
 
 
-@pytest.mark.parametrize("path", generated_files(), ids=str)
+GENERATED = generated_files()
+
+
+@pytest.mark.parametrize("path", GENERATED, ids=str)
 def test_generated_files_have_not_drifted(path):
-    assert (ROOT / path).read_text() == generated_files()[path], "run `make generate`"
+    assert (ROOT / path).read_text() == GENERATED[path], "run `make generate`"
 
 
 def test_the_examples_have_not_drifted():

@@ -209,4 +209,7 @@ def test_an_encoder_and_its_decoder_have_a_limit_each():
     ("answer", "lost"), [('{"a": 1 < 2}', "{<}"), ("plain", ""), ("written as <unk>", "")]
 )
 def test_characters_that_become_the_unknown_token_are_named(answer, lost):
-    assert encode(real_tokenizer(FLAN), chat("Q", answer), target_length=64)[0].unknown_characters == lost
+    assert (
+        encode(real_tokenizer(FLAN), chat("Q", answer), target_length=64)[0].unknown_characters
+        == lost
+    )

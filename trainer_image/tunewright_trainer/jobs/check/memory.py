@@ -98,21 +98,22 @@ class MemoryEstimator:
         self._config = config
         self._rows, self._sequences = rows.indices, rows.shapes()
         self._models: dict[tuple[object, ...], Model] = {}
+        self._peaks: dict[tuple[object, ...], int] = {}
 
     def estimate(self, setup: MemorySettings, *, activations: bool = True) -> Memory:
         held = static_memory(self._model(setup), setup.compute, setup.precision, setup.quantization)
-        passing = self._activations(setup) if activations else None
+        peak = self._activations(setup) if activations else None
         parts = {
             "weights": held.weights / GIB,
             "optimizer": held.optimizer / GIB,
-            "runtime": _RUNTIME[setup.device] + _SLACK[setup.device] * (passing or 0),
+            "runtime": _RUNTIME[setup.device] + _SLACK[setup.device] * (peak or 0),
         }
         return Memory(
             device=setup.device,
             precision=setup.precision,
             offloaded=round(held.offloaded / GIB, 2) or None,
-            activations=passing and round(passing, 2),
-            total=round(sum(parts.values()) + (passing or 0), 2),
+            activations=peak and round(peak, 2),
+            total=round(sum(parts.values()) + (peak or 0), 2),
             **{name: round(size, 2) for name, size in parts.items()},
         )
 
@@ -120,22 +121,27 @@ class MemoryEstimator:
         """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
 
         def traced(depth: int | None) -> int:
-            return peak_of_microbatch(self._model(setup, depth), rows, setup.precision)
+            model = self._model(setup, depth, traceable=True)
+            return peak_of_microbatch(model, rows, setup.precision)
 
-        if self._config.model_type not in PACKED:
+        if self._config.model_type not in PACKED or self._config.num_hidden_layers <= _TRACED_DEPTH:
             return traced(None)
         shallow, deeper = traced(_TRACED_DEPTH), traced(_TRACED_DEPTH + 1)
         return int(shallow + (deeper - shallow) * (self._config.num_hidden_layers - _TRACED_DEPTH))
 
     def _activations(self, setup: MemorySettings) -> float | None:
-        batches = (
-            [shape.example() for shape in each] for each in self._largest_microbatches(setup)
-        )
         try:
-            return max(self.peak_of_microbatch(setup, rows) for rows in batches) / GIB
+            return max(self._peak(setup, each) for each in self._largest_microbatches(setup)) / GIB
         except (RuntimeError, NotImplementedError):  # its control flow depends on values
             log.debug("Cannot trace the model", exc_info=True)
             return None
+
+    def _peak(self, setup: MemorySettings, shapes: tuple[SequenceShape, ...]) -> int:
+        """Most settings that are tried for the advice leave the trace as it is."""
+        key = setup.training.method, setup.precision, setup.compute.activation_checkpointing, shapes
+        if key not in self._peaks:
+            self._peaks[key] = self.peak_of_microbatch(setup, [each.example() for each in shapes])
+        return self._peaks[key]
 
     def _largest_microbatches(self, setup: MemorySettings) -> set[tuple[SequenceShape, ...]]:
         """Of those that the job will make: the one with most tokens, and with most logits."""
@@ -148,9 +154,8 @@ class MemoryEstimator:
             tuple(batch)
             for _, rows in islice(schedule.batches(after=0), steps)
             for shapes in [self._shapes(self._rows[rows], setup)]
-            for share in split_across_ranks(shapes, compute.processes)[
-                :2
-            ]  # these get the longest rows
+            # The first two ranks get the longest rows.
+            for share in split_across_ranks(shapes, compute.processes)[:2]
             for batch in batching.cut(share)
         ]
         if steps < schedule.steps:
@@ -178,11 +183,12 @@ class MemoryEstimator:
             )
         return SequenceShape(min(length, setup.max_length), min(supervised, setup.max_length - 1))
 
-    def _model(self, setup: MemorySettings, depth: int | None = None) -> Model:
-        checkpointing = setup.compute.activation_checkpointing
-        if (
-            key := (setup.training.method, setup.precision, checkpointing, depth)
-        ) not in self._models:
+    def _model(
+        self, setup: MemorySettings, depth: int | None = None, *, traceable: bool = False
+    ) -> Model:
+        checkpointing = traceable and setup.compute.activation_checkpointing
+        key = setup.training.method, setup.precision, checkpointing, depth, traceable
+        if key not in self._models:
             method, config = method_of(setup.training), deepcopy(self._config)
             if depth:
                 config.num_hidden_layers = depth
@@ -193,7 +199,8 @@ class MemoryEstimator:
                 enable_activation_checkpointing(base)
             with torch.device("meta"):
                 self._models[key] = method.attach(base, "", None).train()
-            make_traceable(self._models[key])
+            if traceable:
+                make_traceable(self._models[key])
         return self._models[key]
 
 

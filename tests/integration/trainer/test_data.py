@@ -201,7 +201,8 @@ def test_a_token_that_the_model_has_no_embedding_for_is_refused(prepare, tmp_pat
     tokenizer.add_tokens([f"<|spare{n}|>" for n in range(tiny.VOCABULARY - len(tokenizer))])
     tokenizer.add_tokens(["<|order|>"])
     tokenizer.save_pretrained(model)
-    assert prepare([*sums(3), {"prompt": "<|spare0|>", "completion": "a"}], model=model)
+    spare = prepare([*sums(3), {"prompt": "<|spare0|>", "completion": "a"}], model=model)
+    assert (spare.data.summary.train_rows + spare.data.summary.eval_rows) == 4
     with pytest.raises(
         JobError, match=r"line 4 has the token <\|order\|> \(id 320\).*resize_token"
     ):

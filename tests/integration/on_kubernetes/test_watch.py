@@ -17,7 +17,7 @@ from tunewright_trainer.storage.location import Location
 
 SEARCH = {"space": {"lora.rank": {"choice": [1, 2]}}}
 DONE = {"phase": "Succeeded", "modelUri": "s3://models/model", "metrics": {"evalLoss": 1.25}}
-FAILED = {"phase": "Failed", "reason": "DataInvalid", "message": "Mend \x1b[2Jthe rows."}
+FAILED = {"phase": "Failed", "reason": "DataInvalid", "message": "Fix \x1b[2Jthe rows."}
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_a_failure_exits_with_1_unless_the_job_has_been_edited_since(kubectl, st
     kubectl.apply(manifest())
     write_status(kubectl, FAILED)
     summary, _, code = tunewright("watch", "ftj", "job")
-    assert (code, summary) == (1, "FineTuneJob job failed: DataInvalid\n  Mend \\x1b[2Jthe rows.\n")
+    assert (code, summary) == (1, "FineTuneJob job failed: DataInvalid\n  Fix \\x1b[2Jthe rows.\n")
 
     kubectl.patch("finetunejob", "job", {"spec": {"runPolicy": {"retryToken": "2"}}})
     with start("watch", "finetunejob/job", "-o", "json") as watch:
@@ -121,7 +121,7 @@ def test_it_ends_when_the_job_is_deleted_and_a_signal_leaves_the_job_alone(kubec
         first.stderr.readline(), second.stderr.readline()
         [child] = eventually(psutil.Process(first.pid).children)
         first.send_signal(stop)
-        assert "The job goes on" in first.communicate(timeout=30)[1]
+        assert "The job continues" in first.communicate(timeout=30)[1]
         assert (first.returncode, child.is_running()) == (130, False)
         kubectl("delete", "finetunejob", "job")
         kubectl.apply(manifest())

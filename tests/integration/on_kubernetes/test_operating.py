@@ -83,7 +83,7 @@ def test_listed_namespaces_need_no_cluster_role(plane, kubectl):
     also("delete", "rolebinding", "team-operator")  # as with the namespace itself
     with operator(plane, "team") as replica:
         assert is_served(kubectl, "three")
-        assert f"Leaving out namespace {also.namespace}" in replica.log.read_text()
+        assert f"Skipping namespace {also.namespace}" in replica.log.read_text()
 
 
 def test_a_list_does_not_bring_back_what_was_deleted_meanwhile(plane, kubectl):

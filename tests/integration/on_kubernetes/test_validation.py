@@ -31,7 +31,7 @@ BAD = [
     ({"model": NF4, "compute": {"strategy": "fsdp"}}, "spec.compute.strategy", "use ddp"),
     ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
     ({"compute": {"strategy": "fsdp", "zeroStage": 2}}, "spec.compute.zeroStage", "deepspeed"),
-    ({"compute": {"offload": {"optimizer": True}}}, "spec.compute.offload", "ddp offloads nothing"),
+    ({"compute": {"offload": {"optimizer": True}}}, "spec.compute.offload", "ddp does not support offload"),
     (
         {"compute": {"strategy": "fsdp", "offload": {"optimizer": True}}},
         "spec.compute.offload",
@@ -66,7 +66,7 @@ BAD = [
     (
         {"data": TRAIN | {"columns": {"prompt": "a", "completion": "a"}}},
         "spec.data.columns.completion",
-        "name it as text",
+        "set it as text",
     ),
     (
         {"data": TRAIN | {"promptTemplate": "{a}", "concatenate": True}},
@@ -103,7 +103,7 @@ BAD = [
         "spec.data.promptTemplate",
         "at least one",
     ),
-    ({"data": TRAIN | {"promptTemplate": "{a} {"}}, "spec.data.promptTemplate", "double any other"),
+    ({"data": TRAIN | {"promptTemplate": "{a} {"}}, "spec.data.promptTemplate", "escape other braces"),
     (
         {"data": TRAIN | {"promptTemplate": "{a}", "columns": {"prompt": "q"}}},
         "spec.data.promptTemplate",
@@ -170,14 +170,14 @@ BAD = [
     (
         {"compute": {"tolerations": [{"value": "x"}]}},
         "spec.compute.tolerations[0].key",
-        "name the taint",
+        "set the taint's key",
     ),
     ({"compute": {"nodeSelector": {"my pool": "a"}}}, "spec.compute.nodeSelector", "label's key"),
     ({"pod": {"labels": {"a/b/c": "d"}}}, "spec.pod.labels", "label's key"),
     ({"pod": {"volumes": [{"name": "My_CA"}]}}, "spec.pod.volumes[0].name", "lower-case"),
     ({"pod": {"volumes": [{"name": "ca"}] * 2}}, "spec.pod.volumes", "rename one"),
     ({"pod": {"volumeMounts": [MOUNT]}}, "spec.pod.volumeMounts", "add the volume"),
-    ({"pod": {"volumes": [{"name": "tunewright-tmp"}]}}, "spec.pod.volumes[0].name", "are taken"),
+    ({"pod": {"volumes": [{"name": "tunewright-tmp"}]}}, "spec.pod.volumes[0].name", "are reserved"),
     (
         {"pod": {"env": [{"name": "A", "value": "", "valueFrom": {}}]}},
         "spec.pod.env[0].valueFrom",
@@ -217,7 +217,7 @@ BAD_SPACES = [
     (
         {"weightDecay": {"logUniform": {"min": 0, "max": 0.1}}},
         f"{SPACE}.weightDecay.logUniform.min",
-        "cannot reach zero",
+        "must be above zero",
     ),
     ({"epochs": {"choice": [1]}, "maxSteps": {"choice": [9]}}, SPACE, "remove one"),
 ]

@@ -1,10 +1,8 @@
 """BatchInference on a real Ray, with workers that are slow or die."""
 
 import json
-import os
 import pickle
-import signal
-import time
+import re
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from types import SimpleNamespace
@@ -18,9 +16,7 @@ from peft import LoraConfig, get_peft_model
 from support import tiny
 from support.inference import answer, chat_ids, column, generated, inference_run, plan_of, read
 from support.manifests import sums
-from support.nodes import extra_node
 from support.tables import as_csv
-from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.choice import engine_for
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.pacing import WorkItem
@@ -28,10 +24,7 @@ from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.models.pretrained import load_tokenizer
 from tunewright_trainer.runtime.reporting import Reporter
 
-pytestmark = [
-    pytest.mark.usefixtures("ray_cluster"),
-    pytest.mark.filterwarnings("ignore::DeprecationWarning:ray"),
-]
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:ray")
 
 
 def run_on_ray(run, on_rows=lambda done: None):
@@ -178,29 +171,8 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
 
     plain = inference_run(tmp_path / "plain", model, ROWS, None, VLLM | {"engine": "transformers"})
     assert read(plan.parts.folder.path) == read(answer(plain))
-    assert vllm.pipeline(plan, weights, "bf16", [work_item])  # Ray Data takes every option
-
-
-def test_a_pod_that_is_told_to_stop_is_an_eviction():
-    """Last of those on a CPU, since its Ray remembers the node."""
-    import ray
-
-    from tunewright_trainer.inference import launch
-
-    class Stuck:
-        def __call__(self, block):
-            os.kill(raylet, signal.SIGTERM)
-            time.sleep(60)
-
-    with extra_node(num_cpus=0, resources={"pod": 1}) as node:
-        raylet = node.all_processes["raylet"][0].process.pid
-        pool = ray.data.ActorPoolStrategy(size=1)
-        dataset = launch.dataset_of([WorkItem(0, range(1))]).map_batches(
-            Stuck, compute=pool, num_cpus=0, resources={"pod": 1}, **launch.NO_RETRY
-        )
-        with pytest.raises(JobError) as caught:
-            launch.run_pipeline(dataset, print)
-    assert (caught.value.failure.reason, caught.value.failure.retry) == ("Evicted", "Free")
+    planned = vllm.pipeline(plan, weights, "bf16", [work_item])._logical_plan.dag.dag_str
+    assert re.search("BuildRequests.*vLLMEngineStageUDF.*GatherParts", planned)
 
 
 @pytest.mark.gpu

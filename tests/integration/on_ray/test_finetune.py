@@ -1,4 +1,4 @@
-"""FineTuneJobs that share one Ray: a source large enough for Ray Data, and failures."""
+"""FineTuneJobs on Ray: a source large enough for Ray Data, and failures."""
 
 import json
 from pathlib import Path
@@ -10,8 +10,6 @@ from support.manifests import jsonl, sums
 from support.training import drive_on_ray, local_run, path_of, start, train
 from tunewright_trainer.data.examples import SCHEMA, TokenRows, as_batch
 from tunewright_trainer.data.prepare import LARGE
-
-pytestmark = pytest.mark.usefixtures("ray_cluster")
 
 DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}

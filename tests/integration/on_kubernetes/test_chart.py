@@ -117,6 +117,6 @@ def test_an_upgrade_brings_new_fields_and_uninstalling_keeps_the_jobs(plane, kub
         assert helm("upgrade", *release, later).returncode == 0
         eventually(lambda: kubectl.apply(job))
         assert helm("uninstall", *release).returncode == 0
-        assert kubectl("delete", "ftj", "job")
+        assert "deleted" in kubectl("delete", "ftj", "job")
     finally:
         assert helm("upgrade", "--install", *release, CHART).returncode == 0
