@@ -15,18 +15,23 @@ os.environ.update(
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     NO_PROXY="127.0.0.1,localhost",
 )
-# Several tests run at a time, and threads that spin would starve each other.
+# Two tests run at a time, and threads that spin would starve each other.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
+
+
+_GROUPS = ("on_kubernetes", "on_ray", "on_ranks")
+"""Folders whose tests share what is slow to start, the longest first."""
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Tests that share a costly fixture go to one process of xdist: all on Ray, or else a file."""
+    """One process of xdist takes all of such a folder, or else all of a file."""
+    rank = {folder: n for n, folder in enumerate(_GROUPS)}
     for item in items:
         folder = item.path.parent.name
-        group = folder if folder == "on_ray" else f"{folder}.{item.path.stem}"
+        group = folder if folder in rank else f"{folder}.{item.path.stem}"
         item.add_marker(pytest.mark.xdist_group(group))
-    items.sort(key=lambda item: item.path.parent.name != "on_ray")  # the longest group first
+    items.sort(key=lambda item: rank.get(item.path.parent.name, len(rank)))
 
 
 def pytest_collection_finish():

@@ -11,7 +11,6 @@ import pytest
 from support.command import run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
-from support.ranks import KILLED, train_on
 from support.training import local_run, start, train
 
 TRAINING = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
@@ -28,41 +27,6 @@ def in_one_process(folder, model, training):
     return train(
         start(local_run(folder / "one", model, sums(28), {"evalRows": 7}, training=training))
     )[0]
-
-
-def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s3):
-    compute = {"workers": 2, "strategy": "deepspeed"}
-    two = job(tmp_path, tiny_model, compute=compute, output={"uri": f"{s3}/runs"})
-    status = run_locally(tmp_path, two)
-    expected = in_one_process(tmp_path, tiny_model, TRAINING).metrics.to_json()
-    for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
-        assert status["metrics"][name] == pytest.approx(expected[name], abs=1e-4)
-    assert status["progress"] == {
-        "stage": "Done",
-        "completed": 10,
-        "total": 10,
-        "percent": 100,
-        "etaSeconds": 0,
-    }
-    for name in ("runUri", "checkpointUri", "modelUri"):
-        assert status[name].startswith(f"{s3}/runs/job-")
-
-    again = run_locally(tmp_path, two)
-    assert (again["metrics"], again["checkpointUri"]) == (
-        status["metrics"],
-        status["checkpointUri"],
-    )
-
-
-def test_fsdp_resumes_from_s3(tmp_path, tiny_model, s3):
-    training = TRAINING | {"checkpointEverySteps": 2}
-    sections = {"compute": {"strategy": "fsdp"}, "output": {"uri": f"{s3}/fsdp"}}
-    run = local_run(tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training, **sections)
-    assert train_on(2, start(run), die_after=3) == KILLED
-    results, updates = train_on(2, start(run))
-    assert updates[0].progress.completed == 2
-    expected = in_one_process(tmp_path, tiny_model, training).metrics
-    assert results.metrics.eval_loss == pytest.approx(expected.eval_loss, abs=1e-4)
 
 
 def worker_of(command):

@@ -220,7 +220,8 @@ def test_a_failed_detection_lists_the_columns_and_shows_yaml_that_works(row, dat
         sample(row, **data)
     shown = yaml.safe_load(str(refused.value).splitlines()[-1])
     assert shown == {"columns": columns}
-    assert sample(row, **data, **shown)
+    found = json.dumps(sample(row, **data, **shown))
+    assert all(json.dumps(row[name]).strip('"') in found for name in columns.values())
 
 
 @pytest.mark.parametrize(

@@ -25,7 +25,11 @@ def adapted(**adapter):
 # The sections that differ from a valid job; the field to blame; words that both messages hold.
 BAD = [
     ({"model": {"adapter": ADAPTER}}, "spec.model", "set name"),
-    ({"model": {"from": {"name": "x"}, "adapter": ADAPTER}}, "spec.model.adapter", "cannot be combined with from"),
+    (
+        {"model": {"from": {"name": "x"}, "adapter": ADAPTER}},
+        "spec.model.adapter",
+        "cannot be combined with from",
+    ),
     ({"model": {"name": "a/b", "quantization": "nf4"}}, "spec.model.quantization", "unknown field"),
     (adapted(), "spec.model.adapter", "set name"),
     (adapted(name="a/c", **ADAPTER), "spec.model.adapter.uri", "remove one"),

@@ -31,7 +31,11 @@ BAD = [
     ({"model": NF4, "compute": {"strategy": "fsdp"}}, "spec.compute.strategy", "use ddp"),
     ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
     ({"compute": {"strategy": "fsdp", "zeroStage": 2}}, "spec.compute.zeroStage", "deepspeed"),
-    ({"compute": {"offload": {"optimizer": True}}}, "spec.compute.offload", "ddp does not support offload"),
+    (
+        {"compute": {"offload": {"optimizer": True}}},
+        "spec.compute.offload",
+        "ddp does not support offload",
+    ),
     (
         {"compute": {"strategy": "fsdp", "offload": {"optimizer": True}}},
         "spec.compute.offload",
@@ -103,7 +107,11 @@ BAD = [
         "spec.data.promptTemplate",
         "at least one",
     ),
-    ({"data": TRAIN | {"promptTemplate": "{a} {"}}, "spec.data.promptTemplate", "escape other braces"),
+    (
+        {"data": TRAIN | {"promptTemplate": "{a} {"}},
+        "spec.data.promptTemplate",
+        "escape other braces",
+    ),
     (
         {"data": TRAIN | {"promptTemplate": "{a}", "columns": {"prompt": "q"}}},
         "spec.data.promptTemplate",
@@ -177,7 +185,11 @@ BAD = [
     ({"pod": {"volumes": [{"name": "My_CA"}]}}, "spec.pod.volumes[0].name", "lower-case"),
     ({"pod": {"volumes": [{"name": "ca"}] * 2}}, "spec.pod.volumes", "rename one"),
     ({"pod": {"volumeMounts": [MOUNT]}}, "spec.pod.volumeMounts", "add the volume"),
-    ({"pod": {"volumes": [{"name": "tunewright-tmp"}]}}, "spec.pod.volumes[0].name", "are reserved"),
+    (
+        {"pod": {"volumes": [{"name": "tunewright-tmp"}]}},
+        "spec.pod.volumes[0].name",
+        "are reserved",
+    ),
     (
         {"pod": {"env": [{"name": "A", "value": "", "valueFrom": {}}]}},
         "spec.pod.env[0].valueFrom",

@@ -1,6 +1,7 @@
-"""FineTuneJobs on Ray: a source large enough for Ray Data, and failures."""
+"""FineTuneJobs on Ray: two workers, a source large enough for Ray Data, and failures."""
 
 import json
+from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
@@ -15,6 +16,27 @@ DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
 UNLIKELY = {"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}
 """Training makes this answer less likely, so the best weights are early ones."""
+
+
+def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s3):
+    training = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
+    job = partial(local_run, tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training)
+    two = job(compute={"workers": 2, "strategy": "deepspeed"}, output={"uri": f"{s3}/runs"})
+    report = drive_on_ray(two)
+    assert report.succeeded, report.failure
+    status, expected = report.results.to_json(), train(start(job()))[0].metrics.to_json()
+    for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
+        assert status["metrics"][name] == pytest.approx(expected[name], abs=1e-4)
+    done = {"stage": "Done", "completed": 10, "total": 10, "percent": 100, "etaSeconds": 0}
+    assert status["progress"] == done
+    for name in ("runUri", "checkpointUri", "modelUri"):
+        assert status[name].startswith(f"{s3}/runs/job-")
+
+    again = drive_on_ray(two).results.to_json()
+    assert (again["metrics"], again["checkpointUri"]) == (
+        status["metrics"],
+        status["checkpointUri"],
+    )
 
 
 @pytest.fixture(scope="module")
@@ -53,12 +75,14 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     assert status["metrics"]["testLoss"] == pytest.approx(test_loss, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
     failure = drive_on_ray(local_run(tmp_path, tiny_t5, content + b'{"prompt": }\n')).failure
     assert failure.reason == "DataInvalid"
     assert "train.jsonl, line 20001: not valid JSON" in failure.message
 
 
+@pytest.mark.slow
 def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model):
     """The pods' logs vanish with the cluster. Rank 0 fails too, for the loss of its peer."""
     sections = {"training": {"batchSize": 2}, "compute": {"workers": 2}}

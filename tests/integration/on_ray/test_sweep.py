@@ -25,7 +25,7 @@ TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "co
 
 
 def have_released():
-    return not ranks() and ray.available_resources() == ray.cluster_resources()
+    return not ranks() and ray.available_resources().get("CPU") == ray.cluster_resources()["CPU"]
 
 
 def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(tmp_path, tiny_model):

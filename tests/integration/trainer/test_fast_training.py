@@ -13,11 +13,9 @@ from support.acceleration import (
     force,
     forced,
     let_rows_see_each_other,
-    train_with_a_fault_on_rank_1,
 )
 from support.manifests import sums
 from support.objective import EXAMPLES, stock_loss, task_for
-from support.ranks import on_ranks
 from support.training import CPU, KilledError, curve, local_run, path_of, same_weights, start, train
 from tunewright_trainer.acceleration.tolerances import relative_error
 from tunewright_trainer.data.examples import sequences_of
@@ -212,6 +210,7 @@ def test_in_bf16_rounding_passes_and_a_wrong_mask_does_not(job, monkeypatch, wro
     assert runner.choice.path == outcome
 
 
+@pytest.mark.slow
 def test_a_compiler_that_fails_costs_only_the_path(job, monkeypatch):
     force(monkeypatch, "compiled")
     with torch._inductor.config.patch({"cpp.cxx": ("no-compiler",), "force_disable_caches": True}):
@@ -239,14 +238,6 @@ def test_where_no_microbatch_can_shrink_graphs_are_freed_a_few_times(
         fail_at_call(monkeypatch, 3, torch.OutOfMemoryError)
         assert runner.backward(EXAMPLES, seed=(0,)) == pytest.approx(loss)
     assert runner.choice.path == outcome
-
-
-@pytest.mark.parametrize("fault", [None, "a wrong mask", "an error later on"])
-def test_all_ranks_leave_the_path_together(job, fault):
-    train(plain := job("plain"))
-    told, _ = on_ranks(2, train_with_a_fault_on_rank_1, two := job("two"), fault)
-    assert (told.path, "on rank 1" in told.reason) == ("plain" if fault else "graphs", bool(fault))
-    assert curve(two, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
 
 
 @pytest.mark.gpu

@@ -98,7 +98,7 @@ def test_an_export_that_is_gone_is_no_success(tmp_path, tiny_model):
     (model / "adapter_model.safetensors").write_bytes(b"cut")
     assert again(run).failure.reason == "RunDamaged"
     shutil.rmtree(model)
-    assert f"{model} is gone" in again(run).failure.message
+    assert f"{model} is missing" in again(run).failure.message
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from peft import AutoPeftModelForCausalLM, AutoPeftModelForSeq2SeqLM
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from support import tiny
+from support.acceleration import train_with_a_fault_on_rank_1
 from support.extensions import RowMean, in_pairs, stock_row_mean
 from support.loading import peak_of_loading
 from support.manifests import jsonl, sums
@@ -141,6 +142,32 @@ def test_another_number_of_workers_resumes_the_run(
     assert updates[0].progress.completed == 2
     found, wanted = weights(results.model_uri), weights(expected.model_uri)
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)
+
+
+def test_fsdp_resumes_from_s3(job, tmp_path, tiny_model, s3):
+    sections = {
+        "training": TRAINING,
+        "compute": STRATEGIES["fsdp"],
+        "output": {"uri": f"{s3}/fsdp"},
+    }
+    run = local_run(tmp_path, tiny_model, sums(14), {"evalRows": 3}, **sections)
+    assert train_on(2, start(run), die_after=3) == KILLED
+    results, updates = train_on(2, start(run))
+    assert updates[0].progress.completed == 2
+    expected, _ = train(start(job(tiny_model, "ddp", "one")))
+    assert results.metrics.eval_loss == pytest.approx(expected.metrics.eval_loss, abs=1e-4)
+
+
+@pytest.mark.parametrize("fault", [None, "a wrong mask", "an error later on"])
+def test_all_ranks_leave_the_fast_path_together(tmp_path, tiny_model, fault):
+    training = {"maxSteps": 6, "batchSize": 4, "learningRate": 0.01, "logEverySteps": 1}
+    plain, two = (
+        start(local_run(tmp_path / n, tiny_model, sums(30), training=training)) for n in "12"
+    )
+    train(plain)
+    said, _ = on_ranks(2, train_with_a_fault_on_rank_1, two, fault)
+    assert (said.path, "on rank 1" in said.reason) == ("plain" if fault else "graphs", bool(fault))
+    assert curve(two, "gradNorm") == pytest.approx(curve(plain, "gradNorm"), abs=1e-4)
 
 
 def test_a_checkpoint_that_the_new_hardware_cannot_load_is_an_error(job, tiny_model):

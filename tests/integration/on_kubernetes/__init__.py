@@ -1,0 +1,1 @@
+"""Tests that share one API server. Being a package gives the fixture `plane` its scope."""
