@@ -52,7 +52,9 @@ Generate = Callable[[Rows], Rows]
 
 
 def ours(model: Model, decoding: Decoding, plain: bool = False) -> Generate:
-    with patch.object(onednn, "lay_out", (lambda model: None) if plain else onednn.prepack_weights):
+    with patch.object(
+        onednn, "prepack_weights", (lambda model: None) if plain else onednn.prepack_weights
+    ):
         engine = choice.engine_for(model, decoding)
 
     def run(prompts: Rows) -> Rows:

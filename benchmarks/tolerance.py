@@ -4,7 +4,7 @@
 
 It makes the check that a job makes, with a real model in bf16 on a CPU. There both paths have
 nearly the same kernels, so it also holds bf16 against fp32, where all rounding differs. The run
-fails unless the trainer's limits pass every original case and stop every faulty one.
+fails unless the trainer's limits pass every correct case and stop every faulty one.
 """
 
 import argparse

@@ -33,11 +33,15 @@ LOSS_TOLERANCE = {"fp32": 1e-3, "bf16": 3e-2}
 
 def peers(device: str) -> dict[str, Json]:
     found: dict[str, Json] = {
-        "Trainer, padded to 512, 4 a pass": {"micro_batch": 4, "padded": True}
+        "Trainer, padded to 512, micro-batch 4": {"micro_batch": 4, "padded": True}
     }
     for rows in MICRO_BATCHES[device]:
-        found[f"Trainer, {rows} a pass"] = {"micro_batch": rows}
-        found[f"TRL, {rows} a pass"] = {"micro_batch": rows, "trl": True, "padding_free": rows > 1}
+        found[f"Trainer, micro-batch {rows}"] = {"micro_batch": rows}
+        found[f"TRL, micro-batch {rows}"] = {
+            "micro_batch": rows,
+            "trl": True,
+            "padding_free": rows > 1,
+        }
     return found
 
 

@@ -30,26 +30,26 @@ def show_examples(examples: PredictionPreview, *, to_stderr: bool) -> None:
     plain_console(stderr=to_stderr).print(table, soft_wrap=False)
 
 
-def show_outlook(title: str, outlook: "InferenceFindings") -> None:
+def show_findings(title: str, findings: "InferenceFindings") -> None:
     console = plain_console(stderr=False)
     console.print(title, style="bold")
-    kept = shorten(", ".join(f"{name} ({kind})" for name, kind in outlook.columns.items()), 600)
-    console.print(printable(f"  prompt from: {', '.join(outlook.prompt_columns)}"))
+    kept = shorten(", ".join(f"{name} ({kind})" for name, kind in findings.columns.items()), 600)
+    console.print(printable(f"  prompt from: {', '.join(findings.prompt_columns)}"))
     console.print(printable(f"  columns kept: {kept}"))
-    if outlook.preview:
+    if findings.preview:
         console.print("\nFirst prompts, as the model sees them", style="bold")
-    for number, prompt in enumerate(outlook.preview, start=1):
+    for number, prompt in enumerate(findings.preview, start=1):
         console.print(f"  --- {number}", style="dim")
         console.print("  " + printable(shorten(prompt.context, _PROMPT)).replace("\n", "\n  "))
-    console.print(f"\nRows: {outlook.rows.total:,}", style="bold")
-    if lengths := outlook.lengths:
+    console.print(f"\nRows: {findings.rows.total:,}", style="bold")
+    if lengths := findings.lengths:
         spread = f"{lengths.shortest:,} to {lengths.longest:,}, median {lengths.median:,}"
         console.print(f"  Tokens per prompt: {spread}")
-    if lossy := outlook.rows.unspellable:
+    if lossy := findings.rows.unspellable:
         console.print(f"  {lossy:,} have characters that become the unknown token", style="yellow")
-    if outlook.first_error:
-        console.print(f"  {outlook.rows.failed:,} will get an error", style="yellow", end="")
-        console.print(printable(f", such as {outlook.first_error}"))
-    if outlook.warnings:
+    if findings.first_error:
+        console.print(f"  {findings.rows.failed:,} will get an error", style="yellow", end="")
+        console.print(printable(f", such as {findings.first_error}"))
+    if findings.warnings:
         console.print()
-    show_warnings(console, outlook.warnings)
+    show_warnings(console, findings.warnings)

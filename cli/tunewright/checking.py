@@ -108,6 +108,6 @@ class Checker:
 _BY_KIND: dict[str, tuple[Callable[[Checker, Entry, Run], Record], Callable[[str, Any], None]]] = {
     "FineTuneJob": (Checker._of_training, findings_view.show),
     "HyperSweep": (Checker._of_training, findings_view.show),
-    "BatchInference": (Checker._of_inference, answers_view.show_outlook),
+    "BatchInference": (Checker._of_inference, answers_view.show_findings),
 }
 """What finds a kind's findings, and what shows them."""

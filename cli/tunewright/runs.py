@@ -30,7 +30,8 @@ class Directory:
 
         root, scheme = Location.at(self.uri, self.workdir, Path()), Uri.parse(self.uri).scheme
         if scheme not in ("pvc", *SCHEMES):
-            raise UsageError(f"{self.uri}: runs are on s3://, gs://, pvc:// or a plain path.")
+            known = ", ".join(f"{each}://" for each in (*SCHEMES, "pvc") if each)
+            raise UsageError(f"{self.uri}: runs are on {known} or a plain path.")
         try:
             if not (root / RECORD).is_file():
                 raise UsageError(self._not_a_run(root.path))

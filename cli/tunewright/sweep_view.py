@@ -10,16 +10,16 @@ _LONGEST_UNBROKEN = 16
 
 def leaderboard(results: SweepResults) -> Table | None:
     """With the failed trials under it. If it is too wide, headings break and figures do not."""
-    standings = [*(results.leaderboard or ()), *(results.failures or ())]
-    if not standings:
+    trials = [*(results.leaderboard or ()), *(results.failures or ())]
+    if not trials:
         return None
-    paths = list(dict.fromkeys(path for each in standings for path in each.params))
-    rows = [_cells(each, paths) for each in standings]
+    paths = list(dict.fromkeys(path for each in trials for path in each.params))
+    rows = [_cells(each, paths) for each in trials]
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
     for name, *cells in zip(("trial", "state", "eval loss", "step", *paths), *rows, strict=True):
         width = min(max(map(len, cells)), _LONGEST_UNBROKEN)
         table.add_column(name, justify="right", overflow="fold", min_width=width)
-    for each, cells in zip(standings, rows, strict=True):
+    for each, cells in zip(trials, rows, strict=True):
         leads = results.best and results.best.trial == each.trial
         table.add_row(*map(Text, cells), style="red" if each.reason else "bold" if leads else None)
     return table

@@ -121,8 +121,8 @@ def test_a_sweep_is_a_parent_run_with_a_child_for_each_trial(tmp_path, tiny_mode
             sweep.run(meanwhile)
         return sweep, state()
 
-    def kill(order, updates):
-        if order.trial == 3:
+    def kill(assignment, updates):
+        if assignment.trial == 3:
             raise KilledError
 
     with pytest.raises(KilledError):

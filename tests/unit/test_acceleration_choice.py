@@ -52,7 +52,7 @@ LONG_RUN = TrainingFacts(
         ({"precision": "fp16"}, "plain", "in fp16"),
         ({"model_type": "t5", "unpadded": False}, "plain", "t5 models"),
         ({"attention_dropout": True}, "plain", "attention dropout"),
-        ({"dynamic_rope": True}, "plain", "rotary"),
+        ({"dynamic_rope": True}, "plain", "RoPE"),
         ({"has_kernel": False}, "plain", "Ampere"),
     ],
 )

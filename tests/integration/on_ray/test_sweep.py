@@ -2,11 +2,11 @@
 
 import os
 import signal
+import tempfile
 import time
 from contextlib import ExitStack, closing, nullcontext
 from functools import cache
 
-import psutil
 import pytest
 import ray
 import torch
@@ -70,9 +70,11 @@ def test_one_failure_too_many_stops_the_trials_that_run(tmp_path, tiny_model):
 
 
 @pytest.fixture(scope="module")
-def worker_on():
+def worker_on(tmp_path_factory):
     """One worker for the tests below, which holds a CPU of Ray until the module ends."""
-    with ExitStack() as stack:
+    folder = tmp_path_factory.mktemp("me@lab é")  # which a file:// URL would escape
+    with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(tempfile, "tempdir", str(folder))
 
         @cache
         def start(device):
@@ -110,6 +112,11 @@ def test_the_processes_of_one_worker_train_a_trial_as_one_does(
     assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
 
 
+def kill_a_process_of(group):
+    pid = ray.get(group._ranks[1].__ray_call__.remote(lambda _: os.getpid()))
+    os.kill(pid, signal.SIGKILL)
+
+
 def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tiny_model, worker_on):
     """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
     sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
@@ -117,11 +124,11 @@ def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tin
     group, _ = worker_on("cpu")
     group.start(sweep.controller.next_assignment())
     assert sweep.controller.handle(1, next_event(group))
-    max(ranks(), key=psutil.Process.create_time).kill()
+    kill_a_process_of(group)
     group.resume()
     assert not sweep.controller.handle(1, next_event(group))
     run_next(sweep, group)
-    max(ranks(), key=psutil.Process.create_time).kill()
+    kill_a_process_of(group)
     run_next(sweep, group)
     assert sweep.controller.done
     assert [(each.trial, each.reason) for each in sweep.results.failures] == [("1", "WorkerDied")]

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import time
 from contextlib import closing
 
@@ -9,11 +10,12 @@ import pytest
 
 from support.kubectl import eventually
 from support.manifests import sums
-from support.nodes import extra_node, next_event, ranks
+from support.nodes import extra_node, ranks
 from support.sweeps import Sweep, grid
 from support.training import local_run
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.pacing import WorkItem
+from tunewright_trainer.sweep.launch import WorkerPool
 from tunewright_trainer.sweep.worker_group import WorkerGroup, WorkerResources
 
 
@@ -24,13 +26,14 @@ def test_a_lost_node_ends_the_attempt_and_not_its_trial(tmp_path, tiny_model):
         extra_node(num_cpus=1000) as node,
         closing(WorkerGroup(WorkerResources(1, 999.5, False))) as group,
     ):
-        group.start(sweep.controller.next_assignment())
+        pool = WorkerPool(sweep.controller, [group], threading.Event())
+        pool.dispatch()
         eventually(lambda: any("join" in "".join(each.cmdline()) for each in ranks()), 60)
         node.kill_raylet()
         with pytest.raises(JobError) as caught:
-            next_event(group)
+            eventually(lambda: pool.collect() or sweep.store.trials[1].ended, 120)
     assert (caught.value.failure.reason, caught.value.failure.retry) == ("WorkerDied", "Counted")
-    assert Sweep(run).controller.next_assignment().trial == 1
+    assert Sweep(run).store.trials[1].state == "Running"
 
 
 def test_a_pod_that_is_told_to_stop_is_an_eviction():

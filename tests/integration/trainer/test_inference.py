@@ -402,9 +402,9 @@ def test_long_answers_do_not_shrink_a_part_below_a_batch():
 
 
 def stats(*pairs):
-    questions = [InputRow("", None, reference) for reference, _ in pairs]
+    inputs = [InputRow("", None, reference) for reference, _ in pairs]
     answers = [Answer(given, "stop") if given else Answer.failed("bad") for _, given in pairs]
-    return PartStats.of(range(len(pairs)), questions, answers)
+    return PartStats.of(range(len(pairs)), inputs, answers)
 
 
 def test_scores_are_the_librarys_and_a_failed_row_counts_as_wrong():

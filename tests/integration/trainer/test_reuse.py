@@ -131,7 +131,7 @@ def lose_a_row(part):
     part.write_bytes(b"".join(part.read_bytes().splitlines(keepends=True)[:-1]))
 
 
-def damage_the_tally(part):
+def damage_the_stats(part):
     (part.parents[1] / "tallies/0-31.json").write_text("{")
 
 
@@ -144,7 +144,7 @@ def test_a_part_that_is_incomplete_is_made_again(tmp_path, tiny_model, kind, has
     whole = read(folder := finish_inference(run))
     first, second = sorted(folder.iterdir())
     written = second.stat().st_mtime_ns
-    for damage in (cut_short, lose_a_row, damage_the_tally, Path.unlink):
+    for damage in (cut_short, lose_a_row, damage_the_stats, Path.unlink):
         for stats in [] if has_sizes else folder.parent.glob("tallies/*"):
             content = json.loads(stats.read_text())
             stats.write_text(json.dumps({k: v for k, v in content.items() if k != "size"}))

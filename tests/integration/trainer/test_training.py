@@ -262,7 +262,7 @@ def test_retention_is_bounded(job, keep):
     assert max(most) == keep + 1
 
 
-def test_a_notice_saves_the_step_and_ends_the_attempt_at_no_cost(job):
+def test_a_stop_request_saves_the_step_and_ends_the_attempt_at_no_cost(job):
     task = start(job({"maxSteps": 10**6}))
     with pytest.raises(JobError, match="is saved") as evicted:
         (

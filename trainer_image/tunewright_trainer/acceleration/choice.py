@@ -20,7 +20,7 @@ _BREAK_EVEN = 2.5e11
 
 
 _NEEDS_A_GPU = "CUDA graphs need a GPU."
-_DYNAMIC_ROPE = "The model's rotary positions depend on the rows, which a graph cannot follow."
+_DYNAMIC_ROPE = "The model has dynamic RoPE scaling, which a CUDA graph cannot follow."
 
 
 class PathChoice(Acceleration):
@@ -126,7 +126,7 @@ def _against_the_kernel(facts: PathFacts) -> str | None:
     if facts.precision == "fp32":
         return "The fast path's attention kernel does not take fp32."
     if not facts.has_kernel:
-        return "The fast path needs Ampere or later, and heads of 8, 16, ... or 256 channels."
+        return "The fast path needs Ampere or later, and a head dimension of 8, 16, ... or 256."
     return None
 
 

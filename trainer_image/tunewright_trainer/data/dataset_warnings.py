@@ -90,7 +90,7 @@ def prompts_on_both_sides() -> JobWarning:
     return JobWarning.of(
         "EvalOverlap",
         "There are too few different prompts to hold some out entirely, so held-out rows share a "
-        "prompt or their first turns with training rows, so the loss looks too good. Add rows, "
+        "prompt or their first turns with training rows, and the loss is too low. Add rows, "
         "or set data.eval.",
     )
 

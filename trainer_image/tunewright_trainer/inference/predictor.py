@@ -19,7 +19,7 @@ from tunewright_trainer.storage.artifacts import JsonArtifact
 
 
 class PartResult(NamedTuple):
-    """News of a part that is stored."""
+    """What a worker reports of a part that it has stored."""
 
     stats: PartStats
     seconds: float
@@ -53,7 +53,7 @@ class Predictor:
         self._follow_other_workers()
 
     def ready(self) -> PartResult:
-        """News that the model is loaded."""
+        """An empty result, which reports that the model is loaded."""
         return PartResult(PartStats(), 0, self._engine.choice)
 
     def answer(self, work_item: WorkItem) -> Iterator[PartResult]:

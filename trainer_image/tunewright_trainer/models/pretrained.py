@@ -75,7 +75,7 @@ def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     try:
         config = read_config(folder)
     except (ValueError, OSError) as error:
-        message = f"transformers cannot load {name}, and a model's own code is never run: {error}"
+        message = f"transformers cannot load {name}, and trust_remote_code is always off: {error}"
         raise JobError("ModelUnsupported", message) from error
     # transformers can put a causal head on an encoder, which then sees the tokens it predicts.
     is_encoder = not getattr(config, "is_decoder", True) and any(

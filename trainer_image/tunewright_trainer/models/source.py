@@ -113,7 +113,7 @@ class ModelRepo:
         status = answer.response.status_code if isinstance(answer, errors.HfHubHTTPError) else 0
         if status in (401, 403, 404):
             return JobError("ModelNotFound", self._why_refused(status))
-        message = f"Cannot reach the Hub for {self.name}; without a route, use {self.field}.uri."
+        message = f"Cannot reach the Hub for {self.name}; if offline, use {self.field}.uri."
         return JobError("HubUnavailable", f"{message} ({answer or error})", Retry.COUNTED)
 
     def _why_refused(self, status: int) -> str:

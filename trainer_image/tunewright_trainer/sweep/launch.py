@@ -7,7 +7,7 @@ not open. So the `TrialStore` is the only state, and of Tune we use the schedule
 
 import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 
 import ray
 
@@ -28,9 +28,11 @@ def run_trials(controller: SweepController, compute: Compute) -> None:
     sigterm = threading.Event()
     with stopping_on_sigterm(sigterm.set), ExitStack() as stack:
         groups = [WorkerGroup(resources) for _ in range(compute.workers)]
-        pool = _WorkerPool(controller, [stack.enter_context(closing(each)) for each in groups])
+        for group in groups:
+            stack.callback(group.close)
+        pool = WorkerPool(controller, groups, sigterm)
         while not controller.done:
-            if sigterm.is_set() or cluster.is_draining():
+            if pool.should_stop():
                 pool.save_and_stop()
                 raise JobError("Evicted", "A pod is being evicted.", Retry.FREE)
             pool.dispatch()
@@ -38,21 +40,28 @@ def run_trials(controller: SweepController, compute: Compute) -> None:
             controller.store_elapsed_time()
 
 
-class _WorkerPool:
+class WorkerPool:
     """Which worker has which trial."""
 
-    def __init__(self, controller: SweepController, groups: list[WorkerGroup]) -> None:
-        self._controller, self._groups = controller, groups
+    def __init__(
+        self, controller: SweepController, groups: list[WorkerGroup], stop: threading.Event
+    ) -> None:
+        self._controller, self._groups, self._stop = controller, groups, stop
         self._trials: dict[WorkerGroup, int] = {}
         self._paused: list[WorkerGroup] = []
-        self._stopping = False
+
+    def should_stop(self) -> bool:
+        """After SIGTERM, or once a node has been seen draining, even if it is gone by now."""
+        if cluster.is_draining():
+            self._stop.set()
+        return self._stop.is_set()
 
     def dispatch(self) -> None:
         """Resumes the trials that may continue, and gives idle workers new ones."""
         while self._paused:
             self._paused.pop().resume()
         for group in self._groups:
-            if self._stopping or group in self._trials:
+            if self._stop.is_set() or group in self._trials:
                 continue
             if assignment := self._controller.next_assignment():
                 self._trials[group] = assignment.trial
@@ -64,7 +73,7 @@ class _WorkerPool:
         for group, number in list(self._trials.items()):
             if (event := group.poll()) is None:
                 continue
-            if isinstance(event, Failed) and (self._stopping or cluster.is_draining()):
+            if isinstance(event, Failed) and self.should_stop():
                 self._controller.interrupt(number, event)
             elif self._controller.handle(number, event):
                 self._paused.append(group)
@@ -73,7 +82,7 @@ class _WorkerPool:
 
     def save_and_stop(self) -> None:
         """Has every running trial save a checkpoint."""
-        self._stopping, deadline = True, time.monotonic() + SECONDS_TO_SAVE
+        deadline = time.monotonic() + SECONDS_TO_SAVE
         for group in self._trials:
             group.request_stop()
         while self._trials and time.monotonic() < deadline:

@@ -46,7 +46,7 @@ def check_space_against_data(spec: SweepSpec, data: DataSummary) -> str | None:
     warnings = [Sampler(spec.search).warning]
     if (asha := spec.search.asha) and longest.evaluations <= asha.grace_period:
         warnings.append(
-            f"search.asha can stop no trial, as none has more than {longest.evaluations} "
+            f"search.asha can prune no trial, as none has more than {longest.evaluations} "
             "evaluation(s); lower training.evalEverySteps."
         )
     return " ".join(filter(None, warnings)) or None

@@ -76,7 +76,7 @@ class TrialStore:
 
     def cost(self, trial: TrialRecord) -> float | None:
         """Its score, signed so that lower is better."""
-        return None if trial.score is None else self._selection.cost(trial.score)
+        return None if (score := trial.score) is None else self._selection.cost(score)
 
     def in_state(self, state: str) -> list[TrialRecord]:
         return [trial for trial in self.trials.values() if trial.state == state]
@@ -123,8 +123,8 @@ class TrialStore:
 
     def _ranked(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
         """The best first, and of equals the earliest."""
-        scored = (trial for trial in trials if trial.score is not None)
-        return sorted(scored, key=lambda trial: (self.cost(trial), trial.number))
+        scored = [(cost, t.number, t) for t in trials if (cost := self.cost(t)) is not None]
+        return [trial for _, _, trial in sorted(scored)]
 
     def _best_ended(self, *trials: TrialRecord) -> TrialRecord | None:
         """One that still runs may yet fail, so it displaces none."""

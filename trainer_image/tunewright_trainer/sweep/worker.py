@@ -4,6 +4,7 @@ import gc
 import time
 import traceback
 from collections.abc import Generator
+from contextlib import suppress
 from copy import deepcopy
 
 import torch
@@ -41,7 +42,8 @@ class TrialRunner:
     def start(self, assignment: Assignment) -> TrialEvent:
         """Runs up to the first event. A trial that is still paused was pruned, and is dropped."""
         if self._events:
-            self._events.close()
+            with suppress(RuntimeError):  # a failed cleanup is not the next trial's fault
+                self._events.close()
             gc.collect()  # a model has reference cycles, and the next trial needs its memory
         self._events = self._run(assignment)
         return self.resume()

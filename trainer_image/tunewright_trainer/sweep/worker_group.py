@@ -36,8 +36,9 @@ class WorkerResources:
     use_gpu: bool
 
     @property
-    def threads(self) -> int:
-        return max(1, int(self.cpus / self.processes))
+    def cpus_per_process(self) -> float:
+        share = self.cpus / self.processes
+        return int(share) or int(share * 1000) / 1000  # Ray takes no fraction above one
 
 
 class WorkerGroup:
@@ -92,7 +93,7 @@ class WorkerGroup:
 
     def _spawn(self) -> None:
         options: dict[str, Any] = {
-            "num_cpus": 0,
+            "num_cpus": self._resources.cpus_per_process,  # Ray sets OMP_NUM_THREADS from it
             "num_gpus": int(self._resources.use_gpu),
             "scheduling_strategy": PlacementGroupSchedulingStrategy(self._placement, 0),
             "concurrency_groups": {"control": 1},
@@ -124,7 +125,7 @@ class WorkerGroup:
             cause = getattr(error, "cause", error)  # a call fails with any that it waits for
             if not isinstance(cause, ray.exceptions.RayError):
                 return Failed(failure_of(cause), str(error))
-            message = "A training process died without an error."
+            message = "A training process died: it crashed, or was killed for lack of memory."
             return Failed(Failure.of("WorkerDied", message, Retry.COUNTED), str(error))
 
     def _is_placed(self) -> bool:
@@ -166,14 +167,15 @@ class _Rank:
 
             from tunewright_trainer.sweep.worker import TrialRunner
 
-        torch.set_num_threads(resources.threads)
+        torch.set_num_threads(max(1, int(resources.cpus_per_process)))
         transformers.logging.disable_progress_bar()
         device = torch.device("cuda", rank) if resources.use_gpu else torch.device("cpu")
         if resources.use_gpu:
             torch.cuda.set_device(device)
         store.parent.mkdir(parents=True, exist_ok=True)  # the driver may be on another node
         backend = "nccl" if resources.use_gpu else "gloo"
-        torch.distributed.init_process_group(backend, store.as_uri(), rank=rank, world_size=size)
+        rendezvous = torch.distributed.FileStore(str(store), size)  # type: ignore[attr-defined]
+        torch.distributed.init_process_group(backend, store=rendezvous, rank=rank, world_size=size)
         self._runner = TrialRunner(device, self._stop.is_set)
 
     def start(self, assignment: Assignment, _joined: None) -> TrialEvent:

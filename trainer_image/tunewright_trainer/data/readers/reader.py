@@ -1,6 +1,10 @@
-"""The one reader of users' files, for every kind of job."""
+"""The one reader of users' files, for every kind of job.
+
+A file's type is told by its first bytes where they prove it, and otherwise by its name.
+"""
 
 import gzip
+import re
 import shutil
 import zlib
 from collections.abc import Iterator
@@ -14,7 +18,7 @@ from typing import BinaryIO, TypeVar
 from tunewright_api.spec.source import Csv, FileType, Source
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
-from tunewright_trainer.data.readers import delimited, file_types, json_rows, parquet, xlsx
+from tunewright_trainer.data.readers import delimited, json_rows, parquet, xlsx
 from tunewright_trainer.data.readers.decoding import TextFile
 from tunewright_trainer.data.readers.rows import BadFileError, ColumnMatcher, Row
 from tunewright_trainer.data.sources.files import DataFile, file_type_of
@@ -23,6 +27,18 @@ from tunewright_trainer.errors import JobError, storage_error, unreadable_input
 T = TypeVar("T")
 
 ROWS_TO_DETECT_BY = 20
+
+
+_BY_START: dict[bytes, FileType] = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_REFUSED = {
+    rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "of compressed files only gzip is read; unpack it",
+    rb"\xd0\xcf\x11\xe0": "it is an xls file, or has a password; save it as plain xlsx or CSV",
+    rb"ARROW1|\xff\xff\xff\xff": "it is an Arrow file; save it as Parquet",
+    rb"%PDF-": "it is a PDF; save its text as a .txt file",
+    rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
+    rb"(?i)\s*<(!doctype html|html)": "it is a web page; use the address of the raw file",
+}
+_JSON = re.compile(r'[\s\[]*\{\s*"[^"\n]*"\s*:')
 
 
 @dataclass
@@ -80,13 +96,13 @@ def _read(
         stream = BufferedReader(gzip.GzipFile(fileobj=stream), 1 << 20)
     if not stream.peek():
         return
-    kind = file_types.of_bytes(stream.peek(), source)
+    kind = _type_by_bytes(stream.peek(), source)
     if kind not in ("parquet", "xlsx"):
         is_table = kind == "csv" or source.csv or file_type_of(file.name) == "csv"
         fix = "set csv.encoding (cp1252, if it comes from Excel in the West), or save it as UTF-8"
         options = source.csv or Csv()
         text = TextFile(stream, options.encoding, fix if is_table else "save the file as UTF-8")
-        kind = kind or file_types.of_text(text.head, file.name, source, wanted)
+        kind = kind or _type_of_text(text.head, file.name, source, wanted)
 
     def warn(warning: JobWarning, line: int) -> None:
         notes.warnings.add(warning, RowLocation(file.uri, line, line))
@@ -136,3 +152,27 @@ def _seekable(stack: ExitStack, stream: BinaryIO) -> BinaryIO:
     copy = stack.enter_context(TemporaryFile())  # noqa: SIM115
     shutil.copyfileobj(stream, copy)
     return copy
+
+
+def _type_by_bytes(start: bytes, source: Source) -> FileType | None:
+    """None for a file of text."""
+    if source.file_type:
+        return source.file_type
+    for pattern, problem in _REFUSED.items():
+        if re.match(pattern, start):
+            raise BadFileError(problem)
+    return _BY_START.get(start[:4])
+
+
+def _type_of_text(head: str, name: str, source: Source, wanted: ColumnMatcher) -> FileType:
+    if _JSON.match(head):
+        return "json"
+    named = file_type_of(name)
+    # Excel's "Unicode Text" is a table in a .txt file. Prose has spaces after its commas.
+    names = re.split("\t|[,;](?! )", re.split("[\r\n]", head, maxsplit=1)[0].replace('"', ""))
+    if source.csv or wanted(names) > 1:
+        return "csv"
+    if named is None:
+        problem = "its type cannot be inferred from its name; set fileType to csv, json or text"
+        raise BadFileError(problem)
+    return named

@@ -121,5 +121,5 @@ def _hub_errors(name: str) -> Iterator[None]:
                 "/api/datasets."
             )
             raise JobError("InputNotFound", message) from error
-        message = f"Cannot reach the Hub for {name}; without a route to it, copy the files."
+        message = f"Cannot reach the Hub for {name}; if offline, copy the files."
         raise JobError("HubUnavailable", f"{message} ({error})", Retry.COUNTED) from error

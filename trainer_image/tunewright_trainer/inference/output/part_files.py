@@ -1,6 +1,6 @@
 """Which parts of the output are complete. A finished run asks that too, so this imports no torch.
 
-A part counts only if its tally is there, and it has the size that the tally lists.
+A part counts only if its stats file is there, and lists the part's size.
 """
 
 import csv
@@ -65,7 +65,7 @@ class PartFiles:
             return False
 
     def _count_rows(self, content: bytes) -> int | None:
-        """For a tally of format 1, which lists no size."""
+        """For a stats file of format 1, which lists no size."""
         if self.format == "parquet":
             return int(pq.read_metadata(pa.BufferReader(content)).num_rows)
         if not content.endswith(b"\n"):

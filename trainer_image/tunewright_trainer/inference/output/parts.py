@@ -6,19 +6,33 @@ CPU, for which a worker of one core waits for ever, and they are made for Ray's 
 writers, which retype JSON and CSV cells.
 """
 
+import csv
+import re
+from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache, partial
+from io import StringIO
+from itertools import groupby
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 
 from tunewright_api.inference import OutputFormat
+from tunewright_trainer.data.readers.json_rows import DECODER
+from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.engines.decoding import Answer
-from tunewright_trainer.inference.output import formats
 from tunewright_trainer.inference.output.part_files import PartFiles
 from tunewright_trainer.inference.output.preview import PredictionPreview
 from tunewright_trainer.inference.output.stats import PartStats
-from tunewright_trainer.inference.staging import StagedRows
+from tunewright_trainer.inference.staging import ADDED, StagedRows
 from tunewright_trainer.storage.location import TEMPORARY_FILE, Location
 from tunewright_trainer.storage.run_directory import RunDirectory
+
+_FORMULA = re.compile(r"['\t\r]|\s*(?![-+][0-9]+([.][0-9]+)?\Z)[-+=@\uff0b\uff0d\uff1d\uff20]")
+"""Or what begins with the mark that disarms one, so that the mark can always be taken off."""
+_MAX_NULLS = 1000
+"""With more columns, a line of JSON leaves out the keys that its row lacks."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +51,7 @@ class Parts:
     ) -> PartStats:
         """The part goes last, and vouches for the rest."""
         inputs = rows.inputs()
-        content = formats.content(rows, answers, columns, self.format)
+        content = _serialized(rows, answers, columns, self.format)
         stats = PartStats.of(rows.indices, inputs, answers)
         stats = stats.but(unspellable=unspellable, size=len(content))
         self.directory.ensure_current()
@@ -70,3 +84,82 @@ class Parts:
 def gaps(stored: list[range], total: int) -> list[range]:
     starts, stops = [0, *(each.stop for each in stored)], [*(each.start for each in stored), total]
     return list(filter(None, map(range, starts, stops)))
+
+
+def _serialized(
+    rows: StagedRows, answers: list[Answer], columns: pa.Schema, kind: OutputFormat
+) -> bytes:
+    """Work is spent on the cells that rows have, since each may have keys of its own."""
+    if kind == "csv":
+        answers = [
+            Answer(_escape_formula(prediction), reason, _escape_formula(error))
+            for prediction, reason, error in answers
+        ]
+    added = [[index, *answer] for index, answer in zip(rows.indices, answers, strict=True)]
+    if kind == "parquet":
+        return _parquet(rows, added, columns)
+    names = [*columns.names, *ADDED.names]
+    objects = (
+        own | dict(zip(ADDED.names, more, strict=True))
+        for own, more in zip(_objects(rows), added, strict=True)
+    )
+    if kind == "jsonl":
+        keys = {name: cells.as_json(name) for name in names}
+        is_sparse = len(columns) > _MAX_NULLS
+        nulls = {} if is_sparse else {name: f"{key}: null" for name, key in keys.items()}
+        lines = (
+            nulls | {name: f"{keys[name]}: {cells.as_json(cell)}" for name, cell in each.items()}
+            for each in objects
+        )
+        return cells.storable(
+            "".join(f"{{{', '.join(line.values())}}}\n" for line in lines)
+        ).encode()
+    text, blanks = StringIO(), dict.fromkeys(names, "")
+    writer = csv.writer(text, quoting=csv.QUOTE_ALL)
+    writer.writerow(names)
+    for each in objects:
+        writer.writerow((blanks | {name: cells.as_text(c) for name, c in each.items()}).values())
+    return text.getvalue().encode()
+
+
+def _objects(rows: StagedRows) -> list[dict[str, Any]]:
+    stored = rows.table["cells"]
+    if not pa.types.is_struct(stored.type):
+        return [DECODER.decode(text) for text in stored.to_pylist()]
+    lines = zip(*(cells.finite(cells.values_of(c)) for c in stored.flatten()), strict=True)
+    return [dict(zip(stored.type.names, line, strict=True)) for line in lines]
+
+
+def _parquet(rows: StagedRows, added: list[list[Any]], columns: pa.Schema) -> bytes:
+    stored, nulls = rows.table["cells"], cache(partial(pa.nulls, len(added)))
+    if pa.types.is_struct(stored.type):
+        own = dict(zip(stored.type.names, stored.flatten(), strict=True))
+    else:
+        sparse = defaultdict[str, dict[int, Any]](dict)
+        for number, each in enumerate(_objects(rows)):
+            for name, cell in each.items():
+                sparse[name][number] = cell
+        own = {name: _spread(sparse[name], nulls(columns.field(name).type)) for name in sparse}
+    kept = [
+        own[column.name].cast(column.type) if column.name in own else nulls(column.type)
+        for column in columns
+    ]
+    answers = map(cells.typed, map(list, zip(*added, strict=True)), ADDED.types)
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table([*kept, *answers], schema=pa.schema([*columns, *ADDED])), sink)
+    return bytes(sink.getvalue())
+
+
+def _spread(values: dict[int, Any], nulls: pa.Array) -> pa.ChunkedArray:
+    """With null in the other rows. Those are slices of one array, and so take no memory."""
+    pieces, end = [], 0
+    for _, run in groupby(enumerate(values), lambda pair: pair[1] - pair[0]):
+        rows = [row for _, row in run]
+        pieces += [nulls[end : rows[0]], cells.typed([values[row] for row in rows], nulls.type)]
+        end = rows[-1] + 1
+    return pa.chunked_array([*pieces, nulls[end:]])
+
+
+def _escape_formula(text: str | None) -> str | None:
+    """A spreadsheet takes a cell that begins with an apostrophe for text."""
+    return f"'{text}" if text and _FORMULA.match(text) else text

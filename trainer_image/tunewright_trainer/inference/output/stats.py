@@ -1,7 +1,7 @@
 """Counts and scores a run of answers, in sums that can be added up in any order."""
 
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 from pydantic import ConfigDict
 
@@ -17,7 +17,7 @@ class PartStats(Record):
     """The counts and score sums of some rows."""
 
     model_config = ConfigDict(extra="allow")
-    __pydantic_extra__: dict[str, int | float]
+    __pydantic_extra__: dict[str, Any]
     """The sum of each of the `METRICS` over the scored rows."""
 
     rows: int = 0

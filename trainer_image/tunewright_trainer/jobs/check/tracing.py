@@ -37,11 +37,11 @@ def make_traceable(skeleton: Model) -> None:
 
 def peak_of_microbatch(model: Model, rows: list[TokenSequence], precision: str) -> int:
     """In bytes, on top of weights and gradients."""
-    with _MemoryTracker() as ledger:
+    with _MemoryTracker() as tracker:
         with autocast(precision, model.device):
             loss = Forward.of(model, rows, model.device).cross_entropy()
         loss.backward()
-    return int(ledger.peak)
+    return int(tracker.peak)
 
 
 class _MemoryTracker(TorchDispatchMode):
@@ -55,11 +55,11 @@ class _MemoryTracker(TorchDispatchMode):
         for storage in _storages(result):
             if id(storage) not in known:  # else a view, or written in place
                 known.add(id(storage))
-                self._book(storage.nbytes())
-                weakref.finalize(storage, self._book, -storage.nbytes())
+                self._count(storage.nbytes())
+                weakref.finalize(storage, self._count, -storage.nbytes())
         return result
 
-    def _book(self, size: int) -> None:
+    def _count(self, size: int) -> None:
         self._live += size
         self.peak = max(self.peak, self._live)
 
