@@ -19,7 +19,7 @@ MODEL := .venv/.model-fetched
 E2E_MODELS := .venv/.e2e-models-fetched
 # Tests start many processes, which must not each compile the source where Python keeps no bytecode.
 PYTEST := $(BIN)/python -m compileall -q api cli operator trainer_image tests/support \
-	&& scripts/offline $(BIN)/pytest --dist loadgroup --no-loadscope-reorder
+	&& scripts/offline $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
@@ -28,15 +28,14 @@ export UV_SYSTEM_CERTS := 1
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
 
-# Three at a time on two cores, since the tests of the operator spend a while waiting.
 test: setup
-	$(PYTEST) -n 3 -m 'not slow' $(PYTEST_ARGS)
+	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
 
 test-unit: $(MODEL)
-	$(PYTEST) -n 2 tests/unit $(PYTEST_ARGS)
+	$(PYTEST) tests/unit $(PYTEST_ARGS)
 
 test-slow: setup
-	$(PYTEST) -n 2 -m slow $(PYTEST_ARGS)
+	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 test-examples: e2e-setup
 	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)

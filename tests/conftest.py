@@ -15,7 +15,7 @@ os.environ.update(
     HF_HUB_DISABLE_PROGRESS_BARS="1",
     NO_PROXY="127.0.0.1,localhost",
 )
-# Several tests run at a time, and threads that spin would starve each other.
+# Two tests run at a time, and threads that spin would starve each other.
 os.environ.update(OMP_NUM_THREADS="1", OMP_WAIT_POLICY="PASSIVE")
 
 

@@ -67,6 +67,7 @@ class Kubectl:
                     yield process.stdout
                 except BaseException:
                     process.kill()
+                    process.wait()  # after Ctrl-C, leaving the block would wait only briefly
                     raise
             if process.returncode:
                 errors.seek(0)

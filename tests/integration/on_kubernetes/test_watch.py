@@ -120,6 +120,7 @@ def test_it_ends_when_the_job_is_deleted_and_a_signal_leaves_the_job_alone(kubec
     with start("watch", "job") as first, start("watch", "job") as second:
         first.stderr.readline(), second.stderr.readline()
         [child] = eventually(psutil.Process(first.pid).children)
+        eventually(child.net_connections)  # and so it is past its start
         first.send_signal(stop)
         assert "The job continues" in first.communicate(timeout=30)[1]
         assert (first.returncode, child.is_running()) == (130, False)
