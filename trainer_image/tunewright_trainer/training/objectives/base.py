@@ -1,6 +1,7 @@
 """What the loop needs of an objective."""
 
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -8,7 +9,9 @@ from tunewright_trainer.data.examples import Example
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.layout import Sample
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
-from tunewright_trainer.models.forward import Forward
+
+if TYPE_CHECKING:  # a process that only tokenizes is spared transformers' models
+    from tunewright_trainer.models.forward import Forward
 
 
 class Objective(ABC):
@@ -40,7 +43,7 @@ class Objective(ABC):
         return {}
 
     @abstractmethod
-    def compute(self, forward: Forward, **columns: torch.Tensor) -> dict[str, torch.Tensor]:
+    def compute(self, forward: "Forward", **columns: torch.Tensor) -> dict[str, torch.Tensor]:
         """The micro-batch's sums: `loss`, and each of `metrics`. It calls one method of `forward`.
 
         A CUDA graph may replay this, so it must read no tensor's value on the host. Columns and

@@ -1,13 +1,17 @@
 """Supervised fine-tuning."""
 
+from typing import TYPE_CHECKING
+
 import torch
 
 from tunewright_trainer.data.examples import Example
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.layout import Sample
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
-from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.training.objectives.base import Objective
+
+if TYPE_CHECKING:  # a process that only tokenizes is spared transformers' models
+    from tunewright_trainer.models.forward import Forward
 
 
 class Sft(Objective):
@@ -24,5 +28,5 @@ class Sft(Objective):
     def normalizer(self, examples: list[Example]) -> int:
         return sum(example.supervised_tokens for example in examples)
 
-    def compute(self, forward: Forward, **columns: torch.Tensor) -> dict[str, torch.Tensor]:
+    def compute(self, forward: "Forward", **columns: torch.Tensor) -> dict[str, torch.Tensor]:
         return {"loss": forward.cross_entropy()}
