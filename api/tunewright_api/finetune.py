@@ -1,6 +1,8 @@
 """FineTuneJob: train a model on a data set, and export the result."""
 
-from typing import ClassVar, Self
+from typing import Annotated, ClassVar, Self
+
+from pydantic import Field
 
 from tunewright_api.base import Json, Record
 from tunewright_api.kind import Column, Kind
@@ -86,10 +88,21 @@ class FineTuneSpec(JobSpec):
     def sources(self) -> dict[str, Source]:
         return self.data.sources
 
+    @property
+    def files(self) -> dict[str, Source]:
+        return self.sources | (self.data.chat_template.files if self.data.chat_template else {})
+
+
+class SourceRows(Record):
+    uri: StoredUri
+    """The source's URI."""
+    train_rows: Tally
+    """Its rows in one epoch, after repeat."""
+
 
 class DataSummary(Record):
     train_rows: Tally
-    """Rows in the training split."""
+    """Rows in the training split. A row that data.mix repeats counts each time."""
     eval_rows: Tally
     """Rows in the eval split."""
     test_rows: Tally | None = None
@@ -101,12 +114,14 @@ class DataSummary(Record):
     unspellable_rows: Tally | None = None
     """Rows with unknown tokens (characters missing from the tokenizer's vocabulary), if any."""
     incomplete_rows: Tally | None = None
-    """Rows with a message that the chat template drops or changes, if any."""
+    """Rows with a message, reasoning or tools that the chat template drops or changes, if any."""
     overlapping_rows: Tally | None = None
     """Eval and test rows that are also in the training data, if any. They make the loss look too
     good. With concatenate, this counts documents, not blocks."""
     supervised_tokens: Tally
     """Tokens that contribute to the loss in one epoch."""
+    sources: Annotated[list[SourceRows], Field(max_length=17)] | None = None
+    """With data.mix: the training rows from data.train, and from each source in the list."""
 
 
 class Metrics(Record):

@@ -76,6 +76,10 @@ class InferenceSpec(JobSpec):
     def sources(self) -> dict[str, Source]:
         return {"input": self.data.input}
 
+    @property
+    def files(self) -> dict[str, Source]:
+        return self.sources | (self.data.chat_template.files if self.data.chat_template else {})
+
 
 class RowCounts(Record):
     total: Tally
@@ -88,6 +92,8 @@ class RowCounts(Record):
     """Predictions that reached maxNewTokens or the context length, if any."""
     unspellable: Tally | None = None
     """Prompts with unknown tokens (characters missing from the tokenizer's vocabulary), if any."""
+    unparsed: Tally | None = None
+    """Predictions with a tool call that does not parse, if any. They count as succeeded."""
     scored: Tally | None = None
     """Rows with a reference. Failed rows score 0."""
 
@@ -109,7 +115,8 @@ class InferenceResults(Results):
     """Scores and throughput."""
     output_uri: StoredUri | None = None
     """The predictions folder, set once all rows are written. Its files have the input columns plus
-    row_index, prediction, finish_reason and error."""
+    row_index, prediction, finish_reason and error; with tools or a reasoning model, also tool_calls
+    and reasoning."""
 
     @property
     def complete(self) -> bool:

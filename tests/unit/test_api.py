@@ -22,7 +22,8 @@ def test_generated_files_have_not_drifted(path):
     assert (ROOT / path).read_text() == GENERATED[path], "run `make generate`"
 
 
-def test_the_examples_have_not_drifted():
+def test_the_examples_have_not_drifted(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     files = runpy.run_path(ROOT / "scripts/example_data.py")["generated_files"]()
     assert {path: (ROOT / path).read_text() for path in files} == files, "run `make generate`"
 

@@ -5,13 +5,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tunewright_api.base import Section
+from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive, matches
+from tunewright_api.spec.chat_template import ChatTemplateSource
 from tunewright_api.spec.source import Count, Source
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Length = Annotated[int, Field(ge=2, le=2**24)]
+Format = Literal["auto", "alpaca", "completion", "chat", "text"]
 
 TEMPLATE_PART = re.compile(r"[{][{]|[}][}]|[{]([^{}]+)[}]")
 """In a promptTemplate: a doubled brace, or a column's name in braces."""
@@ -71,9 +73,59 @@ def _only_for(field: str, cel: str, attribute: str, *formats: str) -> Rule:
     )
 
 
+_FORMAT_RULES = (
+    Rule(
+        f"!has(self.columns) || !has(self.format) || self.format in ['auto', {_COLUMNS_FORMAT}]",
+        lambda data: not data.columns or data.format in ("auto", data.columns.format),
+        "these columns belong to another format; remove columns or format",
+        field="columns",
+    ),
+    Rule(
+        "!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))",
+        lambda data: not (data.prompt_template and data.columns and data.columns.prompt),
+        "promptTemplate and columns.prompt both set the prompt; remove one of them",
+        field="promptTemplate",
+    ),
+    _only_for(
+        "promptTemplate", "has(self.promptTemplate)", "prompt_template", "alpaca", "completion"
+    ),
+    _only_for(
+        "systemPrompt",
+        "has(self.systemPrompt) && self.systemPrompt != ''",
+        "system_prompt",
+        *("alpaca", "completion", "chat"),
+    ),
+)
+
+
+class MixSource(Source):
+    repeat: Annotated[float, Field(gt=0, le=100)] = 1.0
+    """How often an epoch sees each row. 2.5 is every row twice and half of them a third time; 0.1
+    is a tenth of the rows. training.seed selects them."""
+    format: Format = "auto"
+    """The format of this source. If format, columns and promptTemplate are all unset, those under
+    data apply where they fit, and otherwise the format is detected."""
+    columns: Columns | None = None
+    """Custom column names of this source."""
+    prompt_template: PromptTemplate | None = None
+    """Builds this source's prompts from column names in braces."""
+    system_prompt: Annotated[str, Field(max_length=16384)] | None = None
+    """The system message for this source's rows that have none. An empty string adds none. Unset:
+    data.systemPrompt."""
+
+    rules = (*Source.rules, *_FORMAT_RULES)
+
+    @property
+    def named_format(self) -> Format:
+        return self.columns.format if self.columns else self.format
+
+
 class Data(Section):
     train: Source
     """The training data."""
+    mix: Annotated[list[MixSource], Field(max_length=16)] = []
+    """More training data, shuffled together with train. Eval and test rows are held out of train
+    alone."""
     eval: Source | None = None
     """The evaluation data. If eval, evalRows and evalFraction are all unset, 5% of the training
     rows are held out, at least 1 and at most 500."""
@@ -87,7 +139,7 @@ class Data(Section):
     """Hold out this many training rows as the test split."""
     test_fraction: Fraction | None = None
     """Hold out this fraction of the training rows as the test split."""
-    format: Literal["auto", "alpaca", "completion", "chat", "text"] = "auto"
+    format: Format = "auto"
     """The dataset format. auto detects it from the column names."""
     columns: Columns | None = None
     """Custom column names. They also determine the format."""
@@ -95,6 +147,11 @@ class Data(Section):
     """Builds the prompt from column names in braces. The chat template is applied to the result."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
     """The system message for rows that have none."""
+    chat_template: ChatTemplateSource | None = None
+    """A chat template to use instead of the model's own. The export includes it."""
+    chat_template_args: Json = {}
+    """Variables for the chat template, such as enable_thinking. A row's chat_template_kwargs
+    override them. They become the defaults of the exported template."""
     loss_on: Literal["completion", "all"] = "completion"
     """Compute the loss on completions only, or on all tokens. Plain text always uses all tokens."""
     concatenate: bool = False
@@ -113,19 +170,7 @@ class Data(Section):
         exclusive("test", "test_rows"),
         exclusive("test", "test_fraction"),
         exclusive("test_rows", "test_fraction"),
-        Rule(
-            "!has(self.columns) || !has(self.format)"
-            f" || self.format in ['auto', {_COLUMNS_FORMAT}]",
-            lambda data: not data.columns or data.format in ("auto", data.columns.format),
-            "these columns belong to another format; remove columns or format",
-            field="columns",
-        ),
-        Rule(
-            "!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))",
-            lambda data: not (data.prompt_template and data.columns and data.columns.prompt),
-            "promptTemplate and columns.prompt both set the prompt; remove one of them",
-            field="promptTemplate",
-        ),
+        *_FORMAT_RULES,
         Rule(
             "!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)",
             lambda data: not (data.prompt_template and data.concatenate),
@@ -133,27 +178,17 @@ class Data(Section):
             field="concatenate",
         ),
         _only_for(
-            "promptTemplate", "has(self.promptTemplate)", "prompt_template", "alpaca", "completion"
-        ),
-        _only_for(
-            "systemPrompt",
-            "has(self.systemPrompt)",
-            "system_prompt",
-            "alpaca",
-            "completion",
-            "chat",
-        ),
-        _only_for(
             "concatenate", "has(self.concatenate) && self.concatenate", "concatenate", "text"
         ),
     )
 
     @property
-    def named_format(self) -> Literal["auto", "alpaca", "completion", "chat", "text"]:
+    def named_format(self) -> Format:
         return self.columns.format if self.columns else self.format
 
     @property
     def sources(self) -> dict[str, Source]:
-        """By the name of their field."""
-        named = {"train": self.train, "eval": self.eval, "test": self.test}
+        """By the name of their field, which is `mix[0]` for the first in that list."""
+        mixed = {f"mix[{number}]": source for number, source in enumerate(self.mix)}
+        named = {"train": self.train, **mixed, "eval": self.eval, "test": self.test}
         return {name: source for name, source in named.items() if source}

@@ -101,6 +101,11 @@ class JobSpec(Section):
         """Where the job's rows come from, by the name of their field under `data`."""
         return {}
 
+    @property
+    def files(self) -> dict[str, Source]:
+        """The sources, and any other file that decides the result."""
+        return self.sources
+
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""
-        return [*self.model_uris(), *(source.uri for source in self.sources.values())]
+        return [*self.model_uris(), *(source.uri for source in self.files.values())]

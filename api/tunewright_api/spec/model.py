@@ -62,6 +62,11 @@ class NamedModel(Section):
 class ModelSource(NamedModel):
     quantization: Literal["nf4"] | None = None
     """Quantize the frozen base model to 4 bits (QLoRA). Requires the ddp strategy."""
+    add_tokens: Annotated[
+        list[Annotated[str, Field(min_length=1, max_length=256)]], Field(max_length=4096)
+    ] = []
+    """Tokens to add to the tokenizer. Their embeddings are trained, also with LoRA. A token that
+    the tokenizer already has keeps its id, and is trained too."""
 
 
 class AdapterSource(Section):

@@ -4,8 +4,9 @@ from typing import Annotated
 
 from pydantic import Field
 
-from tunewright_api.base import Section
+from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive
+from tunewright_api.spec.chat_template import ChatTemplateSource
 from tunewright_api.spec.data import ColumnName, Length, PromptTemplate
 from tunewright_api.spec.source import Source
 
@@ -43,6 +44,11 @@ class Questions(Section):
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
     """The system message for rows that have none. Unset: the one that the model was trained with,
     if any."""
+    chat_template: ChatTemplateSource | None = None
+    """A chat template to use instead of the model's own."""
+    chat_template_args: Json = {}
+    """Variables for the chat template, such as enable_thinking. They override those that the model
+    was trained with, and a row's chat_template_kwargs override both."""
     max_length: Length | None = None
     """Maximum tokens per prompt. A longer prompt is a row error and is never truncated. Unset: the
     model's context length, or 2048 if it has none."""

@@ -1,6 +1,6 @@
 """Where rows come from, and what cannot be told from the files themselves."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
@@ -65,7 +65,9 @@ class Source(Section):
     sheet: _Name | None = None
     """The sheet of an xlsx file. Unset: the only visible sheet with the required columns."""
 
-    rules = tuple(map(_only_for_the_hub, ("config", "split", "revision")))
+    rules: ClassVar[tuple[Rule, ...]] = tuple(
+        map(_only_for_the_hub, ("config", "split", "revision"))
+    )
 
     @property
     def shown(self) -> str:

@@ -38,7 +38,11 @@ class Lora(Section):
     dropout: Share = 0.0
     """Dropout on the input of the LoRA layers."""
     target_modules: Annotated[list[ModuleName], Field(min_length=1, max_length=256)] | None = None
-    """The modules to adapt, such as q_proj. Unset: every linear layer except the LM head."""
+    """The modules to adapt, such as q_proj. Unset: every linear layer of the language model
+    except the LM head, and the router and routed experts of a mixture of experts."""
+    target_experts: bool = False
+    """Also adapt the routed experts of a mixture of experts. This takes much more memory, and vLLM
+    can then serve only the merged model."""
     dora: bool = False
     """Use DoRA, which also trains the magnitude of each adapted weight. Steps take longer."""
 

@@ -52,6 +52,17 @@ BAD = [
         "pod.env",
     ),
     ({"data": {}}, "spec.data.train", "required"),
+    ({"data": TRAIN | {"chatTemplate": {}}}, "spec.data.chatTemplate", "set model"),
+    (
+        {"data": TRAIN | {"chatTemplate": {"model": "a/b", "uri": "s3://a/b.jinja"}}},
+        "spec.data.chatTemplate.uri",
+        "remove one",
+    ),
+    (
+        {"data": TRAIN | {"mix": [TRAIN["train"] | {"format": "text", "systemPrompt": "Hi"}]}},
+        "spec.data.mix[0].systemPrompt",
+        "applies only to",
+    ),
     ({"data": {"train": {"uri": "ftp://a/b"}}}, "spec.data.train.uri", "write it as s3://"),
     (
         {"data": {"train": {"uri": "./rows.jsonl"}}},

@@ -720,6 +720,59 @@ spec:
                     maxLength: 16384
                     description: 'The system message for rows that have none. Unset: the one that the
                       model was trained with, if any.'
+                  chatTemplate:
+                    type: object
+                    properties:
+                      model:
+                        type: string
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
+                          message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
+                            of name
+                        description: A model on the Hugging Face Hub to borrow the template from. Its
+                          weights are not needed.
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'That model''s branch, tag or commit. A run pins the commit at its
+                          first start. Unset: main.'
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3:// or gs://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                            ]+/[^ ]*)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
+                            https://host/file or hf://datasets/owner/name
+                        - rule: '!self.matches(r''^https://[^/]*@'')'
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
+                        description: 'Instead of model: a Jinja file, or a tokenizer_config.json that
+                          contains the template.'
+                    x-kubernetes-validations:
+                    - rule: has(self.model) || has(self.uri)
+                      message: set model (a model on the Hub) or uri (a Jinja file)
+                    - rule: '!(has(self.model) && has(self.uri))'
+                      message: model and uri cannot both be set; remove one of them
+                      fieldPath: .uri
+                    - rule: '!(has(self.uri) && has(self.revision))'
+                      message: uri and revision cannot both be set; remove one of them
+                      fieldPath: .revision
+                    description: A chat template to use instead of the model's own.
+                  chatTemplateArgs:
+                    type: object
+                    description: Variables for the chat template, such as enable_thinking. They override
+                      those that the model was trained with, and a row's chat_template_kwargs override
+                      both.
+                    x-kubernetes-preserve-unknown-fields: true
                   maxLength:
                     type: integer
                     maximum: 16777216
@@ -1095,6 +1148,12 @@ spec:
                     minimum: 0
                     description: Prompts with unknown tokens (characters missing from the tokenizer's
                       vocabulary), if any.
+                  unparsed:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Predictions with a tool call that does not parse, if any. They count
+                      as succeeded.
                   scored:
                     type: integer
                     maximum: 9007199254740992
@@ -1126,7 +1185,8 @@ spec:
                 type: string
                 maxLength: 2048
                 description: The predictions folder, set once all rows are written. Its files have the
-                  input columns plus row_index, prediction, finish_reason and error.
+                  input columns plus row_index, prediction, finish_reason and error; with tools or a reasoning
+                  model, also tool_calls and reasoning.
             description: Progress and results.
             default:
               observedGeneration: -1

@@ -507,6 +507,15 @@ spec:
                     description: Quantize the frozen base model to 4 bits (QLoRA). Requires the ddp strategy.
                     enum:
                     - nf4
+                  addTokens:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
+                    maxItems: 4096
+                    description: Tokens to add to the tokenizer. Their embeddings are trained, also with
+                      LoRA. A token that the tokenizer already has keeps its id, and is trained too.
                 x-kubernetes-validations:
                 - rule: has(self.name) || has(self.uri) || has(self.from)
                   message: set name (a model on the Hub), uri (a folder) or from (another job)
@@ -627,6 +636,200 @@ spec:
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
                     description: The training data.
+                  mix:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        uri:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(.*://.*)$')
+                            message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                              s3:// or gs://
+                          - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                            message: a URI cannot contain '..'; write the full path
+                          - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                              ]+/[^ ]*)$'')'
+                            message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path,
+                              configmap://name/key, https://host/file or hf://datasets/owner/name
+                          - rule: '!self.matches(r''^https://[^/]*@'')'
+                            message: a password in a URL would appear in status and logs; copy the file
+                              to a bucket or a PVC
+                          description: A file, folder or glob on s3://, gs://, pvc:// or configmap://;
+                            a file on https://; or a Hub dataset, as hf://datasets/owner/name.
+                        config:
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                          description: The configuration (subset) of a Hub dataset, if it has several.
+                        split:
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([-._a-zA-Z0-9]+)$')
+                            message: write a split name; for a slice, use limit
+                          description: 'The split of a Hub dataset. Unset: train, validation or test,
+                            to match this source; for input, the only split or else test.'
+                        revision:
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                          description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                            start. Unset: main.'
+                        skip:
+                          type: integer
+                          maximum: 2147483647
+                          minimum: 0
+                          description: 'Skip this many leading data rows, not counting the header. Default:
+                            0.'
+                        limit:
+                          type: integer
+                          maximum: 2147483647
+                          minimum: 1
+                          description: Read at most this many rows, after any that are skipped.
+                        fileType:
+                          enum:
+                          - csv
+                          - json
+                          - parquet
+                          - xlsx
+                          - text
+                          type: string
+                          description: 'The file type. json includes JSON Lines. Unset: detected from
+                            content and extension.'
+                        csv:
+                          type: object
+                          properties:
+                            delimiter:
+                              type: string
+                              maxLength: 8
+                              x-kubernetes-validations:
+                              - rule: self.matches(r'^([^"\r\n])$')
+                                message: write one character, such as ";", or "\t" in double quotes
+                              description: 'The field delimiter. Unset: comma, semicolon, tab or pipe,
+                                detected from the header.'
+                            encoding:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                              description: 'The text encoding, such as cp1252 or shift_jis. A byte order
+                                mark overrides it. Unset: UTF-8.'
+                            quoted:
+                              type: boolean
+                              description: 'Whether double quotes enclose fields. If false they are literal
+                                text, as in many TSV files. Default: true.'
+                          description: Parsing options for CSV and TSV files.
+                        sheet:
+                          type: string
+                          minLength: 1
+                          maxLength: 200
+                          description: 'The sheet of an xlsx file. Unset: the only visible sheet with
+                            the required columns.'
+                        repeat:
+                          type: number
+                          maximum: 100
+                          exclusiveMinimum: true
+                          description: 'How often an epoch sees each row. 2.5 is every row twice and half
+                            of them a third time; 0.1 is a tenth of the rows. training.seed selects them.
+                            Default: 1.0.'
+                          minimum: 0
+                        format:
+                          enum:
+                          - auto
+                          - alpaca
+                          - completion
+                          - chat
+                          - text
+                          type: string
+                          description: 'The format of this source. If format, columns and promptTemplate
+                            are all unset, those under data apply where they fit, and otherwise the format
+                            is detected. Default: auto.'
+                        columns:
+                          type: object
+                          properties:
+                            prompt:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: The prompt column.
+                            completion:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: The completion column, which the model is trained to generate.
+                            messages:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: The column with a list of chat messages.
+                            text:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: The plain text column.
+                          x-kubernetes-validations:
+                          - rule: '[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)].exists_one(set,
+                              set)'
+                            message: 'name the columns of one format: prompt and completion, or messages,
+                              or text'
+                          - rule: '!has(self.prompt) || !has(self.completion) || self.prompt != self.completion'
+                            message: prompt and completion are the same column; to train on one column,
+                              set it as text
+                            fieldPath: .completion
+                          description: Custom column names of this source.
+                        promptTemplate:
+                          type: string
+                          maxLength: 16384
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
+                            message: name at least one column, as in {question}, and escape other braces
+                              by doubling them
+                          description: Builds this source's prompts from column names in braces.
+                        systemPrompt:
+                          type: string
+                          maxLength: 16384
+                          description: 'The system message for this source''s rows that have none. An
+                            empty string adds none. Unset: data.systemPrompt.'
+                      required:
+                      - uri
+                      x-kubernetes-validations:
+                      - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                        message: config applies only to an hf://datasets/ URI; remove it
+                        fieldPath: .config
+                      - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                        message: split applies only to an hf://datasets/ URI; remove it
+                        fieldPath: .split
+                      - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                        message: revision applies only to an hf://datasets/ URI; remove it
+                        fieldPath: .revision
+                      - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
+                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                        message: these columns belong to another format; remove columns or format
+                        fieldPath: .columns
+                      - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
+                        message: promptTemplate and columns.prompt both set the prompt; remove one of
+                          them
+                        fieldPath: .promptTemplate
+                      - rule: '!(has(self.promptTemplate)) || (has(self.columns) ? (has(self.columns.messages)
+                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                          ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
+                        message: promptTemplate applies only to the format alpaca or completion; remove
+                          it
+                        fieldPath: .promptTemplate
+                      - rule: '!(has(self.systemPrompt) && self.systemPrompt != '''') || (has(self.columns)
+                          ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text''
+                          : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
+                          ''alpaca'', ''completion'', ''chat'']'
+                        message: systemPrompt applies only to the format alpaca or completion or chat;
+                          remove it
+                        fieldPath: .systemPrompt
+                    maxItems: 16
+                    description: More training data, shuffled together with train. Eval and test rows
+                      are held out of train alone.
                   eval:
                     type: object
                     properties:
@@ -916,6 +1119,59 @@ spec:
                     minLength: 1
                     maxLength: 16384
                     description: The system message for rows that have none.
+                  chatTemplate:
+                    type: object
+                    properties:
+                      model:
+                        type: string
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
+                          message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
+                            of name
+                        description: A model on the Hugging Face Hub to borrow the template from. Its
+                          weights are not needed.
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'That model''s branch, tag or commit. A run pins the commit at its
+                          first start. Unset: main.'
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3:// or gs://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                            ]+/[^ ]*)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
+                            https://host/file or hf://datasets/owner/name
+                        - rule: '!self.matches(r''^https://[^/]*@'')'
+                          message: a password in a URL would appear in status and logs; copy the file
+                            to a bucket or a PVC
+                        description: 'Instead of model: a Jinja file, or a tokenizer_config.json that
+                          contains the template.'
+                    x-kubernetes-validations:
+                    - rule: has(self.model) || has(self.uri)
+                      message: set model (a model on the Hub) or uri (a Jinja file)
+                    - rule: '!(has(self.model) && has(self.uri))'
+                      message: model and uri cannot both be set; remove one of them
+                      fieldPath: .uri
+                    - rule: '!(has(self.uri) && has(self.revision))'
+                      message: uri and revision cannot both be set; remove one of them
+                      fieldPath: .revision
+                    description: A chat template to use instead of the model's own. The export includes
+                      it.
+                  chatTemplateArgs:
+                    type: object
+                    description: Variables for the chat template, such as enable_thinking. A row's chat_template_kwargs
+                      override them. They become the defaults of the exported template.
+                    x-kubernetes-preserve-unknown-fields: true
                   lossOn:
                     enum:
                     - completion
@@ -968,20 +1224,21 @@ spec:
                 - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                   message: promptTemplate and columns.prompt both set the prompt; remove one of them
                   fieldPath: .promptTemplate
-                - rule: '!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)'
-                  message: concatenate is for plain text, which has no prompt; remove it or promptTemplate
-                  fieldPath: .concatenate
                 - rule: '!(has(self.promptTemplate)) || (has(self.columns) ? (has(self.columns.messages)
                     ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
                     ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
                   message: promptTemplate applies only to the format alpaca or completion; remove it
                   fieldPath: .promptTemplate
-                - rule: '!(has(self.systemPrompt)) || (has(self.columns) ? (has(self.columns.messages)
-                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'', ''chat'']'
+                - rule: '!(has(self.systemPrompt) && self.systemPrompt != '''') || (has(self.columns)
+                    ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
+                    : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'',
+                    ''chat'']'
                   message: systemPrompt applies only to the format alpaca or completion or chat; remove
                     it
                   fieldPath: .systemPrompt
+                - rule: '!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)'
+                  message: concatenate is for plain text, which has no prompt; remove it or promptTemplate
+                  fieldPath: .concatenate
                 - rule: '!(has(self.concatenate) && self.concatenate) || (has(self.columns) ? (has(self.columns.messages)
                     ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
                     ? self.format : ''auto'') in [''auto'', ''text'']'
@@ -1039,7 +1296,12 @@ spec:
                         minItems: 1
                         maxItems: 256
                         description: 'The modules to adapt, such as q_proj. Unset: every linear layer
-                          except the LM head.'
+                          of the language model except the LM head, and the router and routed experts
+                          of a mixture of experts.'
+                      targetExperts:
+                        type: boolean
+                        description: 'Also adapt the routed experts of a mixture of experts. This takes
+                          much more memory, and vLLM can then serve only the merged model. Default: false.'
                       dora:
                         type: boolean
                         description: 'Use DoRA, which also trains the magnitude of each adapted weight.
@@ -1509,6 +1771,19 @@ spec:
                         required:
                         - choice
                         description: The values of training.lora.targetModules to try.
+                      lora.targetExperts:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: boolean
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                        required:
+                        - choice
+                        description: The values of training.lora.targetExperts to try.
                       lora.dora:
                         type: object
                         properties:
@@ -2747,11 +3022,11 @@ spec:
                     x-kubernetes-validations:
                     - rule: has(self.method) || has(self.lora__dot__rank) || has(self.lora__dot__alpha)
                         || has(self.lora__dot__alphaRatio) || has(self.lora__dot__dropout) || has(self.lora__dot__targetModules)
-                        || has(self.lora__dot__dora) || has(self.learningRate) || has(self.scheduler)
-                        || has(self.warmupSteps) || has(self.adam__dot__beta1) || has(self.adam__dot__beta2)
-                        || has(self.adam__dot__epsilon) || has(self.weightDecay) || has(self.maxGradNorm)
-                        || has(self.batchSize) || has(self.epochs) || has(self.maxSteps) || has(self.evalEverySteps)
-                        || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
+                        || has(self.lora__dot__targetExperts) || has(self.lora__dot__dora) || has(self.learningRate)
+                        || has(self.scheduler) || has(self.warmupSteps) || has(self.adam__dot__beta1)
+                        || has(self.adam__dot__beta2) || has(self.adam__dot__epsilon) || has(self.weightDecay)
+                        || has(self.maxGradNorm) || has(self.batchSize) || has(self.epochs) || has(self.maxSteps)
+                        || has(self.evalEverySteps) || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
                         || has(self.checkpointEverySteps) || has(self.checkpointEverySeconds) || has(self.keepCheckpoints)
                         || has(self.logEverySteps) || has(self.precision) || has(self.seed)
                       message: name at least one setting by its path under training, such as lora.rank
@@ -2868,7 +3143,8 @@ spec:
             - rule: '!has(self.training) || !has(self.training.method) || self.training.method != ''full''
                 || has(self.search.space.method) || !(has(self.search.space.lora__dot__rank) || has(self.search.space.lora__dot__alpha)
                 || has(self.search.space.lora__dot__alphaRatio) || has(self.search.space.lora__dot__dropout)
-                || has(self.search.space.lora__dot__targetModules) || has(self.search.space.lora__dot__dora))'
+                || has(self.search.space.lora__dot__targetModules) || has(self.search.space.lora__dot__targetExperts)
+                || has(self.search.space.lora__dot__dora))'
               message: full fine-tuning has no adapter; remove the lora paths, or training.method
               fieldPath: .search.space
             - rule: '!(has(self.search.space.method) && ''full'' in self.search.space.method.choice) ||
@@ -3130,7 +3406,7 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows in the training split.
+                    description: Rows in the training split. A row that data.mix repeats counts each time.
                   evalRows:
                     type: integer
                     maximum: 9007199254740992
@@ -3162,7 +3438,8 @@ spec:
                     type: integer
                     maximum: 9007199254740992
                     minimum: 0
-                    description: Rows with a message that the chat template drops or changes, if any.
+                    description: Rows with a message, reasoning or tools that the chat template drops
+                      or changes, if any.
                   overlappingRows:
                     type: integer
                     maximum: 9007199254740992
@@ -3174,6 +3451,26 @@ spec:
                     maximum: 9007199254740992
                     minimum: 0
                     description: Tokens that contribute to the loss in one epoch.
+                  sources:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        uri:
+                          type: string
+                          maxLength: 2048
+                          description: The source's URI.
+                        trainRows:
+                          type: integer
+                          maximum: 9007199254740992
+                          minimum: 0
+                          description: Its rows in one epoch, after repeat.
+                      required:
+                      - uri
+                      - trainRows
+                    maxItems: 17
+                    description: 'With data.mix: the training rows from data.train, and from each source
+                      in the list.'
                 required:
                 - trainRows
                 - evalRows
