@@ -13,7 +13,7 @@ from tunewright_trainer.inference.output.preview import PredictionPreview
 if TYPE_CHECKING:  # showing a finished run is spared torch
     from tunewright_trainer.jobs.check.inference import InferenceFindings
 
-_PROMPT = 1400
+_PROMPT = 4000
 _EXAMPLES = 3
 
 

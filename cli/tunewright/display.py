@@ -144,6 +144,9 @@ def _flattened(key: str, found: object) -> list[tuple[str, object]]:
     if not isinstance(found, dict):
         return [(key, found)]
     prefix = "" if key in ("data", "metrics") else f"{key} "
+    if sources := found.get("sources"):
+        counts = (f"{each['trainRows']:,} from {each['uri']}" for each in sources)
+        found = found | {"sources": "; ".join(counts)}
     return [(prefix + name, value) for name, value in found.items()]
 
 

@@ -1,5 +1,7 @@
 """What `tunewright check` prints. Piped, it says the same without colour."""
 
+from itertools import groupby
+
 from rich.console import Console
 from rich.text import Text
 
@@ -15,7 +17,7 @@ from tunewright_trainer.jobs.check.findings import (
 )
 
 _BAR = 40
-_PART = 700
+_PART = 3000
 
 
 def show(title: str, findings: TrainingFindings) -> None:
@@ -26,15 +28,19 @@ def show(title: str, findings: TrainingFindings) -> None:
 
     if findings.preview:
         _heading(console, "First rows, with the supervised tokens between [[ and ]]")
-    for number, row in enumerate(findings.preview, start=1):
-        console.print(f"  --- {number}", style="dim")
-        console.print(Text("  ") + Text("\n  ").join(_row(row).split(allow_blank=True)))
+    for role, rows in groupby(findings.preview, key=lambda row: row.source):
+        for number, row in enumerate(rows, start=1):
+            console.print(Text(f"  --- {number}{f' of {role}' if role else ''}", "dim"))
+            console.print(Text("  ") + Text("\n  ").join(_row(row).split(allow_blank=True)))
 
     _lengths(console, findings.lengths)
 
     _heading(console, "Rows")
-    for name, count in (findings.data.to_json() | {"steps": findings.steps}).items():
+    counts = findings.data.but(sources=None).to_json()
+    for name, count in (counts | {"steps": findings.steps}).items():
         console.print(f"  {words(name):<19}{count:>13,}")
+        for each in (findings.data.sources or []) if name == "trainRows" else []:
+            console.print(printable(f"{each.train_rows:>34,} from {each.uri}"))
     if findings.issues:
         _heading(console, "Rows that are dropped, changed or doubtful")
     for group in findings.issues:

@@ -15,6 +15,8 @@ CHATML = (
     "{% endfor %}{% if add_generation_prompt %}{{ '<|start|>assistant\\n' }}{% endif %}"
 )
 VOCABULARY = 320
+OLDER_TYPES = ("gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3")
+"""Some that take every fast path. `support.families` has newer ones."""
 
 _CORPUS = ["Answer: yes", "Answer: no", "Add one and two. It is so", "user assistant system"] * 9
 
@@ -42,6 +44,13 @@ def tokenizer(template=None, adds_bos=False, eos="<|end|>", sentencepiece=False)
     return PreTrainedTokenizerFast(
         tokenizer_object=core, bos_token="<s>", eos_token=eos, pad_token=eos, chat_template=template
     )
+
+
+def filled_tokenizer(template=CHATML, **more):
+    """With as many tokens as a tiny model has rows, so that adding one takes a resize."""
+    found = tokenizer(template, **more)
+    found.add_tokens([f"<spare{n}>" for n in range(VOCABULARY - len(found))])
+    return found
 
 
 def causal(model_type, **changes):

@@ -20,13 +20,13 @@ CPU = torch.device("cpu")
 
 
 def local_run(folder, model, rows, data=None, uid="uid-1", file="train.jsonl", **sections):
-    """`rows` are objects, or the file's bytes."""
+    """`rows` are objects, or the file's bytes. `model` is a folder, or the whole section."""
     folder.mkdir(exist_ok=True)
     content = rows if isinstance(rows, bytes) else jsonl(rows).encode()
     (folder / file).write_bytes(content)
     owner = resource(
         uid=uid,
-        model={"uri": str(model)},
+        model=model if isinstance(model, dict) else {"uri": str(model)},
         data={"train": {"uri": file}, **(data or {})},
         **{"output": None, **sections},
     )

@@ -8,20 +8,23 @@ import torch
 from support import tiny
 from support.engines import TOKENIZER, alone, build, decoding, requests, tokens_of
 from tunewright_trainer.inference.engines.cache import CacheStep, Span
-from tunewright_trainer.inference.engines.choice import CAUSAL, engine_for
+from tunewright_trainer.inference.engines.choice import engine_for
 from tunewright_trainer.inference.engines.continuous import ContinuousBatchingEngine
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.engines.generate import GenerateEngine
+from tunewright_trainer.models.attention import AttentionOptions
 
 
-@pytest.mark.parametrize("kind", [*sorted(CAUSAL), "t5", "opt", "bart"])
+@pytest.mark.parametrize("kind", [*tiny.OLDER_TYPES, "t5", "bloom", "bart"])
 def test_greedy_answers_equal_generate_on_each_row_alone(kind):
     """Right padding would change the answer, and a careless slice would echo the prompt."""
     model = build(kind)
     expected = [alone(model, request) for request in requests()]
     assert len(set(map(tuple, expected))) > 3
     engine = engine_for(model, decoding(), max_rows=4)
-    assert type(engine) is (GenerateEngine if kind in ("opt", "bart") else ContinuousBatchingEngine)
+    assert type(engine) is (
+        GenerateEngine if kind in ("bloom", "bart") else ContinuousBatchingEngine
+    )
     assert tokens_of(engine, requests()) == expected
     assert tokens_of(engine, requests()[:1]) == expected[:1]  # on a cache that has been used
 
@@ -93,11 +96,11 @@ def test_the_gpu_kernel_takes_our_arguments():
     query = torch.empty(7, 6, 64, dtype=torch.bfloat16, device="meta")
     step = CacheStep(cache, [Span(20, 3, 6), Span(0, 9, 1)])
     step.store(0, query[:, :2], query[:, :2])
-    assert step.attend(0, query, 0.125, 4).shape == query.shape
+    assert step.attend(0, query, AttentionOptions(0.125, 4)).shape == query.shape
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("kind", sorted(CAUSAL))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_on_a_gpu_each_token_is_nearly_the_likeliest_in_fp32(kind):
     engine = engine_for(build(kind).to("cuda", torch.bfloat16), decoding(), max_rows=4)
     engine.generate(asked := requests())

@@ -15,7 +15,8 @@ from tunewright_trainer.errors import JobError
 
 def sample(row, file_type="json", **data):
     data = Data.model_validate({"train": {"uri": "rows"}, **data})
-    return LayoutDetector(data).detect([row], "rows", file_type).sample(row)
+    found = LayoutDetector(data).detect([row], "rows", file_type).sample(row)
+    return found if isinstance(found, str) else found.messages
 
 
 def turns(*pairs, keys=("role", "content")):
@@ -178,16 +179,22 @@ def chat_with(**answer):
         ({"prompt": "a", "completion": Unreadable("holds the error #REF!")}, "#REF!"),
         ({"instruction": "a", "output": "b", "history": ["c"]}, "pairs"),
         ({"messages": "[{'role': 'user'}]"}, "json.dumps"),
-        ({"prompt": "a", "completion": "b", "tools": [{"name": "f"}]}, "tool calls"),
+        ({"prompt": "a", "completion": "b", "tools": "[{'name': 'f'}]"}, "json.dumps"),
         ({"messages": "hello"}, "not a list of objects"),
         ({"messages": turns(EXCHANGE[0])}, "no assistant message"),
         ({"messages": turns(EXCHANGE[1])}, "no message comes before"),
         (chat_with(role="narrator"), 'the role "narrator"'),
-        (chat_with(content=None, tool_calls=[{}]), "tool calls"),
-        (chat_with(role="function_call"), "tool calls"),
-        (chat_with() | {"tools": [{"type": "function"}]}, "tool calls"),
+        (chat_with(content=None, tool_calls=[{}]), "has no name"),
+        (chat_with(role="function_call"), "not a JSON object"),
+        (chat_with() | {"tools": [{"type": "function"}]}, "only functions"),
         (chat_with(content=[{"type": "image"}]), "such as an image"),
-        (chat_with(reasoning_content="Hm"), "reasoning_content"),
+        (chat_with(function_call={"name": "f", "arguments": "{a: 1"}), "not a JSON object"),
+        (chat_with(function_call={"name": "f", "arguments": "[1]"}), "not a JSON object"),
+        (chat_with(function_call={"name": "f", "arguments": '{"a": 1e999}'}), "too large"),
+        (chat_with(function_call={"name": "f", "arguments": '{"a": "\\ud800"}'}), "surrogate"),
+        (chat_with(content="", reasoning="Hm"), "is empty"),
+        (chat_with() | {"chat_template_kwargs": {"messages": []}}, "comes from the row"),
+        (chat_with() | {"chat_template_kwargs": "yes"}, "not a JSON object"),
         (chat_with(weight="0.5"), "a weight"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -8,6 +8,7 @@ import pytest
 from support import tiny
 from support.manifests import FLAN
 from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
@@ -31,7 +32,9 @@ def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **
     """A target_length makes it an encoder-decoder model."""
     stops, two_parts = stop_ids or [tokenizer.eos_token_id], "target_length" in limits
     prompts = PromptFormat.choose(layout, tokenizer, stops, encoder_decoder=two_parts)
-    [row] = Renderer(tokenizer, prompts, Limits(max_length, **limits)).encode([messages])
+    [row] = Renderer(tokenizer, prompts, Limits(max_length, **limits)).encode(
+        [messages if isinstance(messages, str) else Conversation(messages)]
+    )
     if isinstance(row, UnusableRowError):
         raise row
     return only_sequence(row), prompts
@@ -143,7 +146,7 @@ def test_a_row_has_the_same_ids_alone_and_among_others(sentencepiece):
     system = {"role": "system", "content": "Add one"}
     rows = [[system, *chat(*texts)] for texts in (["a", "\n b"], ["bad", "c"], ["an", "d"] * 2)]
     encoder = Renderer(tokenizer, encode(tokenizer, rows[0])[1], Limits(128))
-    first, refused, last = encoder.encode(rows)
+    first, refused, last = encoder.encode(list(map(Conversation, rows)))
     assert isinstance(refused, UnusableRowError)
     first, last = map(only_sequence, (first, last))
     assert [first, last] == [encode(tokenizer, row)[0] for row in rows[::2]]

@@ -12,7 +12,7 @@ from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.models import lm_head
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.loading import load_model
-from tunewright_trainer.models.packing import PACKED, is_packed
+from tunewright_trainer.models.packing import is_packed
 from tunewright_trainer.models.tensors import autocast
 
 WINDOW = {"sliding_window": 6, "use_sliding_window": True, "max_window_layers": 1}
@@ -39,17 +39,17 @@ def gradient_of(model):
     return {name: weight.grad.float().cpu() for name, weight in model.named_parameters()}
 
 
-@pytest.mark.parametrize("model_type", [*sorted(PACKED), "gemma2", "opt"])
+@pytest.mark.parametrize("model_type", [*tiny.OLDER_TYPES, "gemma2", "bloom"])
 def test_loss_and_gradient_are_the_stock_models(tmp_path, model_type, device):
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
-    assert is_packed(ours) == lm_head.can_fuse(ours) == (model_type in PACKED)
+    assert (is_packed(ours), lm_head.can_fuse(ours)) == (model_type != "bloom", True)
     (expected := stock_loss(stock, MANY)).backward()
     (found := Forward.of(ours, MANY, device).cross_entropy() / TOKENS).backward()
     assert found.item() == pytest.approx(expected.item(), abs=1e-5)
     torch.testing.assert_close(gradient_of(ours), gradient_of(stock), atol=1e-5, rtol=0)
 
 
-@pytest.mark.parametrize("model_type", sorted(PACKED))
+@pytest.mark.parametrize("model_type", tiny.OLDER_TYPES)
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_changing_one_row_leaves_the_next_alone(tmp_path, model_type, precision, device):
     _, model = both(tmp_path, model_type, device := torch.device(device))
@@ -63,7 +63,7 @@ def test_changing_one_row_leaves_the_next_alone(tmp_path, model_type, precision,
     assert torch.equal(before[border:], after[border:])
 
 
-@pytest.mark.parametrize("model_type", sorted(PACKED))
+@pytest.mark.parametrize("model_type", tiny.OLDER_TYPES)
 def test_bf16_gives_the_gradient_up_to_rounding(tmp_path, model_type, device):
     """On a GPU this is the one kernel for all rows. Rows that see each other are off by 0.2."""
     stock, ours = both(tmp_path, model_type, device := torch.device(device))
@@ -89,7 +89,7 @@ class Calls(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize("model_type", sorted(PACKED))
+@pytest.mark.parametrize("model_type", tiny.OLDER_TYPES)
 def test_the_gpus_path_takes_one_kernel_and_reads_no_value(tmp_path, model_type):
     """Tensors on the meta device check arguments and shapes, and raise if a value is read."""
     model = both(tmp_path, model_type, dtype=torch.bfloat16)[1].to(meta := torch.device("meta"))

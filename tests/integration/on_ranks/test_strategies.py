@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from support import tiny
 from support.acceleration import train_with_a_fault_on_rank_1
 from support.extensions import RowMean, in_pairs, stock_row_mean
+from support.families import save_family
 from support.loading import peak_of_loading
 from support.manifests import jsonl, sums
 from support.objective import ROWS, applied, assert_as_stock, stock_loss, task_for
@@ -250,3 +251,45 @@ def test_no_rank_of_a_sharded_strategy_holds_the_whole_model(job, tmp_path, tiny
     assert share_held("ddp") > 0.95
     assert share_held("fsdp") < 0.5
     assert share_held("zero3") < 0.5
+
+
+@pytest.mark.parametrize(
+    ("strategy", "method", "tied"),
+    [
+        *((name, "lora", tied) for name in ("fsdp", "zero3") for tied in (True, False)),
+        *((name, "lora", True) for name in ("ddp", "zero2")),
+        *((name, "full", True) for name in ("fsdp", "zero3")),
+    ],
+)
+def test_added_tokens_are_learnt_as_in_one_process(
+    job, tmp_path, strategy, method, tied, device, ranks
+):
+    tiny.causal("llama", tie_word_embeddings=tied).save_pretrained(base := tmp_path / "base")
+    tiny.filled_tokenizer().save_pretrained(base)
+    model = {"uri": str(base), "addTokens": ["is so", "one and"]}
+    expected, _ = train(start(job(model, "ddp", "alone", method=method)))
+    results, _ = train_on(ranks, start(job(model, strategy, method=method)), device=device)
+    found, wanted = weights(results.model_uri), weights(expected.model_uri)
+    assert method == "full" or sum("trainable_tokens" in name for name in found) >= 2 - tied
+    torch.testing.assert_close(found, wanted, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("strategy", ["fsdp", "zero3"])
+@pytest.mark.parametrize(
+    ("family", "training"),
+    [
+        ("gemma4", {}),
+        ("qwen3_5", {"method": "full"}),
+        ("gpt_oss", {}),
+        ("qwen3_moe", {"lora": {"rank": 2, "targetExperts": True}}),
+    ],
+)
+def test_newer_families_train_as_in_one_process(
+    job, tmp_path, strategy, family, training, device, ranks
+):
+    base, training = save_family(tmp_path / "base", family), training | {"maxSteps": 2}
+    expected, _ = train(start(job(base, "ddp", "alone", **training)))
+    results, _ = train_on(ranks, start(job(base, strategy, **training)), device=device)
+    torch.testing.assert_close(
+        weights(results.model_uri), weights(expected.model_uri), atol=1e-4, rtol=0
+    )

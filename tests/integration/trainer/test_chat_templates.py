@@ -1,34 +1,26 @@
 """Real chat templates, as TRL ships them, with each template's own output as the oracle."""
 
-from itertools import groupby
-from pathlib import Path
-
 import pytest
-import trl
-from transformers import AddedToken
 
 from support import tiny
 from support.inference import answer, column, inference_run, plan_of, read
+from support.templates import (
+    LAYOUT,
+    NAMES,
+    encoder_of,
+    source,
+    through_the_stop,
+    tokenizer_for_all,
+    turns_of,
+)
 from support.training import local_run, sets_of, start, train
 from tunewright_api.spec.generation import Generation
-from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.rendering.limits import Limits
-from tunewright_trainer.data.rendering.prompt_format import PromptFormat
-from tunewright_trainer.data.rendering.renderer import Renderer
+from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.prompting import decoding_for
 from tunewright_trainer.jobs.check.training import check_training
 
-FOLDER = Path(trl.__file__).parent / "chat_templates"
-NAMES = sorted(f.stem for f in FOLDER.glob("*.jinja") if not f.stem.endswith("_training"))
-LAYOUT = Layout(format="chat", columns=("messages",))
-STOPS = [
-    *("</s>", "<|im_end|>", "<|eot_id|>", "<|end|>", "<|return|>", "<|user|>", "<|eot|>"),
-    *("<turn|>", "<end_of_turn>", "<end_of_utterance>", "<|END_OF_TURN_TOKEN|>", "</assistant>"),
-    *("<|content_model_end_sampling|>", "<\uff5cend\u2581of\u2581sentence\uff5c>"),
-]
-"""What these families stop on."""
 ONLY_PARTS = ("idefics2", "idefics3", "llava_next", "smolvlm")
 """They read a message's content only as a list of parts."""
 NOT_CONTINUED = {
@@ -53,21 +45,7 @@ SYSTEM = {"role": "system", "content": "Answer as a forecaster."}
 
 @pytest.fixture(scope="module")
 def tokenizer():
-    found = tiny.tokenizer(eos="</s>")
-    found.add_tokens([AddedToken(t, special=True) for t in (*STOPS, "<|channel|>", "<|message|>")])
-    return found
-
-
-def encoder_of(tokenizer, template, length=10_000, **limits):
-    tokenizer.chat_template = template if "{" in template else source(template)
-    stops = tokenizer.convert_tokens_to_ids(STOPS)
-    prompts = PromptFormat.choose(LAYOUT, tokenizer, stops, encoder_decoder=False)
-    prompts.ensure_trainable(tokenizer)
-    return Renderer(tokenizer, prompts, Limits(length, **limits))
-
-
-def source(name):
-    return (FOLDER / f"{name}.jinja").read_text(encoding="utf-8")
+    return tokenizer_for_all()
 
 
 def rendered(tokenizer, name, messages, prompt=False):
@@ -76,21 +54,6 @@ def rendered(tokenizer, name, messages, prompt=False):
     return tokenizer.apply_chat_template(
         messages, chat_template=source(name), add_generation_prompt=prompt, tokenize=False
     )
-
-
-def turns_of(tokenizer, row):
-    """Each stretch of supervised text, after all that the model has seen before it."""
-    found = []
-    for ids, supervised in row.sequences:
-        end = 0
-        for learnt, run in groupby(supervised):
-            begin, end = end, end + len(list(run))
-            found += [tuple(map(tokenizer.decode, (ids[:begin], ids[begin:end])))] * learnt
-    return found
-
-
-def through_the_stop(text):
-    return text[: min(text.index(stop) + len(stop) for stop in STOPS if stop in text)]
 
 
 def expected_turn(tokenizer, name, messages):
@@ -114,14 +77,14 @@ def test_the_templates_are_there():
 def test_each_answer_is_learnt_as_the_template_writes_it(tokenizer, name):
     encoder = encoder_of(tokenizer, name)
     expected = [expected_turn(tokenizer, name, CHAT[:n]) for n in (2, 4, 6)]
-    one, several = encoder.encode([CHAT[:2], CHAT])
+    one, several = encoder.encode([Conversation(CHAT[:2]), Conversation(CHAT)])
     assert turns_of(tokenizer, one) == expected[:1]
     assert turns_of(tokenizer, several) == expected
     continues = expected[1][0].startswith("".join(expected[0]))
     assert len(several.sequences) == (1 if continues else 3)
     assert (several.truncated, several.omitted) == (False, [])
 
-    [prompt] = encoder.prompts([CHAT])
+    [prompt] = encoder.prompts([Conversation(CHAT)])
     assert prompt.ids == tokenizer.encode(expected[-1][0], add_special_tokens=False)
     exported = tokenizer.apply_chat_template(
         CHAT[:-1], chat_template=encoder.format.chat_template, add_generation_prompt=True
@@ -136,8 +99,8 @@ def test_each_answer_is_learnt_as_the_template_writes_it(tokenizer, name):
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"gemma", "mistral_v3"}))  # they refuse one
 def test_a_system_prompt_is_in_every_context(tokenizer, name):
     chat = [SYSTEM, *CHAT[:4]]
-    [row] = encoder_of(tokenizer, name).encode([chat])
-    [without] = encoder_of(tokenizer, name).encode([chat[1:]])
+    [row] = encoder_of(tokenizer, name).encode([Conversation(chat)])
+    [without] = encoder_of(tokenizer, name).encode([Conversation(chat[1:])])
     contexts, targets = zip(*turns_of(tokenizer, row), strict=True)
     assert list(contexts) == [rendered(tokenizer, name, chat[:n], True) for n in (2, 4)]
     assert list(targets) == [target for _, target in turns_of(tokenizer, without)]
@@ -155,7 +118,7 @@ def test_a_system_prompt_is_in_every_context(tokenizer, name):
     ],
 )
 def test_worked_cases(tokenizer, name, target):
-    [row] = encoder_of(tokenizer, name).encode([CHAT[:2]])
+    [row] = encoder_of(tokenizer, name).encode([Conversation(CHAT[:2])])
     assert turns_of(tokenizer, row)[0][1] == target
 
 
@@ -168,17 +131,19 @@ def test_worked_cases(tokenizer, name, target):
     ],
 )
 def test_reasoning_in_an_answer_is_opened_and_closed_once(tokenizer, name, kept):
-    [row] = encoder_of(tokenizer, name).encode([[CHAT[0], THOUGHT]])
+    [row] = encoder_of(tokenizer, name).encode([Conversation([CHAT[0], THOUGHT])])
     [(context, target)] = turns_of(tokenizer, row)
     turn = (context + target).partition(CHAT[0]["content"])[2]
     assert (turn.count("<think>"), turn.count("</think>"), turn.count("Drizzle")) == (1, 1, 1)
-    assert ("Small drops." in target, row.omitted) == (kept, [] if kept else ["assistant"])
+    assert ("Small drops." in target, row.omitted) == (kept, [] if kept else ["reasoning"])
     assert not row.reasoning_as_text
 
 
-@pytest.mark.parametrize("name", ["qwen3_8", "deepseekv4_1_flash", "laguna_v4", "gptoss"])
-def test_reasoning_that_the_template_takes_for_the_answer_is_noticed(tokenizer, name):
-    [row] = encoder_of(tokenizer, name).encode([[CHAT[0], THOUGHT]])
+def test_reasoning_that_the_template_takes_for_the_answer_is_noticed(tokenizer):
+    template = tiny.CHATML.replace(
+        "+ m.content", "+ 'Final: ' * (m.role == 'assistant') + m.content"
+    )
+    [row] = encoder_of(tokenizer, template).encode([Conversation([CHAT[0], THOUGHT])])
     assert row.reasoning_as_text
 
 
@@ -190,7 +155,7 @@ def test_a_template_that_moves_the_system_prompt_to_the_last_question(tokenizer)
         "{% endif %}{% endfor %}"
     )
     quoting = {"role": "assistant", "content": "Type [/INST] twice"}
-    [row] = encoder_of(tokenizer, template).encode([[SYSTEM, CHAT[0], quoting]])
+    [row] = encoder_of(tokenizer, template).encode([Conversation([SYSTEM, CHAT[0], quoting])])
     context = f"[INST] {SYSTEM['content']}: {CHAT[0]['content']}[/INST]"
     assert turns_of(tokenizer, row) == [(context, " Type [/INST] twice</s>")]
 
@@ -219,12 +184,12 @@ def test_a_greeting_is_context_if_the_template_takes_one(tokenizer, name, omitte
 def test_turns_past_max_length_are_left_out_and_cost_nothing(tokenizer, name):
     context, target = expected_turn(tokenizer, name, CHAT[:2])
     length = len(tokenizer.encode(context + target)) + 1
-    [row] = encoder_of(tokenizer, name, length).encode([CHAT * 20_000])
+    [row] = encoder_of(tokenizer, name, length).encode([Conversation(CHAT * 20_000)])
     assert (turns_of(tokenizer, row), row.truncated, row.omitted) == ([(context, target)], True, [])
 
 
 def test_the_sequences_of_a_row_have_a_limit_together(tokenizer):
-    [row] = encoder_of(tokenizer, "gptoss", 9000).encode([CHAT * 60])
+    [row] = encoder_of(tokenizer, "gptoss", 9000).encode([Conversation(CHAT * 60)])
     lengths = [len(ids) for ids, _ in row.sequences]
     assert row.truncated
     assert max(lengths) < 9000
@@ -232,7 +197,7 @@ def test_the_sequences_of_a_row_have_a_limit_together(tokenizer):
 
 
 def test_loss_on_all_learns_a_shared_start_once(tokenizer):
-    [row] = encoder_of(tokenizer, "qwen3", loss_on_all=True).encode([CHAT])
+    [row] = encoder_of(tokenizer, "qwen3", loss_on_all=True).encode([Conversation(CHAT)])
     learnt = "".join(target for _, target in turns_of(tokenizer, row))
     assert [learnt.count(message["content"]) for message in CHAT[::2]] == [1, 1, 1]
 

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 import torch
 from safetensors.torch import save_file
-from transformers import BertConfig, LlamaConfig, MambaConfig, WhisperConfig
+from transformers import BertConfig, LlamaConfig, WhisperConfig
 
+from support import tiny
 from support.inference import inference_run
 from support.manifests import sums
 from support.training import drive_without_ray, local_run, start, train
@@ -114,7 +115,10 @@ def remove(*patterns):
         (BertConfig(architectures=["BertForMaskedLM"]).save_pretrained, "is a bert model"),
         (lambda folder: (folder / "config.json").write_text('{"model_type": "x"}'), "cannot load"),
         (LlamaConfig(quantization_config={"quant_method": "awq"}).save_pretrained, "is quantized"),
-        (MambaConfig().save_pretrained, "training.lora does not fit"),
+        (
+            tiny.causal("llama", intermediate_size=8).config.save_pretrained,
+            "is not what its config",
+        ),
         (lambda folder: (folder / "model.safetensors").write_text("version 1"), "LFS pointers"),
         (remove("config.json"), "no config.json"),
         (lambda folder: (folder / "generation_config.json").write_text("{"), "no valid generation"),

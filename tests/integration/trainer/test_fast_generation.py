@@ -3,6 +3,7 @@
 import pytest
 import torch
 
+from support import tiny
 from support.acceleration import FAULTS, fail_at_call, forced
 from support.engines import alone, build, decoding, requests, tokens_of
 from support.inference import answer, column, inference_run, plan_of, read, work
@@ -10,13 +11,13 @@ from support.manifests import sums
 from tunewright_trainer.inference import predictor
 from tunewright_trainer.inference.engines.cache import ATTENTION, KvShape
 from tunewright_trainer.inference.engines.causal import GraphedCausalLM
-from tunewright_trainer.inference.engines.choice import CAUSAL, engine_for, path_for, set_attention
+from tunewright_trainer.inference.engines.choice import engine_for, path_for, set_attention
 from tunewright_trainer.inference.engines.continuous import ContinuousBatchingEngine, RunningRequest
 from tunewright_trainer.inference.engines.decoding import Request
 from tunewright_trainer.inference.engines.fallback import FallbackEngine
 
 
-@pytest.mark.parametrize("kind", sorted(CAUSAL))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_replayed_steps_give_what_generate_gives(kind):
     model = build(kind)
     few, many = ([alone(model, each) for each in requests(count)] for count in (3, 20))
@@ -77,7 +78,7 @@ def test_when_the_cache_is_the_limit_prompts_still_share_their_passes():
     assert passes.prefills <= 1 + (192 - 64) / 8
 
 
-@pytest.mark.parametrize("kind", sorted(CAUSAL))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_with_the_gpus_kernel_a_step_reads_no_value(kind):
     """Which would break a capture. Tensors on the meta device have none, and check arguments."""
     set_attention(model := build(kind).to("meta", torch.bfloat16), ATTENTION)
@@ -118,7 +119,7 @@ def test_when_one_worker_gives_the_path_up_so_do_the_others(tmp_path, tiny_model
 
 @pytest.mark.gpu
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
-@pytest.mark.parametrize("kind", sorted(CAUSAL))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_a_gpu_takes_graphs_by_itself_and_they_pass_the_check(kind, dtype):
     model = build(kind).to("cuda", dtype)
     engine = FallbackEngine(model, decoding(), path_for(model), None)

@@ -21,7 +21,6 @@ from tunewright_trainer.acceleration.tolerances import relative_error
 from tunewright_trainer.data.examples import sequences_of
 from tunewright_trainer.models import packing
 from tunewright_trainer.models.loading import load_model
-from tunewright_trainer.models.packing import PACKED
 from tunewright_trainer.training.graphs.step import GraphedStep
 from tunewright_trainer.training.microbatches import MicrobatchRunner
 from tunewright_trainer.training.model import make_trainable
@@ -65,7 +64,7 @@ def compare(tmp_path, tiny_model):
     return run
 
 
-@pytest.mark.parametrize("kind", sorted(PACKED))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_rounded_shapes_give_the_stock_gradient(compare, kind):
     torch.testing.assert_close(*compare(kind, "full"), atol=1e-5, rtol=0)
 
@@ -112,7 +111,7 @@ def test_a_checkpointed_block_drops_the_same_when_it_runs_again(job, device, com
         assert relative_error(first, next(gradients())) < 0.02
 
 
-@pytest.mark.parametrize("kind", sorted(PACKED))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, monkeypatch):
     """Which would break a capture. Tensors on the meta device have none, and check arguments.
 
@@ -134,7 +133,7 @@ def test_with_the_gpus_kernel_a_pass_reads_no_value(tmp_path, tiny_model, kind, 
 @pytest.mark.gpu
 @pytest.mark.parametrize("compiled", [False, True])
 @pytest.mark.parametrize(("method", "checkpointing"), [("lora", False), ("full", True)])
-@pytest.mark.parametrize("kind", sorted(PACKED))
+@pytest.mark.parametrize("kind", tiny.OLDER_TYPES)
 def test_graphs_give_the_gradient_up_to_rounding(compare, kind, method, checkpointing, compiled):
     how = {"compiled": compiled, "activationCheckpointing": checkpointing}
     found, wanted = compare(kind, method, device=torch.device("cuda"), precision="bf16", **how)

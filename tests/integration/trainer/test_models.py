@@ -84,7 +84,7 @@ def test_the_export_alone_rebuilds_the_prompts_and_gives_the_test_loss(
 
     tokenizer, test = AutoTokenizer.from_pretrained(folder), sets_of(task).test
     for index, row in zip(test.indices, test.sequences(), strict=True):
-        question = manifest_file.prompts.layout.sample(tested[index])[:-1]
+        question = manifest_file.prompts.layout.sample(tested[index]).messages[:-1]
         prompt = tokenizer.apply_chat_template(question, add_generation_prompt=True)["input_ids"]
         assert prompt + list(compress(*row)) == row.input_ids
     total = (

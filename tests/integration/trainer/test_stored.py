@@ -5,6 +5,8 @@ twice, broken off after its second step and finished; a sweep that was broken of
 trial; and an inference that was broken off after two rows.
 
 `format-2` has that job's two runs, on chats that its template makes into two sequences each.
+
+`format-3` has them too, and a broken-off run with a mixed source and an added token.
 """
 
 import shutil
@@ -25,12 +27,13 @@ from tunewright_trainer.storage.run_directory import FORMAT_VERSION, finished_re
 
 UNBROKEN_SWEEP = [5.81379, 5.84556]
 """The eval losses that the stored sweep gave, without a break, in the release that stored it."""
+UNBROKEN_MIX = 6.17892
 
 
-def stored_run(workdir, run_id):
+def stored_run(workdir, run_id, model=None, data=None):
     owner = resource(
-        model={"uri": "pvc://work/base"},
-        data={"train": {"uri": "pvc://work/rows.jsonl"}, "evalRows": 2},
+        model={"uri": "pvc://work/base", **(model or {})},
+        data={"train": {"uri": "pvc://work/rows.jsonl"}, "evalRows": 2, **(data or {})},
         training={
             "maxSteps": 4,
             "batchSize": 4,
@@ -41,6 +44,11 @@ def stored_run(workdir, run_id):
         output={"uri": "pvc://work/runs", "runId": run_id},
     )
     return resolve(owner, default_output="", origin="", attempt=1).but(mounts=workdir)
+
+
+def stored_mix(workdir, run_id="mixed"):
+    mix = [{"uri": "pvc://work/rows.jsonl", "limit": 3, "repeat": 1.5}]
+    return stored_run(workdir, run_id, {"addTokens": ["is so"]}, {"mix": mix})
 
 
 def stored_sweep(workdir, run_id="sweep"):
@@ -96,6 +104,23 @@ def test_a_broken_off_run_ends_as_the_finished_one_did(workdir):
     runs = workdir / "volumes/work/runs"
     torch.testing.assert_close(
         weights(runs / "job-broken/model"), weights(runs / "job-finished/model"), atol=1e-4, rtol=0
+    )
+
+
+@pytest.mark.parametrize("workdir", [3], indirect=True)
+def test_a_broken_off_run_with_a_mix_and_an_added_token_ends_as_an_unbroken_one_did(workdir):
+    results, updates = train(start(stored_mix(workdir)))
+    assert updates[0].progress.completed == 3
+    assert results.metrics.eval_loss == pytest.approx(UNBROKEN_MIX, abs=1e-4)
+
+
+def test_a_run_with_no_stored_work_starts_over_in_the_current_format(workdir):
+    shutil.rmtree(workdir / "volumes/work/runs/job-broken/checkpoints")
+    task = start(stored_run(workdir, "broken"))
+    assert (task.directory.format_version, task.as_format_2) == (FORMAT_VERSION, False)
+    assert (
+        sets_of(task).eval.sequences()
+        == sets_of(start(stored_run(workdir, "new"))).eval.sequences()
     )
 
 

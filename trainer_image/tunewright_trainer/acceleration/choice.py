@@ -11,6 +11,8 @@ from transformers import PreTrainedConfig
 
 from tunewright_api.status import Acceleration, shorten
 from tunewright_trainer.models.attention import has_kernel
+from tunewright_trainer.models.pretrained import head_dim, layer_configs
+from tunewright_trainer.models.probing import against_graphs, fast_paths
 
 PLAIN, CONTINUOUS, GRAPHS, COMPILED = "plain", "continuous", "graphs", "compiled"
 
@@ -48,9 +50,11 @@ class PathFacts:
     device: str
     hardware: str
     precision: str
-    model_type: str
-    unpadded: bool
-    """Whether the model's type is one whose rows can be packed on this device."""
+    padded: str | None
+    """Why the model's rows cannot be packed."""
+    against_kernel: str | None = None
+    against_graphs: str | None = None
+    """Both for the model, on any GPU."""
     has_kernel: bool
     """Whether the device has the attention kernel for the model's heads."""
     dynamic_rope: bool
@@ -60,6 +64,7 @@ class PathFacts:
 class TrainingFacts(PathFacts):
     """What else it depends on in training."""
 
+    against_chunked_loss: str | None = None
     strategy: str
     attention_dropout: bool
     dropout: bool
@@ -72,6 +77,14 @@ class TrainingFacts(PathFacts):
 
 
 def for_training(facts: TrainingFacts, earlier: PathChoice | None = None) -> PathChoice:
+    choice = _path_in_training(facts, earlier)
+    if facts.against_chunked_loss and choice is not earlier:
+        more = f"The loss keeps all its logits in memory, since {facts.against_chunked_loss}."
+        return choice.but(reason=f"{choice.reason} {more}")
+    return choice
+
+
+def _path_in_training(facts: TrainingFacts, earlier: PathChoice | None) -> PathChoice:
     if obstacle := _against_graphs_in_training(facts):
         return PathChoice(path=PLAIN, reason=obstacle)
     can_repeat = earlier and (facts.has_compiler or earlier.path != COMPILED)
@@ -97,6 +110,8 @@ def for_generation(facts: PathFacts) -> PathChoice:
         path, reason = CONTINUOUS, _NEEDS_A_GPU
     elif facts.dynamic_rope:
         path, reason = CONTINUOUS, _DYNAMIC_ROPE
+    elif facts.against_graphs:
+        path, reason = CONTINUOUS, _no_graphs(facts)
     else:
         path, reason = GRAPHS, "The model and the GPU allow decoding from CUDA graphs."
     return PathChoice(path=path, reason=reason, hardware=facts.hardware)
@@ -117,14 +132,18 @@ def most_relevant(choices: Iterable[PathChoice | None]) -> PathChoice | None:
 def _against_any(facts: PathFacts) -> str | None:
     if facts.wanted == "none":
         return "compute.acceleration is none."
-    if not facts.unpadded:
-        return f"There is no fast path for {facts.model_type} models on this device."
-    return None
+    return facts.padded and f"Rows are padded and not packed, since {facts.padded}."
+
+
+def _no_graphs(facts: PathFacts) -> str:
+    return f"A CUDA graph cannot follow the model, since {facts.against_graphs}."
 
 
 def _against_the_kernel(facts: PathFacts) -> str | None:
     if facts.precision == "fp32":
         return "The fast path's attention kernel does not take fp32."
+    if facts.against_kernel:
+        return f"The fast path's attention kernel does not serve the model: {facts.against_kernel}."
     if not facts.has_kernel:
         return "The fast path needs Ampere or later, and a head dimension of 8, 16, ... or 256."
     return None
@@ -137,23 +156,32 @@ def _against_graphs_in_training(facts: TrainingFacts) -> str | None:
         (facts.precision != "bf16", f"Only bf16 has a fast path; the run is in {facts.precision}."),
         (facts.attention_dropout, "The model has attention dropout, which the fast path lacks."),
         (facts.dynamic_rope, _DYNAMIC_ROPE),
+        (facts.against_graphs, _no_graphs(facts)),
     ]
     own = next((reason for holds, reason in obstacles if holds), None)
     return _against_any(facts) or own or _against_the_kernel(facts)
 
 
 def facts_of(
-    config: PreTrainedConfig, device: torch.device, wanted: str, precision: str, *, unpadded: bool
+    config: PreTrainedConfig,
+    device: torch.device,
+    wanted: str,
+    precision: str,
+    *,
+    padded: str | None,
 ) -> PathFacts:
-    rope = getattr(config, "rope_parameters", None) or {}
+    layer, on_gpu = layer_configs(config)[0], device.type == "cuda" and not padded
+    rope = getattr(layer, "rope_parameters", None) or {}
+    against_kernel = fast_paths(config).against_kernel if on_gpu else None
     return PathFacts(
         wanted=wanted,
         device=device.type,
         hardware=torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU",
         precision=precision,
-        model_type=config.model_type,
-        unpadded=unpadded,
-        has_kernel=unpadded and has_kernel(device, _channels(config)),
+        padded=padded,
+        against_kernel=against_kernel,
+        against_graphs=against_graphs(config) if on_gpu and not against_kernel else None,
+        has_kernel=on_gpu and has_kernel(device, head_dim(layer)),
         dynamic_rope=rope.get("rope_type") in ("dynamic", "longrope"),
     )
 
@@ -162,7 +190,3 @@ def has_compiler() -> bool:
     """One that Triton would find, to build its launchers."""
     names = [os.environ["CC"]] if "CC" in os.environ else ["gcc", "clang"]
     return any(map(shutil.which, names))
-
-
-def _channels(config: PreTrainedConfig) -> int:
-    return int(getattr(config, "head_dim", 0) or config.hidden_size // config.num_attention_heads)

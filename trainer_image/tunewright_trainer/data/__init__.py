@@ -2,4 +2,5 @@
 
 `sources` find the files, `readers` give rows, `formats` give conversations and `rendering` gives
 token ids. `prepare` runs them in that order, and stores the `examples` that training reads.
+`parsing` goes the other way, from generated text to reasoning and tool calls.
 """

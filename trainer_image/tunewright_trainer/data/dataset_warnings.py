@@ -142,14 +142,14 @@ class SplitRows(NamedTuple):
             yield origins, np.flatnonzero(belongs[positions])
 
 
-def overlaps(train: SplitRows, held_out: SplitRows, name: str) -> Iterator[Issue]:
+def overlaps(train: list[SplitRows], held_out: SplitRows, name: str) -> Iterator[Issue]:
     """The held-out rows whose tokens are also those of a training row.
 
     Under `concatenate` documents are compared, and each belongs to the block in which it begins.
     """
     suspects = {h for origins, own in held_out.chunks() for h in origins.hashes[own].tolist()}
     twins: dict[int, RowLocation] = {}
-    for origins, own in train.chunks() if suspects else ():
+    for origins, own in (chunk for source in train for chunk in source.chunks() if suspects):
         for index, value in zip(own.tolist(), origins.hashes[own].tolist(), strict=True):
             if value in suspects and value not in twins:
                 twins[value] = origins.place(index)

@@ -97,7 +97,7 @@ def as_batch(
 
 @dataclass(frozen=True)
 class TokenRows:
-    """Some of the rows of a file, in some order."""
+    """Some of the rows of a table of token ids, in some order."""
 
     table: pa.Table
     indices: Indices
@@ -106,6 +106,13 @@ class TokenRows:
     def open(cls, path: Path) -> "TokenRows":
         table = pa.ipc.open_file(pa.memory_map(str(path))).read_all()
         return cls(table, np.arange(table.num_rows))
+
+    @classmethod
+    def joined(cls, parts: Sequence["TokenRows"]) -> "TokenRows":
+        """The tables are not copied."""
+        starts = accumulate((part.table.num_rows for part in parts), initial=0)
+        indices = [part.indices + start for part, start in zip(parts, starts, strict=False)]
+        return cls(pa.concat_tables([part.table for part in parts]), np.concatenate(indices))
 
     def __len__(self) -> int:
         return len(self.indices)

@@ -119,14 +119,32 @@ def ignored_key(key: str) -> JobWarning:
     )
 
 
+@lru_cache(256)
+def ignored_variable(name: str) -> JobWarning:
+    return JobWarning.of(
+        "IgnoredKey",
+        f"The chat template has no variable {quoted(name)}, so that argument has no effect. Check "
+        "its name in data.chatTemplateArgs or the rows' chat_template_kwargs.",
+    )
+
+
+def omitted_part(part: str) -> str:
+    """`part` is a role, `reasoning` or `tools`."""
+    return {"reasoning": "reasoning", "tools": "tool definitions"}.get(part, f"{part} message")
+
+
 @lru_cache
-def omitted_message(role: str) -> JobWarning:
+def omitted_message(part: str) -> JobWarning:
+    other = "set data.chatTemplate to another template"
     fixes = {
-        "system": "Put the instructions into the user's message, or use another template.",
-        "assistant": "That is mostly a greeting, or reasoning that the template has no place for.",
+        "system": f"Put the instructions into the user's message, or {other}.",
+        "assistant": "That is mostly a greeting, or text in a turn that calls a tool.",
+        "reasoning": f"If it has a switch for reasoning, such as enable_thinking, set that under "
+        f"data.chatTemplateArgs; or {other}.",
+        "tools": f"Describe the tools in the system prompt, or {other}.",
     }
-    fix = fixes.get(role, "Use another template.")
+    fix = fixes.get(part, f"To keep it, {other}.")
     return JobWarning.of(
         "TemplateDropsMessage",
-        f"The model's chat template drops or changes the {role} message. {fix}",
+        f"The model's chat template drops or changes the {omitted_part(part)}. {fix}",
     )

@@ -4,23 +4,34 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from tunewright_api.finetune import DataSummary
+from tunewright_api.finetune import DataSummary, SourceRows
 from tunewright_api.run import Run
-from tunewright_api.spec.data import Data
+from tunewright_api.spec.data import Data, MixSource
 from tunewright_api.status import JobWarning, bounded
-from tunewright_trainer.data import dataset_warnings
+from tunewright_trainer.data import dataset_warnings, mix
+from tunewright_trainer.data.borrowed_template import (
+    FetchConfig,
+    split_markers,
+    template_choice,
+    unread_arguments,
+)
 from tunewright_trainer.data.dataset_warnings import SplitRows, overlaps
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats.chunks import SampleReader, ensure_alike
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import IssueLog, RowWarnings
-from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData
+from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name
 from tunewright_trainer.data.rendering.limits import Limits
-from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
+from tunewright_trainer.data.rendering.prompt_format import (
+    PromptFormat,
+    TemplateChoice,
+    system_digests,
+)
 from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.data.split import (
@@ -35,6 +46,7 @@ from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
 from tunewright_trainer.data.writing import WrittenChunk, write_tokens
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.location import Location
 
 log = logging.getLogger(__name__)
@@ -49,39 +61,75 @@ class DataPreparation:
     """A job's sources, with the prompt format and limits that they are tokenized by."""
 
     readers: dict[str, SampleReader]
+    renderers: dict[str, Renderer]
+    """Both by the source's field."""
     prompts: PromptFormat
-    limits: Limits
-    renderer: Renderer
     layouts: list[Layout]
     """That of each source's first file."""
     trained: PromptFormat | None
     """That of the job that made the model, if it is one of ours."""
+    template_warnings: list[JobWarning]
 
     @classmethod
-    def of(cls, run: Run, data: Data, model: Pretrained, pins: dict[str, str]) -> "DataPreparation":
+    def of(
+        cls,
+        run: Run,
+        data: Data,
+        model: Pretrained,
+        pins: dict[str, str],
+        fetch: FetchConfig = ModelRepo.fetch_config,
+    ) -> "DataPreparation":
         """Looks at the top of every source, so that a wrong one fails before any is read whole."""
         readers = {}
         for role, source in data.sources.items():
             listing = list_files(source, role, run, pins.get(key_of(source)))
-            readers[role] = SampleReader(data, source, listing)
-        tops = [reader.first() for reader in readers.values()]
-        layout = tops[0].layout
-        for top in tops:
-            ensure_alike(top, layout)
-        limits = Limits.of(data, layout, model.config)
-        tokenizer = model.tokenizer()
-        prompts = PromptFormat.choose(
-            layout,
-            tokenizer,
-            model.stop_token_ids(),
+            if isinstance(source, MixSource):
+                readers[role] = mix.reader_of(data, source, role, listing)
+            else:
+                readers[role] = SampleReader(data, source, listing)
+        tops = {role: reader.first() for role, reader in readers.items()}
+        layout, tokenizer = tops["train"].layout, model.tokenizer()
+        choice = template_choice(data, run, pins, fetch)
+        choose = partial(
+            PromptFormat.choose,
+            tokenizer=tokenizer,
+            stop_ids=model.stop_token_ids(),
             encoder_decoder=model.config.is_encoder_decoder,
         )
-        prompts.ensure_trainable(tokenizer)
-        prompts = prompts.but(system_digests=system_digests(tops[0].samples()))
-        renderer, trained = Renderer(tokenizer, prompts, limits), None
+        prompts = choose(layout, choice=choice).but(
+            added_tokens=model.added_tokens, system_digests=system_digests(tops["train"].samples())
+        )
+
+        def renderer_for(own: Layout) -> Renderer:
+            is_alike = (own.format == "text") == (layout.format == "text")
+            # Text and chats are mixed under one template, but end with different tokens.
+            style = (
+                prompts if is_alike else choose(own, choice=TemplateChoice(prompts.chat_template))
+            )
+            style.ensure_trainable(tokenizer)
+            limits = Limits.of(data if is_alike else data.but(concatenate=False), own, model.config)
+            return Renderer(tokenizer, style.but(layout=own), limits)
+
+        renderers = dict.fromkeys(readers, renderer_for(layout))
+        for role, top in tops.items():
+            if isinstance(readers[role].source, MixSource):
+                renderers[role] = renderer_for(top.layout)
+            else:
+                ensure_alike(top, layout)
+        trained = None
         with suppress(JobError):  # it serves only a warning
             trained = TrainedFormat.of(model.folder, model.name).prompts
-        return cls(readers, prompts, limits, renderer, [top.layout for top in tops], trained)
+        warnings = [*unread_arguments(choice, tokenizer), *split_markers(choice, tokenizer)]
+        layouts = [top.layout for top in tops.values()]
+        return cls(readers, renderers, prompts, layouts, trained, warnings)
+
+    @property
+    def renderer(self) -> Renderer:
+        return self.renderers["train"]
+
+    @property
+    def limits(self) -> Limits:
+        return self.renderer.limits
 
     def write(
         self,
@@ -95,13 +143,13 @@ class DataPreparation:
         """Without `start_ray`, a source of any size is tokenized in this process. A run that was
         begun `as_format_1` gets the split that it had."""
         of_rows = RowWarnings()
-        issues, paths = IssueLog(folder), {role: folder / f"{role}.arrow" for role in self.readers}
+        issues, paths = IssueLog(folder), {role: folder / file_name(role) for role in self.readers}
         traces = {
             role: write_tokens(
                 paths[role],
                 reader.source.shown,
-                self._tokenized(encode, reader, start_ray),
-                self.limits,
+                self._tokenized(encode, role, start_ray),
+                self.renderers[role].limits,
                 issues,
                 of_rows,
             )
@@ -113,13 +161,22 @@ class DataPreparation:
             held, is_apart = by_permutation(len(rows), wanted, seed), True
         else:
             held, is_apart = self._hold_out(rows, traces["train"], wanted, seed)
-        held.save(folder / f"{HOLD_OUT}.arrow")
+        held.save(folder / file_name(HOLD_OUT))
         sets = open_splits(paths.get, lambda _: held)
-        train = SplitRows(sets.train, traces["train"])
+        train = {"train": SplitRows(sets.train, traces["train"])}
+        for role, source in data.sources.items():
+            if isinstance(source, MixSource):
+                seen = mix.repeated(TokenRows.open(paths[role]), source.repeat, seed)
+                train[role] = SplitRows(seen, traces[role])
+        by_source = [
+            SourceRows(uri=data.sources[role].shown, train_rows=len(each.rows))
+            for role, each in train.items()
+        ]
         for role, part in (("eval", sets.eval), ("test", sets.test)):
-            issues.add(overlaps(train, SplitRows(part, traces.get(role, train.traces)), role))
+            held_out = SplitRows(part, traces.get(role, traces["train"]))
+            issues.add(overlaps(list(train.values()), held_out, role))
         summary = DataSummary(
-            train_rows=len(sets.train),
+            train_rows=sum(each.train_rows for each in by_source),
             eval_rows=len(sets.eval),
             test_rows=len(sets.test) or None,
             dropped_rows=issues.counts["dropped"],
@@ -127,9 +184,10 @@ class DataPreparation:
             unspellable_rows=issues.counts["unspellable"] or None,
             incomplete_rows=issues.counts["incomplete"] or None,
             overlapping_rows=issues.counts["overlapping"] or None,
-            supervised_tokens=sets.train.supervised_tokens(),
+            supervised_tokens=sum(each.rows.supervised_tokens() for each in train.values()),
+            sources=by_source if data.mix else None,
         )
-        warnings = [*of_rows.summary(), *self._warnings(summary, traces)]
+        warnings = [*self.template_warnings, *of_rows.summary(), *self._warnings(summary, traces)]
         warnings += dataset_warnings.hold_out_size(data, wanted, held)
         if not (is_apart or summary.overlapping_rows):
             warnings.append(dataset_warnings.prompts_on_both_sides())
@@ -140,6 +198,7 @@ class DataPreparation:
             held_out=len(held.eval),
             held_for_test=len(held.test),
             seed=seed,
+            repeats=tuple(source.repeat for source in data.mix),
             warnings=tuple(bounded(warnings)),
         )
 
@@ -177,13 +236,14 @@ class DataPreparation:
         ]
 
     def _tokenized(
-        self, encode: Encode, reader: SampleReader, start_ray: Callable[[], object] | None
+        self, encode: Encode, role: str, start_ray: Callable[[], object] | None
     ) -> Iterator[TokenizedChunk]:
+        reader, renderer = self.readers[role], self.renderers[role]
         size, limit = sum(file.size for file in reader.listing.files), reader.source.limit
         if start_ray is None or size < LARGE or (limit and limit <= _FEW_ROWS):
-            return in_process(encode, self.renderer, reader.chunks(self.prompts.layout))
+            return in_process(encode, renderer, reader.chunks(renderer.format.layout))
         log.info("Tokenizing %s on Ray Data", reader.source.shown)
         start_ray()
         from tunewright_trainer.data.ray_data import on_ray_data  # imports Ray, so after its start
 
-        return on_ray_data(encode, self.renderer, reader, self.prompts.layout)
+        return on_ray_data(encode, renderer, reader, renderer.format.layout)

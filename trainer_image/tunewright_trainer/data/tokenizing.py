@@ -15,15 +15,19 @@ from numpy.typing import NDArray
 from tunewright_trainer.data.examples import as_batch
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.chunks import Chunk
-from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.conversation import ChatMessage, Sample
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import (
     REASONING_AS_TEXT,
     Issue,
     RowLocation,
     RowWarnings,
+    ignored_variable,
     omitted_message,
+    omitted_part,
 )
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
+from tunewright_trainer.data.rendering.template_text import reads
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime.garbage_collection import rare_collections
 
@@ -77,6 +81,9 @@ def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk
             issues += _issues_of(result, place, renderer)
             for role in result.omitted:
                 chunk.warnings.add(omitted_message(role), place)
+            for name in () if isinstance(sample, str) else sample.template_args:
+                if not reads(renderer.format.chat_template, name):
+                    chunk.warnings.add(ignored_variable(name), place)
             if result.reasoning_as_text:
                 chunk.warnings.add(REASONING_AS_TEXT, place)
             kept.append(result)
@@ -118,10 +125,18 @@ def _prompt_answer_and_opening(sample: Sample, layout: Layout) -> tuple[bytes, b
     """Without data.systemPrompt, so that a job that changes it is scored on the same rows."""
     if isinstance(sample, str):
         return (text := sample.strip().encode()), b"", text
-    own = sample[1:] if sample[0] == {"role": "system", "content": layout.system_prompt} else sample
-    *before, answer = (each["content"].strip().encode() for each in own)
+    own = sample.messages
+    own = own[1:] if own[0] == {"role": "system", "content": layout.system_prompt} else own
+    *before, answer = map(_what_it_says, own)
     learnt = (n for n, m in enumerate(own) if m["role"] == "assistant" and m.get("learn", True))
-    return b"\0".join(before), answer, b"\0".join(before[: next(learnt)])
+    offered = [*(tool["function"]["name"] for tool in sample.tools), *sample.template_args.items()]
+    setting = repr(offered) if offered else ""
+    return setting.encode() + b"\0".join(before), answer, b"\0".join(before[: next(learnt)])
+
+
+def _what_it_says(message: ChatMessage) -> bytes:
+    calls = "".join(repr(call["function"]) for call in message.get("tool_calls", ()))
+    return (message["content"].strip() + calls).encode()
 
 
 def _issues_of(row: RenderedRow, place: RowLocation, renderer: Renderer) -> Iterator[Issue]:
@@ -131,8 +146,8 @@ def _issues_of(row: RenderedRow, place: RowLocation, renderer: Renderer) -> Iter
         reason = f"the unknown token replaces {json.dumps(lost, ensure_ascii=False)}"
         yield Issue(place, "unspellable", reason)
     if row.omitted:
-        roles = " and the ".join(row.omitted)
-        yield Issue(place, "incomplete", f"the chat template drops or changes the {roles} message")
+        parts = " and the ".join(map(omitted_part, row.omitted))
+        yield Issue(place, "incomplete", f"the chat template drops or changes the {parts}")
 
 
 def _ensure_embedded(rows: pa.ListArray, origins: RowOrigins, renderer: Renderer) -> None:

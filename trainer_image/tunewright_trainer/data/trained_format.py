@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from tunewright_api.base import Record
 from tunewright_api.status import JobWarning, shorten
+from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
@@ -17,7 +18,7 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, RunRecord
 
 _CHECKPOINT = "checkpoint.json"
-_NO_SYSTEM = system_digests([[{"role": "user", "content": ""}]])
+_NO_SYSTEM = system_digests([Conversation([{"role": "user", "content": ""}])])
 
 
 class TrainedFormat(Record):

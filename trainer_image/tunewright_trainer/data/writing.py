@@ -9,13 +9,16 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import SCHEMA, Indices
-from tunewright_trainer.data.issues import Issue, IssueLog, RowWarnings
+from tunewright_trainer.data.issues import Issue, IssueLog, RowLocation, RowWarnings
 from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.message_format import NO_TOOLS
 from tunewright_trainer.data.tokenizing import RowOrigins, TokenizedChunk
 from tunewright_trainer.errors import JobError
 
 _REASONS_SHOWN = 3
+_TOOLS_DROPPED = JobWarning.of("ToolsUnsupported", f"Rows with tools are dropped, as {NO_TOOLS}.")
 
 
 class WrittenChunk(NamedTuple):
@@ -34,12 +37,14 @@ def write_tokens(
     log: IssueLog,
     warnings: RowWarnings,
 ) -> list[WrittenChunk]:
-    """Raises if that leaves no row."""
+    """Raises if that leaves no row, or if the template cannot write what most rows are about."""
     blocks = BlockConcatenator(limits.length) if limits.concatenate else None
     traces, written, earlier = list[WrittenChunk](), 0, log.counts.total()
+    without_tools: list[RowLocation] = []
     with ExitStack() as stack:
         for batch, origins, issues, found in chunks:
             log.add(issues)
+            without_tools += (issue.place for issue in issues if issue.reason == NO_TOOLS)
             warnings.update(found)
             if not batch.num_rows:
                 continue
@@ -51,6 +56,11 @@ def write_tokens(
             writer.write_batch(batch)
             written += batch.num_rows
             traces.append(WrittenChunk(origins, positions))
+    if without_tools:
+        if len(without_tools) >= sum(len(each.origins.rows) for each in traces):
+            message = f"{len(without_tools):,} row(s) of {uri} have tools, and {NO_TOOLS}."
+            raise JobError("DataInvalid", message)
+        warnings.add(_TOOLS_DROPPED, without_tools[0], len(without_tools))
     if not traces:
         first = islice(log, earlier, earlier + _REASONS_SHOWN)
         reasons = " ".join(f"{i.place.within_file.capitalize()}: {i.reason}." for i in first)

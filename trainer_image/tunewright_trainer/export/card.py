@@ -3,9 +3,12 @@
 import json
 
 import yaml
+from transformers import PreTrainedConfig
 
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.export.config import ExportConfig
+from tunewright_trainer.models.methods import task_type
+from tunewright_trainer.models.pretrained import auto_class
 
 _CARD = """\
 ---
@@ -32,12 +35,17 @@ print(tokenizer.decode(answer, skip_special_tokens=True))
 ```yaml
 {settings}```
 """
+_ADAPTER_LOADERS = {
+    "CAUSAL_LM": "AutoPeftModelForCausalLM",
+    "SEQ_2_SEQ_LM": "AutoPeftModelForSeq2SeqLM",
+    None: "AutoPeftModel",
+}
 _IN_FOUR_BITS = """, quantization_config=BitsAndBytesConfig(
     load_in_4bit=True, bnb_4bit_quant_type="{}", bnb_4bit_use_double_quant=True
 )"""
 
 
-def model_card(config: ExportConfig, *, is_adapter: bool) -> str:
+def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: bool) -> str:
     prompts, was_adapter = config.prompts, config.training.method == "lora"
     library = "peft" if is_adapter else "transformers"
     header = {
@@ -57,14 +65,16 @@ def model_card(config: ExportConfig, *, is_adapter: bool) -> str:
     if config.quantization:
         settings["quantization"] = config.quantization
     what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"
-    family = "Seq2SeqLM" if prompts.encoder_decoder else "CausalLM"
+    loader = auto_class(model).__name__
+    if is_adapter:
+        loader = _ADAPTER_LOADERS[task_type(model)]
     quantized = is_adapter and config.quantization
     return _CARD.format(
         more_imports=", BitsAndBytesConfig" if quantized else "",
         options=_IN_FOUR_BITS.format(config.quantization) if quantized else "",
         what=what if was_adapter else "A full fine-tune of",
         library=library,
-        loader=f"Auto{'Peft' * is_adapter}ModelFor{family}",
+        loader=loader,
         without_prompt="" if prompts.encoder_decoder else ', prompt["input_ids"].shape[1] :',
         header=yaml.safe_dump(header),
         name=config.directory.root.name,

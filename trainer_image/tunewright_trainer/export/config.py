@@ -33,7 +33,7 @@ class ExportConfig:
     base_eval_loss: float | None
 
     def tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self.model_folder, self.source.name, self.prompts.chat_template)
+        return self.prompts.applied_to(load_tokenizer(self.model_folder, self.source.name))
 
 
 class ExportManifest(Manifest):

@@ -19,7 +19,9 @@ from tunewright_trainer.export.verification import (
     weights_problem,
 )
 from tunewright_trainer.models.adapters import merged_model
+from tunewright_trainer.models.loading import copy_processor_files
 from tunewright_trainer.models.methods import FullMethod, LoraMethod, method_of
+from tunewright_trainer.models.pretrained import is_multimodal
 from tunewright_trainer.models.tensors import Model, Weights
 from tunewright_trainer.storage.artifacts import download, upload
 from tunewright_trainer.storage.location import Location
@@ -45,11 +47,13 @@ def save(
     method = FullMethod() if merged else method_of(config.training)
     stored = config.directory / ("merged" if merged else "model")
     hashes = {name: hash_weight(weight) for name, weight in method.named(model, weights).items()}
-    card = model_card(config, is_adapter=isinstance(method, LoraMethod))
+    card = model_card(config, model.config, is_adapter=isinstance(method, LoraMethod))
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         method.save(model, weights, folder)
         config.tokenizer().save_pretrained(folder)
+        if is_multimodal(model.config):
+            copy_processor_files(config.model_folder, folder)
         (folder / "README.md").write_text(card, encoding="utf-8")
         config.directory.ensure_current()
         stored.remove()

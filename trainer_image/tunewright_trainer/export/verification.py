@@ -8,18 +8,21 @@ from pathlib import Path
 import torch
 from accelerate import cpu_offload
 from peft.tuners.lora import LoraLayer
+from peft.utils.other import TrainableTokensWrapper
 from transformers import AutoTokenizer
 
 from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.export.config import ExportConfig
+from tunewright_trainer.models.adapters import base_variant
 from tunewright_trainer.models.forward import Forward, Wrapper
 from tunewright_trainer.models.loading import blocks_of, load_model
 from tunewright_trainer.models.methods import FullMethod, LoraMethod, method_of
-from tunewright_trainer.models.pretrained import Tokenizer
+from tunewright_trainer.models.pretrained import AS_STORED, Tokenizer
 from tunewright_trainer.models.tensors import Model, Weights, autocast
 
-_PROBE_CHAT = [{"role": "user", "content": "Is 12345 + 6.78 “naïve”?\n\n  Say so."}]
+_PROBE_TEXT = "Is 12345 + 6.78 “naïve”?\n\n  Say so."
 _TOKENS = 16
+_ADAPTED = (LoraLayer, TrainableTokensWrapper)
 _TOLERANCE = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.3}
 """Of the logits' spread. The two models round differently: one is packed, sharded or merged. In
 bf16 that moves GPT-2's logits by a tenth, so small faults are left to the checks of weights."""
@@ -83,7 +86,9 @@ def behaviour_problem(
     folder: Path,
     device: torch.device,
 ) -> str | None:
-    if _prompt_ids(AutoTokenizer.from_pretrained(folder)) != _prompt_ids(config.tokenizer()):
+    if _prompt_ids(AutoTokenizer.from_pretrained(folder), config) != _prompt_ids(
+        config.tokenizer(), config
+    ):
         return "its tokenizer builds another prompt than the one that was trained"
     dtype = method_of(config.training).base_dtype(config.precision)
     quantization = config.quantization if isinstance(method, LoraMethod) else None
@@ -91,7 +96,10 @@ def behaviour_problem(
 
     def load(full_model: Path | None) -> Model:
         base, place = full_model or config.model_folder, device if fits else "cpu"
-        return load_model(base, config.source.name, dtype, place, quantization=quantization)
+        variant = AS_STORED if full_model else base_variant(folder, base)
+        return load_model(
+            base, config.source.name, dtype, place, quantization=quantization, variant=variant
+        )
 
     model = method.reopen(folder, load)
     return probe.problem_with(model if fits else _to_device(device, model), device)
@@ -101,7 +109,7 @@ def _to_device(device: torch.device, model: Model) -> Model:
     """If it does not fit, a block at a time as it is computed."""
     if sum(weight.nbytes for weight in model.parameters()) <= _room_on(device):
         return model.to(device)
-    wholes = [*blocks_of(model), *(m for m in model.modules() if isinstance(m, LoraLayer))]
+    wholes = [*blocks_of(model), *(m for m in model.modules() if isinstance(m, _ADAPTED))]
     return cpu_offload(model, device, preload_module_classes=[type(m).__name__ for m in wholes])
 
 
@@ -116,5 +124,6 @@ def hash_weight(weight: torch.Tensor) -> bytes:
     return hashlib.blake2b(weight.detach().cpu().float().contiguous().numpy().data).digest()
 
 
-def _prompt_ids(tokenizer: Tokenizer) -> list[int]:
-    return list(tokenizer.apply_chat_template(_PROBE_CHAT, add_generation_prompt=True)["input_ids"])
+def _prompt_ids(tokenizer: Tokenizer, config: ExportConfig) -> list[int]:
+    chat = [{"role": "user", "content": " ".join([_PROBE_TEXT, *config.prompts.added_tokens])}]
+    return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])

@@ -13,10 +13,12 @@ from tunewright_api.spec.questions import Questions
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import advice, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.detection import part_of_a_prompt
-from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.unused_columns import unused_columns
 from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.inference import batch_requests
 
 _NO_ANSWER = "\0"
 _PLACEHOLDER = {"role": "assistant", "content": "."}
@@ -37,6 +39,19 @@ class InputRow(NamedTuple):
     error: str | None
     reference: str | None
 
+    def dumps(self) -> str:
+        if not isinstance(chat := self.sample, Conversation):
+            return json.dumps(self)
+        more = [chat.tools, chat.template_args] if chat.tools or chat.template_args else []
+        return json.dumps([chat.messages, self.error, self.reference, *more])
+
+    @classmethod
+    def loads(cls, text: str) -> "InputRow":
+        sample, error, reference, *more = json.loads(text)
+        return cls(
+            Conversation(sample, *more) if type(sample) is list else sample, error, reference
+        )
+
 
 class PromptBuilder:
     """Builds each row's prompt from its columns."""
@@ -49,6 +64,7 @@ class PromptBuilder:
         layouts = [_named(data)] if self._own else _like(self._trained)
         # An encoder continues no text, and plain text has no place for a system message.
         as_prompt = encoder_decoder or data.system_prompt
+        self._batch_requests = batch_requests.LAYOUT.but(system_prompt=system)
         self._candidates = [
             (_prompt_in(each.columns[0]) if each.format == "text" and as_prompt else each).but(
                 system_prompt=system, system_and_history=not trained or trained.system_and_history
@@ -88,6 +104,8 @@ class PromptBuilder:
         try:
             if layout.format == "chat":
                 [column] = layout.columns
+                if batch_requests.is_request(layout, values):
+                    values = shown = batch_requests.unwrapped(values)
                 reference = None if fold(column) == hidden else reference
                 messages = turns.read_turns(Cells(values).get(column), column)
                 last = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
@@ -103,6 +121,8 @@ class PromptBuilder:
         """Warns of columns that look like part of the prompt, and are not."""
         hidden = fold(self._reference or _NO_ANSWER)
         shown = {name: value for name, value in values.items() if fold(name) != hidden}
+        if batch_requests.is_request(layout, values):
+            return batch_requests.ignored_settings(values)
         return unused_columns(layout, shown, sample, answers_too=False)
 
     def _overlooked(self, layout: Layout, names: Collection[str]) -> str | None:
@@ -124,8 +144,10 @@ class PromptBuilder:
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
         there = set(map(fold, names))
+        is_batch = not self._own and batch_requests.COLUMNS.issubset(names)
         return next(
-            (c for c in self._candidates if there.issuperset(map(fold, prompt_columns(c)))), None
+            (c for c in self._candidates if there.issuperset(map(fold, prompt_columns(c)))),
+            self._batch_requests if is_batch else None,
         )
 
     def _advice(self, names: Collection[str]) -> str:

@@ -9,13 +9,17 @@ import torch
 
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
-from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.models import adapters
+from tunewright_trainer.models.added_tokens import trained_token_ids
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.pretrained import (
+    AS_STORED,
     Pretrained,
     Tokenizer,
+    add_tokens,
     load_adapter_config,
     load_tokenizer,
 )
@@ -74,7 +78,38 @@ class InferenceModel:
         owner = self.base
         if self.adapter and (self.adapter.folder / "tokenizer_config.json").exists():
             owner = self.adapter
-        return load_tokenizer(owner.folder, owner.source.name)
+        tokenizer = load_tokenizer(owner.folder, owner.source.name)
+        return add_tokens(tokenizer, self.trained.added_tokens if self.trained else ())
+
+    def vocabulary(self, tokenizer: Tokenizer) -> int:
+        """How many tokens the model has an embedding for, once its adapter is loaded."""
+        added = self.trained.added_tokens if self.trained else ()
+        ids = [
+            *tokenizer.convert_tokens_to_ids(list(added)),
+            *trained_token_ids(self.adapter_config()),
+        ]
+        return int(
+            max(self.settings().config.get_text_config().vocab_size, max(ids, default=0) + 1)
+        )
+
+    def prompt_format(
+        self, tokenizer: Tokenizer, layout: Layout, choice: TemplateChoice
+    ) -> PromptFormat:
+        """That of training, unless the job has another template or other arguments for it."""
+        if (trained := self.trained) and not choice.text:
+            if not choice.arguments:
+                return trained
+            choice = choice._replace(
+                text=trained.chat_template, response_template=trained.response_template
+            )
+        base = self.settings()
+        return PromptFormat.choose(
+            layout,
+            tokenizer,
+            base.stop_token_ids(),
+            encoder_decoder=base.config.is_encoder_decoder,
+            choice=choice,
+        )
 
     def fetch(
         self, run: Callable[[Callable[[], Path]], Path] = lambda fetch: fetch()
@@ -96,5 +131,12 @@ class ModelFolders:
 
     def load(self, precision: str, device: torch.device) -> Model:
         dtype = DTYPES[precision]
-        model = load_model(self.base, self.name, dtype, device, quantization=self.quantization)
+        model = load_model(
+            self.base,
+            self.name,
+            dtype,
+            device,
+            quantization=self.quantization,
+            variant=adapters.base_variant(self.adapter, self.base) if self.adapter else AS_STORED,
+        )
         return adapters.load_adapter(model, self.adapter).eval() if self.adapter else model

@@ -11,10 +11,14 @@ import pyarrow as pa
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, shorten
+from tunewright_trainer.data.borrowed_template import template_choice, unread_arguments
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowWarnings
+from tunewright_trainer.data.parsing.replies import unparsable_calls
 from tunewright_trainer.data.readers.reader import ROWS_TO_DETECT_BY
+from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
+from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.data.sources.fingerprints import ensure_unchanged, pin_inputs
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.data.trained_format import of_unknown_prompt, prompts_differ
@@ -44,6 +48,7 @@ class InferencePlan:
     bounds: list[int]
     """The first row of each staged chunk, and the number of rows."""
     layout: Layout
+    prompts: PromptFormat
     columns: pa.Schema
     warnings: tuple[JobWarning, ...]
 
@@ -61,6 +66,7 @@ class InferencePlan:
         spec = cast(InferenceSpec, run.spec)
         parts = Parts(directory, spec.output.format)
         fingerprints = pin_inputs(run, directory, begun=(begun := bool(parts.stored())))
+        is_earlier = directory.settle_format(begun=begun) < 3  # whose parts lack the reply columns
 
         def pin(role: str, source: ModelRepo) -> PinnedModel:
             if source.folder and source.name not in fingerprints:  # such as an adapter's own base
@@ -76,7 +82,8 @@ class InferencePlan:
         if model.adapter:
             adapters.check_adapter_fits(*model.adapter, base, with_weights=not checking)
 
-        if (staged := StagedInput.load_complete(directory / "data")) is None:
+        staged = stored = StagedInput.load_complete(directory / "data")
+        if staged is None:
             source, layout = spec.data.input, model.trained.layout if model.trained else None
             listing = list_files(source, "input", run, fingerprints[key_of(source)])
             if listing.skipped:
@@ -85,6 +92,17 @@ class InferencePlan:
                 spec.data, layout, encoder_decoder=base.config.is_encoder_decoder
             )
             staged = stage(source, listing, prompt_builder, directory / "data")
+
+        choice = template_choice(
+            spec.data, run, fingerprints, lambda m: pin("chatTemplate", m).folder
+        )
+        tokenizer = model.tokenizer()
+        prompts = model.prompt_format(tokenizer, staged.layout, choice)
+        renderer = Renderer(tokenizer, prompts, Limits(2))
+        if stored is None:
+            reasons = staged.layout.format != "text" and renderer.message_format({}).has_reasoning
+            if (staged.has_tools or reasons) and not is_earlier:
+                staged = staged.with_reply_columns()
             directory.ensure_current()
             staged.save(directory / "data")
         first = read_chunk(directory / "data", 0).within(range(ROWS_TO_DETECT_BY)).inputs()
@@ -93,7 +111,12 @@ class InferencePlan:
         if model.trained is None:
             found = model.adapter or model.base
             warnings += of_unknown_prompt(found.folder, found.source.name)
-        plan = cls(spec, model, parts, staged.bounds, staged.layout, staged.columns, (*warnings,))
+        warnings += unread_arguments(choice, tokenizer)
+        warnings += unparsable_calls(renderer) if staged.has_tools else ()
+        parts = replace(parts, reply_columns=staged.reply_columns or ())
+        plan = cls(
+            spec, model, parts, staged.bounds, staged.layout, prompts, staged.columns, (*warnings,)
+        )
         plan.ensure_few_failed(PartStats(failed=staged.unusable, first_error=staged.first_unusable))
         return plan
 
@@ -105,7 +128,9 @@ class InferencePlan:
         return read_chunk(self.parts.directory / "data", first)
 
     def request_builder(self) -> RequestBuilder:
-        return RequestBuilder.of(self.spec, self.model, self.layout)
+        return RequestBuilder.of(
+            self.spec, self.model, self.prompts, self.layout, parses=bool(self.parts.reply_columns)
+        )
 
     def requests(
         self, request_builder: RequestBuilder, warnings: RowWarnings | None = None
@@ -137,6 +162,8 @@ def _preflight(spec: InferenceSpec, model: InferenceModel) -> None:
             "an encoder-decoder model": config.is_encoder_decoder,
             "a DoRA adapter": adapter.get("use_dora"),
             "an adapter with modules_to_save": adapter.get("modules_to_save"),
+            "an adapter with added tokens": adapter.get("trainable_token_indices"),
+            "an adapter on routed experts": adapter.get("target_parameters"),
             "an adapter with several alphas or ranks": adapter.get("alpha_pattern")
             or adapter.get("rank_pattern"),
             "an adapter on a quantized base": model.quantization,

@@ -65,7 +65,7 @@ class Predictor:
             requests = [each for each in asked if isinstance(each, Request)]
             self._generate(requests)
             answers, lossy = (
-                self._request_builder.answers(asked),
+                self._request_builder.answers(rows, asked),
                 self._request_builder.unspellable(asked),
             )
             stats = plan.parts.write(rows, answers, plan.columns, unspellable=lossy)

@@ -54,6 +54,7 @@ class ProgressTracker:
                 failed=stats.failed,
                 cut_short=stats.cut_short or None,
                 unspellable=stats.unspellable or None,
+                unparsed=stats.unparsed or None,
                 scored=stats.scored or None,
             ),
             metrics=InferenceMetrics(**stats.means(), rows_per_second=round(rate, 3) or None),

@@ -1,12 +1,17 @@
 """From input rows to requests for an engine, and from what that writes to answers."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache, partial
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.spec.generation import Generation
+from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation, RowWarnings, omitted_message
+from tunewright_trainer.data.parsing.replies import parse_reply
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.rendering.renderer import Prompt, Renderer
@@ -31,14 +36,21 @@ class RequestBuilder:
     context: int | None
     encoder_decoder: bool
     vocabulary: int
+    parses: bool
+    """Whether answers get their tool calls and reasoning."""
 
     @classmethod
-    def of(cls, spec: InferenceSpec, model: InferenceModel, layout: Layout) -> "RequestBuilder":
+    def of(
+        cls,
+        spec: InferenceSpec,
+        model: InferenceModel,
+        style: PromptFormat,
+        layout: Layout,
+        *,
+        parses: bool,
+    ) -> "RequestBuilder":
         base, tokenizer = model.settings(), model.tokenizer()
         stops, seq2seq = base.stop_token_ids(), base.config.is_encoder_decoder
-        style = model.trained or PromptFormat.choose(
-            layout, tokenizer, stops, encoder_decoder=seq2seq
-        )
         # Whoever trained an adapter may have taught it to end with another token than its base.
         taught = [tokenizer.eos_token_id] if model.adapter and not model.trained else []
         is_text = layout.format == "text"
@@ -58,7 +70,8 @@ class RequestBuilder:
             longest,
             context,
             seq2seq,
-            base.config.get_text_config().vocab_size,
+            model.vocabulary(tokenizer),
+            parses,
         )
 
     def requests(
@@ -75,7 +88,7 @@ class RequestBuilder:
                 if not isinstance(prompt, Prompt):
                     found.append(Answer.failed(prompt))
                     continue
-                found.append(self._request(index, prompt))
+                found.append(self._request(index, prompt, input_row.sample))
                 if warnings is not None:
                     for role in prompt.omitted:
                         warnings.add(
@@ -83,8 +96,12 @@ class RequestBuilder:
                         )
         return found
 
-    def answers(self, asked: list[Request | Answer]) -> list[Answer]:
-        return [self.decoding.answer(a) if isinstance(a, Request) else a for a in asked]
+    def answers(self, rows: StagedRows, asked: list[Request | Answer]) -> list[Answer]:
+        samples = [each.sample for each in rows.inputs()] if self.parses else [None] * len(asked)
+        return [
+            self._answer(each, sample) if isinstance(each, Request) else each
+            for each, sample in zip(asked, samples, strict=True)
+        ]
 
     def unspellable(self, asked: Iterable[Request | Answer]) -> int:
         """How many prompts have the unknown token. A tokenizer with none may name its EOS."""
@@ -93,7 +110,26 @@ class RequestBuilder:
             return 0
         return sum(isinstance(each, Request) and unknown in each.prompt for each in asked)
 
-    def _request(self, index: int, prompt: Prompt) -> Request | Answer:
+    def _answer(self, request: Request, chat: Sample | None) -> Answer:
+        answer = self.decoding.answer(request)
+        if answer.error or not isinstance(chat, Conversation):
+            return answer
+        decode = partial(self.renderer.tokenizer.decode, clean_up_tokenization_spaces=False)
+        reply = parse_reply(self.renderer, chat, decode(request.prompt), decode(request.tokens))
+        # Without tools, what looks like a call is likely just text.
+        problem = reply.problem if chat.tools else None
+        return answer._replace(
+            error=problem, tool_calls=reply.tool_calls, reasoning=reply.reasoning
+        )
+
+    def _prefix(self, chat: Sample | None) -> str | None:
+        if isinstance(chat, Conversation) and chat.template_args and not self.encoder_decoder:
+            with suppress(UnusableRowError):
+                prefix = self.renderer.message_format(chat.template_args).answer_prefix
+                return _without_special_tokens(prefix, self.renderer.tokenizer)
+        return None
+
+    def _request(self, index: int, prompt: Prompt, sample: Sample | None) -> Request | Answer:
         if prompt.cut or len(ids := prompt.ids) > self.longest:
             count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
             return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit")
@@ -105,7 +141,7 @@ class RequestBuilder:
         limit = self.decoding.generation.max_new_tokens
         if self.context:
             limit = min(limit, self.context - (1 if self.encoder_decoder else len(ids)))
-        return Request(index, ids, limit)
+        return Request(index, ids, limit, answer_prefix=self._prefix(sample))
 
 
 def decoding_for(
@@ -117,10 +153,24 @@ def decoding_for(
     is_text: bool,
 ) -> Decoding:
     """A special token is no part of an answer's text, so as a stop string it would never match."""
-    special = {t.content: n for n, t in tokenizer.added_tokens_decoder.items() if t.special}
+    special = _special_tokens(tokenizer)
     named = [special[text] for text in generation.stop if text in special]
-    ends = frozenset({*stops, *named, style.stop_token_id} - {None})
+    ends = {*stops, *named, style.stop_token_id, style.call_stop_token_id}
     affixes = [] if is_text else [style.answer_prefix, style.answer_suffix]
-    for token in sorted(special, key=len, reverse=True):
-        affixes = [text.replace(token, "") for text in affixes]
-    return Decoding(generation, tokenizer, ends, *affixes)
+    return Decoding(
+        generation,
+        tokenizer,
+        frozenset(token for token in ends if token is not None),
+        *(_without_special_tokens(text, tokenizer) for text in affixes),
+    )
+
+
+def _special_tokens(tokenizer: pretrained.Tokenizer) -> dict[str, int]:
+    return {t.content: n for n, t in tokenizer.added_tokens_decoder.items() if t.special}
+
+
+@lru_cache(16)
+def _without_special_tokens(text: str, tokenizer: pretrained.Tokenizer) -> str:
+    for token in sorted(_special_tokens(tokenizer), key=len, reverse=True):
+        text = text.replace(token, "")
+    return text

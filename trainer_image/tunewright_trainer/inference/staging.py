@@ -4,7 +4,6 @@ Only such a pass knows each row's index, how many there are and every column's t
 thus fails before a model is loaded, and all parts of the output get one schema.
 """
 
-import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -16,6 +15,7 @@ import pyarrow as pa
 from tunewright_api.spec.source import Source
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.dataset_warnings import pooled_splits
+from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.readers.parquet import TypedRow
@@ -36,6 +36,7 @@ ADDED = pa.schema(
         "error": pa.string(),
     }
 )
+_REPLY_COLUMNS = ("tool_calls", "reasoning")
 
 _CHUNK_ROWS = 8192
 _CHUNK_SIZE = 8 << 20
@@ -57,7 +58,7 @@ class StagedRows(NamedTuple):
         return StagedRows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
 
     def inputs(self) -> list[InputRow]:
-        return [InputRow(*json.loads(text)) for text in self.table["question"].to_pylist()]
+        return [InputRow.loads(text) for text in self.table["question"].to_pylist()]
 
 
 class StagedInput(Manifest):
@@ -74,6 +75,23 @@ class StagedInput(Manifest):
     """Rows of which no prompt can be made."""
     first_unusable: tuple[int, str] | None = None
     warnings: tuple[JobWarning, ...] = ()
+    has_tools: bool = False
+    """Whether any row offers tools."""
+    reply_columns: tuple[str, str] | None = None
+    """The names of the output's columns for tool calls and reasoning, if it has them."""
+
+    def with_reply_columns(self) -> "StagedInput":
+        """A column of the input keeps its name."""
+        taken, names, warnings = set(map(fold, self.columns.names)), [], list(self.warnings)
+        for usual in _REPLY_COLUMNS:
+            name = usual
+            while name in taken:
+                name = f"predicted_{name}"
+            names.append(name)
+            if name != usual:
+                message = f"The input has a column {usual}, so the model's is written as {name}."
+                warnings.append(JobWarning.of("ColumnRenamed", message))
+        return self.but(reply_columns=tuple(names), warnings=tuple(warnings))
 
     @property
     def columns(self) -> pa.Schema:
@@ -89,7 +107,7 @@ def stage(
 ) -> StagedInput:
     columns, chunk, first_layout = _Columns(), _Chunk(), None
     bounds, files = [0], dict[str, int]()
-    unusable, first_unusable, warnings = 0, None, RowWarnings()
+    unusable, first_unusable, warnings, has_tools = 0, None, RowWarnings(), False
 
     def store() -> None:
         content, name = chunk.content(), _name(bounds[-1])
@@ -112,6 +130,7 @@ def stage(
             store()
             chunk = _Chunk()
         chunk.add(values, input_row := prompt_builder.build(layout, values))
+        has_tools |= isinstance(input_row.sample, Conversation) and bool(input_row.sample.tools)
         if input_row.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, input_row.error)
         for warning in (
@@ -128,6 +147,7 @@ def stage(
         layout=first_layout,
         arrow_schema=schema,
         unusable=unusable,
+        has_tools=has_tools,
         first_unusable=first_unusable,
         warnings=(*warnings.summary(), *pooled_splits(listing, "input")),
     )
@@ -163,7 +183,7 @@ class _Chunk:
         return len(self.inputs) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
 
     def add(self, values: dict[str, Any], input_row: InputRow) -> None:
-        self.inputs.append(json.dumps(input_row))
+        self.inputs.append(input_row.dumps())
         self.size += len(self.inputs[-1])
         if isinstance(values, TypedRow):
             self.places.append((values.batch, values.index))

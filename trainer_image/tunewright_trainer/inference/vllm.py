@@ -8,6 +8,7 @@ returns them in any order, so one actor gathers them into parts again.
 import pickle
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
@@ -122,7 +123,7 @@ class BuildRequests:
             "stop_token_ids": sorted(decoding.stop_ids),
         }
         # vLLM would find these before the answer begins. They are applied to what it returns.
-        stops = [text for text in generation.stop if text not in decoding.answer_prefix]
+        stops = [text for text in generation.stop if text not in decoding.prefix_of(request)]
         return {
             "row_index": index,
             "tokenized_prompt": request.prompt,
@@ -142,7 +143,7 @@ class GatherParts:
     def __init__(self, plan: bytes, _: ModelFolders) -> None:
         self._plan: InferencePlan = pickle.loads(plan)
         self._request_builder: RequestBuilder = self._plan.request_builder()
-        self._waiting = defaultdict[tuple[int, ...], dict[int, Answer]](dict)
+        self._waiting = defaultdict[tuple[int, ...], dict[int, dict[str, Any]]](dict)
         self._since: float | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
@@ -152,19 +153,20 @@ class GatherParts:
         plan, self._since = self._plan, self._since or perf_counter()
         for row in rows:
             part, index = tuple(row["part"]), row["row_index"]
-            self._waiting[part][index] = self._answer(row)
+            self._waiting[part][index] = row
             if len(self._waiting[part]) == len(wanted := range(*part[1:])):
-                answers = list(map(self._waiting.pop(part).__getitem__, wanted))
                 whole = plan.chunk(part[0]).within(wanted)
-                lossy = self._request_builder.unspellable(self._request_builder.requests(whole))
+                asked, outcomes = self._request_builder.requests(whole), self._waiting.pop(part)
+                done = [_filled(each, outcomes[n]) for n, each in zip(wanted, asked, strict=True)]
+                answers = self._request_builder.answers(whole, done)
+                lossy = self._request_builder.unspellable(asked)
                 stats = plan.parts.write(whole, answers, plan.columns, unspellable=lossy)
                 yield PartResult(
                     stats, perf_counter() - self._since, for_vllm(plan.spec.compute.acceleration)
                 )
 
-    def _answer(self, row: dict[str, Any]) -> Answer:
-        if row[_ERROR]:
-            return Answer.failed(row[_ERROR])
-        return self._request_builder.decoding.answer(
-            Request(row["row_index"], [], 0, row["generated_tokens"])
-        )
+
+def _filled(asked: Request | Answer, outcome: dict[str, Any]) -> Request | Answer:
+    if outcome[_ERROR] or isinstance(asked, Answer):
+        return Answer.failed(outcome[_ERROR])
+    return replace(asked, tokens=outcome["generated_tokens"])

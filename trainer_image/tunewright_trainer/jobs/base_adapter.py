@@ -10,14 +10,30 @@ from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from transformers import PreTrainedConfig
+
 from tunewright_api.run import Run
-from tunewright_api.spec.model import NamedModel
+from tunewright_api.spec.model import ModelSource
 from tunewright_trainer.data.sources.fingerprints import model_fingerprints
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.config import ExportManifest
-from tunewright_trainer.models.adapters import base_of_adapter, merged_model, tied_target
-from tunewright_trainer.models.pretrained import Pretrained, load_adapter_config, load_tokenizer
+from tunewright_trainer.models.adapters import (
+    base_of_adapter,
+    base_variant,
+    merged_model,
+    tied_target,
+)
+from tunewright_trainer.models.loading import copy_processor_files
+from tunewright_trainer.models.pretrained import (
+    AS_STORED,
+    Pretrained,
+    is_multimodal,
+    load_adapter_config,
+    load_tokenizer,
+    text_only_class,
+    varied,
+)
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.storage.artifacts import Manifest, upload
@@ -53,18 +69,25 @@ class BaseAdapter:
         owner, settings = (self.adapter, of_adapter) if has_tokenizer else (self.base, of_base)
         tokenizer = load_tokenizer(settings, owner.name)
         if prompts := self.trained.prompts:
-            tokenizer.chat_template = prompts.chat_template
+            prompts.applied_to(tokenizer)
             ExportManifest(step=0, prompts=prompts).save(Location.local(folder))
         tokenizer.save_pretrained(folder)
         for name in ("config.json", "generation_config.json"):
             if (of_base / name).exists():
                 shutil.copyfile(of_base / name, folder / name)
-        self._ensure_mergeable(of_adapter, Pretrained.of(folder, self.base.name))
+        config = Pretrained.of(folder, self.base.name).config
+        # Only the weights' names tell which class of a multimodal model the adapter is for.
+        of_adapter = self.adapter.fetch_adapter() if text_only_class(config) else of_adapter
+        if (variant := base_variant(of_adapter, folder)) != AS_STORED:
+            (config := varied(config, variant)).save_pretrained(folder)
+        if is_multimodal(config):
+            copy_processor_files(of_base, folder)
+        self._ensure_mergeable(of_adapter, config)
 
-    def _ensure_mergeable(self, settings: Path, base: Pretrained) -> None:
+    def _ensure_mergeable(self, settings: Path, base: PreTrainedConfig) -> None:
         config = load_adapter_config(settings, self.adapter.name)
         for field in ("target_modules", "modules_to_save"):
-            if config.get(field) and (tied := tied_target(base.config, config[field])):
+            if config.get(field) and (tied := tied_target(base, config[field])):
                 raise JobError(
                     "ModelUnsupported",
                     f"The adapter {self.adapter.name} changes {tied}, which shares its weight with "
@@ -95,11 +118,11 @@ class BaseAdapter:
 
 
 @contextmanager
-def starting_point(model: NamedModel, run: Run) -> Iterator[Pretrained]:
+def starting_point(model: ModelSource, run: Run) -> Iterator[Pretrained]:
     """What a job would train, for a check, which has no run directory to merge an adapter in."""
     source = ModelRepo.of(model, run, model_fingerprints(run))
     with TemporaryDirectory() as merged:
         settings = source.fetch_config()
         if base_adapter := BaseAdapter.of(source, settings, run):
             base_adapter.write_config(settings := Path(merged))
-        yield Pretrained.of(settings, source.name)
+        yield Pretrained.of(settings, source.name, model.add_tokens)

@@ -62,7 +62,7 @@ def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
         uri: partial(_of_model, Location.of(uri, run), cards=not without_cards)
         for uri in run.spec.model_uris()
     }
-    for role, source in run.spec.sources.items():
+    for role, source in run.spec.files.items():
         finders.setdefault(key_of(source), partial(fingerprint, source, role, run))
     for name, find in finders.items():
         try:

@@ -36,19 +36,22 @@ class TrainingSetup:
     source: ModelRepo
     model: Pretrained
     base_adapter: BaseAdapter | None
-    begun: bool
-    """Whether the run has stored any work."""
 
     @classmethod
     def create(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "TrainingSetup":
-        fingerprints = pin_inputs(run, directory, begun=begun)
-        named = ModelRepo.of(cast(FineTuneSpec, run.spec).model, run, fingerprints)
+        """`begun` is whether the run has stored any work."""
+        directory.settle_format(begun=begun)
+        fingerprints, asked = (
+            pin_inputs(run, directory, begun=begun),
+            cast(FineTuneSpec, run.spec).model,
+        )
+        named = ModelRepo.of(asked, run, fingerprints)
         source, settings = pin_model(named, directory)
         if base_adapter := BaseAdapter.of(source, settings, run):
             source = base_adapter.prepare(directory)
             settings = source.fetch_config()
-        model = Pretrained.of(settings, source.name)
-        return cls(run, directory, fingerprints, source, model, base_adapter, begun)
+        model = Pretrained.of(settings, source.name, asked.add_tokens)
+        return cls(run, directory, fingerprints, source, model, base_adapter)
 
     def plan(
         self, start_ray: Callable[[], object] | None, resume_from: str | None = None
@@ -67,22 +70,24 @@ class TrainingSetup:
             resume_from=resume_from,
             quantization=spec.model.quantization,
             merge=spec.output.merge,
+            as_format_2=self.directory.format_version < 3,
         )
 
     def _prepare(self, spec: FineTuneSpec, start_ray: Callable[[], object] | None) -> PreparedData:
-        preparation = DataPreparation.of(self.run, spec.data, self.model, self.fingerprints)
+        def fetch(lender: ModelRepo) -> Path:
+            return pin_model(lender, self.directory, "chatTemplateCommit")[1]
+
+        preparation = DataPreparation.of(self.run, spec.data, self.model, self.fingerprints, fetch)
         for role, reader in preparation.readers.items():
             if skipped := reader.listing.skipped:
                 log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
-        as_format_1 = self.begun and self.directory.format_version == 1
+        as_format_1 = self.directory.format_version == 1
         with TemporaryDirectory() as scratch:
             encode, seed = objective_for(spec).encode, spec.training.seed
             data = preparation.write(
                 Path(scratch), encode, seed, start_ray, as_format_1=as_format_1
             )
             self.directory.ensure_current()
-            if not as_format_1:
-                self.directory.upgrade()
             data = data.but(token=self.directory.token)
             return data.publish(Path(scratch), self.directory / "data")
 

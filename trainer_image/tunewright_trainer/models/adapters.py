@@ -6,6 +6,7 @@ is done in host memory, which must hold the model.
 
 import re
 from copy import deepcopy
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from transformers.pytorch_utils import Conv1D
 from tunewright_api.run import Run
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.added_tokens import trained_token_ids
 from tunewright_trainer.models.loading import explaining_corrupt_weights, load_model
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model
 from tunewright_trainer.models.tensors import Model
@@ -42,6 +44,19 @@ def base_of_adapter(source: ModelRepo, settings: Path, run: Run) -> ModelRepo | 
     return ModelRepo(name, config.get("revision"))
 
 
+def base_variant(adapter: Path, base: Path) -> pretrained.Variant:
+    """How the base was loaded when the adapter was trained, which the adapter's names show."""
+    settings = pretrained.load_adapter_config(adapter, str(adapter))
+    vocabulary = max(trained_token_ids(settings), default=-1) + 1
+    config = pretrained.read_config(base)
+    if not (pretrained.is_multimodal(config) and pretrained.text_only_class(config)):
+        return pretrained.Variant(vocabulary=vocabulary)
+    has_weights = any(adapter.glob("adapter_model.*"))
+    names = list(load_peft_weights(str(adapter), device="cpu")) if has_weights else settings
+    language_model = next(iter(pretrained.text_modules(pretrained.skeleton(config))))
+    return pretrained.Variant(language_model.rpartition(".")[2] not in str(names), vocabulary)
+
+
 def check_adapter_fits(
     adapter: ModelRepo, settings: Path, base: pretrained.Pretrained, *, with_weights: bool
 ) -> None:
@@ -57,8 +72,12 @@ def check_adapter_fits(
             message = f"{adapter.name} is not a plain LoRA adapter. Merge it, and name the result."
             raise JobError("ModelUnsupported", message)
         config.base_model_name_or_path = None  # or peft warns that the base is elsewhere now
+        with explaining_corrupt_weights(adapter.name):
+            variant = base_variant(
+                adapter.fetch_adapter() if with_weights else settings, base.folder
+            )
         with torch.device("meta"):
-            skeleton: Model = pretrained.skeleton(base.config)
+            skeleton = pretrained.skeleton(pretrained.varied(base.config, variant))
             adapted = get_peft_model(skeleton, config, low_cpu_mem_usage=True)
     except (ValueError, KeyError, TypeError) as error:
         raise misfit(str(error).rstrip(".")) from error
@@ -111,11 +130,12 @@ def merged_model(
 
     Each kind of device rounds them in its own way, so `device` should be the one that trained.
     """
-    base = load_model(base_folder, base_name, dtype, _HOST)
+    load = partial(
+        load_model, base_folder, base_name, dtype, variant=base_variant(adapter, base_folder)
+    )
+    base = load(_HOST)
     if quantization:
-        _round_as(
-            base, load_model(base_folder, base_name, dtype, device, quantization=quantization)
-        )
+        _round_as(base, load(device, quantization=quantization))
     adapted = PeftModel.from_pretrained(base, adapter, torch_device="cpu")
     expected = {
         name: _response(layer)
@@ -135,7 +155,8 @@ def merged_model(
 def _round_as(model: Model, quantized: Model) -> None:
     from bitsandbytes.functional import dequantize_4bit
 
-    for name, source in quantized.named_modules():
+    source: Model
+    for name, source in pretrained.text_modules(quantized).items():
         if state := getattr(getattr(source, "weight", None), "quant_state", None):
             weight, layer = dequantize_4bit(source.weight.data, state), model.get_submodule(name)
             weight = weight.T if isinstance(layer, Conv1D) else weight

@@ -1,10 +1,80 @@
-"""Causal attention for many rows in one call, whose borders are tensors and so can be replayed."""
+"""Causal attention: for one row, or for many in one call whose borders are tensors."""
+
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn.attention.varlen import varlen_attn
 from torch.nn.functional import scaled_dot_product_attention
 
 _CHANNELS = range(8, 257, 8)
+
+
+class AttentionOptions(NamedTuple):
+    """What a layer asks of its attention, besides being causal."""
+
+    scale: float
+    window: int | None = None
+    softcap: float | None = None
+    sinks: torch.Tensor | None = None
+    """For each head: the score of a key that has no value."""
+
+    @classmethod
+    def of(cls, query: torch.Tensor, arguments: dict[str, Any]) -> "AttentionOptions":
+        """From the keywords that transformers gives an attention function."""
+        scale = arguments.get("scaling") or query.shape[-1] ** -0.5
+        return cls(scale, *map(arguments.get, ("sliding_window", "softcap", "s_aux")))
+
+    @property
+    def needs_scores(self) -> bool:
+        """Whether torch's fused kernels cannot do it."""
+        return bool(self.softcap) or self.sinks is not None
+
+
+def set_attention(model: torch.nn.Module, implementation: str) -> None:
+    for module in model.modules():  # T5's two stacks each have a configuration
+        if hasattr(config := getattr(module, "config", None), "_attn_implementation"):
+            config._attn_implementation = implementation  # type: ignore[union-attr]
+
+
+def kernel_obstacle(
+    query: torch.Tensor, value: torch.Tensor, options: AttentionOptions
+) -> str | None:
+    """Why `varlen_attention` does not serve a layer on any GPU."""
+    if options.needs_scores:
+        return f"it has no {'soft-capping' if options.softcap else 'attention sinks'}"
+    if query.shape[-1] != value.shape[-1] or value.shape[-1] not in _CHANNELS:
+        return "it needs one head dimension for keys and values, of 8, 16, ... or 256"
+    return None
+
+
+def row_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    options: AttentionOptions,
+    dropout: float = 0.0,
+) -> torch.Tensor:
+    """For one row, whose last query is that of its last key. All are (1, head, token, channel)."""
+    queries, keys, mask = query.shape[2], key.shape[2], None
+    if options.needs_scores or queries != keys or keys > (options.window or keys):
+        mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
+        mask = mask.triu(keys - queries + 1 - (options.window or keys))
+    # On CUDA, the kernel that spares memory takes no grouped heads.
+    if repeats := options.needs_scores or query.is_cuda:
+        group = query.shape[1] // key.shape[1]
+        key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
+    if mask is None or not options.needs_scores:
+        how: dict[str, Any] = {"scale": options.scale, "enable_gqa": not repeats}
+        return scaled_dot_product_attention(query, key, value, mask, dropout, mask is None, **how)
+    scores = query @ key.transpose(2, 3) * options.scale
+    if cap := options.softcap:
+        scores = (scores / cap).tanh() * cap
+    scores = scores.masked_fill(~mask, -torch.inf)
+    if options.sinks is not None:
+        sinks = options.sinks.to(scores.dtype).view(1, -1, 1, 1).expand(-1, -1, queries, 1)
+        scores = torch.cat([scores, sinks], dim=-1)
+    weights = scores.softmax(-1, dtype=torch.float32)[..., :keys].to(value.dtype)
+    return torch.nn.functional.dropout(weights, dropout) @ value
 
 
 def has_kernel(device: torch.device, channels: int) -> bool:

@@ -6,15 +6,13 @@ model's own forward call, so that FSDP and DeepSpeed gather its weight as usual.
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+from peft.utils.other import TrainableTokensWrapper
+from torch.nn.functional import linear
 
-from tunewright_trainer.models.packing import PACKED
 from tunewright_trainer.models.tensors import Model
-
-PLAIN_HEAD = PACKED | {"t5"}
-"""The model types that return the head's output as it is. Others cap, scale or shift it."""
 
 IGNORE_INDEX = -100
 """A target that is only padding."""
@@ -26,9 +24,24 @@ _CHUNK = {"cpu": 128, "cuda": 1024}
 """Positions whose logits exist at a time."""
 
 
+class LogitTransform(NamedTuple):
+    """What a model does to its head's output: it may scale it, and then cap it softly."""
+
+    scale: float = 1.0
+    softcap: float | None = None
+
+    def __call__(self, logits: torch.Tensor) -> torch.Tensor:
+        logits = logits if self.scale == 1 else logits * self.scale
+        return (logits / self.softcap).tanh_().mul_(self.softcap) if self.softcap else logits
+
+
 def can_fuse(model: Model) -> bool:
-    is_linear = type(model.get_output_embeddings()) is torch.nn.Linear  # and so has no adapter
-    return is_linear and model.config.model_type in PLAIN_HEAD
+    """`enable_fast_paths` gives a model its transform, if that is known."""
+    has_no_adapter = type(model.get_output_embeddings()) in (
+        torch.nn.Linear,
+        TrainableTokensWrapper,
+    )
+    return has_no_adapter and getattr(model, "logit_transform", None) is not None
 
 
 @contextmanager
@@ -66,17 +79,57 @@ def masked_cross_entropy_and_grad(
 @contextmanager
 def fused_with_loss(model: Model, targets: torch.Tensor, token_loss: TokenLoss) -> Iterator[None]:
     """Meanwhile the model's `logits` are the summed cross-entropy."""
-    head = model.get_output_embeddings()
+    head, losses = model.get_output_embeddings(), list[torch.Tensor]()
+    how = targets, model.logit_transform, token_loss
 
     def forward(hidden: torch.Tensor) -> Any:
-        training = torch.is_grad_enabled()
-        return _HeadLoss.apply(hidden[0], head.weight, head.bias, targets, token_loss, training)
+        return _HeadLoss.apply(hidden[0], *_weights_of(head), *how, torch.is_grad_enabled())
+
+    def set_aside(_: torch.nn.Module, __: Any, loss: torch.Tensor) -> torch.Tensor:
+        losses.append(loss)
+        return loss.detach().clone()  # for the model to scale and cap
+
+    def put_back(_: torch.nn.Module, __: Any, output: Any) -> None:
+        output.logits = losses.pop()
 
     head.forward = forward
     try:
-        yield
+        # The loss passes through the hooks by which DeepSpeed and FSDP prepare the backward pass:
+        # the head's come before the first of these, and the model's after the second.
+        with (
+            head.register_forward_hook(set_aside),
+            model.register_forward_hook(put_back, prepend=True),
+        ):
+            yield
     finally:
         del head.forward
+
+
+def _weights_of(head: Model) -> tuple[torch.Tensor, torch.Tensor | None]:
+    if not isinstance(head, TrainableTokensWrapper):
+        return head.weight, head.bias
+    tokens: Model = head.token_adapter
+    return tokens.get_merged_weights(tokens.active_adapters), tokens.base_layer.bias
+
+
+def _through(
+    transform: LogitTransform,
+    token_loss: TokenLoss,
+    hidden: torch.Tensor,
+    weight: torch.Tensor,
+    bias: torch.Tensor | None,
+    targets: torch.Tensor,
+    training: bool,
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The losses, and their gradient by the head's own output."""
+    if not transform.softcap:  # the logits are handed over, so that they can be freed early
+        losses, grad = token_loss(transform(linear(hidden, weight, bias)), targets, training)
+    else:
+        capped = transform(linear(hidden, weight, bias))
+        losses, grad = token_loss(capped, targets, training)
+        if grad is not None:
+            grad.mul_(capped.div_(transform.softcap).square_().neg_().add_(1))
+    return losses, grad if grad is None or transform.scale == 1 else grad.mul_(transform.scale)
 
 
 class _HeadLoss(torch.autograd.Function):
@@ -89,6 +142,7 @@ class _HeadLoss(torch.autograd.Function):
         weight: torch.Tensor,
         bias: torch.Tensor | None,
         targets: torch.Tensor,
+        transform: LogitTransform,
         token_loss: TokenLoss,
         training: bool,
     ) -> torch.Tensor:
@@ -105,9 +159,7 @@ class _HeadLoss(torch.autograd.Function):
         for start in range(0, len(hidden), size):
             chunk = slice(start, start + size)
             part, wanted = hidden[chunk].to(weight.dtype), targets[chunk, None]
-            losses, grad = token_loss(
-                torch.nn.functional.linear(part, weight, bias), wanted, training
-            )
+            losses, grad = _through(transform, token_loss, part, weight, bias, wanted, training)
             total += losses.sum()
             if grad is None:
                 continue
@@ -126,4 +178,4 @@ class _HeadLoss(torch.autograd.Function):
     def backward(ctx: Any, factor: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         gradients, ctx.gradients = ctx.gradients, None
         scaled = (None if each is None else each.mul_(factor) for each in gradients)
-        return *scaled, None, None, None
+        return *scaled, None, None, None, None

@@ -1,5 +1,6 @@
 """Loads a model's weights through transformers, and refuses files that are incomplete."""
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +12,7 @@ from transformers import BitsAndBytesConfig
 
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
-from tunewright_trainer.models.packing import attention_for
+from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
 from tunewright_trainer.models.tensors import Model
 
 
@@ -23,9 +24,12 @@ def load_model(
     *,
     packed: bool = False,
     quantization: str | None = None,
+    variant: pretrained.Variant = pretrained.AS_STORED,
     **options: Any,
 ) -> Model:
+    """`packed` readies it for training on the fast paths that it is found to take."""
     config = pretrained.read_config(folder)
+    config = pretrained.as_text_only(config) if variant.text_only else config
     if quantization:
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True,
@@ -39,18 +43,24 @@ def load_model(
             config=config,
             dtype=dtype,
             device_map=device_map,
-            attn_implementation=attention_for(config) if packed else None,
             trust_remote_code=False,
             output_loading_info=True,
+            ignore_mismatched_sizes=True,
             **options,
         )
     if missing := sorted(loading["missing_keys"]):  # transformers would fill them at random
         message = f"{name} lacks weights, such as {missing[0]}. Name a full model."
         raise JobError("ModelUnsupported", message)
+    if misfits := sorted(loading["mismatched_keys"]):
+        message = f"The shape of {misfits[0][0]} in {name} is not what its config.json says."
+        raise JobError("ModelUnsupported", f"{message} Use the config that was saved with it.")
     for module in model.modules() if quantization else ():
         # On such a CPU, an evaluation would repack the weight into a form that has no gradient.
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
+    pretrained.resize_embeddings(model, variant.vocabulary)
+    if packed:
+        enable_fast_paths(model, fast_paths(model.config))
     return model
 
 
@@ -61,6 +71,12 @@ def explaining_corrupt_weights(name: str) -> Iterator[None]:
     except SafetensorError as error:
         message = f"The weights of {name} are damaged, or are Git LFS pointers."
         raise JobError("ModelUnsupported", f"{message} Copy them again. ({error})") from error
+
+
+def copy_processor_files(source: Path, target: Path) -> None:
+    """A multimodal model needs them for its images, also if only its text part was trained."""
+    for file in source.glob("*processor_config.json"):
+        shutil.copyfile(file, target / file.name)
 
 
 def enable_activation_checkpointing(base: Model) -> None:

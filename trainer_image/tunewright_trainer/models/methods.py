@@ -1,8 +1,10 @@
 """Which weights are trained, and how those are stored: a LoRA adapter's, or all."""
 
 from collections.abc import Callable
+from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from peft import (
@@ -14,16 +16,26 @@ from peft import (
 )
 from peft.tuners.lora import LoraLayer
 from safetensors.torch import load_file
-from transformers import PreTrainedConfig
+from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
 from tunewright_api.spec.training import Lora, Training
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.added_tokens import AddedTokens
+from tunewright_trainer.models.lora_targets import LoraTargets
 from tunewright_trainer.models.tensors import DTYPES, Model, Weights
 
 Load = Callable[[Path | None], Model]
-"""Loads a whole model from a folder, or else the base model."""
+"""Loads a whole model from a folder, or else the base model as the adapter needs it."""
+
+
+class Trainable(NamedTuple):
+    """What is trained besides that which the method's settings say."""
+
+    tokens: AddedTokens = AddedTokens({})
+    as_format_2: bool = False
+    """For a run that began with vision towers and experts among its trained weights."""
 
 
 @dataclass(frozen=True)
@@ -35,16 +47,8 @@ class LoraMethod:
     def preflight(self, config: PreTrainedConfig) -> None:
         """Fail now if the adapter does not fit the model."""
         skeleton = pretrained.skeleton(config)
-        # peft passes over a misspelt name as long as another one matches.
-        kinds = (torch.nn.Linear, torch.nn.Embedding, Conv1D)
-        layers = [name for name, module in skeleton.named_modules() if isinstance(module, kinds)]
-        for target in self.lora.target_modules or []:
-            if not any(f".{layer}".endswith(f".{target}") for layer in layers):
-                known = ", ".join(sorted({layer.rpartition(".")[2] for layer in layers}))
-                message = f"training.lora.targetModules names {target}; the model has {known}."
-                raise JobError("SettingsInvalid", message)
         try:
-            get_peft_model(skeleton, self._config(skeleton), low_cpu_mem_usage=True)
+            get_peft_model(skeleton, self._config(skeleton, Trainable()), low_cpu_mem_usage=True)
         except ValueError as error:
             message = f"training.lora does not fit this model; change it, as peft says: {error}"
             raise JobError("SettingsInvalid", message) from error
@@ -52,8 +56,14 @@ class LoraMethod:
     def base_dtype(self, precision: str) -> torch.dtype:
         return DTYPES[precision]
 
-    def attach(self, base: Model, name: str, revision: str | None) -> Model:
-        model = get_peft_model(base, self._config(base))
+    def attach(self, base: Model, name: str, revision: str | None, more: Trainable) -> Model:
+        config = self._config(base, more)
+        targets = copy(config.target_modules)
+        model = get_peft_model(base, config)
+        if not (isinstance(targets, str) or more.as_format_2):
+            # peft shortens full names to suffixes, which on loading match more than they did.
+            model.active_peft_config.target_modules = targets
+        more.tokens.tie(model)
         # As peft finds it, the base model is a path on this node.
         model.active_peft_config.base_model_name_or_path = name
         model.active_peft_config.revision = revision
@@ -89,14 +99,18 @@ class LoraMethod:
     def reopen(self, folder: Path, load: Load) -> Model:
         return PeftModel.from_pretrained(load(None), folder, torch_device="cpu")
 
-    def _config(self, base: Model) -> LoraConfig:
+    def _config(self, base: Model, more: Trainable) -> LoraConfig:
+        lora = self.lora
+        targets = LoraTargets.by_peft(lora) if more.as_format_2 else LoraTargets.of(lora, base)
         return LoraConfig(
-            task_type="SEQ_2_SEQ_LM" if base.config.is_encoder_decoder else "CAUSAL_LM",
+            task_type=task_type(base.config),
             r=self.lora.rank,
             lora_alpha=self.lora.effective_alpha,  # type: ignore[arg-type]
             lora_dropout=self.lora.dropout,
             use_dora=self.lora.dora,
-            target_modules=self.lora.target_modules or "all-linear",
+            target_modules=targets.modules,
+            target_parameters=targets.parameters,
+            trainable_token_indices=more.tokens.by_layer(base),
             fan_in_fan_out=any(isinstance(module, Conv1D) for module in base.modules()),
         )
 
@@ -110,7 +124,13 @@ class FullMethod:
     def base_dtype(self, precision: str) -> torch.dtype:
         return torch.float32  # in bf16, a small update would be rounded away
 
-    def attach(self, base: Model, name: str, revision: str | None) -> Model:
+    def attach(self, base: Model, name: str, revision: str | None, more: Trainable) -> Model:
+        if pretrained.is_multimodal(base.config) and not more.as_format_2:
+            base.requires_grad_(
+                False
+            )  # weight decay would wear away a tower that text never reaches
+            for module in pretrained.text_modules(base).values():
+                module.requires_grad_()
         return base
 
     def init_dora(self, part: torch.nn.Module, arrived: set[torch.Tensor]) -> None:
@@ -124,7 +144,9 @@ class FullMethod:
 
     def save(self, model: Model, weights: Weights, folder: Path) -> None:
         model.save_pretrained(folder, state_dict=dict(weights))
-        model.config.dtype = next(iter(weights.values())).dtype  # not that of DeepSpeed's copy
+        # That of the trained weights, and not of DeepSpeed's copy or a frozen vision tower.
+        dtypes = {weight.dtype for weight in weights.values() if weight.is_floating_point()}
+        model.config.dtype = max(dtypes, key=lambda dtype: dtype.itemsize)
         model.config.save_pretrained(folder)
 
     def stored_weights(self, folder: Path) -> Weights:
@@ -140,6 +162,16 @@ class FullMethod:
 
     def reopen(self, folder: Path, load: Load) -> Model:
         return load(folder)
+
+
+def task_type(config: PreTrainedConfig) -> str | None:
+    """Without one, peft records the model's class, where its own for causal models is another."""
+    if config.is_encoder_decoder:
+        return "SEQ_2_SEQ_LM"
+    is_causal = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not pretrained.text_only_class(
+        config
+    )
+    return "CAUSAL_LM" if is_causal or not pretrained.is_multimodal(config) else None
 
 
 def method_of(training: Training) -> LoraMethod | FullMethod:

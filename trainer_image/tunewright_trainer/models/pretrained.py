@@ -1,17 +1,21 @@
 """What can be learnt from a model's folder without its weights."""
 
 import json
+from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from transformers import (
     MODEL_FOR_CAUSAL_LM_MAPPING,
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
     MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING,
+    AddedToken,
     AutoConfig,
     AutoModelForCausalLM,
+    AutoModelForImageTextToText,
     AutoModelForSeq2SeqLM,
     AutoTokenizer,
     GenerationConfig,
@@ -20,9 +24,22 @@ from transformers import (
 )
 
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.models.tensors import Model
 
 Tokenizer = Any
 """transformers types most of a tokenizer's results as unions that depend on the arguments."""
+
+
+class Variant(NamedTuple):
+    """How a model is to differ from its files."""
+
+    text_only: bool = False
+    """For a multimodal model: load it as `AutoModelForCausalLM` does, which may drop the rest."""
+    vocabulary: int = 0
+    """The least number of tokens that it needs an embedding for."""
+
+
+AS_STORED = Variant()
 
 
 @dataclass(frozen=True)
@@ -32,13 +49,19 @@ class Pretrained:
     folder: Path
     name: str
     config: PreTrainedConfig
+    added_tokens: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, folder: Path, name: str) -> "Pretrained":
-        return cls(folder, name, _load_config(folder, name))
+    def of(cls, folder: Path, name: str, add: Sequence[str] = ()) -> "Pretrained":
+        """`add` are tokens that the tokenizer and the config are to have room for."""
+        config, add = _load_config(folder, name), tuple(dict.fromkeys(add))
+        if add:
+            ids = add_tokens(load_tokenizer(folder, name), add).convert_tokens_to_ids(list(add))
+            config = varied(config, Variant(vocabulary=max(ids) + 1))
+        return cls(folder, name, config, add)
 
     def tokenizer(self) -> Tokenizer:
-        return load_tokenizer(self.folder, self.name)
+        return add_tokens(load_tokenizer(self.folder, self.name), self.added_tokens)
 
     def stop_token_ids(self) -> list[int]:
         """The tokens at which a plain `generate` stops."""
@@ -48,8 +71,11 @@ class Pretrained:
             except (ValueError, OSError) as error:
                 message = f"{self.name} has no valid generation_config.json; fix or remove it."
                 raise JobError("ModelUnsupported", f"{message} ({error})") from error
-        else:
-            ids = getattr(self.config.get_text_config(), "eos_token_id", None)
+        else:  # as transformers makes one
+            ids = getattr(self.config, "eos_token_id", None)
+            ids = (
+                getattr(self.config.get_text_config(), "eos_token_id", None) if ids is None else ids
+            )
         return [ids] if isinstance(ids, int) else list(ids or [])
 
 
@@ -84,7 +110,9 @@ def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     if config.is_encoder_decoder:
         writes_text = type(config) in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING
     else:
-        writes_text = type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
+        writes_text = is_multimodal(config) or (
+            type(config) in MODEL_FOR_CAUSAL_LM_MAPPING and not is_encoder
+        )
     if not writes_text:
         message = f"{name} is a {config.model_type} model. Name one that turns text into text."
         raise JobError("ModelUnsupported", message)
@@ -93,7 +121,7 @@ def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     return config
 
 
-def load_tokenizer(folder: Path, name: str, chat_template: str | None = None) -> Tokenizer:
+def load_tokenizer(folder: Path, name: str) -> Tokenizer:
     try:
         tokenizer: Tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
         if (folder / "tokenizer.json").exists():
@@ -104,11 +132,19 @@ def load_tokenizer(folder: Path, name: str, chat_template: str | None = None) ->
             )
         if not tokenizer.encode("a", add_special_tokens=False):
             raise ValueError("its vocabulary is empty")
+        if not tokenizer.chat_template and (file := folder / "chat_template.json").exists():
+            # A multimodal model's processor keeps it there.
+            tokenizer.chat_template = dict(json.loads(file.read_bytes())).get("chat_template")
     except (ValueError, OSError) as error:
         message = f"{name} has no usable tokenizer; save one into its folder. ({error})"
         raise JobError("ModelUnsupported", message) from error
-    if chat_template is not None:
-        tokenizer.chat_template = chat_template
+    return tokenizer
+
+
+def add_tokens(tokenizer: Tokenizer, tokens: Sequence[str]) -> Tokenizer:
+    """They are no special tokens, which decoding would leave out of a prediction."""
+    known = tokenizer.get_added_vocab() if tokens else {}
+    tokenizer.add_tokens([AddedToken(t, normalized=False) for t in tokens if t not in known])
     return tokenizer
 
 
@@ -121,20 +157,88 @@ def load_adapter_config(folder: Path, name: str) -> dict[str, Any]:
         raise JobError("ModelNotFound", message) from error
 
 
+def layer_configs(config: PreTrainedConfig) -> list[PreTrainedConfig]:
+    """Those of the language model. A size that differs by layer cannot be read from the whole."""
+    text = config.get_text_config(decoder=True)
+    return list(text.per_layer_config) if text.is_heterogeneous else [text]
+
+
+def head_dim(layer: PreTrainedConfig) -> int:
+    return int(getattr(layer, "head_dim", 0) or layer.hidden_size // layer.num_attention_heads)
+
+
 def context_length(config: PreTrainedConfig) -> int | None:
     return getattr(config.get_text_config(), "max_position_embeddings", None)
 
 
+def is_multimodal(config: PreTrainedConfig) -> bool:
+    """Whether the model has a language model as one of its parts."""
+    has_parts = not config.is_encoder_decoder and config.get_text_config() is not config
+    if not (has_parts and type(config) in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING):
+        return False
+    return not ((own := text_only_class(config)) and config.architectures == [own])
+
+
+def text_only_class(config: PreTrainedConfig) -> str | None:
+    """What `AutoModelForCausalLM` makes of a multimodal model, if that is not the whole."""
+    causal: Any
+    causal, whole = (
+        mapping.get(type(config), None)
+        for mapping in (MODEL_FOR_CAUSAL_LM_MAPPING, MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING)
+    )
+    return causal.__name__ if causal and whole and causal is not whole else None
+
+
 def auto_class(config: PreTrainedConfig) -> Any:
-    return AutoModelForSeq2SeqLM if config.is_encoder_decoder else AutoModelForCausalLM
+    if config.is_encoder_decoder:
+        return AutoModelForSeq2SeqLM
+    return AutoModelForImageTextToText if is_multimodal(config) else AutoModelForCausalLM
 
 
-def skeleton(
-    config: PreTrainedConfig, dtype: torch.dtype = torch.float32, attention: str | None = None
-) -> torch.nn.Module:
+def text_modules(model: Model) -> dict[str, torch.nn.Module]:
+    """By name: those that a text passes through, and so none of a vision or audio tower."""
+    named = dict(model.named_modules())
+    if not is_multimodal(model.config):
+        return named
+    own = {*model.get_decoder().modules(), *model.get_output_embeddings().modules()}
+    return {name: module for name, module in named.items() if module in own}
+
+
+def skeleton(config: PreTrainedConfig, dtype: torch.dtype = torch.float32) -> Model:
     """The model's layers, with no memory behind them."""
     with torch.device("meta"):
-        model: torch.nn.Module = auto_class(config).from_config(
-            deepcopy(config), dtype=dtype, attn_implementation=attention
-        )
-    return model
+        return auto_class(config).from_config(deepcopy(config), dtype=dtype)
+
+
+def as_text_only(config: PreTrainedConfig) -> PreTrainedConfig:
+    if own := text_only_class(config):
+        (config := deepcopy(config)).architectures = [own]
+    return config
+
+
+def varied(config: PreTrainedConfig, variant: Variant) -> PreTrainedConfig:
+    """That of the model once it is loaded as this variant."""
+    if variant == AS_STORED:
+        return config
+    model = skeleton(as_text_only(config) if variant.text_only else config)
+    with torch.device("meta"):
+        resize_embeddings(model, variant.vocabulary)
+    result: PreTrainedConfig = model.config
+    result.dtype, result._attn_implementation, result._experts_implementation = (
+        config.dtype,
+        None,
+        None,
+    )
+    return result
+
+
+def resize_embeddings(model: Model, vocabulary: int) -> None:
+    """Many models have spare rows already. New ones are random."""
+    if vocabulary <= len((embedding := model.get_input_embeddings()).weight):
+        return
+    # FLAN-T5 claims to tie its head, and resizing would make that true.
+    claimed = getattr(model.config, "tie_word_embeddings", False)
+    model.config.tie_word_embeddings = embedding.weight is model.get_output_embeddings().weight
+    with torch.random.fork_rng([]):
+        model.resize_token_embeddings(vocabulary, mean_resizing=False)
+    model.config.tie_word_embeddings = claimed

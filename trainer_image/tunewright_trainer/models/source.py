@@ -21,6 +21,8 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 _CONFIG_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
 WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
 """In order of preference. A repository often holds the same weights in several formats."""
+_NESTED = [f"*/*.{suffix}" for suffix in ("json", "txt", "model", "safetensors", "bin")]
+"""Of the files in a repository's folders, only additional chat templates are fetched."""
 BACK_OFF = (1, 4, 16)
 
 _HASHED_BYTES = 1 << 20
@@ -58,6 +60,10 @@ class ModelRepo:
     def fetch_adapter(self) -> Path:
         return self._fetch_first_of(("adapter_model.safetensors", "adapter_model.bin"))
 
+    @property
+    def _name_field(self) -> str:
+        return f"{self.field}.{'model' if self.field.startswith('data.') else 'name'}"
+
     def _fetch_first_of(self, patterns: tuple[str, ...]) -> Path:
         for pattern in patterns:
             folder = self._fetch([*_CONFIG_FILES, pattern])
@@ -91,10 +97,10 @@ class ModelRepo:
     def _download(self, patterns: list[str]) -> Path:
         try:
             folder = snapshot_download(
-                self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=["*/*"]
+                self.name, revision=self.version, allow_patterns=patterns, ignore_patterns=_NESTED
             )
         except errors.HFValidationError as error:
-            raise JobError("ModelNotFound", f"Correct {self.field}.name. {error}") from error
+            raise JobError("ModelNotFound", f"Correct {self._name_field}. {error}") from error
         except errors.GatedRepoError as error:
             message = f"{self.name} is gated. Accept its terms on the Hub, and set HF_TOKEN."
             raise JobError("ModelNotFound", message) from error
@@ -128,7 +134,7 @@ class ModelRepo:
                 )
         return (
             f"{constants.ENDPOINT} answers {status} for the model {self.name}. Check "
-            f"{self.field}.name; if it is private, set HF_TOKEN."
+            f"{self._name_field}; if it is private, set HF_TOKEN."
         )
 
 

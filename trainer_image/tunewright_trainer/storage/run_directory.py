@@ -18,8 +18,9 @@ from tunewright_trainer.errors import DamagedFileError, JobError, storage_error
 from tunewright_trainer.storage.artifacts import JsonArtifact
 from tunewright_trainer.storage.location import Location
 
-FORMAT_VERSION = 2
-"""Since 2, `data/` lists its held-out rows, and a row may hold several sequences."""
+FORMAT_VERSION = 3
+"""Since 2, `data/` lists its held-out rows, and a row may hold several sequences. Since 3, it may
+hold mixed sources, a multimodal model keeps its class, and LoRA leaves out experts and vision."""
 RESULT_FILE, EXPORT_MANIFEST = "result.json", "tunewright.json"
 _LIBRARIES = ("tunewright", "ray", "torch", "transformers", "peft")
 
@@ -100,10 +101,13 @@ class RunDirectory:
     def format_version(self) -> int:
         return self._record().format_version
 
-    def upgrade(self) -> None:
-        """Call this before writing what an earlier release would misread."""
-        if (record := self._record()).format_version < FORMAT_VERSION:
+    def settle_format(self, *, begun: bool) -> int:
+        """A run that has stored work keeps its format. Any other starts over in the current one."""
+        if (record := self._record()).format_version < FORMAT_VERSION and not begun:
+            (self.root / "data").remove()
+            (self.root / "base").remove()
             record.but(format_version=FORMAT_VERSION).save(self.root)
+        return self.format_version
 
     def ensure_current(self) -> None:
         """Call this before every write that a later driver would believe."""

@@ -51,7 +51,9 @@ def job_run(run: Run, folder: Location, results: Results, status: str) -> Mlflow
 def parameters(spec: FineTuneSpec, training: Training) -> dict[str, str]:
     """What decides the result, with defaults spelt out."""
     data = spec.data.essentials()
-    for role, source in spec.data.sources.items():
+    mixed = data.pop("mix", [])
+    data |= {f"mix[{number}]": each for number, each in enumerate(mixed)}
+    for role, source in spec.files.items():
         data[role]["uri"] = source.shown  # without the query, which may be a signature
     sections = {"model": spec.model.to_json(), "data": data, "training": training.in_effect()}
     return dict(_flat(sections))

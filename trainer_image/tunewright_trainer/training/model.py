@@ -3,14 +3,16 @@
 import torch
 
 from tunewright_trainer.models.loading import enable_activation_checkpointing, load_model
-from tunewright_trainer.models.methods import method_of
+from tunewright_trainer.models.methods import Trainable, method_of
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.training.task import TrainingTask
 
 
 def build_model(task: TrainingTask, device: torch.device, base: Model = None) -> Model:
     """The whole model, on one device. `base` spares it the loading."""
-    return make_trainable(task, load_base_model(task, device) if base is None else base)
+    model = make_trainable(task, load_base_model(task, device) if base is None else base)
+    task.added_tokens.initialize(model)
+    return model
 
 
 def load_base_model(task: TrainingTask, device: torch.device) -> Model:
@@ -21,6 +23,7 @@ def load_base_model(task: TrainingTask, device: torch.device) -> Model:
         device,
         packed=True,
         quantization=task.quantization,
+        variant=task.variant,
     )
 
 
@@ -30,5 +33,8 @@ def make_trainable(task: TrainingTask, base: Model) -> Model:
         enable_activation_checkpointing(base)
     torch.manual_seed(task.training.seed)
     return method_of(task.training).attach(
-        base, source.name, None if source.folder else source.version
+        base,
+        source.name,
+        None if source.folder else source.version,
+        Trainable(task.added_tokens, task.as_format_2),
     )

@@ -1,12 +1,15 @@
 """Everything that a training process needs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.metrics.selection import SelectionMetric
+from tunewright_trainer.models.added_tokens import AddedTokens
+from tunewright_trainer.models.pretrained import Variant
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives.base import Objective
@@ -27,6 +30,8 @@ class TrainingPlan:
     """The name of a complete checkpoint. The driver picks it, so that all ranks agree."""
     quantization: str | None = None
     merge: bool = False
+    as_format_2: bool = False
+    """For a run that began before format 3: it keeps its model's class and its trained weights."""
 
     def on(self, model_folder: Path, precision: str) -> "TrainingTask":
         return TrainingTask(**vars(self), model_folder=model_folder, precision=precision)
@@ -45,3 +50,11 @@ class TrainingTask(TrainingPlan):
     """If an earlier trial has found it."""
     trials_per_compilation: int = 1
     """How many runs like this one its process is to take, all on the same compiled code."""
+
+    @cached_property
+    def added_tokens(self) -> AddedTokens:
+        return AddedTokens.of(self.data.prompts.added_tokens, self.model_folder, self.source.name)
+
+    @property
+    def variant(self) -> Variant:
+        return Variant(self.as_format_2, self.added_tokens.vocabulary)

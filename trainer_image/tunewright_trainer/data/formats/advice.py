@@ -7,8 +7,8 @@ from difflib import get_close_matches
 
 from tunewright_api.spec.data import TEMPLATE_PART, Data
 from tunewright_api.spec.source import FileType
+from tunewright_trainer.data.formats.json_values import is_list_of_objects
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.formats.turns import is_conversation
 from tunewright_trainer.data.formats.unused_columns import words
 from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.errors import JobError
@@ -43,7 +43,9 @@ def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str
         return None
     if {"role", "content"} <= cells.keys() or {"from", "value"} <= cells.keys():
         return 'Its rows are single messages. Write each conversation as {"messages": [...]}.'
-    lists = [name for name, value in cells.items() if is_conversation(value) and _is_row(value[0])]
+    lists = [
+        name for name, value in cells.items() if is_list_of_objects(value) and _is_row(value[0])
+    ]
     if only_row and len(lists) == 1 and not _is_row(cells):
         key = lists[0] if lists[0].isascii() and lists[0].isidentifier() else _quoted(lists[0])
         return f"If the rows are in {key}, lift them out, as `jq {shlex.quote(f'.{key}[]')}` does."
@@ -137,7 +139,7 @@ def _chats(cells: RowValues) -> list[str]:
     return [
         name
         for name, value in cells.items()
-        if is_conversation(value) and value[0].keys() & {"role", "from"}
+        if is_list_of_objects(value) and value[0].keys() & {"role", "from"}
     ]
 
 

@@ -10,8 +10,9 @@ from typing import NamedTuple
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
-from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.ratings import Ratings
 from tunewright_trainer.data.formats.unused_columns import unused_columns
 from tunewright_trainer.data.issues import (
@@ -26,8 +27,9 @@ from tunewright_trainer.data.sources.files import DataFile, FileListing
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
-"""In characters. A row counts as at least `_ROW_SIZE`."""
+"""In characters. A row counts as at least `_ROW_SIZE`, and a tool as `_TOOL_SIZE`."""
 _ROW_SIZE = 256
+_TOOL_SIZE = 512
 _MAX_KEYS = 200
 
 
@@ -112,7 +114,7 @@ class SampleReader:
     ) -> None:
         ratings.add(layout, cells, sample, place)
         found = list(unused_columns(layout, cells, sample, answers_too=True))
-        for message in () if isinstance(sample, str) else sample:
+        for message in () if isinstance(sample, str) else sample.messages:
             found += map(ignored_key, message.get("ignored", ()))
             if "flagged" in message and self.data.loss_on == "all":
                 found.append(FLAG_UNDER_LOSS_ON_ALL)
@@ -163,6 +165,16 @@ def ensure_alike(file: OpenedFile, layout: Layout) -> None:
         )
 
 
+def _size(sample: Sample) -> int:
+    if isinstance(sample, str):
+        return len(sample)
+    size = _TOOL_SIZE * len(sample.tools)
+    for each in sample.messages:
+        size += len(each["content"]) + len(each.get("reasoning", ""))
+        size += len(str(each["tool_calls"])) if "tool_calls" in each else 0
+    return size
+
+
 def _chunked(
     file: OpenedFile,
     rows: Iterator[tuple[int, Row]],
@@ -177,9 +189,7 @@ def _chunked(
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
         else:
             inspect(file.layout, cells, sample, RowLocation(file.uri, number, line))
-            size += (
-                len(sample) if isinstance(sample, str) else sum(len(m["content"]) for m in sample)
-            )
+            size += _size(sample)
         entries.append(SampleRow(number, line, sample))
         if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:
             yield Chunk(file.uri, entries, RowWarnings())

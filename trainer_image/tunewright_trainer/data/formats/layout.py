@@ -7,13 +7,13 @@ from typing import Any, Literal, TypeVar
 
 from tunewright_api.base import Record
 from tunewright_api.spec.data import TEMPLATE_PART
-from tunewright_trainer.data.formats import turns
+from tunewright_trainer.data.formats import tools, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
-from tunewright_trainer.data.formats.turns import ChatMessage
+from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
+from tunewright_trainer.data.formats.json_values import is_list_of_objects
 from tunewright_trainer.data.readers.rows import fold
 
 DataFormat = Literal["alpaca", "completion", "chat", "text"]
-Sample = str | list[ChatMessage]
 T = TypeVar("T")
 
 _OPTIONAL = {"alpaca": ("system", "history"), "chat": ("system",)}
@@ -41,7 +41,10 @@ class Layout(Record):
 
     @property
     def optional(self) -> list[str]:
-        return [*self.columns[2:], *self._context_columns]
+        if self.format == "text":
+            return []
+        of_tools = () if self.prompt_template else tools.COLUMNS
+        return [*self.columns[2:], *self._context_columns, *of_tools, turns.TEMPLATE_ARGS]
 
     @property
     def answer_column(self) -> str | None:
@@ -62,15 +65,13 @@ class Layout(Record):
         row = Cells(values)
         if self.format == "text":
             return row.required(self.columns[0])
-        if not self.prompt_template:
-            turns.refuse_tools(row)
         if self.format == "chat":
             messages = turns.read_turns(row.get(self.columns[0]), self.columns[0])
         elif self.prompt_template:
             messages = _exchange(_filled(self.prompt_template, row), row.required(self.columns[0]))
         elif self.format == "alpaca":
             messages = [*turns.read_history(row.get("history")), *self._exchange(row)]
-        elif turns.is_conversation(row.get(self.columns[0])):
+        elif is_list_of_objects(row.get(self.columns[0])):
             messages = self._continued(row)
         else:
             history = self._if_usable("history", lambda: turns.read_history(row.get("history")))
@@ -78,7 +79,9 @@ class Layout(Record):
         messages = turns.up_to_last_answer(messages)
         if (system := self._system(row)) and messages[0]["role"] != "system":
             messages.insert(0, system)
-        return messages
+        tools.link_results(messages)
+        offered = [] if self.prompt_template else tools.read_tools(row)
+        return tools.unpadded(Conversation(messages, offered, turns.read_template_args(row)))
 
     def _system(self, row: Cells) -> ChatMessage | None:
         if self.format != "completion":

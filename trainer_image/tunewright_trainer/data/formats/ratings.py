@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tunewright_api.status import JobWarning
-from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.conversation import Sample
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.unused_columns import words
 from tunewright_trainer.data.issues import RowLocation, RowWarnings, quoted
 from tunewright_trainer.data.readers.rows import RowValues, fold
@@ -55,7 +56,8 @@ class Ratings:
             if len(column.first_words) < _MAX_CLASSES:
                 seen = column.first_words.setdefault(rating[:100], set())
                 if len(seen) < 2:
-                    seen.add("".join(re.findall(r"\w+", sample[-1]["content"][:100].lower())[:1]))
+                    answer = sample.messages[-1]["content"]
+                    seen.add("".join(re.findall(r"\w+", answer[:100].lower())[:1]))
             if rating in _BAD:
                 column.bad_rows, column.first_bad = column.bad_rows + 1, column.first_bad or place
 

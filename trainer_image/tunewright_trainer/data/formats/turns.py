@@ -7,74 +7,83 @@ import json
 import math
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any, NotRequired, TypedDict
+from typing import Any
 
+from tunewright_api.base import Json
+from tunewright_trainer.data.formats import tools
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, as_text
+from tunewright_trainer.data.formats.conversation import ChatMessage
+from tunewright_trainer.data.formats.json_values import (
+    for_template,
+    is_list_of_objects,
+    parsed,
+    parsed_list,
+)
 from tunewright_trainer.data.readers.rows import fold
 
+REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+TEMPLATE_ARGS = "chat_template_kwargs"
+RESERVED_ARGS = frozenset({"messages", "tools", "add_generation_prompt"})
+
+_CALL_ROLES = ("function_call", "tool_call")
 _ROLES = {
-    "system": "system",
-    "developer": "system",
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "gpt": "assistant",
-    "model": "assistant",
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "model", *_CALL_ROLES), "assistant"),
+    **dict.fromkeys(("tool", "function", "observation", "ipython", "tool_response"), "tool"),
 }
-_TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
-_REASONING = ("reasoning_content", "reasoning", "thinking")
+_CALL_KEYS = ("tool_calls", "function_call")
+_RESULT_KEYS = ("tool_call_id", "name")
 _FLAGS = ("weight", "loss", "loss_weight")
 _FLAG_VALUES = {"true": True, "false": False}
 _EMPTY: tuple[object, ...] = (None, "", [], {})
-_PART_KEYS = ("type", "text", "value")
+_TEXT_PARTS, _REASONING_PARTS = ("text", "input_text", "output_text"), ("thinking", "reasoning")
+_PART_KEYS = ("text", "value", *_REASONING_PARTS)
 _TEXT_KEYS = frozenset({"role", "from", "content", "value"})
-
-
-class ChatMessage(TypedDict):
-    """One turn of a conversation."""
-
-    role: str
-    content: str
-    learn: NotRequired[bool]
-    """False for an answer that is only context."""
-    flagged: NotRequired[bool]
-    """For an answer that is only context because a key of its turn says so."""
-    optional: NotRequired[bool]
-    """For a greeting or a system column. It is left out, and counted, if the template refuses."""
-    ignored: NotRequired[list[str]]
-    """The turn's keys that have a value and no effect."""
-
-
-def is_conversation(value: object) -> bool:
-    return isinstance(value, list) and bool(value) and all(type(turn) is dict for turn in value)
+_READ_KEYS = {
+    "assistant": _TEXT_KEYS | {*REASONING_KEYS, *_CALL_KEYS},
+    "tool": _TEXT_KEYS | {*_RESULT_KEYS},
+}
 
 
 def read_turns(value: Any, column: str) -> list[ChatMessage]:
-    value = _parsed(value)
+    value = parsed_list(value)
     if isinstance(value, str) and value.startswith("["):
         raise UnusableRowError(f"{column} is not valid JSON; write the cell with json.dumps")
-    if not is_conversation(value):
+    if not is_list_of_objects(value):
         raise UnusableRowError(f"{column} is not a list of objects with role and content")
-    return [_message(turn) for turn in value]
+    messages: list[ChatMessage] = []
+    for turn in value:
+        message, is_only_a_call = _message(turn)
+        if is_only_a_call and messages and messages[-1]["role"] == "assistant":
+            messages[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
+        else:
+            messages.append(message)
+    return messages
+
+
+def read_template_args(row: Cells) -> Json:
+    if (cell := parsed(row.get(TEMPLATE_ARGS))) in _EMPTY or cell != cell:  # pandas writes NaN
+        return {}
+    if not isinstance(cell, dict):
+        raise UnusableRowError(f"{TEMPLATE_ARGS} is not a JSON object")
+    given = {name: value for name, value in cell.items() if value is not None}
+    if reserved := sorted(given.keys() & RESERVED_ARGS):
+        raise UnusableRowError(f"{TEMPLATE_ARGS} sets {reserved[0]}, which comes from the row")
+    return dict(for_template(given, TEMPLATE_ARGS))
 
 
 def read_history(value: Any) -> list[ChatMessage]:
     """Earlier turns, as Alpaca's pairs of question and answer, or as messages."""
-    if is_conversation(pairs := _parsed(value) or []):
+    if is_list_of_objects(pairs := parsed(value) or []):
         return read_turns(pairs, "history")
     if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
         raise UnusableRowError("history is not a list of [question, answer] pairs; rename it")
     return [
-        _message({"role": role, "content": text})
+        _message({"role": role, "content": text})[0]
         for pair in pairs
         for role, text in zip(("user", "assistant"), pair, strict=True)
     ]
-
-
-def refuse_tools(row: Cells) -> None:
-    """Only a list of objects defines tools. Any other column of that name is the user's own."""
-    if any(is_conversation(_parsed(row.get(column))) for column in ("tools", "functions")):
-        raise UnusableRowError("tool calls are not supported")
 
 
 def up_to_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
@@ -95,40 +104,72 @@ def up_to_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
     return messages
 
 
-def _parsed(value: Any) -> Any:
-    """A table can hold a list only as JSON text."""
-    if not isinstance(value, str):
-        return value
-    try:
-        return json.loads(value, parse_int=str, parse_float=str)
-    except (ValueError, RecursionError):
-        return value.strip()
-
-
-def _message(turn: dict[str, Any]) -> ChatMessage:
+def _message(turn: dict[str, Any]) -> tuple[ChatMessage, bool]:
+    """And whether it is just a call, which belongs to an assistant's message before it."""
     cells = Cells(turn)
     written = cells.text("role") or cells.text("from")
-    name = written.strip().lower()
-    if name in _TOOL_ROLES or turn.get("tool_calls") or turn.get("function_call"):
-        raise UnusableRowError("tool calls are not supported")
-    if (role := _ROLES.get(name)) is None:
-        raise UnusableRowError(f"the role {json.dumps(written)} is not system, user or assistant")
-    if field := next(filter(turn.get, _REASONING), None):
-        raise UnusableRowError(f"{field} is not supported; remove it to learn the answer alone")
-    content = cells.get("content")
-    text = _joined(content := cells.get("value") if content is None else content)
-    if role != "system" and not text.strip():
+    if (role := _ROLES.get(name := written.strip().lower())) is None:
+        known = "system, user, assistant or tool"
+        raise UnusableRowError(f"the role {json.dumps(written)} is not {known}")
+    if (content := cells.get("content")) is None:
+        content = cells.get("value")
+    message = ChatMessage(role=role, content="")
+    if name in _CALL_ROLES:
+        message["content"], message["tool_calls"] = tools.read_call_turn(content)
+    elif role == "tool" and isinstance(content, list | dict) and not _has_parts(content):
+        message["content"] = tools.result_text(content)
+    elif isinstance(content, list):
+        _add_parts(message, content)
+    else:
+        message["content"] = as_text(content, "content")
+    if not turn.keys() <= _TEXT_KEYS:
+        _add_keys(message, cells)
+        _add_flags(message, turn)
+    is_empty = not message["content"].strip()
+    if is_empty and role in ("user", "assistant") and "tool_calls" not in message:
         raise UnusableRowError(f"a message of the {role} is empty")
-    message = ChatMessage(role=role, content=text)
-    for part in content if isinstance(content, list) else ():
-        for key in (key for key in part if key not in _PART_KEYS and part[key] not in _EMPTY):
+    return message, name in _CALL_ROLES and is_empty and len(message) == 3
+
+
+def _has_parts(content: Any) -> bool:
+    """As opposed to a tool's result that happens to be a list."""
+    kinds = (*_TEXT_PARTS, "image", "image_url", "audio", "video")
+    return is_list_of_objects(content) and all(part.get("type") in kinds for part in content)
+
+
+def _add_parts(message: ChatMessage, parts: list[Any]) -> None:
+    kinds = (*_TEXT_PARTS, *(_REASONING_PARTS if message["role"] == "assistant" else ()))
+    if not all(isinstance(part, dict) and part.get("type") in kinds for part in parts):
+        raise UnusableRowError("content other than text, such as an image, is not supported")
+    for part in parts:
+        text = as_text(
+            next((part[k] for k in _PART_KEYS if part.get(k) is not None), ""), "content"
+        )
+        if part["type"] in _TEXT_PARTS:
+            message["content"] += text
+        elif text.strip():
+            message["reasoning"] = message.get("reasoning", "") + text
+        for key in (k for k in part if k not in ("type", *_PART_KEYS) and part[k] not in _EMPTY):
             message.setdefault("ignored", []).append(key)
-    return message if turn.keys() <= _TEXT_KEYS else _with_flags(message, turn)
 
 
-def _with_flags(message: ChatMessage, turn: dict[str, Any]) -> ChatMessage:
+def _add_keys(message: ChatMessage, turn: Cells) -> None:
+    if message["role"] == "assistant":
+        if reasoning := next(filter(str.strip, map(turn.text, REASONING_KEYS)), None):
+            message["reasoning"] = reasoning
+        if calls := next(filter(None, (parsed(turn.get(key)) for key in _CALL_KEYS)), None):
+            message["tool_calls"] = tools.read_calls(calls)
+    elif message["role"] == "tool":
+        if call := turn.text("tool_call_id"):
+            message["tool_call_id"] = call
+        if name := turn.text("name"):
+            message["name"] = name
+
+
+def _add_flags(message: ChatMessage, turn: dict[str, Any]) -> None:
+    read = _READ_KEYS.get(message["role"], _TEXT_KEYS)
     for key, value in turn.items():
-        if (name := fold(key)) in _TEXT_KEYS or value in _EMPTY:
+        if (name := fold(key)) in read or value in _EMPTY:
             continue
         flag = _flag(value) if name in _FLAGS else None
         if name == "weight" and flag is None:
@@ -139,7 +180,6 @@ def _with_flags(message: ChatMessage, turn: dict[str, Any]) -> ChatMessage:
                 message["flagged"] = True
         elif flag is None or (name != "weight" and message["role"] != "assistant"):
             message.setdefault("ignored", []).append(key)
-    return message
 
 
 def _flag(value: object) -> bool | None:
@@ -150,12 +190,3 @@ def _flag(value: object) -> bool | None:
     with suppress(ValueError):
         return {0.0: False, 1.0: True}.get(float(text))
     return _FLAG_VALUES.get(text)
-
-
-def _joined(content: Any) -> str:
-    if not isinstance(content, list):
-        return as_text(content, "content")
-    if not all(isinstance(part, dict) and part.get("type") == "text" for part in content):
-        raise UnusableRowError("content other than text, such as an image, is not supported")
-    texts = (part.get("value") if part.get("text") is None else part["text"] for part in content)
-    return "".join(as_text(text, "content") for text in texts)

@@ -8,9 +8,11 @@ from functools import lru_cache
 from typing import Any
 
 from tunewright_api.status import JobWarning
-from tunewright_trainer.data.formats import turns
+from tunewright_trainer.data.formats import tools, turns
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.layout import Layout, Sample
+from tunewright_trainer.data.formats.conversation import Sample
+from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed_list
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import quoted
 from tunewright_trainer.data.readers.rows import RowValues, fold
 
@@ -52,7 +54,7 @@ def unused_columns(
         if cells[name] not in (None, [], {}) and not _is_in(sample, name, cells[name], layout):
             yield warning
     if layout.system_prompt and not isinstance(sample, str):
-        first = sample[0]
+        first = sample.messages[0]
         is_the_column = first["role"] == "system" and "optional" in first
         if is_the_column and first["content"].strip() != layout.system_prompt.strip():
             yield _OVERRIDDEN
@@ -60,12 +62,16 @@ def unused_columns(
 
 def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
     """Many data sets repeat a part of the conversation, or all of it, in another column."""
+    messages = [] if isinstance(sample, str) else sample.messages
+    if fold(name) in tools.COLUMNS:
+        is_offered = not isinstance(sample, str) and sample.tools
+        return bool(is_offered) or not is_list_of_objects(parsed_list(value))
     if fold(name) == "history" and "history" in layout.optional:
         with suppress(UnusableRowError):
-            return all(turn in sample for turn in turns.read_history(value)[-1:])
+            return all(turn in messages for turn in turns.read_history(value)[-1:])
     if not isinstance(value, str):
         return isinstance(value, float) and math.isnan(value)  # what pandas writes for none
-    texts = [sample] if isinstance(sample, str) else [each["content"] for each in sample]
+    texts = [sample] if isinstance(sample, str) else [each["content"] for each in messages]
     if any(value.strip() in text for text in texts):
         return True
     first_lines = (text.strip().partition("\n")[0] for text in texts[-2:-1])
@@ -85,6 +91,7 @@ def _suspects(
         if fold(name) not in used
         and (
             (words(name) & telling and not words(name) & _OF_METADATA)
+            or (layout.prompt_template and fold(name) in tools.COLUMNS)
             or (has_choices and re.fullmatch("[a-j]", fold(name)))
         )
     ]
@@ -98,6 +105,8 @@ def _warning(layout: Layout, name: str) -> JobWarning:
         problem, fix = "is not part of the conversation", "To use it, write it into the messages."
     else:
         problem, fix = "is not part of the prompt", "To use it, name it in data.promptTemplate."
+    if fold(name) in tools.COLUMNS:
+        fix = "To offer these tools, remove data.promptTemplate."
     if words(name) & {"image", "audio"}:
         fix = "The model is given only text."
     return JobWarning.of("UnusedColumn", f"The column {quoted(name)} {problem}. {fix}")

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.data.readers.rows import (
     MAX_DEPTH,
     MAX_ROW_SIZE,
@@ -54,12 +55,28 @@ def cells_of(column: pa.Array) -> list[Any]:
         with suppress(pa.ArrowInvalid):  # spares whole seconds their nine zeros
             column = column.cast(pa.timestamp("s", column.type.tz))
     try:
-        keep = pa.types.is_nested(column.type) or pa.types.is_boolean(column.type)
+        if pa.types.is_nested(column.type):
+            return [_nested(cell, column.type) for cell in column.to_pylist()]
+        keep = pa.types.is_boolean(column.type)
         return list((column if keep else column.cast(pa.large_string())).to_pylist())
-    except (pa.ArrowException, ValueError, OverflowError):
+    except (pa.ArrowException, ValueError, OverflowError, RecursionError):
         if len(column) == 1:
             return [Unreadable(f"holds {column.type}, which is not text")]
         return [cell for row in range(len(column)) for cell in cells_of(column.slice(row, 1))]
+
+
+def _nested(value: Any, kind: pa.DataType) -> Any:
+    """As it was before Arrow gave each object the keys of all others, or made JSON text of it."""
+    if value is None or not (kind.num_fields or isinstance(kind, pa.JsonType)):
+        return value
+    if isinstance(kind, pa.JsonType):
+        return DECODER.decode(value)
+    if isinstance(kind, pa.StructType):
+        fields = zip(kind, value.values(), strict=True)
+        return {own.name: _nested(each, own.type) for own, each in fields if each is not None}
+    if isinstance(kind, pa.MapType):
+        return {str(key): _nested(each, kind.item_type) for key, each in value}
+    return [_nested(each, kind.value_type) for each in value]
 
 
 def _depth(kind: pa.DataType) -> int:

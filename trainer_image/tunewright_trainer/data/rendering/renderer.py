@@ -7,18 +7,21 @@ Each answer is learnt in the context that a server would give it. While that con
 text so far, a chat is one sequence. Where the template rewrites an earlier turn, another begins.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain
 from os.path import commonprefix
 from typing import NamedTuple
 
+from tunewright_api.base import Json
 from tunewright_trainer.data.examples import Extras, MaskedIds
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.layout import Sample
-from tunewright_trainer.data.formats.turns import ChatMessage
+from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
+from tunewright_trainer.data.rendering import omissions
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.message_format import NO_TOOLS, MessageFormat
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, bos_ids
 from tunewright_trainer.data.rendering.tokenizer import BatchTokenizer, TextPiece, TokenIds
 from tunewright_trainer.models.pretrained import Tokenizer
@@ -26,7 +29,7 @@ from tunewright_trainer.models.pretrained import Tokenizer
 _MAX_LENGTH_MULTIPLE = 64
 """Times maxLength, over all the sequences of a row, which grow with the square of its turns."""
 _CONTEXT, _SUPERVISED = b"\0", b"\1"
-_NO_SPACE = str.maketrans("", "", " \t\r\n")
+_MAX_VARIANTS = 256
 
 
 class RenderedRow(NamedTuple):
@@ -37,7 +40,7 @@ class RenderedRow(NamedTuple):
     unknown_characters: str
     """The characters that became the unknown token."""
     omitted: list[str]
-    """The roles of the messages that the chat template does not write as they stand."""
+    """What the chat template does not write as it stands: roles, `reasoning` and `tools`."""
     reasoning_as_text: bool
     """Whether the template writes an answer's `<think>` block where the final answer goes."""
     extras: Extras = {}  # noqa: RUF012 (a Mapping is not written to)
@@ -53,14 +56,34 @@ class Prompt(NamedTuple):
     omitted: list[str]
 
 
+class _Stop(NamedTuple):
+    token: int
+    text: str
+    """As later contexts have it. Empty for an EOS that stands in for the template's turn end."""
+
+
+class _Turn(NamedTuple):
+    row: "_Row"
+    context: str
+    completion: str
+    """Up to the stop token."""
+    stop: _Stop
+
+
 @dataclass(eq=False)
 class _Row:
     """A row while it is encoded."""
 
     messages: list[ChatMessage]
+    format: MessageFormat
+    tools: list[Json] = field(default_factory=list)
+    written: list[Json] = field(default_factory=list)
+    """The first of the messages, in the template's spelling."""
     sequences: list[MaskedIds] = field(default_factory=list)
     text: str = ""
     """That of the last sequence, up to its stop token."""
+    stop: str | None = None
+    """The `_Stop.text` at the end of that, or None if nothing may continue the sequence."""
     context: str = ""
     """That of the last answer so far."""
     in_context: int = 0
@@ -73,21 +96,28 @@ class _Row:
     reasoning_as_text: bool = False
     error: UnusableRowError | None = None
 
+    def before(self, turn: int) -> list[Json]:
+        self.written += map(self.format.written, self.messages[len(self.written) : turn])
+        return self.written[:turn]
+
 
 class Renderer:
     """Turns conversations into token ids and a loss mask, or into prompts."""
 
     def __init__(self, tokenizer: Tokenizer, prompts: PromptFormat, limits: Limits) -> None:
         self.tokenizer, self.limits, self.format = tokenizer, limits, prompts
-        self._template = ChatTemplate(tokenizer, prompts.chat_template)
+        template = ChatTemplate(prompts.chat_template, tokenizer.special_tokens_map)
+        self._default, self._variants = MessageFormat(template), dict[str, MessageFormat]()
         longest = None if limits.concatenate else max(limits.length, limits.target_length)
         self._batch_tokenizer = BatchTokenizer(tokenizer, longest)
         self._bos, self._stop = bos_ids(tokenizer), prompts.stop_token_id
         self._bos_text = tokenizer.bos_token if self._bos else ""
         self._stop_text = tokenizer.convert_ids_to_tokens(prompts.stop_token_id)
-        self._template_stops = self._stop_text in (
-            self._template.turn_end.strip() or self._template.between_turns()
-        )
+        is_written = self._stop_text in (template.turn_end.strip() or template.between_turns())
+        self._answer_stop = _Stop(self._stop, self._stop_text if is_written else "")
+        self._call_stop = _Stop(self._stop, "")
+        if (token := prompts.call_stop_token_id) is not None:
+            self._call_stop = _Stop(token, tokenizer.convert_ids_to_tokens(token))
         self.truncation_reason = (
             f"the answer runs past maxTargetLength, {limits.target_length}"
             if prompts.encoder_decoder
@@ -101,7 +131,7 @@ class Renderer:
         if self.format.encoder_decoder:
             self._add_sources_and_targets(chats)
         else:
-            active = chats
+            active = [row for row in chats if self._is_learnable(row)]
             while active := [row for row in active if _advance(row)]:
                 active = self._add_turns(active)
         rows = iter(chats)
@@ -116,17 +146,43 @@ class Renderer:
         chats = (row.error or _prompt(row, found[row]) for row in rows)
         return [next(documents if isinstance(each, str) else chats) for each in samples]
 
+    def message_format(self, template_args: Json) -> MessageFormat:
+        """Raises if the template refuses these variables."""
+        if not template_args:
+            return self._default
+        if not (found := self._variants.get(key := json.dumps(template_args))):
+            own = self._default.template
+            found = MessageFormat(ChatTemplate(own.text, own.variables | template_args))
+            if len(self._variants) < _MAX_VARIANTS:
+                self._variants[key] = found
+        return found
+
     def _chats(self, samples: list[Sample]) -> list[_Row]:
-        rows = [
-            _Row(list(map(self._without_stop_token, s))) for s in samples if not isinstance(s, str)
-        ]
-        doubtful = [row for row in rows if any("optional" in each for each in row.messages)]
-        tried = self._template.render([r.messages[:-1] for r in doubtful], generation_prompt=True)
-        for row, text in zip(doubtful, tried, strict=True):
-            if isinstance(text, UnusableRowError):
+        return [self._chat(each) for each in samples if not isinstance(each, str)]
+
+    def _chat(self, chat: Conversation) -> _Row:
+        row = _Row(list(map(self._without_stop_token, chat.messages)), self._default, chat.tools)
+        try:
+            row.format = self.message_format(chat.template_args)
+        except UnusableRowError as error:
+            row.error = UnusableRowError(*error.args)
+        if any("optional" in each for each in row.messages):
+            try:
+                _last_context(row)
+            except UnusableRowError:
                 row.omitted = [each["role"] for each in row.messages if "optional" in each]
                 row.messages = [each for each in row.messages if "optional" not in each]
-        return rows
+                row.written = []
+        return row
+
+    def _is_learnable(self, row: _Row) -> bool:
+        """A row that offers tools teaches when not to call them, which takes knowing how to."""
+        has_calls = any("tool_calls" in each for each in row.messages)
+        if has_calls and self.format.encoder_decoder:
+            row.error = UnusableRowError("an encoder-decoder model is not trained on tool calls")
+        elif (has_calls or (row.tools and not row.format.writes_tools)) and not row.format.calls:
+            row.error = UnusableRowError(NO_TOOLS)
+        return not row.error
 
     def _without_stop_token(self, message: ChatMessage) -> ChatMessage:
         if message["role"] != "assistant" or self._stop_text not in message["content"]:
@@ -144,30 +200,29 @@ class Renderer:
     def _document(self, tokens: TokenIds) -> _Row:
         ids = [*self._bos, *tokens.ids, *([] if tokens.cut else [self._stop])]
         sequence = MaskedIds(ids, _SUPERVISED * len(ids))
-        return _Row([], [sequence], truncated=tokens.cut, unknown_characters=tokens.unknown)
+        return _Row(
+            [],
+            self._default,
+            sequences=[sequence],
+            truncated=tokens.cut,
+            unknown_characters=tokens.unknown,
+        )
 
     def _last_contexts(self, rows: list[_Row]) -> dict[_Row, TokenIds]:
         """Of each row that the template takes."""
-        texts = self._template.render([row.messages[:-1] for row in rows], generation_prompt=True)
-        for row, text in zip(rows, texts, strict=True):
-            row.in_context = len(row.messages) - 1
-            row.context, row.error = (text, None) if isinstance(text, str) else ("", text)
+        for row in rows:
+            try:
+                row.context, row.in_context = _last_context(row), len(row.messages) - 1
+            except UnusableRowError as error:
+                row.error = UnusableRowError(*error.args)
         usable = [row for row in rows if not row.error]
-        found = self._contexts([TextPiece(row.context) for row in usable])
+        found = self._batch_tokenizer.encode_contexts([TextPiece(row.context) for row in usable])
         return dict(zip(usable, found, strict=True))
-
-    def _contexts(self, texts: list[TextPiece]) -> Iterator[TokenIds]:
-        cut, shared = self._batch_tokenizer.shared_start(
-            [text for text, after in texts if not after]
-        )
-        rests = [each if each.after else TextPiece(each.text[cut:]) for each in texts]
-        for (_, after), tokens in zip(texts, self._batch_tokenizer.encode(rests), strict=True):
-            yield tokens if after else TokenIds(shared + tokens.ids, tokens.unknown, tokens.cut)
 
     def _add_sources_and_targets(self, rows: list[_Row]) -> None:
         sources, limits = self._last_contexts(rows), self.limits
         bos = [] if self.tokenizer.chat_template else self._bos  # BART's targets begin with one
-        usable = [row for row in rows if not row.error]
+        usable = [row for row in rows if not row.error and self._is_learnable(row)]
         targets = self._batch_tokenizer.encode(
             [TextPiece(row.messages[-1]["content"]) for row in usable]
         )
@@ -182,21 +237,23 @@ class Renderer:
             row.sequences.append(MaskedIds(source.ids + kept, supervised))
             row.truncated = target.cut or len(kept) < len(whole)
             row.unknown_characters = source.unknown + target.unknown
+            row.omitted += ["reasoning"] * ("reasoning" in row.messages[-1])
 
     def _add_turns(self, rows: list[_Row]) -> list[_Row]:
         """Adds one answer to each row. Returns those that have room for another."""
         turns = list(self._render_turns(rows))
-        continuations = [self._continuation(row, context) for row, context, _ in turns]
-        contexts = self._contexts(continuations)
-        targets = self._batch_tokenizer.encode(
-            [TextPiece(completion, "\n") for _, _, completion in turns]
-        )
+        continuations = [_continuation(turn.row, turn.context) for turn in turns]
+        contexts = self._batch_tokenizer.encode_contexts(continuations)
+        targets = self._batch_tokenizer.encode([TextPiece(turn.completion, "\n") for turn in turns])
         full = set[_Row]()
-        for (row, text, completion), new, context, target in zip(
+        for (row, text, completion, stop), new, context, target in zip(
             turns, continuations, contexts, targets, strict=True
         ):
-            if self._append(row, context, target, continues=bool(new.after)):
+            if self._append(row, context, target, stop.token, continues=bool(new.after)):
                 row.context, row.in_context, row.text = text, row.turn, text + completion
+                # The model must stop after each call, so there an EOS gives way to no later turn.
+                is_call = "tool_calls" in row.messages[row.turn]
+                row.stop = None if is_call and not stop.text else stop.text
                 self._compare(row, completion)
             else:
                 full.add(row)
@@ -204,48 +261,48 @@ class Renderer:
 
     def _compare(self, row: _Row, completion: str) -> None:
         """Notes what the template has made of the answer."""
-        answer, prefix = row.messages[row.turn]["content"].strip(), self.format.answer_prefix
-        if not _has(completion, answer, begun_in=row.context):
-            row.omitted.append("assistant")
-        elif prefix.strip() and "</think>" in answer and completion.startswith(prefix + answer):
-            row.reasoning_as_text = True
+        reasoning, answer = map(str.strip, row.format.split(row.messages[row.turn]))
+        row.omitted += omissions.of_answer(reasoning, answer, completion, row.context)
+        if "</think>" in answer and (prefix := self.format.answer_prefix).strip():
+            row.reasoning_as_text |= completion.startswith(prefix + answer)
 
-    def _render_turns(self, rows: list[_Row]) -> Iterator[tuple[_Row, str, str]]:
-        """Each row's next context, and its completion up to the stop token."""
-        render = self._template.render
-        contexts = render([row.messages[: row.turn] for row in rows], generation_prompt=True)
-        finished = render([row.messages[: row.turn + 1] for row in rows], generation_prompt=False)
-        for row, context, whole in zip(rows, contexts, finished, strict=True):
-            answer = row.messages[row.turn]
+    def _render_turns(self, rows: list[_Row]) -> Iterator[_Turn]:
+        for row in rows:
             try:
-                completion = self._template.completion(
-                    _text(context), _text(whole), answer["content"]
-                )
+                yield self._render_turn(row)
             except UnusableRowError as error:
-                if "optional" not in answer:  # a template may take a greeting only as context
+                if "optional" not in row.messages[row.turn]:  # a greeting may be only context
                     row.error = UnusableRowError(*error.args)
-            else:
-                yield row, _text(context), completion + self.format.answer_suffix
 
-    def _continuation(self, row: _Row, context: str) -> TextPiece:
-        """What the context adds to the row's last sequence, or all of it for a new one."""
-        stop = self._stop_text if self._template_stops else ""
-        if row.sequences and context.startswith(so_far := row.text + stop):
-            return TextPiece(context[len(so_far) :], stop or "\n")
-        return TextPiece(context)
+    def _render_turn(self, row: _Row) -> _Turn:
+        answer, messages = row.messages[row.turn], row.format
+        calls = answer.get("tool_calls", ())
+        end = messages.call_end if calls else messages.template.turn_end
+        context, completion = messages.template.turn(
+            row.before(row.turn), messages.as_answer(answer), row.tools, end
+        )
+        if any(call["function"]["name"] not in completion for call in calls):
+            raise UnusableRowError("the chat template leaves out a tool call")
+        if calls and not end.strip():
+            return _Turn(
+                row, context, completion.removesuffix(self._call_stop.text), self._call_stop
+            )
+        return _Turn(row, context, completion + self.format.answer_suffix, self._answer_stop)
 
-    def _append(self, row: _Row, context: TokenIds, target: TokenIds, *, continues: bool) -> bool:
+    def _append(
+        self, row: _Row, context: TokenIds, target: TokenIds, stop: int, *, continues: bool
+    ) -> bool:
         """False if the context leaves no room for the answer."""
         so_far = row.sequences[-1] if continues else MaskedIds([], b"")
         # An EOS that stands in for the template's turn end is in no later context.
-        keep = len(so_far.input_ids) - (continues and not self._template_stops)
+        keep = len(so_far.input_ids) - (continues and not row.stop)
         spent = sum(len(each.input_ids) for each in row.sequences)
         is_spent = spent >= _MAX_LENGTH_MULTIPLE * self.limits.length
         if context.cut or is_spent or keep + len(context.ids) >= self.limits.length:
             row.truncated = True
             row.error = None if row.sequences else self._too_long(context)
             return False
-        answer = target.ids if target.cut else [*target.ids, self._stop]
+        answer = target.ids if target.cut else [*target.ids, stop]
         supervised = (
             so_far.supervised[:keep] + _CONTEXT * len(context.ids) + _SUPERVISED * len(answer)
         )
@@ -293,10 +350,16 @@ def _advance(row: _Row) -> bool:
     return False
 
 
-def _text(rendered: str | UnusableRowError) -> str:
-    if isinstance(rendered, UnusableRowError):
-        raise rendered
-    return rendered
+def _last_context(row: _Row) -> str:
+    before = row.before(len(row.messages) - 1)
+    return row.format.template.render(before, row.tools, generation_prompt=True)
+
+
+def _continuation(row: _Row, context: str) -> TextPiece:
+    """What the context adds to the row's last sequence, or all of it for a new one."""
+    if row.stop is not None and context.startswith(so_far := row.text + row.stop):
+        return TextPiece(context[len(so_far) :], row.stop or "\n")
+    return TextPiece(context)
 
 
 def _prompt(row: _Row, context: TokenIds) -> Prompt:
@@ -304,14 +367,6 @@ def _prompt(row: _Row, context: TokenIds) -> Prompt:
 
 
 def _omitted(row: _Row) -> list[str]:
-    """Earlier answers are not looked for, since templates shorten those on purpose."""
-    given = (each for each in row.messages[: row.in_context] if each["role"] != "assistant")
-    missing = (each["role"] for each in given if not _has(row.context, each["content"]))
-    return list(dict.fromkeys(chain(row.omitted, missing)))
-
-
-def _has(text: str, content: str, begun_in: str = "") -> bool:
-    """Templates trim and indent, and a generation prompt may have opened an answer's first tag."""
-    if content.strip() in text:
-        return True
-    return content.translate(_NO_SPACE) in (begun_in[-100:] + text).translate(_NO_SPACE)
+    tools = ["tools"] if row.tools and not row.format.writes_tools else []
+    missing = omissions.of_context(row.messages[: row.in_context], row.context)
+    return list(dict.fromkeys(chain(row.omitted, tools, missing)))

@@ -5,6 +5,7 @@ that can be used is tokenized, and one that is needed whole goes in segments.
 """
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from os.path import commonprefix
 from typing import NamedTuple
@@ -13,7 +14,8 @@ from tunewright_trainer.models.pretrained import Tokenizer
 
 _SEGMENT = 1 << 16
 _BATCH = 2 << 20
-"""Both in characters."""
+_OPENING = 64
+"""All in characters."""
 _CHARACTERS_PER_TOKEN = (8, 64, 256)
 """What is tried for a text's start, until it has enough tokens."""
 _SPARE_TOKENS = 512
@@ -47,24 +49,50 @@ class BatchTokenizer:
         """A text gives all its ids, or more than `max_length`."""
         self._tokenizer, self._enough = tokenizer, max_length and max_length + _SPARE_TOKENS
         self._unknown, self._unknown_id = tokenizer.unk_token, tokenizer.unk_token_id
-        self._special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        special = [t.content for t in tokenizer.added_tokens_decoder.values() if t.special]
+        self._special = re.compile("|".join(map(re.escape, special)) or "(?!)")
         # This call also clears any padding and truncation that tokenizer.json asks for.
         self._leads: dict[str, list[int]] = {"": tokenizer.encode("", add_special_tokens=False)}
 
-    def shared_start(self, texts: list[str]) -> tuple[int, list[int]]:
-        """How many characters of all `texts` need tokenizing only once, and their ids.
+    def encode_contexts(self, texts: list[TextPiece]) -> Iterator[TokenIds]:
+        """As `encode`, but what texts begin with alike is tokenized once.
 
-        That is mostly the system prompt. The cut is before a special token, where the tokenizer
-        cuts too, and it is tried on one text to be sure.
+        That is the system prompt and the tools, of which a data set mostly has a few sets.
         """
-        starts = [text[:_SEGMENT] for text in texts]
-        shared = commonprefix(starts)  # noqa: RUF071 (characters are meant)
-        cut = max((shared.rfind(token) for token in self._special), default=0)
-        if cut > 0:
-            start, rest, whole = self._ids([shared[:cut], starts[0][cut:], starts[0]])
-            if start + rest == whole and self._unknown_id not in start:
-                return cut, start
-        return 0, []
+        starts = self._shared_starts([text[:_SEGMENT] for text, after in texts if not after])
+        shared = [("", []) if after else next(starts) for _, after in texts]
+        rests = [
+            TextPiece(text[len(start) :], after)
+            for (text, after), (start, _) in zip(texts, shared, strict=True)
+        ]
+        for (_, ids), tokens in zip(shared, self.encode(rests), strict=True):
+            yield TokenIds(ids + tokens.ids, tokens.unknown, tokens.cut) if ids else tokens
+
+    def _shared_starts(self, texts: list[str]) -> Iterator[tuple[str, list[int]]]:
+        """Each ends before a special token, where the tokenizer cuts too.
+
+        Texts are grouped by what precedes the first special token after their opening words.
+        """
+        ends = (self._special.search(text, _OPENING) for text in texts)
+        keys = [text[: end.start()] if end else "" for text, end in zip(texts, ends, strict=True)]
+        counts = Counter(keys)
+        loners = [
+            text for text, key in zip(texts, keys, strict=True) if counts[key] == 1 or not key
+        ]
+        common = commonprefix(loners) if loners[1:] else ""  # noqa: RUF071 (characters are meant)
+        end = max((found.start() for found in self._special.finditer(common)), default=0)
+        known = {"": self._start(common, end)}
+        for text, key in zip(texts, keys, strict=True):
+            if counts[key] > 1 and key not in known:
+                known[key] = self._start(text, len(key))
+            yield known.get(key, known[""])
+
+    def _start(self, example: str, end: int) -> tuple[str, list[int]]:
+        """The cut is tried on the text around it, to be sure."""
+        near = example[max(0, end - _OPENING) : end], example[end : end + _OPENING]
+        start, before, after, both = self._ids([example[:end], *near, "".join(near)])
+        is_exact = before + after == both and self._unknown_id not in start
+        return (example[:end], start) if is_exact else ("", [])
 
     def encode(self, texts: list[TextPiece]) -> Iterator[TokenIds]:
         longest = self._enough * _CHARACTERS_PER_TOKEN[0] if self._enough else _SEGMENT

@@ -15,7 +15,7 @@ WITHOUT_CARDS = "modelsWithoutCards"
 def input_fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[str, str]:
     """By URI as written. A data set on the Hub stays at the commit in `pinned`."""
     found = model_fingerprints(run) | upstream_fingerprints(run)
-    for role, source in run.spec.sources.items():
+    for role, source in run.spec.files.items():
         key = key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None
         found[key] = found.get(key) or kept or fingerprint(source, role, run)

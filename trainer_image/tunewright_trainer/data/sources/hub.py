@@ -21,7 +21,8 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.storage.location import Location
 
 _PREFIX = "hf://datasets/"
-_SPLITS = {"train": "train", "eval": "validation", "test": "test", "input": "test"}
+_SPLITS = {"eval": "validation", "test": "test", "input": "test"}
+"""By a source's field. Any other is trained on."""
 
 
 def commit_of(source: Source) -> str:
@@ -34,9 +35,9 @@ def list_files(source: Source, role: str, commit: str) -> FileListing:
     name, _ = _parse(source)
     with _hub_errors(name):
         splits = _splits(source, commit)
-        split = source.split or _SPLITS[role]
+        split = source.split or _SPLITS.get(role, "train")
         # A split is not taken for another: scoring on the training rows would mislead.
-        any_will_do = role in ("train", "input") or _parse(source)[1]
+        any_will_do = role not in ("eval", "test") or _parse(source)[1]
         if not source.split and len(splits) == 1 and any_will_do:
             [split] = splits
         if split not in splits:

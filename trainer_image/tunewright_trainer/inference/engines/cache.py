@@ -13,7 +13,8 @@ import torch
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, PreTrainedConfig
 
-from tunewright_trainer.models.attention import varlen_attention
+from tunewright_trainer.models.attention import AttentionOptions, row_attention, varlen_attention
+from tunewright_trainer.models.pretrained import head_dim, layer_configs
 from tunewright_trainer.models.tensors import on_device
 
 ATTENTION = "tunewright_cached"
@@ -29,12 +30,12 @@ class KvShape(NamedTuple):
 
     @classmethod
     def of(cls, config: PreTrainedConfig) -> "KvShape":
-        config = config.get_text_config(decoder=True) if config.model_type != "t5" else config
-        heads = config.num_attention_heads
+        """That of the largest layer."""
+        layers = [config] if config.model_type == "t5" else layer_configs(config)
         return cls(
-            getattr(config, "num_decoder_layers", None) or config.num_hidden_layers,
-            getattr(config, "num_key_value_heads", None) or heads,
-            getattr(config, "head_dim", None) or config.hidden_size // heads,
+            getattr(layers[0], "num_decoder_layers", None) or layers[0].num_hidden_layers,
+            max(getattr(c, "num_key_value_heads", None) or c.num_attention_heads for c in layers),
+            max(map(head_dim, layers)),
         )
 
     def slot_bytes(self, dtype: torch.dtype) -> int:
@@ -81,36 +82,25 @@ class CacheStep:
     def store(self, layer: int, key: torch.Tensor, value: torch.Tensor) -> None:
         store(self.cache[layer], self._slots, key, value)
 
-    def attend(
-        self, layer: int, query: torch.Tensor, scale: float, window: int | None
-    ) -> torch.Tensor:
+    def attend(self, layer: int, query: torch.Tensor, options: AttentionOptions) -> torch.Tensor:
         """Each new token sees its row up to itself. In and out: (token, head, channel)."""
-        keys, values = self.cache[layer]
+        (keys, values), scale, window = self.cache[layer], options.scale, options.window
         if not query.is_cpu:
             starts, used = self._extents
             longest = max(s.new for s in self.spans), max(s.known + s.new for s in self.spans)
             rows: Any = {"bounds": self.bounds, "starts": starts, "used": used, "longest": longest}
             return varlen_attention(query, keys, values, **rows, scale=scale, window=window)
         keys, values = heads_first(keys), heads_first(values)
-        if len(query) == len(self.spans):
+        if len(query) == len(self.spans) and not options.needs_scores:
             return self._one_token_each(query, keys, values, scale, window)
         outputs = []
         for (start, known, new), own in zip(
             self.spans, query.split([span.new for span in self.spans]), strict=True
         ):
-            length, mask = known + new, None
-            if window and length > window:
-                mask = torch.ones(length, length, dtype=torch.bool).tril().triu(1 - window)
-            output = scaled_dot_product_attention(
-                pad(heads_first(own), (0, 0, known, 0)),  # is_causal counts from the first key
-                keys.narrow(2, start, length),
-                values.narrow(2, start, length),
-                mask,
-                is_causal=mask is None,
-                scale=scale,
-                enable_gqa=True,
-            )
-            outputs.append(output[0, :, known:].transpose(0, 1))
+            # The causal kernel is the fastest, and counts from the first key.
+            own = pad(heads_first(own), (0, 0, 0 if options.needs_scores else known, 0))
+            seen = keys.narrow(2, start, known + new), values.narrow(2, start, known + new)
+            outputs.append(row_attention(own, *seen, options)[0, :, -new:].transpose(0, 1))
         return torch.cat(outputs)
 
     def _one_token_each(
@@ -153,13 +143,11 @@ def _delegate(
     attention_mask: None,
     *,
     attend: Any,
-    scaling: float,
-    sliding_window: int | None = None,
-    **_: object,
+    **more: Any,
 ) -> tuple[torch.Tensor, None]:
     parts = query.to(value.dtype), key, value  # rotary positions may widen the first two
     flat = (part.transpose(1, 2).flatten(0, 1) for part in parts)
-    return attend(module, *flat, scaling, sliding_window)[None], None
+    return attend(module, *flat, AttentionOptions.of(query, more))[None], None
 
 
 AttentionInterface.register(ATTENTION, _delegate)

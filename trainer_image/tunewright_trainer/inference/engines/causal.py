@@ -11,6 +11,7 @@ from tunewright_trainer.acceleration.cuda_graphs import GraphCache, length_bound
 from tunewright_trainer.inference.engines.cache import CacheStep, Span, store
 from tunewright_trainer.inference.engines.continuous import RunningRequest
 from tunewright_trainer.models.attention import varlen_attention
+from tunewright_trainer.models.lm_head import selecting
 from tunewright_trainer.models.tensors import Model, on_device
 
 _FEW_ROWS, _ROW_STEP = 16, 64
@@ -20,7 +21,7 @@ class CachedCausalLM:
     """Prefill and decode, run eagerly."""
 
     def __init__(self, model: Model) -> None:
-        self._body, self._head = model.base_model, model.get_output_embeddings()
+        self._model = model
 
     def prefill(self, cache: torch.Tensor, rows: list[RunningRequest]) -> torch.Tensor:
         """What all prompts begin with, such as a system message, is computed once."""
@@ -28,30 +29,33 @@ class CachedCausalLM:
         shared = len(commonprefix([prompt[:-1] for prompt in prompts])) if rows[1:] else 0  # noqa: RUF071
         if shared:
             first = rows[0].start
-            self._hidden(CacheStep(cache, [Span(first, 0, shared)]), prompts[0][:shared])
+            self._last_logits(CacheStep(cache, [Span(first, 0, shared)]), prompts[0][:shared])
             for row in rows[1:]:
                 cache.narrow(2, row.start, shared).copy_(cache.narrow(2, first, shared))
         step = CacheStep(
             cache, [Span(r.start, shared, len(r.request.prompt) - shared) for r in rows]
         )
-        hidden = self._hidden(step, [token for prompt in prompts for token in prompt[shared:]])
-        return torch.as_tensor(self._head(hidden[step.bounds[1:] - 1]))
+        return self._last_logits(step, [token for prompt in prompts for token in prompt[shared:]])
 
     def decode(self, cache: torch.Tensor, rows: list[RunningRequest]) -> torch.Tensor:
         spans = [Span(row.start, row.known, 1) for row in rows]
-        hidden = self._hidden(CacheStep(cache, spans), [row.request.tokens[-1] for row in rows])
-        return torch.as_tensor(self._head(hidden))
+        return self._logits(CacheStep(cache, spans), [row.request.tokens[-1] for row in rows])
 
-    def _hidden(self, step: CacheStep, tokens: list[int]) -> Any:
+    def _last_logits(self, step: CacheStep, tokens: list[int]) -> torch.Tensor:
+        with selecting(self._model, step.bounds[1:] - 1):
+            return self._logits(step, tokens)
+
+    def _logits(self, step: CacheStep, tokens: list[int]) -> torch.Tensor:
         def attend(module: Model, query: Any, key: Any, value: Any, *how: Any) -> torch.Tensor:
             step.store(module.layer_idx, key, value)
             return step.attend(module.layer_idx, query, *how)
 
-        return self._through_body(on_device(tokens, step.cache.device), step.positions, attend)
+        return self._forward(on_device(tokens, step.cache.device), step.positions, attend)
 
-    def _through_body(self, tokens: torch.Tensor, positions: torch.Tensor, attend: Any) -> Any:
+    def _forward(self, tokens: torch.Tensor, positions: torch.Tensor, attend: Any) -> torch.Tensor:
+        """The whole model's, which may scale or cap its logits."""
         inputs = {"input_ids": tokens[None], "position_ids": positions[None]}
-        return self._body(**inputs, use_cache=False, attend=attend).last_hidden_state[0]
+        return torch.as_tensor(self._model(**inputs, use_cache=False, attend=attend).logits[0])
 
 
 class GraphedCausalLM(CachedCausalLM):
@@ -86,8 +90,8 @@ class GraphedCausalLM(CachedCausalLM):
         )
 
         def attend(module: Model, query: Any, key: Any, value: Any, *how: Any) -> torch.Tensor:
-            layer, (scale, window) = cache[module.layer_idx], how
+            layer, [options] = cache[module.layer_idx], how
             store(layer, slots, key, value)
-            return over_rows(query, *layer, scale=scale, window=window)
+            return over_rows(query, *layer, scale=options.scale, window=options.window)
 
-        return torch.as_tensor(self._head(self._through_body(tokens, positions, attend)))
+        return self._forward(tokens, positions, attend)

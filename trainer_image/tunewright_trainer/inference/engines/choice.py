@@ -17,11 +17,11 @@ from tunewright_trainer.inference.engines.causal import CachedCausalLM, GraphedC
 from tunewright_trainer.inference.engines.continuous import ContinuousBatchingEngine
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.inference.engines.generate import GenerateEngine
+from tunewright_trainer.inference.engines.probe import against_flat_cache
 from tunewright_trainer.inference.engines.t5 import CachedT5
+from tunewright_trainer.models.attention import set_attention
+from tunewright_trainer.models.pretrained import layer_configs
 from tunewright_trainer.models.tensors import Model, precision_of
-
-CAUSAL = frozenset({"gpt2", "gpt_neox", "gptj", "llama", "mistral", "qwen2", "qwen3"})
-"""The causal types for which a test proves the flat cache equal to `generate`."""
 
 ROWS_ON_A_GPU = 512
 
@@ -38,9 +38,9 @@ class Engine(Protocol):
 
 
 def path_for(model: Model, wanted: str = "auto") -> PathChoice:
-    kind = model.config.model_type
-    unpadded = kind in CAUSAL or (kind == "t5" and model.device.type == "cpu")
-    facts = facts_of(model.config, model.device, wanted, precision_of(model), unpadded=unpadded)
+    has_own_passes = model.config.model_type == "t5" and model.device.type == "cpu"
+    padded = None if has_own_passes or wanted == "none" else against_flat_cache(model.config)
+    facts = facts_of(model.config, model.device, wanted, precision_of(model), padded=padded)
     return for_generation(facts)
 
 
@@ -74,18 +74,12 @@ def engine_for(
     )
 
 
-def set_attention(model: Model, implementation: str) -> None:
-    for module in model.modules():  # T5's two stacks each have a configuration
-        if hasattr(module, "config"):
-            module.config._attn_implementation = implementation
-
-
 def _slots(model: Model) -> int:
     """How many tokens' keys and values there is room for."""
     room = _HOST_CACHE
     if model.device.type == "cuda":
         torch.cuda.empty_cache()
         room = int(torch.cuda.mem_get_info(model.device)[0] * _SHARE_OF_FREE_GPU)
-    if not hasattr(model.config.get_text_config(decoder=True), "num_attention_heads"):
+    if not hasattr(layer_configs(model.config)[0], "num_attention_heads"):
         return room // _UNKNOWN_SLOT_BYTES
     return room // KvShape.of(model.config).slot_bytes(model.dtype)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import torch
 from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
+from tunewright_api.base import Json
 from tunewright_api.spec.generation import Generation
 from tunewright_trainer.models.pretrained import Tokenizer
 
@@ -23,6 +24,9 @@ class Answer(NamedTuple):
     prediction: str | None
     finish_reason: str
     error: str | None = None
+    """Beside a prediction, it says why a tool call does not parse."""
+    tool_calls: list[Json] | None = None
+    reasoning: str | None = None
 
     @classmethod
     def failed(cls, error: object) -> "Answer":
@@ -41,6 +45,8 @@ class Request:
     ended: bool = False
     overflowed: bool = False
     generator: torch.Generator | None = None
+    answer_prefix: str | None = None
+    """In place of the job's, for a row with arguments of its own for the chat template."""
 
     @property
     def size(self) -> int:
@@ -65,6 +71,9 @@ class Decoding:
     def seed_of(self, row_index: int) -> int:
         return (self.generation.seed * _SEED_STRIDE + row_index) % 2**32
 
+    def prefix_of(self, request: Request) -> str:
+        return self.answer_prefix if request.answer_prefix is None else request.answer_prefix
+
     def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
         """Gives each request its next token, from its row of `logits`."""
         logits = logits.float()
@@ -77,7 +86,7 @@ class Decoding:
         for request, token, finite in zip(requests, chosen, is_finite, strict=True):
             request.tokens.append(token)
             request.overflowed = not finite
-            if not finite or len(request.tokens) == request.limit or self._stops(request.tokens):
+            if not finite or len(request.tokens) == request.limit or self._stops(request):
                 request.ended, request.generator = True, None
 
     def answer(self, request: Request) -> Answer:
@@ -85,7 +94,7 @@ class Decoding:
             return Answer.failed("the model's logits are NaN; try a higher precision")
         stopped = bool(self.stop_ids.intersection(request.tokens[-1:]))
         text = self._decode(request.tokens[:-1] if stopped else request.tokens)
-        text = text.removeprefix(self.answer_prefix)
+        text = text.removeprefix(self.prefix_of(request))
         text = text.removesuffix(self.answer_suffix) if stopped else text
         cuts = [text.index(stop) for stop in self.generation.stop if stop in text]
         return Answer(text[: min(cuts, default=None)], "stop" if stopped or cuts else "length")
@@ -110,8 +119,8 @@ class Decoding:
         scores: torch.Tensor = filters(None, logits / settings.temperature)  # type: ignore[arg-type]
         return scores + gumbel
 
-    def _stops(self, tokens: list[int]) -> bool:
-        if tokens[-1] in self.stop_ids:
+    def _stops(self, request: Request) -> bool:
+        if (tokens := request.tokens)[-1] in self.stop_ids:
             return True
         if not (stops := self.generation.stop):
             return False
@@ -119,10 +128,10 @@ class Decoding:
         tail = tokens[-2 - max(len(stop.encode()) for stop in stops) :]
         if not any(map(self._decode(tail).__contains__, stops)):
             return False
-        text = self._decode(tokens)
-        if self.answer_prefix.startswith(text):  # the answer has not begun
+        text, prefix = self._decode(tokens), self.prefix_of(request)
+        if prefix.startswith(text):  # the answer has not begun
             return False
-        return any(stop in text.removeprefix(self.answer_prefix) for stop in stops)
+        return any(stop in text.removeprefix(prefix) for stop in stops)
 
     def _decode(self, tokens: list[int]) -> str:
         text: str = self.tokenizer.decode(

@@ -9,9 +9,10 @@ import torch
 
 from tunewright_trainer.acceleration.choice import CONTINUOUS, PLAIN, PathChoice
 from tunewright_trainer.acceleration.tolerances import parity_problem, summarize_error
-from tunewright_trainer.inference.engines.choice import Engine, engine_for, set_attention
+from tunewright_trainer.inference.engines.choice import Engine, engine_for
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.inference.engines.parity_check import ROWS, parity_errors
+from tunewright_trainer.models.attention import set_attention
 from tunewright_trainer.models.tensors import Model, precision_of
 
 log = logging.getLogger(__name__)
@@ -35,7 +36,7 @@ class FallbackEngine:
         self.choice, self._divisor = choice, 1
         self._engine: Engine | None = None
         set_attention(self._model, self._plain_attention)
-        # The tests run the very code that a CPU takes.
+        # The probe has run the very code that a CPU takes.
         proved = (PLAIN, CONTINUOUS) if self._model.device.type == "cpu" else (PLAIN,)
         self._trusted = choice.path in proved
 

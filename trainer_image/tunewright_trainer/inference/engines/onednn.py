@@ -8,6 +8,7 @@ that torch.compile emits for frozen weights.
 import torch
 from transformers.pytorch_utils import Conv1D
 
+from tunewright_trainer.models.pretrained import text_modules
 from tunewright_trainer.models.tensors import Model
 
 _LINEAR = (torch.nn.Linear, Conv1D)
@@ -33,7 +34,7 @@ def prepack_weights(model: Model) -> None:
         return
     if hasattr(model, "peft_config"):  # an adapter that is not merged reads its layers' weights
         return
-    names = [name for name, layer in model.named_modules() if type(layer) in _LINEAR]
+    names = [name for name, layer in text_modules(model).items() if type(layer) in _LINEAR]
     for name in names:  # one at a time, so that each old weight is freed
         layer = model.get_submodule(name)
         weight = layer.weight.T if type(layer) is Conv1D else layer.weight

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import torch
 
 from tunewright_trainer.acceleration.tolerances import relative_error
-from tunewright_trainer.inference.engines.choice import engine_for, set_attention
+from tunewright_trainer.inference.engines.choice import engine_for
 from tunewright_trainer.inference.engines.decoding import Decoding, Request
+from tunewright_trainer.models.attention import set_attention
 from tunewright_trainer.models.tensors import Model, on_device
 
 ROWS, _TOKENS = 8, 4

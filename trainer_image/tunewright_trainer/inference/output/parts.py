@@ -41,6 +41,8 @@ class Parts:
 
     directory: RunDirectory
     format: OutputFormat
+    reply_columns: tuple[str, ...] = ()
+    """The names of the columns for tool calls and reasoning, if there are any."""
 
     @property
     def folder(self) -> Location:
@@ -51,7 +53,7 @@ class Parts:
     ) -> PartStats:
         """The part goes last, and vouches for the rest."""
         inputs = rows.inputs()
-        content = _serialized(rows, answers, columns, self.format)
+        content = _serialized(rows, answers, columns, self.format, self.reply_columns)
         stats = PartStats.of(rows.indices, inputs, answers)
         stats = stats.but(unspellable=unspellable, size=len(content))
         self.directory.ensure_current()
@@ -87,20 +89,24 @@ def gaps(stored: list[range], total: int) -> list[range]:
 
 
 def _serialized(
-    rows: StagedRows, answers: list[Answer], columns: pa.Schema, kind: OutputFormat
+    rows: StagedRows,
+    answers: list[Answer],
+    columns: pa.Schema,
+    kind: OutputFormat,
+    reply_columns: tuple[str, ...],
 ) -> bytes:
     """Work is spent on the cells that rows have, since each may have keys of its own."""
-    if kind == "csv":
-        answers = [
-            Answer(_escape_formula(prediction), reason, _escape_formula(error))
-            for prediction, reason, error in answers
-        ]
-    added = [[index, *answer] for index, answer in zip(rows.indices, answers, strict=True)]
+    # Each call has arguments of its own, so that in a table the calls are JSON text.
+    ours = pa.schema([*ADDED, *((name, pa.string()) for name in reply_columns)])
+    added = [
+        [index, *(map(_escape_formula, answer) if kind == "csv" else answer)][: len(ours)]
+        for index, answer in zip(rows.indices, answers, strict=True)
+    ]
     if kind == "parquet":
-        return _parquet(rows, added, columns)
-    names = [*columns.names, *ADDED.names]
+        return _parquet(rows, added, columns, ours)
+    names = [*columns.names, *ours.names]
     objects = (
-        own | dict(zip(ADDED.names, more, strict=True))
+        own | dict(zip(ours.names, more, strict=True))
         for own, more in zip(_objects(rows), added, strict=True)
     )
     if kind == "jsonl":
@@ -130,7 +136,9 @@ def _objects(rows: StagedRows) -> list[dict[str, Any]]:
     return [dict(zip(stored.type.names, line, strict=True)) for line in lines]
 
 
-def _parquet(rows: StagedRows, added: list[list[Any]], columns: pa.Schema) -> bytes:
+def _parquet(
+    rows: StagedRows, added: list[list[Any]], columns: pa.Schema, ours: pa.Schema
+) -> bytes:
     stored, nulls = rows.table["cells"], cache(partial(pa.nulls, len(added)))
     if pa.types.is_struct(stored.type):
         own = dict(zip(stored.type.names, stored.flatten(), strict=True))
@@ -144,9 +152,9 @@ def _parquet(rows: StagedRows, added: list[list[Any]], columns: pa.Schema) -> by
         own[column.name].cast(column.type) if column.name in own else nulls(column.type)
         for column in columns
     ]
-    answers = map(cells.typed, map(list, zip(*added, strict=True)), ADDED.types)
+    answers = map(cells.typed, map(list, zip(*added, strict=True)), ours.types)
     sink = pa.BufferOutputStream()
-    pq.write_table(pa.table([*kept, *answers], schema=pa.schema([*columns, *ADDED])), sink)
+    pq.write_table(pa.table([*kept, *answers], schema=pa.schema([*columns, *ours])), sink)
     return bytes(sink.getvalue())
 
 
@@ -160,6 +168,6 @@ def _spread(values: dict[int, Any], nulls: pa.Array) -> pa.ChunkedArray:
     return pa.chunked_array([*pieces, nulls[end:]])
 
 
-def _escape_formula(text: str | None) -> str | None:
+def _escape_formula(cell: object) -> object:
     """A spreadsheet takes a cell that begins with an apostrophe for text."""
-    return f"'{text}" if text and _FORMULA.match(text) else text
+    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Self
 
 from tunewright_api.base import Record
 from tunewright_api.status import shorten
+from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.storage.artifacts import JsonArtifact
 
@@ -39,7 +40,9 @@ class PredictionPreview(JsonArtifact):
         rows = []
         for (sample, _, reference), answer in zip(inputs[:_ROWS], answers, strict=False):
             texts = {
-                "prompt": sample[-2]["content"] if isinstance(sample, list) else sample,
+                "prompt": sample.messages[-2]["content"]
+                if isinstance(sample, Conversation)
+                else sample,
                 "prediction": answer.prediction,
                 "reference": reference,
                 "error": answer.error,

@@ -10,7 +10,7 @@ from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.metrics.answers import METRICS
 
-_SUMS = ("rows", "failed", "cut_short", "unspellable", "scored", "size")
+_SUMS = ("rows", "failed", "cut_short", "unspellable", "unparsed", "scored", "size")
 
 
 class PartStats(Record):
@@ -24,6 +24,7 @@ class PartStats(Record):
     failed: int = 0
     cut_short: int = 0
     unspellable: int = 0
+    unparsed: int = 0
     scored: int = 0
     size: int = 0
     """Of the stored parts, in bytes."""
@@ -37,11 +38,13 @@ class PartStats(Record):
             for input_row, answer in zip(inputs, answers, strict=True)
             if input_row.reference
         ]
-        errors = [(n, a.error) for n, a in zip(indices, answers, strict=True) if a.error]
+        numbered = zip(indices, answers, strict=True)
+        errors = [(n, each.error) for n, each in numbered if each.error and each.prediction is None]
         return cls(
             rows=len(answers),
             failed=len(errors),
             cut_short=sum(answer.finish_reason == "length" for answer in answers),
+            unparsed=sum(bool(answer.error) for answer in answers) - len(errors),
             scored=len(pairs),
             first_error=min(errors, default=None),
         ).but(**{m.stored_as: sum(m.score(*pair) for pair in pairs) for m in METRICS})

@@ -22,6 +22,8 @@ class Preview(Record):
     supervised: str
     parts: list[PreviewPart] | None = None
     """In their order, if the row is more than its context and then what is supervised."""
+    source: str | None = None
+    """For a row of `data.mix`: its field, such as `mix[0]`."""
 
     def in_order(self) -> list[PreviewPart]:
         plain = [

@@ -24,9 +24,10 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.check.findings import Memory
 from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_microbatch
 from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.loading import blocks_of, enable_activation_checkpointing
-from tunewright_trainer.models.methods import method_of
-from tunewright_trainer.models.packing import PACKED, attention_for
+from tunewright_trainer.models.methods import Trainable, method_of
+from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
 from tunewright_trainer.models.tensors import DTYPES, Model
 from tunewright_trainer.training.batching import TOKEN_BUDGET, Batching, split_across_ranks
 from tunewright_trainer.training.schedule import Schedule
@@ -94,8 +95,10 @@ class SequenceShape(NamedTuple):
 class MemoryEstimator:
     """Estimates peak memory for one model and data set, under any settings."""
 
-    def __init__(self, config: PreTrainedConfig, rows: TokenRows) -> None:
-        self._config = config
+    def __init__(
+        self, config: PreTrainedConfig, rows: TokenRows, tokens: AddedTokens | None = None
+    ) -> None:
+        self._config, self._trainable = config, Trainable(tokens) if tokens else Trainable()
         self._rows, self._sequences = rows.indices, rows.shapes()
         self._models: dict[tuple[object, ...], Model] = {}
         self._peaks: dict[tuple[object, ...], int] = {}
@@ -124,10 +127,17 @@ class MemoryEstimator:
             model = self._model(setup, depth, traceable=True)
             return peak_of_microbatch(model, rows, setup.precision)
 
-        if self._config.model_type not in PACKED or self._config.num_hidden_layers <= _TRACED_DEPTH:
+        depth = self._config.get_text_config().num_hidden_layers
+        if depth <= _TRACED_DEPTH or not self._has_like_blocks(setup):
             return traced(None)
         shallow, deeper = traced(_TRACED_DEPTH), traced(_TRACED_DEPTH + 1)
-        return int(shallow + (deeper - shallow) * (self._config.num_hidden_layers - _TRACED_DEPTH))
+        return int(shallow + (deeper - shallow) * (depth - _TRACED_DEPTH))
+
+    def _has_like_blocks(self, setup: MemorySettings) -> bool:
+        shapes = {
+            tuple(w.shape for w in block.parameters()) for block in blocks_of(self._model(setup))
+        }
+        return len(shapes) == 1 and not fast_paths(self._config).against_packing
 
     def _activations(self, setup: MemorySettings) -> float | None:
         try:
@@ -148,7 +158,7 @@ class MemoryEstimator:
         training, compute = setup.training, setup.compute
         schedule = Schedule(training, len(self._rows))
         steps = min(schedule.steps, max(1, _ROWS_LOOKED_AT // training.batch_size))
-        packed = attention_for(self._config) is not None
+        packed = not fast_paths(self._config).against_packing
         batching = Batching(TOKEN_BUDGET[setup.device], compute.micro_batch_size, packed)
         batches = [
             tuple(batch)
@@ -192,13 +202,12 @@ class MemoryEstimator:
             method, config = method_of(setup.training), deepcopy(self._config)
             if depth:
                 config.num_hidden_layers = depth
-            base = pretrained.skeleton(
-                config, method.base_dtype(setup.precision), attention_for(config)
-            )
+            base = pretrained.skeleton(config, method.base_dtype(setup.precision))
+            enable_fast_paths(base, fast_paths(self._config))
             if checkpointing:
                 enable_activation_checkpointing(base)
             with torch.device("meta"):
-                self._models[key] = method.attach(base, "", None).train()
+                self._models[key] = method.attach(base, "", None, self._trainable).train()
             if traceable:
                 make_traceable(self._models[key])
         return self._models[key]

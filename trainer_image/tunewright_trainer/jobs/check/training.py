@@ -19,6 +19,7 @@ from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import DataPreparation
+from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.jobs.base_adapter import starting_point
@@ -33,6 +34,7 @@ from tunewright_trainer.jobs.check.findings import (
     TrainingFindings,
 )
 from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings, assess_memory
+from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.pretrained import Tokenizer
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
@@ -75,19 +77,25 @@ def check_training(
         check_data(training, data.summary)
         train = data.open(Location.local(folder)).train
         schedule = Schedule(training, len(train))
-        rows = TokenRows.open(folder / "train.arrow")
-        first = rows.select(slice(preview_rows)).examples()
+        preview = [
+            _preview(row.sequences, preparation.renderer.tokenizer).but(source=mixed)
+            for mixed in (None, *(role for role in preparation.readers if role.startswith("mix")))
+            for rows in [TokenRows.open(folder / file_name(mixed or "train"))]
+            for row in rows.select(slice(preview_rows)).examples()
+        ]
         setup = MemorySettings(
             training, compute, preparation.limits.length, spec.model.quantization
         )
+        tokens = AddedTokens.of(model.added_tokens, model.folder, model.name)
+        estimator = MemoryEstimator(model.config, train, tokens)
         return TrainingFindings(
             data=data.summary,
-            preview=[_preview(row.sequences, preparation.renderer.tokenizer) for row in first],
+            preview=preview,
             sources={role: _source(reader) for role, reader in preparation.readers.items()},
             lengths=_lengths(train.shapes().longest()[train.indices]),
             issues=_groups(IssueLog(folder)),
             steps=schedule.steps,
-            memory=assess_memory(MemoryEstimator(model.config, train), setup, gpu_memory),
+            memory=assess_memory(estimator, setup, gpu_memory),
             search=search,
             warnings=bounded(warnings) or None,
         )

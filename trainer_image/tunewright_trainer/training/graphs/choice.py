@@ -11,7 +11,8 @@ from tunewright_trainer.acceleration.choice import (
     for_training,
     has_compiler,
 )
-from tunewright_trainer.models.packing import is_packed
+from tunewright_trainer.models.pretrained import layer_configs
+from tunewright_trainer.models.probing import fast_paths
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import TrainingTask
 
@@ -23,8 +24,13 @@ def choose_path(
 ) -> PathChoice:
     """All ranks call this. `tokens` are those of the whole run, so no attempt chooses otherwise."""
     model, group, compute = strategy.model, strategy.group, task.compute
+    paths = fast_paths(model.config)
     own = facts_of(
-        model.config, group.device, compute.acceleration, task.precision, unpadded=is_packed(model)
+        model.config,
+        group.device,
+        compute.acceleration,
+        task.precision,
+        padded=paths.against_packing,
     )
     names, kernels, compilers = zip(
         *group.gather((own.hardware, own.has_kernel, has_compiler())), strict=True
@@ -32,8 +38,11 @@ def choose_path(
     hardware = f"{group.size} x {', '.join(sorted(set(names)))}"
     facts = TrainingFacts(
         **asdict(replace(own, hardware=hardware, has_kernel=all(kernels))),
+        against_chunked_loss=paths.against_chunked_loss,
         strategy=compute.strategy,
-        attention_dropout=any(getattr(model.config, name, 0) for name in _ATTENTION_DROPOUT),
+        attention_dropout=any(
+            getattr(layer_configs(model.config)[0], name, 0) for name in _ATTENTION_DROPOUT
+        ),
         dropout=any(isinstance(m, Dropout) and m.p for m in model.modules()),
         quantized=task.quantization is not None,
         has_compiler=all(compilers),

@@ -7,7 +7,7 @@ import torch
 
 from tunewright_trainer.data.examples import Example
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.layout import Sample
+from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
 
 if TYPE_CHECKING:  # a process that only tokenizes is spared transformers' models

@@ -6,7 +6,7 @@ import torch
 
 from tunewright_trainer.data.examples import Example
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.layout import Sample
+from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
 from tunewright_trainer.training.objectives.base import Objective
 

@@ -40,9 +40,9 @@ class Ddp(Strategy):
         self._method, weights = method_of(task.training), trained_weights(self.model)
         self._optimizer = ScaledOptimizer(weights, task.training, task.precision)
         # With it, a whole model's checkpoint can be loaded. An adapter's names its base.
-        origin = task.model_folder, task.source.name, task.data.prompts.chat_template
+        load = partial(load_tokenizer, task.model_folder, task.source.name)
         is_full = task.training.method == "full"
-        self._tokenizer = cache(partial(load_tokenizer, *origin)) if is_full else None
+        self._tokenizer = cache(lambda: task.data.prompts.applied_to(load())) if is_full else None
 
         # All gradients are views of one tensor, so that one call sums, clips or clears them.
         sizes = [weight.numel() for weight in weights]

@@ -29,7 +29,9 @@ def build_sharded(
     dtype = method.base_dtype(task.precision)
     with explaining_corrupt_weights(task.source.name):
         stored_dtype = _stored_dtype(task.model_folder) or dtype
-    base = load_model(task.model_folder, task.source.name, stored_dtype, "cpu", packed=True)
+    base = load_model(
+        task.model_folder, task.source.name, stored_dtype, "cpu", packed=True, variant=task.variant
+    )
     _renew_buffers(base, dtype, device)
 
     # An adapter takes the format of the weight that it is put on, so stand-ins have the right one.
@@ -44,6 +46,8 @@ def build_sharded(
             weight.data = stored.pop(weight).to(dtype, copy=True)
         method.init_dora(part, arrived)
         del arrived
+        if part is model:
+            task.added_tokens.initialize(model)
         shard(part)
     return model
 

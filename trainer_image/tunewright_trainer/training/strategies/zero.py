@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import torch
+from peft.utils.other import TrainableTokensWrapper
 
 from tunewright_api.base import Json
 from tunewright_trainer.models.loading import blocks_of
@@ -49,6 +50,12 @@ class Zero(Strategy):
             # Gathered whole, as under FSDP: DoRA and experts use weights outside their modules.
             for block in blocks_of(self.model):
                 self._deepspeed.utils.set_z3_leaf_module(block, True)
+            # So do added tokens, but a leaf needs inputs with a gradient, and ids have none.
+            for layer in self.model.modules():
+                for weight in (
+                    layer.parameters() if isinstance(layer, TrainableTokensWrapper) else ()
+                ):
+                    self._deepspeed.zero.register_external_parameter(layer, weight)
             # A block's backward pass counts as over once its inputs have their gradients.
             self.model.enable_input_require_grads()
         else:

@@ -1,0 +1,1 @@
+"""From what a model has generated to its reasoning and tool calls. Start reading at `replies`."""

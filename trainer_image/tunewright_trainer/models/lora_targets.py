@@ -1,0 +1,92 @@
+"""Which layers LoRA adapts.
+
+peft's `all-linear` takes in a vision tower that text never reaches. On a mixture of experts it
+takes all experts and the router in some families and none in others, and a short name such as
+`down_proj` may bring them in too. On such models the layers are listed by their full names.
+"""
+
+from typing import NamedTuple
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from tunewright_api.spec.training import Lora
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.tensors import Model
+
+_EXPERTS = "experts"
+_ROUTERS = ("router", "gate", "shared_expert_gate")
+"""Beside a module of experts, as transformers names them."""
+_LINEAR = (torch.nn.Linear, Conv1D)
+
+
+class LoraTargets(NamedTuple):
+    """peft's `target_modules` and `target_parameters`."""
+
+    modules: list[str] | str
+    parameters: list[str] | None = None
+
+    @classmethod
+    def by_peft(cls, lora: Lora) -> "LoraTargets":
+        return cls(lora.target_modules or "all-linear")
+
+    @classmethod
+    def of(cls, lora: Lora, model: Model) -> "LoraTargets":
+        """Raises for a name that the language model has not."""
+        modules = pretrained.text_modules(model)
+        mixtures = [name.rpartition(".")[0] for name in modules if _leaf(name) == _EXPERTS]
+        experts = tuple(f"{name}.{_EXPERTS}." for name in mixtures)
+        routers = tuple(f"{name}.{router}." for name in mixtures for router in _ROUTERS)
+        unfit = _unfit(modules, routers)
+        if lora.target_experts and not mixtures:
+            message = "The model is no mixture of experts. Remove training.lora.targetExperts."
+            raise JobError("SettingsInvalid", message)
+        if lora.target_modules:
+            chosen = _named(lora.target_modules, model, has_experts=bool(mixtures))
+        else:
+            head, skipped = model.get_output_embeddings(), () if lora.target_experts else experts
+            chosen = [
+                name
+                for name, module in modules.items()
+                if isinstance(module, _LINEAR)
+                and not (module is head or name in unfit or name.startswith(skipped))
+            ]
+        if not (mixtures or unfit or pretrained.is_multimodal(model.config)):
+            return cls.by_peft(lora)
+        stacked = [
+            name
+            for name, weight in model.named_parameters()
+            if lora.target_experts and name.startswith(experts) and weight.ndim == 3
+        ]
+        return cls(chosen, stacked or None)
+
+
+def _unfit(modules: dict[str, torch.nn.Module], routers: tuple[str, ...]) -> set[str]:
+    """Routers, and Mamba's output layer, whose weight its fused kernel reads without a call."""
+    mambas = [name for name, module in modules.items() if "Mamba" in type(module).__name__]
+    outputs = {f"{name}.out_proj" for name in mambas}
+    return {name for name in modules if name in outputs or f"{name}.".startswith(routers)}
+
+
+def _named(targets: list[str], model: Model, *, has_experts: bool) -> list[str]:
+    """Those of the language model. peft passes over a misspelt name if another one matches."""
+    layers = {
+        name
+        for name, module in model.named_modules()
+        if isinstance(module, (*_LINEAR, torch.nn.Embedding))
+        and not type(module).__name__.endswith("Router")  # it returns more than a product
+    }
+    own = [name for name in pretrained.text_modules(model) if name in layers]
+    chosen = [name for name in own if f".{name}".endswith(tuple(f".{each}" for each in targets))]
+    for target in targets:
+        if not (chosen and any(f".{layer}".endswith(f".{target}") for layer in layers)):
+            known = ", ".join(sorted(set(map(_leaf, own))))
+            hint = " To adapt the routed experts, set training.lora.targetExperts." * has_experts
+            message = f"training.lora.targetModules names {target}; the model has {known}.{hint}"
+            raise JobError("SettingsInvalid", message)
+    return chosen
+
+
+def _leaf(name: str) -> str:
+    return name.rpartition(".")[2]
