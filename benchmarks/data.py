@@ -23,7 +23,7 @@ CORES = len(os.sched_getaffinity(0))
 PEER_SETTINGS = {"threads": None, "processes": CORES}
 
 
-def ours(file: str, scratch: Path) -> None:
+def ours(file: str, scratch: Path, name: str = SMOLLM_CHAT) -> None:
     from tunewright_api.spec.data import Data
     from tunewright_trainer.data.prepare import DataPreparation
     from tunewright_trainer.models.pretrained import Pretrained
@@ -32,8 +32,8 @@ def ours(file: str, scratch: Path) -> None:
     from tunewright_trainer.training.objectives.sft import Sft
 
     data = {"train": {"uri": file}}
-    run = local_run({"model": {"name": SMOLLM_CHAT}, "data": data}, scratch)
-    model = Pretrained.of(ModelRepo(SMOLLM_CHAT, None).fetch_config(), SMOLLM_CHAT)
+    run = local_run({"model": {"name": name}, "data": data}, scratch)
+    model = Pretrained.of(ModelRepo(name, None).fetch_config(), name)
     preparation = DataPreparation.of(run, Data.model_validate(data), model, pins={})
     with ExitStack() as stack:
         began = time.perf_counter()

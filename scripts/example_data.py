@@ -10,7 +10,9 @@ import random
 from io import StringIO
 from pathlib import Path
 from textwrap import indent
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+from example_tools import tool_rows
 
 PROBLEMS = {
     "billing": ["I was charged twice", "My invoice is wrong", "My refund has not come"],
@@ -147,17 +149,20 @@ def generated_files() -> dict[Path, str]:
     completions = [ticket.as_completion() for ticket in shuffled]
     unseen = completions[ROWS:][:UNSEEN_ROWS]
     alpaca = [ticket.as_alpaca() for ticket in shuffled[:92]]
+    calls, unseen_calls = tool_rows()
     files = {
         "finetune.yaml": FINE_TUNE + indent(_jsonl(completions[:ROWS]), "    "),
         "before-and-after.yaml": BEFORE_AND_AFTER + indent(_jsonl(unseen), "    "),
         "recipes/data/alpaca.jsonl": _jsonl(alpaca),
+        "recipes/data/calls.jsonl": _jsonl(calls),
+        "recipes/data/new-calls.jsonl": _jsonl(unseen_calls),
         "recipes/data/alpaca.csv": _csv(alpaca[:40]),
         "recipes/data/notes.jsonl": _jsonl([ticket.as_text() for ticket in shuffled]),
     }
     return {Path("examples", name): content for name, content in files.items()}
 
 
-def _jsonl(rows: list[dict[str, str]]) -> str:
+def _jsonl(rows: list[dict[str, Any]]) -> str:
     return "".join(f"{json.dumps(row)}\n" for row in rows)
 
 

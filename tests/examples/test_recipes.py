@@ -25,6 +25,16 @@ _T5 = {"tie_word_embeddings": False, "decoder_start_token_id": 0}
 # Each model's shape, and the billions of weights that it is known to have.
 SHAPES = {
     "meta-llama/Llama-2-7b-hf": (LlamaConfig(max_position_embeddings=4096), 6.74),
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": (
+        LlamaConfig(
+            vocab_size=49152,
+            hidden_size=2048,
+            intermediate_size=8192,
+            num_hidden_layers=24,
+            tie_word_embeddings=True,
+        ),
+        1.71,
+    ),
     "EleutherAI/gpt-j-6b": (GPTJConfig(), 6.05),
     "Qwen/Qwen2.5-0.5B": (
         Qwen2Config(
@@ -67,7 +77,7 @@ each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.s
 
 @each_recipe
 def test_check_says_that_it_fits_with_rows_of_the_greatest_length(recipe, tmp_path, models):
-    job = load_documents(recipe.read_bytes())[0]
+    job = next(d for d in load_documents(recipe.read_bytes()) if d["kind"] != "BatchInference")
     spec = job["spec"]
     config, billions = SHAPES[spec["model"]["name"]]
     is_t5 = config.is_encoder_decoder
@@ -86,8 +96,11 @@ def test_check_says_that_it_fits_with_rows_of_the_greatest_length(recipe, tmp_pa
         row = {"instruction": tokenizer.decode(tokenizer.encode(long)[:length]), "output": long}
     (tmp_path / "rows.jsonl").write_text(jsonl([row] * spec["training"]["batchSize"]))
     source = {"uri": "rows.jsonl"}
-    kept = {k: v for k, v in spec["data"].items() if k not in ("test", "evalRows")}
-    spec |= {"model": {"uri": str(folder)}, "data": kept | {"train": source, "eval": source}}
+    kept = {k: v for k, v in spec["data"].items() if k not in ("test", "evalRows", "chatTemplate")}
+    spec |= {
+        "model": spec["model"] | {"name": None, "uri": str(folder)},
+        "data": kept | {"train": source, "eval": source},
+    }
     spec["training"] |= {"warmupSteps": 0}
 
     arguments = ["check", "-f", str(write_manifest(tmp_path, job)), "-o", "json"]

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 from support import servers
 from support.command import PROGRAM, run_command
 from support.manifests import RECIPES, ROOT
+from support.training import read_jsonl
 
 
 @pytest.fixture
@@ -23,7 +24,7 @@ def run(tmp_path):
 
     def run_twin(name):
         command = run_command(tmp_path, f"{name}.cpu.yaml")
-        done = subprocess.run(command, capture_output=True, text=True, timeout=900)
+        done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
         print(done.stderr)
         assert done.returncode == 0
         assert not re.search("\x1b|pid=|INFO|WARN|Warn", done.stderr)
@@ -40,7 +41,7 @@ def has_learnt(status):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 5
+    assert len(RECIPES) == 6
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
@@ -84,3 +85,20 @@ def test_lora_under_zero_3_is_merged(run):
     assert has_learnt(status)
     merged = AutoModelForSeq2SeqLM.from_pretrained(status["mergedModelUri"])
     assert not any("lora" in name for name in merged.state_dict())
+
+
+def test_a_borrowed_template_teaches_a_model_to_call_tools(run, example_model):
+    before, _, after = run("tool-calls")
+    rows = read_jsonl(ROOT / "examples/recipes/data/new-calls.jsonl")
+    wanted = [row["messages"][-1]["tool_calls"] for row in rows]
+    untrained, trained = (
+        [
+            json.loads(cell or "[]")
+            for cell in pq.read_table(each["outputUri"])["tool_calls"].to_pylist()
+        ]
+        for each in (before, after)
+    )
+    right = sum(calls == reference for calls, reference in zip(trained, wanted, strict=True))
+    print(f"valid calls before: {sum(map(bool, untrained))}; right after: {right} of {len(rows)}")
+    assert not any(untrained)
+    assert right >= 0.9 * len(rows)
