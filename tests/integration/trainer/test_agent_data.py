@@ -104,6 +104,25 @@ SPELLINGS = {
         ],
         "tools": json.dumps([WEATHER["function"]]),
     },
+    "Hermes": {
+        "conversations": [
+            {"from": "human", "value": "Rain?"},
+            {
+                "from": "gpt",
+                "value": f"<tool_call>\n{json.dumps(CALL['function'])}\n</tool_call>\n",
+            },
+            {"from": "tool", "value": f"<tool_response>\n{RESULT['content']}\n</tool_response>\n"},
+            {"from": "gpt", "value": "Wet."},
+        ],
+        "tools": json.dumps([WEATHER]),
+    },
+    "from pandas": {
+        "messages": [
+            *CHAT[:3],
+            DONE | {"tool_calls": float("nan"), "function_call": {"name": None}},
+        ],
+        "tools": [WEATHER],
+    },
     "a result as an object": {
         "messages": json.dumps([*CHAT[:2], {"role": "tool", "content": {"rain": 1.5}}, DONE]),
         "tools": [json.dumps(WEATHER)],
@@ -124,6 +143,17 @@ def test_every_spelling_is_trained_as_the_template_writes_it(tmp_path, qwen, spe
 def test_a_call_with_no_weight_is_only_context(tmp_path, qwen):
     rows = [{"messages": [ASK, CHAT[1] | {"weight": 0}, RESULT, DONE], "tools": [WEATHER]}]
     assert texts_of(local_run(tmp_path, qwen, rows, NO_EVAL))[0][1] == "Wet.<|im_end|>"
+
+
+def test_a_call_after_an_answer_with_no_weight_is_still_learnt(tmp_path, qwen):
+    rows = [{"messages": [ASK, DONE | {"weight": 0}, CHAT[1]], "tools": [WEATHER]}]
+    assert texts_of(local_run(tmp_path, qwen, rows, NO_EVAL))[0][1].startswith("<tool_call>")
+
+
+def test_a_system_message_that_lists_the_tools_too_is_warned_of(tmp_path, qwen):
+    system = {"role": "system", "content": f"You may call <tools>{[WEATHER]}</tools>"}
+    run = local_run(tmp_path, qwen, [{"messages": [system, *CHAT], "tools": [WEATHER]}], NO_EVAL)
+    assert [each.reason for each in check_training(run, 0, None).warnings] == ["ToolsListedTwice"]
 
 
 def test_results_without_ids_go_to_their_calls_in_order(tmp_path):

@@ -11,8 +11,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import PeftModel
-from transformers import AutoConfig, AutoTokenizer, LlamaConfig, LlamaForCausalLM
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    LlamaConfig,
+    LlamaForCausalLM,
+)
 from transformers.models.llama import modeling_llama
 
 from support import tiny
@@ -29,12 +35,14 @@ from support.inference import (
 from support.manifests import ROOT, sums
 from support.objective import ROWS, stock_loss
 from support.training import CPU, local_run, sets_of, start, train, weights
+from tunewright_api.spec.training import Lora
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.probe import against_flat_cache
 from tunewright_trainer.jobs.check.training import check_training
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.lora_targets import LoraTargets
 from tunewright_trainer.models.probing import against_graphs, fast_paths
 
 TRAINING = {"maxSteps": 3, "batchSize": 6, "learningRate": 0.02}
@@ -284,3 +292,14 @@ def test_the_docs_table_is_what_the_probes_find(base_of):
         file.write_text(page[: table.start()] + "\n".join(rows) + "\n" + page[table.end() :])
     else:
         assert table[0].splitlines() == rows
+
+
+@pytest.mark.parametrize("family", ["falcon_h1", "jetmoe", "jamba", "mamba", "falcon_mamba"])
+def test_default_lora_leaves_out_routers_and_layers_that_are_never_called(family):
+    with torch.device("meta"):
+        config = AutoConfig.for_model(family, num_hidden_layers=2)
+        base = AutoModelForCausalLM.from_config(config)
+        targets = LoraTargets.of(Lora(), base).modules
+        get_peft_model(base, LoraConfig(target_modules=targets))  # which refuses some by name
+    assert isinstance(targets, list)
+    assert not [name for name in targets if re.search("router|dt_proj|out_proj", name)]

@@ -1,5 +1,6 @@
 """`data.mix`: more sources to train on, each in its own format."""
 
+import shutil
 from collections import Counter
 
 import pytest
@@ -131,3 +132,16 @@ def test_mlflow_gets_no_signature_of_a_url(job):
     spec = job({"uri": "https://host/a.csv?sig=secret"}, data=template).spec
     found = parameters(spec, spec.training)
     assert (found["data.mix[0].uri"], "secret" in str(found)) == ("https://host/a.csv", False)
+
+
+def test_mixed_chats_keep_their_roles_on_a_model_without_a_template(job, tmp_path, tiny_model):
+    bare = shutil.copytree(tiny_model, tmp_path / "bare")
+    (bare / "chat_template.jinja").unlink(missing_ok=True)
+    preview = check_training(job({"uri": "chats.jsonl"}, model=bare), 1, None).preview
+    assert preview[1].context.endswith("### Instruction:\nHi 0\n\n### Response:\n")
+
+
+def test_held_out_prompts_in_another_source_are_warned_of(job, tmp_path):
+    (tmp_path / "again.jsonl").write_text(jsonl(row | {"completion": "?"} for row in sums(12)))
+    [warning] = check_training(job({"uri": "again.jsonl"}), 0, None).warnings
+    assert warning.message.startswith("5 held-out row(s) have a prompt that data.mix[0] trains on")

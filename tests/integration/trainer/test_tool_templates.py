@@ -166,6 +166,7 @@ def test_an_empty_list_of_tools_adds_no_preamble(name):
 SPELLINGS = [
     *(thinking(ANSWER, key) for key in KEYS),
     ANSWER | {"content": f"<think>\n{THOUGHT}\n</think>\n\nDrizzle"},
+    thinking(ANSWER, "reasoning") | {"content": f"<think>\n{THOUGHT}\n</think>\n\nDrizzle"},
     ANSWER
     | {"content": [{"type": "thinking", "thinking": THOUGHT}, {"type": "text", "text": "Drizzle"}]},
 ]
@@ -295,8 +296,8 @@ KINDS = {
 
 @st.composite
 def turns_with_calls(draw):
-    keys = st.sampled_from(["city", "max_n", "q", "userId", "x2"])
-    names = st.sampled_from(["search", "get_weather", "fs.read", "run-job"])
+    keys = st.sampled_from(["city", "max_n", "q", "userId", "x2", "filter[name]"])
+    names = st.sampled_from(["search", "get_weather", "fs.read", "run-job", "Market Trends API"])
     chosen = draw(st.lists(names, min_size=1, max_size=3, unique=True))
     return [call(name, **draw(st.dictionaries(keys, TEXT | NESTED, max_size=3))) for name in chosen]
 
@@ -332,6 +333,53 @@ def test_a_call_that_is_cut_short_is_a_finding(name):
     for end in range(len(target)):
         calls = parse_reply(encoder, chat, context, target[:end]).tool_calls
         assert calls in (None, [], [call("get_weather", city="Zürich", days=3)])
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "calls"),
+    [
+        ("llama3_1", '{"name": "Bob", "address": {"city": "Oslo"}}', []),
+        ("llama3_1", '{"name": "Bob"} is the JSON', []),
+        ("llama3_1", '<|python_tag|>{"type": "function", "name": "w", "parameters": {}}', ["w"]),
+        ("qwen2_5", '<tool_call>\n{"arguments": {}, "name": "w"}\n</tool_call>', ["w"]),
+    ],
+)
+def test_a_json_call_is_told_by_its_keys_in_any_order(name, text, calls):
+    chat = LAYOUT.sample({"messages": transcript(), "tools": TOOLS})
+    assert parse_reply(encoder_for(name), chat, "", text) == (None, list(map(call, calls)), None)
+
+
+@pytest.mark.parametrize(
+    ("parameters", "value"),
+    [
+        ({"zip": {"type": "str, optional"}}, "12345"),
+        ({"zip": {"type": "int"}}, 12345),
+        ({"properties": {"zip": {"enum": ["12345"]}}}, "12345"),
+        ({"properties": {"zip": {"enum": [12345]}}}, 12345),
+        (
+            {"properties": {"zip": {"$ref": "#/$defs/Z"}}, "$defs": {"Z": {"type": "string"}}},
+            "12345",
+        ),
+        ({"properties": {"zip": {"$ref": "#/properties/zip"}}}, 12345),
+    ],
+)
+def test_the_schema_says_whether_digits_are_a_string(parameters, value):
+    tools = [{"name": "find", "parameters": parameters}]
+    chat = LAYOUT.sample({"messages": [QUESTION, ANSWER], "tools": tools})
+    text = "<tool_call>find<arg_key>zip</arg_key><arg_value>12345</arg_value></tool_call>"
+    assert parse_reply(encoder_for("glm5_1"), chat, "", text).tool_calls == [
+        call("find", zip=value)
+    ]
+
+
+@pytest.mark.parametrize("name", WITH_TOOLS)
+def test_a_tool_needs_only_a_name_and_a_call_may_have_a_turn_of_its_own(name):
+    bare = [{"type": "function", "function": {"name": "get_weather"}}]
+    [(_, target), _], _ = taught(name, transcript(), tools=bare)
+    assert "Zürich" in target
+    apart = [QUESTION, ANSWER, transcript()[1]]
+    together = [QUESTION, transcript()[1] | ANSWER]
+    assert taught(name, apart, tools=TOOLS) == taught(name, together, tools=TOOLS)
 
 
 def test_gpt_oss_is_read_also_as_the_model_itself_writes():

@@ -18,7 +18,7 @@ from tunewright_trainer.data.issues import Issue, RowLocation, quoted
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.sources.files import FileListing
 from tunewright_trainer.data.split import HoldOut
-from tunewright_trainer.data.tokenizing import RowOrigins
+from tunewright_trainer.data.tokenizing import Hashes, RowOrigins
 from tunewright_trainer.data.writing import WrittenChunk
 
 _SPLIT = re.compile(
@@ -140,6 +140,22 @@ class SplitRows(NamedTuple):
         belongs[self.rows.indices] = True
         for origins, positions in self.traces:
             yield origins, np.flatnonzero(belongs[positions])
+
+
+def prompts_in_mix(train: dict[str, SplitRows], held_out: list[SplitRows]) -> Iterator[JobWarning]:
+    """Rows are held out of `data.train` by their prompts, which another source may have too."""
+
+    def prompts(split: SplitRows) -> Hashes:
+        return np.concatenate([origins.prompts[own] for origins, own in split.chunks()])
+
+    for role in sorted(train.keys() - {"train"}):
+        held = np.concatenate(list(map(prompts, held_out)))
+        if count := int(np.isin(held, prompts(train[role])).sum()):
+            yield JobWarning.of(
+                "EvalOverlap",
+                f"{count} held-out row(s) have a prompt that data.{role} trains on, so the loss "
+                "is too low. Remove those prompts from it, or set data.eval.",
+            )
 
 
 def overlaps(train: list[SplitRows], held_out: SplitRows, name: str) -> Iterator[Issue]:

@@ -96,7 +96,8 @@ class DataPreparation:
             stop_ids=model.stop_token_ids(),
             encoder_decoder=model.config.is_encoder_decoder,
         )
-        prompts = choose(layout, choice=choice).but(
+        has_turns = any(top.layout.format in ("chat", "alpaca") for top in tops.values())
+        prompts = choose(layout, choice=choice, has_turns=bool(data.mix) and has_turns).but(
             added_tokens=model.added_tokens, system_digests=system_digests(tops["train"].samples())
         )
 
@@ -191,6 +192,9 @@ class DataPreparation:
         warnings += dataset_warnings.hold_out_size(data, wanted, held)
         if not (is_apart or summary.overlapping_rows):
             warnings.append(dataset_warnings.prompts_on_both_sides())
+        if not self.limits.concatenate:
+            held_rows = [SplitRows(rows.select(part), traces["train"]) for part in held]
+            warnings += dataset_warnings.prompts_in_mix(train, held_rows)
         return PreparedData(
             files=Location.local(folder).file_sizes(),
             summary=summary,

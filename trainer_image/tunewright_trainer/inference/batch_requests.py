@@ -7,7 +7,7 @@ from typing import Any
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import tools, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
-from tunewright_trainer.data.formats.json_values import parsed
+from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import quoted
 
@@ -21,6 +21,8 @@ def unwrapped(values: dict[str, Any]) -> dict[str, Any]:
     """As a row of `LAYOUT`: the messages in place of the body, and the tools beside them."""
     if not isinstance(body := parsed(Cells(values).get("body")), dict) or "messages" not in body:
         raise UnusableRowError("body has no messages; only /v1/chat/completions is supported")
+    if not is_list_of_objects(parsed_list(body["messages"])):
+        raise UnusableRowError("body.messages is not a list of objects with role and content")
     return {key: body[key] for key in _READ & body.keys()} | {"body": body["messages"]}
 
 

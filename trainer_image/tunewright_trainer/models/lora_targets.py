@@ -18,6 +18,8 @@ from tunewright_trainer.models.tensors import Model
 _EXPERTS = "experts"
 _ROUTERS = ("router", "gate", "shared_expert_gate")
 """Beside a module of experts, as transformers names them."""
+_MAMBA = ("A_log", "D")
+"""The weights of a state space model."""
 _LINEAR = (torch.nn.Linear, Conv1D)
 
 
@@ -38,6 +40,7 @@ class LoraTargets(NamedTuple):
         mixtures = [name.rpartition(".")[0] for name in modules if _leaf(name) == _EXPERTS]
         experts = tuple(f"{name}.{_EXPERTS}." for name in mixtures)
         routers = tuple(f"{name}.{router}." for name in mixtures for router in _ROUTERS)
+        routers += tuple(f"{name}." for name in modules if _leaf(name) == "router")
         unfit = _unfit(modules, routers)
         if lora.target_experts and not mixtures:
             message = "The model is no mixture of experts. Remove training.lora.targetExperts."
@@ -63,10 +66,10 @@ class LoraTargets(NamedTuple):
 
 
 def _unfit(modules: dict[str, torch.nn.Module], routers: tuple[str, ...]) -> set[str]:
-    """Routers, and Mamba's output layer, whose weight its fused kernel reads without a call."""
-    mambas = [name for name, module in modules.items() if "Mamba" in type(module).__name__]
-    outputs = {f"{name}.out_proj" for name in mambas}
-    return {name for name in modules if name in outputs or f"{name}.".startswith(routers)}
+    """Routers, and the layers of a Mamba block whose weights it reads without calling them."""
+    mambas = [name for name, module in modules.items() if all(hasattr(module, w) for w in _MAMBA)]
+    uncalled = {f"{name}.{layer}" for name in mambas for layer in ("out_proj", "dt_proj")}
+    return {name for name in modules if name in uncalled or f"{name}.".startswith(routers)}
 
 
 def _named(targets: list[str], model: Model, *, has_experts: bool) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeVar
 
 from tunewright_api.base import Record
 from tunewright_api.spec.data import TEMPLATE_PART
-from tunewright_trainer.data.formats import tools, turns
+from tunewright_trainer.data.formats import hermes, tools, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
 from tunewright_trainer.data.formats.json_values import is_list_of_objects
@@ -79,8 +79,10 @@ class Layout(Record):
         messages = turns.up_to_last_answer(messages)
         if (system := self._system(row)) and messages[0]["role"] != "system":
             messages.insert(0, system)
-        tools.link_results(messages)
         offered = [] if self.prompt_template else tools.read_tools(row)
+        if offered or any(message["role"] == "tool" for message in messages):
+            messages = list(hermes.untagged(messages))
+        tools.link_results(messages)
         return tools.unpadded(Conversation(messages, offered, turns.read_template_args(row)))
 
     def _system(self, row: Cells) -> ChatMessage | None:

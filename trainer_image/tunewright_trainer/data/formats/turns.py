@@ -5,6 +5,7 @@ What cannot be rendered rightly is refused by name, never flattened into a plain
 
 import json
 import math
+import re
 from contextlib import suppress
 from itertools import takewhile
 from typing import Any
@@ -22,6 +23,7 @@ from tunewright_trainer.data.formats.json_values import (
 from tunewright_trainer.data.readers.rows import fold
 
 REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+INLINE_REASONING = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
 TEMPLATE_ARGS = "chat_template_kwargs"
 RESERVED_ARGS = frozenset({"messages", "tools", "add_generation_prompt"})
 
@@ -53,13 +55,19 @@ def read_turns(value: Any, column: str) -> list[ChatMessage]:
     if not is_list_of_objects(value):
         raise UnusableRowError(f"{column} is not a list of objects with role and content")
     messages: list[ChatMessage] = []
-    for turn in value:
-        message, is_only_a_call = _message(turn)
-        if is_only_a_call and messages and messages[-1]["role"] == "assistant":
+    for message in map(_message, value):
+        if messages and _is_a_call_of(messages[-1], message):
             messages[-1].setdefault("tool_calls", []).extend(message["tool_calls"])
         else:
             messages.append(message)
     return messages
+
+
+def _is_a_call_of(before: ChatMessage, message: ChatMessage) -> bool:
+    """A turn that is just a call belongs to the answer before it, as a server returns them."""
+    is_just_a_call = message.keys() == {"role", "content", "tool_calls"}
+    is_learnt = before["role"] == "assistant" and before.get("learn", True)
+    return is_just_a_call and is_learnt and not message["content"].strip()
 
 
 def read_template_args(row: Cells) -> Json:
@@ -80,7 +88,7 @@ def read_history(value: Any) -> list[ChatMessage]:
     if not isinstance(pairs, list) or not all(type(p) is list and len(p) == 2 for p in pairs):
         raise UnusableRowError("history is not a list of [question, answer] pairs; rename it")
     return [
-        _message({"role": role, "content": text})[0]
+        _message({"role": role, "content": text})
         for pair in pairs
         for role, text in zip(("user", "assistant"), pair, strict=True)
     ]
@@ -104,8 +112,7 @@ def up_to_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
     return messages
 
 
-def _message(turn: dict[str, Any]) -> tuple[ChatMessage, bool]:
-    """And whether it is just a call, which belongs to an assistant's message before it."""
+def _message(turn: dict[str, Any]) -> ChatMessage:
     cells = Cells(turn)
     written = cells.text("role") or cells.text("from")
     if (role := _ROLES.get(name := written.strip().lower())) is None:
@@ -125,10 +132,13 @@ def _message(turn: dict[str, Any]) -> tuple[ChatMessage, bool]:
     if not turn.keys() <= _TEXT_KEYS:
         _add_keys(message, cells)
         _add_flags(message, turn)
+    if "reasoning" in message and (inline := INLINE_REASONING.fullmatch(message["content"])):
+        both = filter(None, (message["reasoning"].strip(), inline[1].strip()))
+        message["reasoning"], message["content"] = "\n\n".join(dict.fromkeys(both)), inline[2]
     is_empty = not message["content"].strip()
     if is_empty and role in ("user", "assistant") and "tool_calls" not in message:
         raise UnusableRowError(f"a message of the {role} is empty")
-    return message, name in _CALL_ROLES and is_empty and len(message) == 3
+    return message
 
 
 def _has_parts(content: Any) -> bool:
@@ -157,13 +167,20 @@ def _add_keys(message: ChatMessage, turn: Cells) -> None:
     if message["role"] == "assistant":
         if reasoning := next(filter(str.strip, map(turn.text, REASONING_KEYS)), None):
             message["reasoning"] = reasoning
-        if calls := next(filter(None, (parsed(turn.get(key)) for key in _CALL_KEYS)), None):
+        if calls := next(filter(_is_set, (parsed(turn.get(key)) for key in _CALL_KEYS)), None):
             message["tool_calls"] = tools.read_calls(calls)
     elif message["role"] == "tool":
         if call := turn.text("tool_call_id"):
             message["tool_call_id"] = call
         if name := turn.text("name"):
             message["name"] = name
+
+
+def _is_set(value: Any) -> bool:
+    """For none, pandas writes NaN, and a table an object of nulls."""
+    if isinstance(value, dict):
+        return any(each is not None for each in value.values())
+    return bool(value) and value == value
 
 
 def _add_flags(message: ChatMessage, turn: dict[str, Any]) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import tools, turns
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.conversation import Sample
+from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import quoted
@@ -35,6 +35,11 @@ _OVERRIDDEN = JobWarning.of(
     'The column "system" is the system message, in place of data.systemPrompt or the one that the '
     "model was trained with. If that column means something else, rename it.",
 )
+_LISTED_TWICE = JobWarning.of(
+    "ToolsListedTwice",
+    "A system message lists the tools, and the chat template lists them again from the tools "
+    "column. Remove that message, so that the model is prompted as a server would prompt it.",
+)
 
 
 def words(name: str) -> set[str]:
@@ -48,16 +53,25 @@ def unused_columns(
 ) -> Iterator[JobWarning]:
     """`answers_too` is for training, where plain text beside a label is probably a prompt.
 
-    A system column that displaces the job's system prompt is told of too.
+    A system column that displaces the job's system prompt is told of too, and so are tools that
+    a system message repeats.
     """
     for name, warning in _suspects(layout, tuple(cells), answers_too):
         if cells[name] not in (None, [], {}) and not _is_in(sample, name, cells[name], layout):
             yield warning
+    if not isinstance(sample, str) and sample.tools and _lists_the_tools(sample):
+        yield _LISTED_TWICE
     if layout.system_prompt and not isinstance(sample, str):
         first = sample.messages[0]
         is_the_column = first["role"] == "system" and "optional" in first
         if is_the_column and first["content"].strip() != layout.system_prompt.strip():
             yield _OVERRIDDEN
+
+
+def _lists_the_tools(chat: Conversation) -> bool:
+    first = chat.messages[0]
+    spellings = (f"{q}name{q}: {q}{chat.tools[0]['function']['name']}{q}" for q in "\"'")
+    return first["role"] == "system" and any(each in first["content"] for each in spellings)
 
 
 def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:

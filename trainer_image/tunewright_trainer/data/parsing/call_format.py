@@ -5,16 +5,16 @@ Arguments are either one JSON object, or pairs of key and value between markers,
 Python call. A format counts only if it reads back another probe.
 """
 
-import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
 from os.path import commonprefix
-from typing import Any
 
 from tunewright_api.base import Json
 from tunewright_trainer.data.formats.conversation import Function
-from tunewright_trainer.data.parsing.literals import Cursor, whole_value
+from tunewright_trainer.data.parsing.argument_types import parameters_of, typed
+from tunewright_trainer.data.parsing.json_calls import JsonCalls
+from tunewright_trainer.data.parsing.literals import Cursor
 from tunewright_trainer.data.rendering.chat_template import ANSWER
 from tunewright_trainer.data.rendering.message_format import (
     IDS,
@@ -30,7 +30,8 @@ Pattern = re.Pattern[str]
 MARKER = re.compile(r"<[^>]*>|\[[^\]]*\]|[^\s<\[]+")
 """A tag, or else a word."""
 
-_NAME, _KEY = r"[\w.:/-]+", r"[\w.$@-]+(?: [\w.$@-]+)*"
+_NAME, _KEY = r"[\w.:/-]+", r"[\w.$@-][\w.$@\[\]-]*(?: [\w.$@\[\]-]+)*"
+_IN_MARKUP = f"{_NAME}(?: {_NAME})*?"
 _OTHER_VALUE, _NUMBERS, _AWKWARD = "Valueb42", (71717, 81818), "a\\b'c\"d\ne"
 _WILDCARDS = re.compile("|".join([*NAMES, *IDS]))
 
@@ -52,7 +53,7 @@ class _Pairs:
     """Both match up to the next key, as the group `more`, or else to the end of the arguments."""
     quote: str
 
-    def read(self, cursor: Cursor, schemas: Json) -> Json:
+    def read(self, cursor: Cursor, parameters: Json) -> Json:
         arguments: Json = {}
         more = cursor.take(self.first) is not None
         if not more:
@@ -63,7 +64,7 @@ class _Pairs:
                 if not (end := self.after_text.search(cursor.text, cursor.position)):
                     raise cursor.misses("the end of an argument")
                 text, cursor.position = cursor.text[cursor.position : end.start()], end.end()
-                arguments[key] = text if self.before_literal else _typed(text, schemas.get(key))
+                arguments[key] = text if self.before_literal else typed(text, key, parameters)
             else:
                 cursor.expect(self.before_literal or _compiled("(?!)"), "a value")
                 arguments[key] = cursor.value()
@@ -87,7 +88,7 @@ class CallFormat:
     """Or what leads from the name to a JSON object."""
 
     @classmethod
-    def of(cls, messages: MessageFormat) -> "CallFormat | None":
+    def of(cls, messages: MessageFormat) -> "CallFormat | JsonCalls | None":
         probe = [{KEYS[0]: "x y", KEYS[1]: [1.5, True, {"k": "v"}]}, {}]
         with suppress(ValueError):
             found = _derived(messages)
@@ -109,7 +110,8 @@ class CallFormat:
                 raise cursor.misses("a tool's name")
             cursor.position = named.end()
             while named:
-                name = named["name"]
+                name = _whole_name(named, tools)
+                cursor.position = named.start("name") + len(name)
                 calls.append({"name": name, "arguments": self._arguments(cursor, name, tools)})
                 named = cursor.take(self.between) if self.between else None
             cursor.expect(self.closing, "the end of a call")
@@ -117,12 +119,12 @@ class CallFormat:
 
     def _arguments(self, cursor: Cursor, name: str, tools: list[Json]) -> Json:
         if isinstance(self.arguments, _Pairs):
-            return self.arguments.read(cursor, _schemas(name, tools))
+            return self.arguments.read(cursor, parameters_of(name, tools))
         cursor.expect(self.arguments, "a JSON object of arguments")
         return dict(cursor.value())
 
 
-def _derived(messages: MessageFormat) -> CallFormat:
+def _derived(messages: MessageFormat) -> CallFormat | JsonCalls:
     """Raises `ValueError` for a template that writes calls in some other way."""
     strings = dict(zip(KEYS, (VALUE, _OTHER_VALUE), strict=True))
     text, empty = _text(messages, strings), _text(messages, {})
@@ -146,6 +148,9 @@ def _derived(messages: MessageFormat) -> CallFormat:
     pattern = r"\{\s*" + r",\s*".join(rf'"{k}":\s*"{v}"' for k, v in strings.items()) + r"\s*\}"
     if as_object := re.search(pattern, rest):
         lead, closing = rest[: as_object.start()], rest[as_object.end() :]
+        named = re.fullmatch(r'([^{]*)\{[^{}]*"(\w+)":\s*"', opening)
+        if named and (key := re.fullmatch(r'",\s*"(\w+)":\s*', lead)):
+            return JsonCalls(markers[0] if named[1].strip() else None, named[2], key[1])
     else:
         lead, closing = "", _common_suffix([rest, rest_of_empty])
     between = None
@@ -197,27 +202,15 @@ def _pairs(messages: MessageFormat, closing: str, ends: str) -> _Pairs:
     )
 
 
+def _whole_name(named: re.Match[str], tools: list[Json]) -> str:
+    """An offered tool's name may have characters, such as spaces, at which any other ends."""
+    offered = (str(tool["function"]["name"]) for tool in tools)
+    fitting = [name for name in offered if named.string.startswith(name, named.start("name"))]
+    return max([named["name"], *fitting], key=len)
+
+
 def _text(messages: MessageFormat, *arguments: Json) -> str:
     return messages.probe(calling(*arguments)) or ""
-
-
-def _typed(text: str, schema: object) -> Any:
-    """Only the tool's definition says whether `7` is a number or a string."""
-    if isinstance(schema, dict):
-        choices = [schema, *schema.get("anyOf", []), *schema.get("oneOf", [])]
-        kinds = json.dumps([each.get("type") for each in choices if isinstance(each, dict)])
-        if '"string"' in kinds and not ('"null"' in kinds and text in ("null", "None")):
-            return text
-    with suppress(ValueError):
-        return value if not isinstance(value := whole_value(text), str) else text
-    return text
-
-
-def _schemas(name: str, tools: list[Json]) -> Json:
-    for function in (tool["function"] for tool in tools if tool["function"]["name"] == name):
-        with suppress(AttributeError, TypeError, ValueError):
-            return dict(function.get("parameters", {}).get("properties", {}))
-    return {}
 
 
 def _common_suffix(texts: list[str]) -> str:
@@ -227,7 +220,7 @@ def _common_suffix(texts: list[str]) -> str:
 def _loose(text: str) -> str:
     """A pattern for markup, with any white space where it has some, and with any name or id."""
     words = (map(re.escape, _WILDCARDS.split(word)) for word in re.split(r"\s+", text))
-    return r"\s*+".join(map(_NAME.join, words))
+    return r"\s*+".join(map(_IN_MARKUP.join, words))
 
 
 def _exact(text: str) -> str:

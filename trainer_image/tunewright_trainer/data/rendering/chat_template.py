@@ -67,9 +67,12 @@ class ChatTemplate:
             prompt, turn = (text.rpartition(_FOLLOW_UP) for text in marked)
             completion = completion_of(prompt[2], turn[2], *how) if prompt[1] and turn[1] else None
         if completion is None:
-            raise UnusableRowError(
-                "the chat template's answer does not continue its generation prompt"
-            )
+            problem = "the chat template's answer does not continue its generation prompt"
+            if any("tool_calls" in each for each in before):
+                problem += (
+                    " after a tool call; remove any text beside the call, or set data.chatTemplate"
+                )
+            raise UnusableRowError(problem)
         return context, completion
 
     def answer_prefix(self) -> str:

@@ -5,7 +5,6 @@ probe, when a row first needs it.
 """
 
 import json
-import re
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple
 from tunewright_api.base import Json
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage, ToolCall
-from tunewright_trainer.data.formats.turns import REASONING_KEYS
+from tunewright_trainer.data.formats.turns import INLINE_REASONING, REASONING_KEYS
 from tunewright_trainer.data.rendering.chat_template import ANSWER, ASKED, ChatTemplate
 
 NO_TOOLS = "the chat template does not write tool calls; set data.chatTemplate to one that does"
@@ -32,7 +31,6 @@ TOOLS = [
     for name in NAMES
 ]
 _RESULT = {"role": "tool", "content": "Result42", "tool_call_id": IDS[0], "name": NAMES[0]}
-_INLINE = re.compile(r"\s*<think>(.*?)</think>\s*(.*)", re.DOTALL)
 _AS_THEY_ARE = ("role", "content", "tool_call_id", "name")
 
 
@@ -79,6 +77,12 @@ class MessageFormat:
             return _with_calls(plain, calls, self.calls)
         return plain
 
+    def offered(self, tools: list[Json]) -> list[Json]:
+        """OpenAI lets a tool lack a description and parameters, and some templates do not."""
+        if not tools or self._takes_bare_tools:
+            return tools
+        return [tool | {"function": _completed(tool["function"])} for tool in tools]
+
     def as_answer(self, message: ChatMessage) -> Json:
         """A template with no key for reasoning gets it inline, but only in the turn to learn."""
         if (reasoning := message.get("reasoning")) and self._wants_inline(message):
@@ -89,7 +93,7 @@ class MessageFormat:
         """An answer's reasoning and its content. `<think>` stays if the template has no key."""
         content = message["content"]
         if "reasoning" not in message and "</think>" in content:
-            found = _INLINE.fullmatch(content)
+            found = INLINE_REASONING.fullmatch(content)
             if found and (found[2] or "tool_calls" in message) and self._reads_key(message):
                 return found[1].strip(), found[2]
         return message.get("reasoning", ""), content
@@ -148,6 +152,13 @@ class MessageFormat:
     def has_reasoning(self) -> bool:
         return any(self._key_is_read) or "think>" in self.template.text
 
+    @cached_property
+    def _takes_bare_tools(self) -> bool:
+        with suppress(UnusableRowError):
+            bare = {"type": "function", "function": {"name": NAMES[0]}}
+            return bool(self.template.render([ASKED], [bare], generation_prompt=True))
+        return False
+
     def _reads_key(self, message: ChatMessage) -> bool:
         return self._key_is_read["tool_calls" in message]
 
@@ -196,6 +207,11 @@ def _with_calls(message: Json, calls: list[ToolCall], spelling: CallSpelling) ->
     if spelling.without_content and not message["content"].strip():
         message = {key: value for key, value in message.items() if key != "content"}
     return message | {"tool_calls": written}
+
+
+def _completed(function: Json) -> Json:
+    empty = {"description": "", "parameters": {"type": "object", "properties": {}}}
+    return function | {key: value for key, value in empty.items() if function.get(key) is None}
 
 
 def _inline(reasoning: str, content: str) -> str:

@@ -12,7 +12,7 @@ from tunewright_api.base import Json, Record
 from tunewright_api.run import digest
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Sample
-from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.layout import DataFormat, Layout
 from tunewright_trainer.data.rendering import template_text
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 from tunewright_trainer.data.rendering.message_format import MessageFormat
@@ -61,8 +61,11 @@ class PromptFormat(Record):
         *,
         encoder_decoder: bool,
         choice: TemplateChoice = _OWN_TEMPLATE,
+        has_turns: bool = False,
     ) -> "PromptFormat":
-        text = choice.text or _own_template(layout, tokenizer, encoder_decoder)
+        """`has_turns` says that chats are mixed in, whose roles any template must mark."""
+        rows: DataFormat = "chat" if has_turns else layout.format
+        text = choice.text or _own_template(rows, tokenizer, encoder_decoder)
         try:
             text = template_text.with_defaults(text, choice.arguments)
             template = template_text.for_strings(text, tokenizer.special_tokens_map)
@@ -116,11 +119,11 @@ class PromptFormat(Record):
         return tokenizer
 
 
-def _own_template(layout: Layout, tokenizer: Tokenizer, encoder_decoder: bool) -> str:
+def _own_template(rows: DataFormat, tokenizer: Tokenizer, encoder_decoder: bool) -> str:
     if tokenizer.chat_template:
         return template_text.one_template(tokenizer.chat_template, "The model")
     if not encoder_decoder:
-        return template_text.FALLBACKS[layout.format]
+        return template_text.FALLBACKS[rows]
     wants_eos: bool = tokenizer.encode("a")[-1:] == [tokenizer.eos_token_id]
     return template_text.FOR_AN_ENCODER + "{{ eos_token }}" * wants_eos
 

@@ -164,6 +164,7 @@ class Renderer:
         row = _Row(list(map(self._without_stop_token, chat.messages)), self._default, chat.tools)
         try:
             row.format = self.message_format(chat.template_args)
+            row.tools = row.format.offered(chat.tools)
         except UnusableRowError as error:
             row.error = UnusableRowError(*error.args)
         if any("optional" in each for each in row.messages):
@@ -177,7 +178,7 @@ class Renderer:
 
     def _is_learnable(self, row: _Row) -> bool:
         """A row that offers tools teaches when not to call them, which takes knowing how to."""
-        has_calls = any("tool_calls" in each for each in row.messages)
+        has_calls = any("tool_calls" in each or each["role"] == "tool" for each in row.messages)
         if has_calls and self.format.encoder_decoder:
             row.error = UnusableRowError("an encoder-decoder model is not trained on tool calls")
         elif (has_calls or (row.tools and not row.format.writes_tools)) and not row.format.calls:
