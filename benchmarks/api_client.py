@@ -30,11 +30,16 @@ class Client:
         return f"/{root}/{version}{scope}/{plural}"
 
     async def send(self, method: str, path: str, body: str | None = None) -> str:
-        async with self._session.request(method, path, data=body) as response:
+        headers = {"Content-Type": "application/merge-patch+json"} if method == "PATCH" else {}
+        async with self._session.request(method, path, data=body, headers=headers) as response:
             text = await response.text()
             if not response.ok:
                 raise RuntimeError(text)
             return text
+
+    async def exists(self, path: str) -> bool:
+        async with self._session.get(path) as response:
+            return response.ok
 
     async def create(self, kind: str, namespace: str, body: str) -> str:
         return await self.send("POST", f"{self.path(kind, namespace)}?fieldValidation=Strict", body)

@@ -83,6 +83,14 @@ spec:
                         them
                     description: Run workers only on nodes whose GPU label (the chart's gpuLabel) has
                       this value.
+                  gpuResource:
+                    type: string
+                    maxLength: 317
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/[a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)$')
+                      message: write the resource with its domain, such as nvidia.com/mig-3g.40gb
+                    description: 'The extended resource that gpusPerWorker counts, such as the MIG slice
+                      nvidia.com/mig-3g.40gb. Unset: nvidia.com/gpu.'
                   cpu:
                     x-kubernetes-int-or-string: true
                     maxLength: 16
@@ -103,8 +111,8 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(([1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*)[MGT]i?)$')
                       message: write a size with its unit, such as 16Gi or 512Mi
-                    description: 'Local disk per worker, which holds the downloaded model. Unset: not
-                      reserved.'
+                    description: 'Local disk per worker, for the downloaded model and for files on their
+                      way to a bucket. `tunewright check` estimates it. Unset: not reserved.'
                   strategy:
                     enum:
                     - ddp
@@ -201,11 +209,15 @@ spec:
                         message: set the taint's key, or use operator Exists to tolerate every taint
                         fieldPath: .key
                     maxItems: 64
-                    description: Tolerations of the worker pods. Workers with GPUs always tolerate nvidia.com/gpu.
+                    description: Tolerations of all the job's pods. Workers with GPUs always tolerate
+                      nvidia.com/gpu.
                 x-kubernetes-validations:
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
                   fieldPath: .gpuType
+                - rule: '!has(self.gpuResource) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
+                  message: gpuResource needs a GPU; set gpusPerWorker to 1 or more, or remove gpuResource
+                  fieldPath: .gpuResource
                 - rule: '!has(self.zeroStage) || (has(self.strategy) && self.strategy == ''deepspeed'')'
                   message: zeroStage needs strategy deepspeed; set that, or remove zeroStage
                   fieldPath: .zeroStage
@@ -256,7 +268,8 @@ spec:
                     - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
                       message: use lower-case letters and digits, with '-' or '.' between them
                     description: 'The service account of all pods, for example one with bucket access.
-                      Unset: one is created for the job.'
+                      Unset: the chart''s defaults.serviceAccountName, or else one is created for the
+                      job.'
                   labels:
                     type: object
                     maxProperties: 64
@@ -360,6 +373,33 @@ spec:
                       - mountPath
                     maxItems: 32
                     description: Where the head and the workers mount pod.volumes.
+                  patches:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        roles:
+                          type: array
+                          items:
+                            enum:
+                            - head
+                            - worker
+                            - submitter
+                            type: string
+                          minItems: 1
+                          maxItems: 3
+                          description: 'The pods to patch: head, worker or submitter. Unset: all. The
+                            only Ray pod of a job with one worker takes the worker''s patches.'
+                        template:
+                          type: object
+                          description: A strategic merge patch of the pod template, with metadata and
+                            spec. The containers are named ray and submitter. Tolerations are appended,
+                            and null removes a field.
+                          x-kubernetes-preserve-unknown-fields: true
+                      required:
+                      - template
+                    maxItems: 16
+                    description: Any other change to the pods, applied in order after the chart's defaults.podPatches.
                 x-kubernetes-validations:
                 - rule: '!has(self.volumeMounts) || self.volumeMounts.all(mount, has(self.volumes) &&
                     self.volumes.exists(volume, volume.name == mount.name))'
@@ -381,12 +421,13 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(.*://.*)$')
                       message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                        s3:// or gs://
+                        s3://, gs:// or az://
                     - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                       message: a URI cannot contain '..'; write the full path
-                    - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
-                      message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
-                    description: 'The parent folder of the run directory: s3://, gs:// or pvc://claim/path.
+                    - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                      message: write it as s3://bucket/path, gs://bucket/path, az://container/path or
+                        pvc://claim/path
+                    description: 'The parent folder of the run directory: s3://, gs://, az:// or pvc://claim/path.
                       Unset: the chart''s defaults.outputUri, or the work directory in a local run.'
                   runId:
                     type: string
@@ -415,6 +456,20 @@ spec:
                         them
                     description: The Kueue LocalQueue that admits each attempt. Without Kueue it has no
                       effect.
+                  labels:
+                    type: object
+                    maxProperties: 64
+                    x-kubernetes-validations:
+                    - rule: self.all(key, key.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?/)?[a-zA-Z0-9]([-._a-zA-Z0-9]{0,61}[a-zA-Z0-9])?$'))
+                      message: a label's key is a name with an optional prefix, such as pool or example.com/team
+                    description: Labels for each attempt's RayJob, such as kueue.x-k8s.io/priority-class.
+                    additionalProperties:
+                      type: string
+                      maxLength: 63
+                      x-kubernetes-validations:
+                      - rule: self.matches(r'^(([a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?)?)$')
+                        message: a label value must be letters and digits, with '-', '_' or '.' between
+                          them
                   backoffLimit:
                     type: integer
                     maximum: 1000
@@ -441,6 +496,12 @@ spec:
                     type: string
                     maxLength: 63
                     description: Change this value to retry a failed job from its last checkpoint.
+                  ttlSecondsAfterFinished:
+                    type: integer
+                    maximum: 2147483647
+                    minimum: 0
+                    description: 'Delete the resource this long after it succeeds or fails, but not before
+                      the jobs that depend on it have succeeded. Its results are kept. Unset: never.'
                 description: Retries, deadlines and suspension.
               model:
                 type: object
@@ -466,11 +527,12 @@ spec:
                     x-kubernetes-validations:
                     - rule: self.matches(r'^(.*://.*)$')
                       message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                        s3:// or gs://
+                        s3://, gs:// or az://
                     - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                       message: a URI cannot contain '..'; write the full path
-                    - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
-                      message: write it as s3://bucket/path, gs://bucket/path or pvc://claim/path
+                    - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                      message: write it as s3://bucket/path, gs://bucket/path, az://container/path or
+                        pvc://claim/path
                     description: 'Instead of name: a folder written by save_pretrained, including the
                       tokenizer. An adapter is first merged into its base model.'
                   from:
@@ -533,18 +595,18 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3:// or gs://
+                            s3://, gs:// or az://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
                             ]+/[^ ]*)$'')'
-                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
-                            https://host/file or hf://datasets/owner/name
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                            pvc://claim/path, configmap://name/key, https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
                           message: a password in a URL would appear in status and logs; copy the file
                             to a bucket or a PVC
-                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
+                        description: A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://;
+                          a file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
@@ -639,17 +701,17 @@ spec:
                           x-kubernetes-validations:
                           - rule: self.matches(r'^(.*://.*)$')
                             message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                              s3:// or gs://
+                              s3://, gs:// or az://
                           - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                             message: a URI cannot contain '..'; write the full path
-                          - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                          - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
                               ]+/[^ ]*)$'')'
-                            message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path,
-                              configmap://name/key, https://host/file or hf://datasets/owner/name
+                            message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                              pvc://claim/path, configmap://name/key, https://host/file or hf://datasets/owner/name
                           - rule: '!self.matches(r''^https://[^/]*@'')'
                             message: a password in a URL would appear in status and logs; copy the file
                               to a bucket or a PVC
-                          description: A file, folder or glob on s3://, gs://, pvc:// or configmap://;
+                          description: A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://;
                             a file on https://; or a Hub dataset, as hf://datasets/owner/name.
                         config:
                           type: string
@@ -831,18 +893,18 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3:// or gs://
+                            s3://, gs:// or az://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
                             ]+/[^ ]*)$'')'
-                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
-                            https://host/file or hf://datasets/owner/name
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                            pvc://claim/path, configmap://name/key, https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
                           message: a password in a URL would appear in status and logs; copy the file
                             to a bucket or a PVC
-                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
+                        description: A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://;
+                          a file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
@@ -948,18 +1010,18 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3:// or gs://
+                            s3://, gs:// or az://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
                             ]+/[^ ]*)$'')'
-                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
-                            https://host/file or hf://datasets/owner/name
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                            pvc://claim/path, configmap://name/key, https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
                           message: a password in a URL would appear in status and logs; copy the file
                             to a bucket or a PVC
-                        description: A file, folder or glob on s3://, gs://, pvc:// or configmap://; a
-                          file on https://; or a Hub dataset, as hf://datasets/owner/name.
+                        description: A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://;
+                          a file on https://; or a Hub dataset, as hf://datasets/owner/name.
                       config:
                         type: string
                         minLength: 1
@@ -1135,13 +1197,13 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3:// or gs://
+                            s3://, gs:// or az://
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
-                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
                             ]+/[^ ]*)$'')'
-                          message: write it as s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key,
-                            https://host/file or hf://datasets/owner/name
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                            pvc://claim/path, configmap://name/key, https://host/file or hf://datasets/owner/name
                         - rule: '!self.matches(r''^https://[^/]*@'')'
                           message: a password in a URL would appear in status and logs; copy the file
                             to a bucket or a PVC
@@ -1706,6 +1768,11 @@ spec:
                     maximum: 9007199254740992
                     minimum: 0
                     description: Crashes since the last new checkpoint.
+                  evictions:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Attempts lost to evicted or rejected pods since the last new checkpoint.
                   notBefore:
                     type: string
                     format: date-time

@@ -12,6 +12,9 @@ PACKAGES = [
     "kubernetes-client 1.34.*",
     "kubernetes-helm 4.*",
     "kubernetes-server 1.34.*",
+    "nodejs 22.*",
+    "prometheus 2.*",
+    "s5cmd 2.*",
     "seaweedfs 4.*",
 ]
 

@@ -5,9 +5,10 @@ FROM ${BASE_IMAGE}
 ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
-# cpu, cuda or cuda-vllm. torch's CUDA wheel brings its own CUDA libraries, so the base image needs none.
+# cpu, cuda (CUDA 13, for NVIDIA driver 580 or later), cuda12 (driver 525 or later) or cuda-vllm.
+# torch's CUDA wheel brings its own CUDA libraries, so the base image needs none.
 ARG VARIANT=cpu
-# Where to get torch. Unset: torch's own index for cpu, and pip's for cuda.
+# Where to get torch. Unset: torch's own index for cpu and cuda12, and pip's for cuda.
 ARG TORCH_INDEX_URL=
 COPY constraints.txt ./
 RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
@@ -15,17 +16,18 @@ RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
     elif [ -n "$TORCH_INDEX_URL" ]; then \
         pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch \
         && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch; \
-    elif [ "$VARIANT" = cpu ]; then \
-        pip install --quiet uv \
-        && uv pip install --system --no-cache --compile-bytecode --torch-backend cpu -c constraints.txt torch \
+    elif [ "$VARIANT" != cuda ]; then \
+        backend=$([ "$VARIANT" = cuda12 ] && echo cu126 || echo cpu) && pip install --quiet uv \
+        && uv pip install --system --no-cache --compile-bytecode --torch-backend "$backend" -c constraints.txt torch \
         && pip uninstall --quiet --yes uv; \
     else pip install --quiet -c constraints.txt torch; fi \
-    && found=$(python -c "import torch; print('cuda' if torch.version.cuda else 'cpu')") \
-    && { [ "$found" = "$VARIANT" ] || { echo "VARIANT is $VARIANT, but torch is for $found"; false; }; }
+    && found=$(python -c "import torch; print(f'cuda{torch.version.cuda}' if torch.version.cuda else 'cpu')") \
+    && case "$found" in "$VARIANT"*) ;; *) echo "VARIANT is $VARIANT, but torch is for $found"; false;; esac
 
-# torch.compile and vLLM build launchers for their kernels as a job starts.
+# torch.compile and vLLM build launchers for their kernels as a job starts. NCCL uses InfiniBand
+# only if it finds libibverbs.
 RUN if [ "$VARIANT" != cpu ]; then \
-        apt-get -qq update && apt-get -qq install --no-install-recommends g++ \
+        apt-get -qq update && apt-get -qq install --no-install-recommends g++ libibverbs1 ibverbs-providers \
         && rm -rf /var/lib/apt/lists/*; fi
 
 # vLLM sets the versions of torch and transformers. Its transformers is older than training needs,
@@ -48,7 +50,7 @@ RUN pip install --quiet --no-deps . \
     && python -c "import pyarrow, ray, tunewright_trainer.jobs.finetune, tunewright_trainer.jobs.inference"
 
 ENV RAY_USAGE_STATS_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 HF_HUB_DISABLE_PROGRESS_BARS=1 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility \
+    NVIDIA_DRIVER_CAPABILITIES=compute,utility BASH_ENV=/src/trainer_image/submitter-env.sh \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 1000
 WORKDIR /tmp

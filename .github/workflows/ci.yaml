@@ -60,4 +60,6 @@ jobs:
       - uses: helm/kind-action@v1
         with:
           install_only: true
+      - name: Make room for the images, which Docker and kind each hold
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - run: make e2e PYTEST_ARGS="-m smoke"

@@ -33,7 +33,7 @@ jobs:
           make dist
           test -f "dist/tunewright-${GITHUB_REF_NAME#v}.tgz" ||
             { echo "The tag is not the version in pyproject.toml."; exit 1; }
-      - name: Make room for the CUDA image
+      - name: Make room for the CUDA images
         run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet
       - name: Build and push the images and the chart
         env:
@@ -42,6 +42,8 @@ jobs:
         run: |
           docker login "${REGISTRY%%/*}" --username "$USERNAME" --password-stdin <<<"$PASSWORD"
           make push
+          docker system prune --all --force
+          make push VARIANTS=cuda12
           .venv/tools/bin/helm push dist/tunewright-*.tgz "oci://${REGISTRY}charts"
       - name: Publish the files
         env:

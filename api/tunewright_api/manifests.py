@@ -6,7 +6,7 @@ a number and `n` a string.
 
 import re
 from collections.abc import Hashable, Iterable, Iterator
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any
 
 import yaml
@@ -22,6 +22,7 @@ _SCALARS = {
 _MOST_FROM_ALIASES = 4 << 20
 """In characters, which is more than the API server stores. A node counts as `_NODE_SIZE` more."""
 _NODE_SIZE = 16
+_PATCHES = {("patches", "template"), ("podPatches", "template")}
 
 
 class _Loader(yaml.SafeLoader):
@@ -103,12 +104,17 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _as_json(value: Any) -> Any:
-    """On the way to storage, null fields vanish and `8.0` becomes `8`."""
+def _as_json(value: Any, path: tuple[str, ...] = ()) -> Any:
+    """On the way to storage, `8.0` becomes `8` and null fields vanish, except within a patch."""
     if isinstance(value, dict):
-        return {str(key): _as_json(item) for key, item in value.items() if item is not None}
+        in_patch = any(steps in _PATCHES for steps in pairwise(path))
+        return {
+            str(key): _as_json(item, (*path, str(key)))
+            for key, item in value.items()
+            if item is not None or in_patch
+        }
     if isinstance(value, list):
-        return [_as_json(item) for item in value]
+        return [_as_json(item, path) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value

@@ -18,6 +18,9 @@ RUN_FILE = Path("/etc/tunewright/run.json")
 """Where the head pod finds the document."""
 POD_MOUNTS = Path("/mnt/tunewright")
 """Where pods find the claims and ConfigMaps that URIs name."""
+GRACE_PERIOD_VARIABLE = "TUNEWRIGHT_GRACE_PERIOD_SECONDS"
+"""Tells the driver how long its workers live on after they are told to stop."""
+DEFAULT_GRACE_PERIOD = 30
 NO_CLOUD_PROBE = ("ray_bootstrap_config.yaml", "{}")
 """The name and content of a file for the home directory of Ray's head. Without it Ray asks three
 clouds' metadata services who hosts it, even with its usage statistics off."""

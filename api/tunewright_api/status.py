@@ -180,6 +180,8 @@ class Ledger(Record):
     """The sequence number of the last report received from this attempt."""
     crashes: Tally = 0
     """Crashes since the last new checkpoint."""
+    evictions: Tally = 0
+    """Attempts lost to evicted or rejected pods since the last new checkpoint."""
     not_before: datetime | None = None
     """The earliest start time of the next attempt."""
     active_seconds: Tally = 0

@@ -9,7 +9,8 @@ from pydantic import Field
 from tunewright_api.rules import Rule, matches
 
 DNS_NAME = "[a-z0-9]([-a-z0-9.]*[a-z0-9])?"
-_BUCKET = "(s3|gs)://[a-z0-9][-a-z0-9._]*"
+_BUCKET = "(s3|gs|az)://[a-z0-9][-a-z0-9._]*"
+_BUCKETS = "s3://bucket/path, gs://bucket/path, az://container/path"
 _FOLDER = f"({_BUCKET}|pvc://{DNS_NAME})(/.*)?"
 _HUB_WORD = "[a-zA-Z0-9][-._a-zA-Z0-9]*"
 _DATA = (
@@ -28,7 +29,7 @@ def _or_local_path(pattern: str, forms: str) -> Rule:
 
 _NO_LOCAL_PATH = matches(
     ".*://.*",
-    "a plain path works only with `tunewright run`; on a cluster use pvc://, s3:// or gs://",
+    "a plain path works only with `tunewright run`; on a cluster use pvc://, s3://, gs:// or az://",
     cluster_only=True,
 )
 _NO_WAY_UP = Rule(
@@ -38,14 +39,12 @@ _NO_WAY_UP = Rule(
 )
 
 _Uri = Annotated[str, Field(min_length=1, max_length=1024), _NO_LOCAL_PATH, _NO_WAY_UP]
-FolderUri = Annotated[
-    _Uri, _or_local_path(_FOLDER, "s3://bucket/path, gs://bucket/path or pvc://claim/path")
-]
+FolderUri = Annotated[_Uri, _or_local_path(_FOLDER, f"{_BUCKETS} or pvc://claim/path")]
 DataUri = Annotated[
     _Uri,
     _or_local_path(
         _DATA,
-        "s3://bucket/path, gs://bucket/path, pvc://claim/path, configmap://name/key, "
+        f"{_BUCKETS}, pvc://claim/path, configmap://name/key, "
         "https://host/file or hf://datasets/owner/name",
     ),
     Rule(

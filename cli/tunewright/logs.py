@@ -16,6 +16,9 @@ from tunewright_api.base import Json
 from tunewright_api.status import Phase
 from tunewright_operator.children.names import ATTEMPT_LABEL
 
+_SUBMITTERS = ("submitter", "ray-job-submitter")
+"""Our container in a pod of its own, and the one that KubeRay adds to the head in SidecarMode."""
+
 
 def print_log(run: Run, *, follow: bool, stored: bool) -> None:
     if isinstance(run, OnCluster) and not stored:
@@ -33,13 +36,18 @@ def print_log(run: Run, *, follow: bool, stored: bool) -> None:
 
 def _submitter(job: Job) -> list[Json]:
     """That of the latest attempt, if it has started."""
-    pods = job.children("pods", "job-name", f"{ATTEMPT_LABEL}={job.status.attempt}")
-    return [pod for pod in pods if pod["status"]["phase"] != "Pending"][-1:]
+    pods = job.children("pods", f"{ATTEMPT_LABEL}={job.status.attempt}")
+    return [pod for pod in pods if _container(pod) and pod["status"]["phase"] != "Pending"][-1:]
+
+
+def _container(pod: Json) -> str | None:
+    names = (container["name"] for container in pod["spec"]["containers"])
+    return next((name for name in names if name in _SUBMITTERS), None)
 
 
 def _print_pod(job: Job, pod: Json, *flags: str, skip: int = 0) -> int:
     """Returns the number of lines. The pod, its node or the connection may go at any moment."""
-    count = 0
+    count, flags = 0, (*flags, f"--container={_container(pod)}")
     try:
         for line in islice(job.kubectl.lines("logs", pod["metadata"]["name"], *flags), skip, None):
             _write(line)

@@ -11,6 +11,7 @@ from tunewright.loading import Manifests
 from tunewright_api.manifests import dump_documents
 from tunewright_api.rules import ON_CLUSTER
 from tunewright_operator import children
+from tunewright_operator.children.strategic_merge import PatchError
 from tunewright_operator.settings import Settings
 
 
@@ -29,5 +30,8 @@ def render_objects(manifests: Manifests, output_uri: str | None, *, token_auth: 
             raise UsageError(f"{owner.kind.name} {metadata.name}: {problem}")
         for reference in owner.spec.references.values():
             display.note(f"{metadata.name} will also get the result of {reference.name}.")
-        objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
+        try:
+            objects += children.render(owner, pins, settings, attempt=1, token_auth=token_auth)
+        except PatchError as error:
+            raise UsageError(f"{owner.kind.name} {metadata.name}: {error}") from error
     return dump_documents(objects)

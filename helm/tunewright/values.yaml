@@ -22,13 +22,19 @@ trainer:
     repository: tunewright-trainer
     tag: "" # empty: the chart's appVersion
     pullPolicy: IfNotPresent
+  cudaVariant: cuda # cuda needs NVIDIA driver 580 or later; cuda12 needs 525 or later
+
+# The architecture that the images were built for, such as amd64. Empty: pods run on any node.
+architecture: ""
 
 # Defaults for every job. Secrets, ConfigMaps and PVCs must be in the job's namespace.
 defaults:
-  outputUri: "" # for jobs without output.uri: s3://, gs:// or pvc://claim/path
+  outputUri: "" # for jobs without output.uri: s3://, gs://, az:// or pvc://claim/path
   env: [] # as in a pod; a variable in the job's pod.env takes precedence
   envFrom: []
   imagePullSecrets: []
+  serviceAccountName: "" # for jobs without pod.serviceAccountName. Empty: each gets its own
+  podPatches: [] # as a job's pod.patches, and applied before them
 
 # Never contact the Hugging Face Hub. Hub models must then be in the model cache.
 offline: false
@@ -38,7 +44,7 @@ modelCache:
   claimName: ""
   readOnly: false # needs offline, since a download writes to the cache
 
-# Shell-style patterns for pod.image and pod.serviceAccountName. An empty list forbids the field.
+# Shell-style patterns for what a job may name in pod, patches included. An empty list forbids all.
 allowed:
   images: ["*"]
   serviceAccounts: ["*"] # name, or namespace/name
@@ -51,6 +57,17 @@ rayAuth: auto # auto | token | disabled
 
 # Each job's NetworkPolicy allows KubeRay's pods from this namespace. Empty: from any.
 kuberayNamespace: ""
+
+networkPolicy:
+  enabled: true
+  extraIngress: [] # more ingress rules for job pods, for example for Prometheus
+
+# SidecarMode is for the KAI scheduler. It does not pass restricted Pod Security.
+submissionMode: K8sJobMode # K8sJobMode | SidecarMode
+
+rbac:
+  # Add the three kinds to the ClusterRoles view, edit and admin. auto: unless namespaces is set.
+  aggregate: auto # auto | true | false
 
 metrics:
   serviceMonitor:

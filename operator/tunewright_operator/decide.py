@@ -13,7 +13,7 @@ from tunewright_api.report import Failure, Retry
 from tunewright_api.status import Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, running, seal, take_results
 from tunewright_operator import children
-from tunewright_operator.observed import Observed, RayJob
+from tunewright_operator.observed import Child, Observed, RayJob
 from tunewright_operator.policies import allowed, cleanup, deadlines, failure, retry, startup
 from tunewright_operator.settings import Settings
 
@@ -39,9 +39,24 @@ class Delete:
 
 
 @dataclass(frozen=True)
+class Revoke:
+    """Delete the job's rights. The API server reads every RoleBinding for each new one."""
+
+    role_binding: Child
+
+
+@dataclass(frozen=True)
+class Expire:
+    """Delete the resource itself, unless another depends on it."""
+
+
+Action = Launch | Delete | Revoke | Expire
+
+
+@dataclass(frozen=True)
 class Decision:
     status: Status
-    actions: tuple[Launch | Delete, ...]
+    actions: tuple[Action, ...]
     wake_at: datetime | None
     """When to decide again even if nothing changes."""
 
@@ -54,14 +69,20 @@ def decide(observed: Observed, settings: Settings, now: datetime) -> Decision:
     status = seal(status, observed.resource.metadata.generation, now)
 
     deletions = [(job, cleanup.delete_at(observed, job, now)) for job in observed.ray_jobs]
-    actions: list[Launch | Delete] = [Delete(job) for job, at in deletions if at and at <= now]
+    actions: list[Action] = [Delete(job) for job, at in deletions if at and at <= now]
     alarms = [at for _, at in deletions] + [status.notes.not_before]
     alarms += map(cleanup.overdue_at, observed.pods)
     alarms += map(startup.mounts_overdue_at, observed.pods)
+    alarms += [startup.submitter_overdue_at(observed), expiry := cleanup.expires_at(observed)]
     alarms += [due for due, _ in deadlines.upcoming(status, policy)]
     if before.notes.attempt_state == status.notes.attempt_state == "Recorded" and status.notes.pins:
         actions.append(Launch(status.attempt, status.notes.pins))
         alarms.append(now + _LAUNCH_AGAIN)
+    if status == before and status.phase.finished:
+        if observed.role_binding and cleanup.cleared(observed):
+            actions.append(Revoke(observed.role_binding))
+        if expiry and expiry <= now:
+            actions.append(Expire())
     wake_at = min((at for at in alarms if at and at > now), default=None)
     return Decision(status, tuple(actions), wake_at)
 
@@ -84,7 +105,8 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
         message = "Set runPolicy.suspend to false to resume from the last checkpoint."
         return enter(status.noting(attempt_state="Closed"), Phase.SUSPENDED, "Suspended", message)
     unlaunched = status.notes.attempt_state != "Launched"
-    if unlaunched and (refused := allowed.objection(observed.resource, settings.allowed)):
+    pins = status.notes.pins or children.pin(observed.resource, settings)
+    if unlaunched and pins and (refused := allowed.objection(observed.resource, pins, settings)):
         return retry.after(refused, status, policy, now)
     if status.notes.attempt_state == "Closed":
         return _record_attempt(observed, status, settings, now)
@@ -103,7 +125,7 @@ def _take_report(observed: Observed) -> Status:
         return status
     status = take_results(status, report).noting(sequence=report.sequence)
     if status.saved != observed.status.saved:
-        return status.noting(crashes=0)
+        return status.noting(crashes=0, evictions=0)
     return status
 
 

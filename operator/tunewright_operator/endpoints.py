@@ -19,7 +19,7 @@ async def serving(
     is_ready: Callable[[], bool],
     registry: CollectorRegistry,
 ) -> AsyncIterator[None]:
-    """At the host and port of `url`, if there is one."""
+    """At the host and port of `url`, if there is one. No host means all, in IPv4 and IPv6."""
 
     async def liveness(_: web.Request) -> web.Response:
         if found := " ".join(faults()):

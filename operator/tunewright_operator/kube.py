@@ -95,9 +95,10 @@ class Kube:
             "PUT", f"{_path_of(existing)}/status", existing | {"status": status}
         )
 
-    async def delete(self, existing: Json) -> None:
+    async def delete(self, existing: Json, *, if_unchanged: bool = False) -> None:
+        same = ("uid", "resourceVersion") if if_unchanged else ("uid",)
         options = {
-            "preconditions": {"uid": existing["metadata"]["uid"]},
+            "preconditions": {field: existing["metadata"][field] for field in same},
             "propagationPolicy": "Background",
         }
         try:

@@ -13,7 +13,7 @@ from tunewright_operator.decide import Launch
 from tunewright_operator.kube import ApiError, Kube
 from tunewright_operator.settings import Settings
 
-_CHANGE_BETWEEN_ATTEMPTS = ("data", "subjects")
+_CHANGE_BETWEEN_ATTEMPTS = {"ConfigMap": "data", "RoleBinding": "subjects", "NetworkPolicy": "spec"}
 _TOKEN_AUTH = "spec.rayClusterSpec.authOptions"
 _ASK_AGAIN_SECONDS = 60
 
@@ -45,6 +45,8 @@ class Launcher:
         *support, ray_job = render(
             mode != "disabled" and self._no_token_auth_until < time.monotonic()
         )
+        if action.attempt > 1 and not self._settings.network_policy.enabled:
+            await self.remove(owner, "NetworkPolicy")
         # Whoever makes a binding is checked against its Role, which must therefore exist.
         await self._ensure_all(owner, [each for each in support if each["kind"] != "RoleBinding"])
         await self._ensure_all(owner, [each for each in support if each["kind"] == "RoleBinding"])
@@ -55,6 +57,12 @@ class Launcher:
                 raise
             self._no_token_auth_until = time.monotonic() + _ASK_AGAIN_SECONDS
         return await self._ensure(owner, render(token_auth=False)[-1])
+
+    async def remove(self, owner: Resource, kind: str) -> None:
+        """The job's only object of that kind, if it has one."""
+        existing = await self._kube.get(kind, owner.metadata.namespace, names.stem(owner))
+        if existing and names.is_owned(existing, owner):
+            await self._kube.delete(existing)
 
     async def _ensure_all(self, owner: Resource, bodies: list[Json]) -> None:
         """Of several errors it raises the first object's, so that the status does not flicker."""
@@ -76,19 +84,17 @@ class Launcher:
         if not names.is_owned(existing, owner):
             message = f"{kind} {name} exists and does not belong to this job. Delete it."
             raise RefusedError("NameTaken", message, Retry.FREE)
-        changes = {
-            field: body[field]
-            for field in _CHANGE_BETWEEN_ATTEMPTS
-            if field in body and body[field] != existing.get(field)
-        }
-        return await self._kube.patch(existing, changes) if changes else existing
+        field = _CHANGE_BETWEEN_ATTEMPTS.get(kind, "")
+        if field in body and body[field] != existing.get(field):
+            return await self._kube.patch(existing, {field: body[field]})
+        return existing
 
 
 def _refusal(kind: str, error: ApiError) -> Exception:
     if kind == "RayJob" and (lack := _lack_of_kuberay(error)):
         return lack
     if error.code in (400, 422):
-        message = f"The API server rejected the job's {kind}; fix spec.pod. {error}"
+        message = f"The API server rejected the job's {kind}; fix spec.pod or the chart. {error}"
         return RefusedError("RayJobInvalid", message, Retry.NEVER)
     if error.code == 403 or error.code >= 500:  # a quota, or a webhook that is down
         return RefusedError("LaunchRefused", f"The job's {kind} was rejected: {error}", Retry.FREE)

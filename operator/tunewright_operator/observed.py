@@ -1,6 +1,7 @@
 """What the operator knows of one resource at one moment: the whole input of a decision."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
@@ -14,9 +15,11 @@ from tunewright_api.resource import Resource
 from tunewright_api.spec.model import Reference
 from tunewright_api.status import Results, Status
 from tunewright_operator.children import names
-from tunewright_operator.children.pods import GPU
 
 log = logging.getLogger(__name__)
+
+_GPUS = re.compile(r".+/(gpu|gpu[.].+|mig-.+)")
+"""Whole ones, time slices and MIG slices."""
 
 
 @dataclass(frozen=True)
@@ -98,15 +101,42 @@ class Pod(Child):
     @property
     def gpus_held(self) -> int:
         """From when it is given a node until it ends."""
-        return int(self.limit(GPU) or 0) if self.live and self.body["spec"].get("nodeName") else 0
+        if not (self.live and self.body["spec"].get("nodeName")):
+            return 0
+        return sum(int(count) for name, count in self._limits.items() if _GPUS.fullmatch(name))
+
+    @property
+    def ends(self) -> dict[str, Json]:
+        """How containers have ended, by their names."""
+        states = {status["name"]: status["state"] for status in self._container_statuses}
+        return {
+            name: state["terminated"] for name, state in states.items() if "terminated" in state
+        }
+
+    @property
+    def oom_kills(self) -> list[str]:
+        return [name for name, end in self.ends.items() if end.get("reason") == "OOMKilled"]
 
     def container_states(self, state: str) -> list[Json]:
         """The details of each container that is `waiting`, or `terminated`."""
-        statuses = (self.status.get(f"{c}Statuses", []) for c in ("initContainer", "container"))
-        return [c["state"][state] for group in statuses for c in group if state in c["state"]]
+        return [c["state"][state] for c in self._container_statuses if state in c["state"]]
+
+    def image_waited_for(self, waiting: Json) -> str:
+        """A patch may have added containers with other images."""
+        [status, *_] = (c for c in self._container_statuses if c["state"].get("waiting") == waiting)
+        return str(status.get("image") or self.body["spec"]["containers"][0]["image"])
 
     def limit(self, resource: str) -> Any:
-        return self.body["spec"]["containers"][0]["resources"].get("limits", {}).get(resource)
+        return self._limits.get(resource)
+
+    @property
+    def _limits(self) -> Json:
+        return dict(self.body["spec"]["containers"][0]["resources"].get("limits", {}))
+
+    @property
+    def _container_statuses(self) -> list[Json]:
+        groups = (self.status.get(f"{c}Statuses", []) for c in ("initContainer", "container"))
+        return [status for group in groups for status in group]
 
 
 @dataclass(frozen=True)
@@ -123,6 +153,8 @@ class Observed:
     """Why the attempt's objects could not be made just now."""
     upstreams: Mapping[Reference, Status] = field(default_factory=dict)
     """Of the resources that the spec refers to, those that exist."""
+    role_binding: Child | None = None
+    """It is deleted last of the job's rights, so it stands for all of them."""
 
     @classmethod
     def of(
@@ -148,6 +180,7 @@ class Observed:
             ray_jobs=tuple(map(RayJob, owned("RayJob"))),
             ray_clusters=tuple(map(Child, labelled("RayCluster", children))),
             pods=tuple(map(Pod, labelled("Pod", children))),
+            role_binding=next(map(Child, owned("RoleBinding")), None),
             gone_pods=tuple(map(Pod, labelled("Pod", gone))),
         )
 

@@ -1,6 +1,7 @@
 """One pass over one resource: observe, decide, act, write the status once, then tell of it."""
 
 import logging
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -12,7 +13,7 @@ from tunewright_api.status import Phase, Status
 from tunewright_api.transitions import enter, seal
 from tunewright_operator.cache import Cache, Key
 from tunewright_operator.children import names
-from tunewright_operator.decide import Decision, Delete, decide
+from tunewright_operator.decide import Decision, Delete, Expire, Launch, Revoke, decide
 from tunewright_operator.events import events_for
 from tunewright_operator.kube import ApiError, Kube
 from tunewright_operator.launch import Launcher, RefusedError
@@ -62,7 +63,7 @@ class Reconciler:
         if (irreversible or decision.actions) and not await self._is_current(key, owner):
             return 0
         if decision.actions:
-            observed = await self._act(observed, decision)
+            observed = await self._act(key, owner, observed, decision)
             decision = decide(observed, self.settings, now)
 
         if not await self._write(key, owner, stored, decision.status, now):
@@ -106,20 +107,45 @@ class Reconciler:
         self.cache.put(live)
         return bool(live["metadata"]["resourceVersion"] == owner["metadata"]["resourceVersion"])
 
-    async def _act(self, observed: Observed, decision: Decision) -> Observed:
+    async def _act(self, key: Key, owner: Json, observed: Observed, decision: Decision) -> Observed:
         """Returns what is known afterwards."""
         for action in decision.actions:
-            if isinstance(action, Delete):
-                await self.kube.delete(action.ray_job.body)
-                continue
-            try:
-                job = await self.launch(observed.resource, action)
-            except RefusedError as refused:
-                observed = replace(observed, refusal=refused.failure)
-            else:
-                self.cache.put(job)
-                observed = replace(observed, ray_jobs=(*observed.ray_jobs, RayJob(job)))
+            match action:
+                case Delete():
+                    await self.kube.delete(action.ray_job.body)
+                case Revoke():
+                    for kind in ("ServiceAccount", "NetworkPolicy", "Role"):
+                        await self.launch.remove(observed.resource, kind)
+                    await self.kube.delete(action.role_binding.body)
+                    self.cache.remove(action.role_binding.body)
+                case Expire():
+                    if not self._has_dependents(key):
+                        await self.kube.delete(owner, if_unchanged=True)
+                case Launch():
+                    observed = await self._launch(observed, action)
         return observed
+
+    async def _launch(self, observed: Observed, action: Launch) -> Observed:
+        try:
+            job = await self.launch(observed.resource, action)
+        except RefusedError as refused:
+            return replace(observed, refusal=refused.failure)
+        self.cache.put(job)
+        return replace(observed, ray_jobs=(*observed.ray_jobs, RayJob(job)))
+
+    def _has_dependents(self, key: Key) -> bool:
+        """Until a job succeeds, a retry may have it read its upstream again."""
+        for other, body in self.cache.of_kinds(*KINDS):
+            if other.namespace != key.namespace or other == key:
+                continue
+            if body.get("status", {}).get("phase") == Phase.SUCCEEDED:
+                continue
+            with suppress(InvalidResourceError):
+                named = Resource.parse(body, on_cluster=True).spec.references.values()
+                if any((each.kind, each.name) == (key.kind, key.name) for each in named):
+                    self.cache.follow(other, follower=key)
+                    return True
+        return False
 
     async def _write(
         self, key: Key, owner: Json, before: Status, after: Status, now: datetime

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import PositiveInt
 
 from tunewright_api.base import Json, Section
-from tunewright_api.spec.pod import EnvVar, ObjectName, SecretName
+from tunewright_api.spec.pod import EnvVar, ObjectName, PodPatch, SecretName
 from tunewright_api.uris import FolderUri
 
 _IMAGE = f"tunewright-trainer:{version('tunewright')}"
@@ -24,6 +24,11 @@ class Allowed(Section):
     service_accounts: list[str] = ["*"]
 
 
+class NetworkPolicy(Section):
+    enabled: bool = True
+    extra_ingress: list[Json] = []
+
+
 class Settings(Section):
     cpu_image: str = f"{_IMAGE}-cpu"
     cuda_image: str = f"{_IMAGE}-cuda"
@@ -32,12 +37,17 @@ class Settings(Section):
     output_uri: FolderUri | None = None
     env: list[EnvVar] = []
     env_from: list[Json] = []
+    service_account_name: ObjectName | None = None
+    pod_patches: list[PodPatch] = []
+    architecture: str | None = None
     offline: bool = False
     model_cache: ModelCache | None = None
     allowed: Allowed = Allowed()
     gpu_label: str = "nvidia.com/gpu.product"
     ray_auth: Literal["auto", "token", "disabled"] = "auto"
     kuberay_namespace: str | None = None
+    network_policy: NetworkPolicy = NetworkPolicy()
+    submission_mode: Literal["K8sJobMode", "SidecarMode"] = "K8sJobMode"
 
     namespaces: list[ObjectName] = []
     """Those to serve. Empty: all."""

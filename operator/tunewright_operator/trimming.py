@@ -1,9 +1,14 @@
 """Cuts an object down to what a decision reads. A whole RayJob is ten times as large."""
 
+import json
+from contextlib import suppress
+from typing import Any
+
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.report import REPORT_KEY
 
+_LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _METADATA = (
     *("namespace", "name", "uid", "resourceVersion", "labels", "ownerReferences"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -16,7 +21,7 @@ def trim(body: Json) -> Json:
     if kind in KINDS:
         # A write of the status ignores all other metadata.
         metadata = _only(body["metadata"], *_METADATA, "generation")
-        return {**body, "metadata": metadata}
+        return {**body, "metadata": metadata, "spec": _with_applied_nulls(spec, body["metadata"])}
     kept = {**_only(body, "kind", "status"), "metadata": _only(body["metadata"], *_METADATA)}
     match kind:
         case "ConfigMap":
@@ -24,13 +29,29 @@ def trim(body: Json) -> Json:
         case "RayJob":
             groups = spec.get("rayClusterSpec", {}).get("workerGroupSpecs", [])
             cluster = {"workerGroupSpecs": [_only(group, "groupName") for group in groups]}
-            kept["spec"] = {**_only(spec, "suspend"), "rayClusterSpec": cluster}
+            kept["spec"] = {**_only(spec, "suspend", "submissionMode"), "rayClusterSpec": cluster}
         case "Pod":
             main = _only(spec["containers"][0], "image", "resources")
             kept["spec"] = _only(spec, "nodeName", "nodeSelector", "volumes") | {
                 "containers": [main]
             }
     return kept
+
+
+def _with_applied_nulls(spec: Json, metadata: Json) -> Json:
+    """A client-side `kubectl apply` drops every null, but records the manifest as it was."""
+    with suppress(LookupError, TypeError, ValueError, RecursionError):
+        stored = _without_nulls(spec["pod"]["patches"])
+        applied = json.loads(metadata["annotations"][_LAST_APPLIED])["spec"]["pod"]["patches"]
+        if _without_nulls(applied) == stored == spec["pod"]["patches"]:
+            return spec | {"pod": spec["pod"] | {"patches": applied}}
+    return spec
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _only(section: Json, *fields: str) -> Json:

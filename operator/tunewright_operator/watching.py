@@ -25,7 +25,7 @@ from tunewright_operator.trimming import trim
 log = logging.getLogger(__name__)
 
 _SELECTORS = {
-    **dict.fromkeys(("Pod", "RayCluster", "RayJob", "ConfigMap"), names.UID_LABEL),
+    **dict.fromkeys(("Pod", "RayCluster", "RayJob", "ConfigMap", "RoleBinding"), names.UID_LABEL),
     **dict.fromkeys(KINDS, ""),
 }
 _PATIENCE = 1.5

@@ -46,6 +46,9 @@ def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_pat
     shutil.copytree(ModelRepo(DISTILGPT2, None).fetch_weights(), inputs / "model")
     (inputs / "rows.jsonl").write_bytes(e2e_rows())
     volume.put(inputs, "inputs")
+    small_requests = {"name": "ray", "resources": {"requests": {"cpu": "150m", "memory": "1500Mi"}}}
+    # The pods must be gone long before that, since nothing is left to save.
+    spec = {"containers": [small_requests], "terminationGracePeriodSeconds": 600}
     job = manifest(
         "gpt2.e2e",
         model={"uri": "pvc://work/inputs/model"},
@@ -56,8 +59,11 @@ def test_two_workers_tune_a_real_model_as_a_laptop_does(kubectl, volume, tmp_pat
         },
         training={"batchSize": 8, "learningRate": 5e-4, "precision": "fp32"},
         compute={"workers": 2, "cpu": 1, "memory": "4Gi"},
+        pod={"patches": [{"template": {"spec": spec}}]},
         output={"uri": "pvc://work/runs"},
     )
+    # What GitHub's smallest runner, with 2 cores and 7 GB, has left beside the cluster's pods.
+    kubectl("create", "quota", "runner", "--hard=requests.cpu=700m,requests.memory=5Gi")
     kubectl.apply(job)
     with ThreadPoolExecutor() as pool:
         followed = pool.submit(tunewright, kubectl, "logs", "gpt2.e2e", "--follow")

@@ -9,8 +9,8 @@ _CORES = 4
 
 
 @contextmanager
-def held_queue(kubectl):
-    """The LocalQueue `team`. It admits nothing until `release`."""
+def held_queue(kubectl, local="team"):
+    """A LocalQueue. It admits nothing until `release`."""
     if "kueue.x-k8s.io" not in kubectl("api-versions"):
         pytest.skip("the cluster has no Kueue")
     name = kubectl.namespace
@@ -28,9 +28,9 @@ def held_queue(kubectl):
     kubectl.create(_API, "ResourceFlavor", name)
     kubectl.create(_API, "WorkloadPriorityClass", name, value=1000)
     kubectl.create(_API, "ClusterQueue", name, spec=queue)
-    kubectl.create(_API, "LocalQueue", "team", spec={"clusterQueue": name})
+    kubectl.create(_API, "LocalQueue", local, spec={"clusterQueue": name})
     try:
-        yield "team"
+        yield local
     finally:  # Kueue keeps them for as long as they are in use
         kubectl("delete", "clusterqueue,resourceflavor,workloadpriorityclass", name, "--wait=false")
 

@@ -34,7 +34,9 @@ class Replica:
 
 
 @contextmanager
-def operator(plane, release="tunewright", pod="operator", port=None, **settings):
+def operator(
+    plane, release="tunewright", pod="operator", port=None, every_address=False, **settings
+):
     """The real program, with the settings and only the rights that the chart gives it.
 
     `port` is that of a proxy for the API server. One `pod` gets its Lease back at once.
@@ -46,10 +48,12 @@ def operator(plane, release="tunewright", pod="operator", port=None, **settings)
         for v in deployment["spec"]["template"]["spec"]["containers"][0]["env"]
     }
     env["TUNEWRIGHT_SETTINGS"] = json.dumps(json.loads(env["TUNEWRIGHT_SETTINGS"]) | settings)
-    url = f"http://127.0.0.1:{servers.free_ports(1)[0]}"
+    [own_port] = servers.free_ports(1)
+    url = f"http://127.0.0.1:{own_port}"
+    as_in_the_chart = env["TUNEWRIGHT_HEALTH_ENDPOINT"].replace("8080", str(own_port))
     env |= {
         "KUBECONFIG": str(plane.kubeconfig(pod, token, port)),
-        "TUNEWRIGHT_HEALTH_ENDPOINT": url,
+        "TUNEWRIGHT_HEALTH_ENDPOINT": as_in_the_chart if every_address else url,
         "PYTHONPATH": ":".join(sys.path),
     }
     log = plane.folder / f"{pod}.log"

@@ -5,6 +5,7 @@ import os
 import socket
 import subprocess
 import sys
+from base64 import b64encode
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -80,7 +81,7 @@ class ControlPlane:
 
 @contextmanager
 def control_plane(folder):
-    """etcd, the API server, and the controllers that delete things. It has no nodes."""
+    """etcd, the API server, and a few controllers. It has no nodes."""
     client, peer, port = free_ports(3)
     key = rsa.generate_private_key(65537, 2048).private_bytes(
         serialization.Encoding.PEM,
@@ -107,7 +108,11 @@ def control_plane(folder):
     ]
     controllers = [
         *("kube-controller-manager", "--kubeconfig", folder / "admin.kubeconfig"),
-        *("--controllers=namespace,garbagecollector", "--leader-elect=false", "--secure-port=0"),
+        *(
+            "--controllers=namespace,garbagecollector,clusterrole-aggregation",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ),
     ]
     plane = ControlPlane(folder, port, server)
     with running(etcd, folder / "etcd.log"), plane.serving:
@@ -149,7 +154,7 @@ def mlflow_server(folder):
 
 
 @contextmanager
-def s3_server(folder):
+def s3_server(folder, volume_mb=64):
     """Yields the environment that reaches it."""
     credentials = [{"accessKey": "tester", "secretKey": "not-a-secret"}]
     identity = {"name": "tester", "credentials": credentials, "actions": ["Admin"]}
@@ -161,7 +166,7 @@ def s3_server(folder):
     command = [
         *("weed", "server", "-s3", f"-dir={folder}", f"-s3.config={folder / 's3.json'}"),
         *("-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", "-s3.port.iceberg=0"),
-        *("-master.volumeSizeLimitMB=64", "-volume.max=100", "-master.raftHashicorp"),
+        *(f"-master.volumeSizeLimitMB={volume_mb}", "-volume.max=100", "-master.raftHashicorp"),
         *(f"-{flag}={port}" for flag, port in ports.items()),
     ]
     with running(command, folder / "weed.log", cwd=folder):
@@ -173,3 +178,20 @@ def s3_server(folder):
             "AWS_ACCESS_KEY_ID": "tester",
             "AWS_SECRET_ACCESS_KEY": "not-a-secret",
         }
+
+
+@contextmanager
+def azurite(folder):
+    """Yields its connection string."""
+    [port], key = free_ports(1), b64encode(b"not-a-secret").decode()
+    command = [
+        *("node", Path(sys.prefix, "azurite/node_modules/.bin/azurite-blob"), "--silent"),
+        *("--blobHost=127.0.0.1", f"--blobPort={port}", f"--location={folder}"),
+        *("--disableTelemetry", "--skipApiVersionCheck"),
+    ]
+    with running(command, folder / "log", env=os.environ | {"AZURITE_ACCOUNTS": f"tester:{key}"}):
+        eventually(lambda: socket.create_connection(("127.0.0.1", port)).close() or 1, 90)
+        yield (
+            f"DefaultEndpointsProtocol=http;AccountName=tester;AccountKey={key};"
+            f"BlobEndpoint=http://127.0.0.1:{port}/tester"
+        )

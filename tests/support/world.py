@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 from support.manifests import resource
 from tunewright_operator.children import names
-from tunewright_operator.decide import Launch, decide
+from tunewright_operator.decide import Expire, Launch, Revoke, decide
 from tunewright_operator.observed import Observed
 from tunewright_operator.settings import Settings
 from tunewright_operator.trimming import trim
@@ -32,7 +32,7 @@ class World:
         self.sections, self.settings = sections, Settings()
         self.now = datetime(2030, 1, 1, tzinfo=UTC)
         self.status, self.objects, self.gone, self.launches = self.owner.kind.status(), {}, [], []
-        self.sequence, self.upstreams = 0, {}
+        self.sequence, self.upstreams, self.expired = 0, {}, False
 
     @property
     def owner(self):
@@ -58,6 +58,11 @@ class World:
             if isinstance(action, Launch):
                 self.launches.append(action)
                 self.add("RayJob", names.ray_job(self.owner, action.attempt), spec={})
+            elif isinstance(action, Revoke):
+                del self.objects["RoleBinding", action.role_binding.name]
+            elif isinstance(action, Expire):
+                self.expired = True
+                return False
             else:
                 del self.objects["RayJob", action.ray_job.name]
                 self.objects.pop(("Pod", "head"), None)
@@ -101,9 +106,10 @@ class World:
         pod["metadata"]["labels"]["ray.io/cluster"] = f"cluster-{self.status.attempt}"
         return pod
 
-    def dead_pod(self, reason):
+    def dead_pod(self, reason, container="ray", kind="container"):
         end = {"reason": reason, "exitCode": 137, "finishedAt": self.now.isoformat()}
-        return self.pod(phase="Failed", containerStatuses=[{"state": {"terminated": end}}])
+        statuses = [{"name": container, "state": {"terminated": end}}]
+        return self.pod(phase="Failed", **{f"{kind}Statuses": statuses})
 
     def delete(self, pod, grace=30):
         due = (self.now + timedelta(seconds=grace)).isoformat()

@@ -1,14 +1,19 @@
 import json
 import re
+from contextlib import suppress
 from dataclasses import replace
 
+import hypothesis
 import pytest
+from hypothesis import strategies as st
 
 from support.manifests import GPU_COMPUTE, LOADED_POD, resource
-from tunewright_api.run import Run
+from tunewright_api.run import GRACE_PERIOD_VARIABLE, Run
 from tunewright_operator import children
 from tunewright_operator.children import names
+from tunewright_operator.children.strategic_merge import PatchError
 from tunewright_operator.settings import Settings
+from tunewright_trainer.runtime.signals import seconds_to_save
 
 SETTINGS = Settings(cpu_image="trainer:cpu", cuda_image="trainer:cuda", gpu_label="gpu/model")
 
@@ -69,7 +74,8 @@ def test_only_workers_get_the_hardware():
     assert [each["key"] for each in worker["tolerations"]] == ["spot", "nvidia.com/gpu"]
     for other in (pods["head"], pods["submitter"]):
         assert "nvidia.com/gpu" not in json.dumps(other)
-        assert not {"nodeSelector", "tolerations"} & other["spec"].keys()
+        assert other["spec"]["nodeSelector"] == {}
+        assert other["spec"]["tolerations"] == GPU_COMPUTE["tolerations"]
 
 
 def test_the_head_of_several_workers_takes_no_work():
@@ -98,7 +104,7 @@ def test_pod_settings_reach_the_right_pods():
         assert spec["imagePullSecrets"] == LOADED_POD["imagePullSecrets"]
         assert spec["serviceAccountName"] == "trainer"
         assert template["metadata"]["labels"]["team"] == "support"
-        assert template["metadata"]["annotations"] == LOADED_POD["annotations"]
+        assert template["metadata"]["annotations"]["example.com/cost"] == "42"
         assert spec["automountServiceAccountToken"] is (role == "head")
         runs_the_job = role != "submitter"
         assert (LOADED_POD["env"][0] in main["env"]) is runs_the_job
@@ -188,3 +194,193 @@ def test_every_pod_agrees_on_the_auth_mode(token_auth):
     for template in templates(token_auth=token_auth, compute={"workers": 2}).values():
         off = {"name": "RAY_AUTH_MODE", "value": "disabled"} in container(template)["env"]
         assert off is not token_auth
+
+
+def test_every_pod_is_held_to_the_images_architecture_and_has_limits():
+    settings = SETTINGS.but(architecture="amd64")
+    for compute, wanted in (({}, "amd64"), ({"nodeSelector": {"kubernetes.io/arch": "x"}}, "x")):
+        for template in templates(settings=settings, compute={"workers": 2} | compute).values():
+            assert template["spec"]["nodeSelector"] == {"kubernetes.io/arch": wanted}
+            assert container(template)["resources"]["limits"].keys() == {"cpu", "memory"}
+
+
+def test_the_submitter_of_a_gpu_job_pulls_the_small_image():
+    assert container(templates(compute=GPU_COMPUTE)["submitter"])["image"] == "trainer:cpu"
+
+
+def test_autoscalers_leave_ray_pods_alone_unless_told_otherwise():
+    evict, disrupt = "cluster-autoscaler.kubernetes.io/safe-to-evict", "karpenter.sh/do-not-disrupt"
+    pods = templates(compute={"workers": 2})
+    for role in ("head", "worker"):
+        assert pods[role]["metadata"]["annotations"] == {evict: "false", disrupt: "true"}
+    own = templates(pod={"annotations": {evict: "true"}})["head"]["metadata"]["annotations"]
+    assert own[evict] == "true"
+
+
+@pytest.mark.parametrize(("output", "group"), [("pvc://work/runs", 1000), ("s3://runs", None)])
+def test_fs_group_reaches_no_volume_that_is_only_read(output, group):
+    pods = templates(model={"uri": "pvc://shared/llama"}, output={"uri": output})
+    spec = pods["head"]["spec"]
+    assert spec["securityContext"].get("fsGroup") == group
+    claims = [volume.get("persistentVolumeClaim") for volume in spec["volumes"]]
+    assert {"claimName": "shared", "readOnly": True} in claims
+    assert "fsGroup" not in pods["submitter"]["spec"]["securityContext"]
+
+
+def test_tmp_on_a_volume_from_a_patch_is_writable():
+    disk = {"name": "tunewright-tmp", "emptyDir": None, "ephemeral": {}}
+    assert patched(spec_patch(volumes=[disk]))["worker"]["spec"]["securityContext"]["fsGroup"]
+
+
+def test_a_cache_that_is_also_an_input_stays_writable():
+    settings = Settings(model_cache={"claimName": "hub"})
+    spec = templates(settings=settings, model={"uri": "pvc://hub/llama"})["head"]["spec"]
+    assert {"claimName": "hub"} in [each.get("persistentVolumeClaim") for each in spec["volumes"]]
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_a_slice_of_a_gpu(workers):
+    compute = {"workers": workers, "gpusPerWorker": 1, "gpuResource": "nvidia.com/gpu.shared"}
+    cluster = render(compute=compute)[-1]["spec"]["rayClusterSpec"]
+    group = cluster.get("workerGroupSpecs", [cluster["headGroupSpec"]])[0]
+    limits = container(group["template"])["resources"]["limits"]
+    assert (limits["nvidia.com/gpu.shared"], "nvidia.com/gpu" in limits) == ("1", False)
+    assert group["rayStartParams"] == {"num-gpus": "1"}
+
+
+def test_labels_reach_the_ray_job_and_replace_none_of_ours():
+    labels = {"kueue.x-k8s.io/priority-class": "high", names.UID_LABEL: "other"}
+    found = render(runPolicy={"labels": labels})[-1]["metadata"]["labels"]
+    assert (found["kueue.x-k8s.io/priority-class"], found[names.UID_LABEL]) == ("high", "uid-1")
+
+
+@pytest.mark.parametrize(
+    ("pod", "account"),
+    [
+        ({}, "shared"),
+        ({"serviceAccountName": "own"}, "own"),
+        ({"patches": [{"template": {"spec": {"serviceAccountName": "patched"}}}]}, "patched"),
+    ],
+)
+def test_the_account_that_the_head_runs_as_may_report(pod, account):
+    made = {o["kind"]: o for o in render(settings=Settings(service_account_name="shared"), pod=pod)}
+    assert made["RoleBinding"]["subjects"][0]["name"] == account
+    assert "ServiceAccount" not in made
+
+
+def test_the_network_policy_can_be_widened_or_left_out():
+    def policies(**values):
+        made = render(settings=Settings(network_policy=values))
+        return [each["spec"]["ingress"] for each in made if each["kind"] == "NetworkPolicy"]
+
+    rule = {"ports": [{"port": 8080}]}
+    assert policies(extraIngress=[rule]) == [[*policies()[0], rule]]
+    assert policies(enabled=False) == []
+
+
+def patched(*patches, chart=(), workers=2):
+    settings = Settings(pod_patches=list(chart))
+    return templates(settings=settings, compute={"workers": workers}, pod={"patches": [*patches]})
+
+
+def spec_patch(*roles, **spec):
+    return {"template": {"spec": spec}} | ({"roles": list(roles)} if roles else {})
+
+
+def ray_patch(**fields):
+    return spec_patch(containers=[{"name": "ray", **fields}])
+
+
+def test_patches_apply_by_role_and_the_jobs_come_last():
+    chart = [spec_patch(priorityClassName="all", tolerations=[{"key": "a"}])]
+    own = spec_patch("worker", priorityClassName="w", tolerations=[{"key": "b"}, {"key": "a"}])
+    for_head = spec_patch("head", priorityClassName="h")
+
+    def found(workers):
+        return {
+            role: (t["spec"]["priorityClassName"], *(x["key"] for x in t["spec"]["tolerations"]))
+            for role, t in patched(own, for_head, chart=chart, workers=workers).items()
+        }
+
+    assert found(2) == {"head": ("h", "a"), "worker": ("w", "a", "b"), "submitter": ("all", "a")}
+    assert found(1) == {"head": ("w", "a", "b"), "submitter": ("all", "a")}
+
+
+def test_a_sidecar_comes_after_ray_and_the_submitter_gets_no_ray():
+    containers = [{"name": "logs", "image": "x"}, {"name": "ray", "workingDir": "/tmp"}]
+    pods = patched(spec_patch(containers=containers))
+    found = {role: [c["name"] for c in t["spec"]["containers"]] for role, t in pods.items()}
+    assert (found["worker"], found["submitter"]) == (["ray", "logs"], ["submitter", "logs"])
+
+
+@pytest.mark.parametrize(("workers", "given", "saving"), [(1, 300, 290), (2, 300, 290), (2, 9, 6)])
+def test_the_time_to_save_follows_the_workers_grace_period(monkeypatch, workers, given, saving):
+    assert seconds_to_save() == 20
+    own, chart = (
+        spec_patch(*r, terminationGracePeriodSeconds=s) for r, s in ((["worker"], given), ([], 5))
+    )
+    pods = patched(own, chart=[chart], workers=workers)
+    del pods["submitter"]
+    for template in pods.values():
+        env = {each["name"]: each["value"] for each in container(template)["env"]}
+        assert template["spec"]["terminationGracePeriodSeconds"] == given
+        assert env["RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S"] == env["RAY_JOB_STOP_WAIT_TIME_S"]
+        assert env["RAY_JOB_STOP_WAIT_TIME_S"] == str(given)
+    monkeypatch.setenv(GRACE_PERIOD_VARIABLE, env[GRACE_PERIOD_VARIABLE])
+    assert seconds_to_save() == saving
+
+
+@pytest.mark.parametrize(
+    ("patch", "words"),
+    [
+        (ray_patch(command=["sleep"]), "command and args"),
+        (ray_patch(args=["x"]), "command and args"),
+        (ray_patch(**{"$patch": "delete"}), "containers is invalid"),
+        (ray_patch(volumeMounts=[{"mountPath": "/etc/tunewright", "name": "x"}]), "mount at /etc"),
+        (ray_patch(ports=[{"name": "metrics", "containerPort": 8080}]), "dashboard (8265)"),
+        (ray_patch(env=[{"value": "1"}]), "containers[ray].env needs its name"),
+        (ray_patch(env={"A": "1"}, image=7), "containers.0.image is invalid"),
+        (spec_patch(containers=[{"name": "rya"}]), "rya has no image"),
+        (spec_patch(containers=[{"$patch": "replace"}, {"name": "a", "image": "b"}]), "the first"),
+        (spec_patch(volumes=[{"name": "tunewright-run", "$patch": "delete"}]), "tunewright-run"),
+        (ray_patch(env=None), "the variable HOME"),
+        (spec_patch(volumes=[{"name": "tunewright-tmp", "$patch": "delete"}]), "a volume at /tmp"),
+        (spec_patch(restartPolicy="Always"), "restartPolicy"),
+        (spec_patch(automountServiceAccountToken=False), "reports the job's status"),
+        (spec_patch(terminationGracePeriodSeconds="5m"), "terminationGracePeriodSeconds"),
+        (spec_patch(**{"$setElementOrder/containers": []}), "not supported"),
+        ({"template": {"spec": None}}, "template.spec is invalid"),
+        ({"template": {"tolerations": []}}, "indent it under"),
+        ({"template": {"metadata": {"labels": None}}}, "the label tunewright.dev/"),
+        ({"template": {"metadata": {"labels": {"ray.io/cluster": "x"}}}}, "ray.io/cluster"),
+        ({"template": {"metadata": {"labels": {"cost": 42}}}}, "labels.cost is invalid"),
+    ],
+)
+def test_a_patch_that_would_break_the_job_is_refused_by_name(patch, words):
+    with pytest.raises(PatchError, match=r"^pod\.patches\[1\], on the ") as raised:
+        patched(spec_patch(priorityClassName="fine"), patch)
+    assert words in str(raised.value)
+
+
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers(0, 9) | st.sampled_from(["ray", "delete", "replace"]),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(
+            st.sampled_from(
+                ["containers", "volumes", "env", "name", "image", "ports", "$patch", "$retainKeys"]
+            ),
+            inner,
+            max_size=3,
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@hypothesis.settings(max_examples=300, deadline=None, derandomize=True)
+@hypothesis.given(first=JSON, second=JSON)
+def test_any_patch_gives_pods_or_a_refusal(first, second):
+    with suppress(PatchError):
+        pods = patched({"template": {"spec": first}}, {"template": {"spec": second}})
+        assert container(pods["worker"])["name"] == "ray"

@@ -281,7 +281,7 @@ UNSCHEDULED = {"type": "PodScheduled", "status": "False", "reason": "Unschedulab
 
 
 def waiting(**state):
-    return {"containerStatuses": [{"state": {"waiting": state}}]}
+    return {"containerStatuses": [{"name": "ray", "state": {"waiting": state}}]}
 
 
 @pytest.mark.parametrize(

@@ -9,6 +9,7 @@ from tunewright_api.base import Section
 from tunewright_api.rules import INT_OR_STRING, Rule, int_or_string, matches
 from tunewright_api.spec.labels import Labels, LabelValue
 from tunewright_api.spec.source import Count
+from tunewright_api.uris import DNS_NAME
 
 _ABOVE_ZERO = "[1-9][0-9]*([.][0-9]+)?|0[.][0-9]*[1-9][0-9]*"
 _CORES = f"{_ABOVE_ZERO}|[1-9][0-9]*m"
@@ -29,6 +30,13 @@ Bytes = Annotated[
     matches(f"({_ABOVE_ZERO})[MGT]i?", "write a size with its unit, such as 16Gi or 512Mi"),
 ]
 _Word = Annotated[str, Field(max_length=317)]
+_ResourceName = Annotated[
+    _Word,
+    matches(
+        f"{DNS_NAME}/[a-zA-Z0-9]([-._a-zA-Z0-9]*[a-zA-Z0-9])?",
+        "write the resource with its domain, such as nvidia.com/mig-3g.40gb",
+    ),
+]
 
 
 class Toleration(Section):
@@ -78,12 +86,16 @@ class Compute(Section):
     """NVIDIA GPUs per worker."""
     gpu_type: Annotated[LabelValue, Field(min_length=1)] | None = None
     """Run workers only on nodes whose GPU label (the chart's gpuLabel) has this value."""
+    gpu_resource: _ResourceName | None = None
+    """The extended resource that gpusPerWorker counts, such as the MIG slice
+    nvidia.com/mig-3g.40gb. Unset: nvidia.com/gpu."""
     cpu: Cores | None = None
     """CPU cores per worker. Unset: 3 per GPU, or 2 without GPUs."""
     memory: Bytes | None = None
     """Host memory per worker. Unset: 12Gi per GPU, or 8Gi without GPUs."""
     ephemeral_storage: Bytes | None = None
-    """Local disk per worker, which holds the downloaded model. Unset: not reserved."""
+    """Local disk per worker, for the downloaded model and for files on their way to a bucket.
+    `tunewright check` estimates it. Unset: not reserved."""
     strategy: Literal["ddp", "fsdp", "deepspeed"] = "ddp"
     """The distributed training strategy. ddp replicates the model in every process; fsdp and
     deepspeed shard it."""
@@ -103,7 +115,7 @@ class Compute(Section):
     node_selector: Labels = {}
     """The node selector of the worker pods."""
     tolerations: Annotated[list[Toleration], Field(max_length=64)] = []
-    """Tolerations of the worker pods. Workers with GPUs always tolerate nvidia.com/gpu."""
+    """Tolerations of all the job's pods. Workers with GPUs always tolerate nvidia.com/gpu."""
 
     rules = (
         Rule(
@@ -111,6 +123,12 @@ class Compute(Section):
             lambda compute: compute.gpu_type is None or compute.gpus_per_worker > 0,
             "gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType",
             field="gpuType",
+        ),
+        Rule(
+            "!has(self.gpuResource) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)",
+            lambda compute: compute.gpu_resource is None or compute.gpus_per_worker > 0,
+            "gpuResource needs a GPU; set gpusPerWorker to 1 or more, or remove gpuResource",
+            field="gpuResource",
         ),
         Rule(
             "!has(self.zeroStage) || (has(self.strategy) && self.strategy == 'deepspeed')",

@@ -7,7 +7,7 @@ from pydantic import Field
 from tunewright_api.base import Json, Section
 from tunewright_api.rules import matches
 from tunewright_api.spec.compute import Compute
-from tunewright_api.spec.labels import LabelValue
+from tunewright_api.spec.labels import Labels, LabelValue
 from tunewright_api.spec.model import Reference
 from tunewright_api.spec.pod import Pod
 from tunewright_api.spec.source import Count, Source
@@ -28,8 +28,8 @@ RunId = Annotated[
 
 class Output(Section):
     uri: FolderUri | None = None
-    """The parent folder of the run directory: s3://, gs:// or pvc://claim/path. Unset: the chart's
-    defaults.outputUri, or the work directory in a local run."""
+    """The parent folder of the run directory: s3://, gs://, az:// or pvc://claim/path. Unset: the
+    chart's defaults.outputUri, or the work directory in a local run."""
     run_id: RunId | None = None
     """Gives the run directory a stable name, so that a recreated resource resumes the same run.
     Recommended with GitOps. Unset: each resource starts a new run."""
@@ -38,6 +38,8 @@ class Output(Section):
 class RunPolicy(Section):
     queue: Annotated[LabelValue, Field(min_length=1)] | None = None
     """The Kueue LocalQueue that admits each attempt. Without Kueue it has no effect."""
+    labels: Labels = {}
+    """Labels for each attempt's RayJob, such as kueue.x-k8s.io/priority-class."""
     backoff_limit: Annotated[int, Field(ge=0, le=1000)] = 3
     """How many crashes to retry since the last new checkpoint. Evictions do not count, and user
     errors are never retried."""
@@ -49,6 +51,9 @@ class RunPolicy(Section):
     """Suspend the job and delete its pods. Set it to false to resume from the last checkpoint."""
     retry_token: Annotated[str, Field(max_length=63)] = ""
     """Change this value to retry a failed job from its last checkpoint."""
+    ttl_seconds_after_finished: Annotated[int, Field(ge=0, le=2**31 - 1)] | None = None
+    """Delete the resource this long after it succeeds or fails, but not before the jobs that depend
+    on it have succeeded. Its results are kept. Unset: never."""
 
 
 class JobSpec(Section):

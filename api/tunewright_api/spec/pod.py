@@ -4,7 +4,7 @@ Kubernetes' own pod schema would make the CRD too large for a client-side apply.
 are kept as written here, and checked strictly when the RayJob is made.
 """
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import ConfigDict, Field
 
@@ -15,6 +15,7 @@ from tunewright_api.uris import DNS_NAME
 
 OUR_VOLUME_PREFIX = "tunewright-"
 
+Role = Literal["head", "worker", "submitter"]
 ObjectName = Annotated[
     str,
     Field(max_length=253),
@@ -68,14 +69,23 @@ class VolumeMount(Section):
     """Mount the volume read-only."""
 
 
+class PodPatch(Section):
+    roles: Annotated[list[Role], Field(min_length=1, max_length=3)] | None = None
+    """The pods to patch: head, worker or submitter. Unset: all. The only Ray pod of a job with one
+    worker takes the worker's patches."""
+    template: Json
+    """A strategic merge patch of the pod template, with metadata and spec. The containers are named
+    ray and submitter. Tolerations are appended, and null removes a field."""
+
+
 class Pod(Section):
     image: Annotated[str, Field(min_length=1, max_length=512)] | None = None
     """The trainer image, for all pods. Unset: the chart's CPU or CUDA image."""
     image_pull_secrets: Annotated[list[SecretName], Field(max_length=16)] = []
     """Registry credentials, for all pods."""
     service_account_name: ObjectName | None = None
-    """The service account of all pods, for example one with bucket access. Unset: one is created
-    for the job."""
+    """The service account of all pods, for example one with bucket access. Unset: the chart's
+    defaults.serviceAccountName, or else one is created for the job."""
     labels: Labels = {}
     """Labels for all pods."""
     annotations: Annotated[dict[str, str], Field(max_length=64)] = {}
@@ -89,6 +99,8 @@ class Pod(Section):
     automatically."""
     volume_mounts: Annotated[list[VolumeMount], Field(max_length=32)] = []
     """Where the head and the workers mount pod.volumes."""
+    patches: Annotated[list[PodPatch], Field(max_length=16)] = []
+    """Any other change to the pods, applied in order after the chart's defaults.podPatches."""
 
     rules = (
         Rule(

@@ -42,8 +42,8 @@ def _only_for_the_hub(field: str) -> Rule:
 
 class Source(Section):
     uri: DataUri
-    """A file, folder or glob on s3://, gs://, pvc:// or configmap://; a file on https://; or a Hub
-    dataset, as hf://datasets/owner/name."""
+    """A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://; a file on https://; or
+    a Hub dataset, as hf://datasets/owner/name."""
     config: _Name | None = None
     """The configuration (subset) of a Hub dataset, if it has several."""
     split: (

@@ -62,10 +62,10 @@ def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
         "labelSelector": {"matchLabels": {UID_LABEL: job.uid, "ray.io/node-type": "head"}},
     }
     preference = [{"weight": 100, "podAffinityTerm": beside}]
-    image, pull_secrets = _image(job, image)
+    like = _like_the_jobs(job, image)
     container = {
         "name": "reader",
-        "image": image,
+        "image": image or like["containers"][0]["image"],
         "command": ["sleep", str(_LIFE_SECONDS)],
         "resources": {
             "requests": {"cpu": "10m", "memory": "64Mi"},
@@ -82,17 +82,19 @@ def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
             "restartPolicy": "Never",
             "terminationGracePeriodSeconds": 0,
             "automountServiceAccountToken": False,
-            "imagePullSecrets": pull_secrets,
+            "imagePullSecrets": like.get("imagePullSecrets", []),
+            "nodeSelector": like.get("nodeSelector", {}),
             "affinity": {
                 "podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preference}
             },
             "tolerations": [
                 {"key": "nvidia.com/gpu", "operator": "Exists"},
                 *job.document["spec"].get("compute", {}).get("tolerations", []),
+                *like.get("tolerations", []),
             ],
             "securityContext": {
                 "runAsNonRoot": True,
-                "runAsUser": 1000,
+                **({"runAsUser": 1000} if image else {}),  # ours has one, and OpenShift picks it
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
             "containers": [container],
@@ -101,12 +103,14 @@ def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
     }
 
 
-def _image(job: Job, given: str | None) -> tuple[str, list[Json]]:
-    """The job's own, which the cluster is known to pull, and the secrets for that."""
+def _like_the_jobs(job: Job, image: str | None) -> Json:
+    """A pod spec that the cluster is known to schedule, with an image that it can pull."""
     pod, pins = job.document["spec"].get("pod", {}), job.status.notes.pins
     if ray_jobs := job.children("rayjobs.ray.io"):
-        last = ray_jobs[-1]["spec"]["submitterPodTemplate"]["spec"]
-        return given or last["containers"][0]["image"], last.get("imagePullSecrets", [])
-    if image := given or pod.get("image") or (pins and pins.cpu_image):
-        return image, pod.get("imagePullSecrets", [])
+        last = ray_jobs[-1]["spec"]
+        head = last["rayClusterSpec"]["headGroupSpec"]["template"]
+        return dict(last.get("submitterPodTemplate", head)["spec"])
+    if known := image or pod.get("image") or (pins and pins.cpu_image):
+        secrets = pod.get("imagePullSecrets", [])
+        return {"containers": [{"image": known}], "imagePullSecrets": secrets}
     raise UsageError(f"{job.title} no longer names its image. To read its PVC, give --image.")

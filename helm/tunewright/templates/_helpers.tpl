@@ -29,11 +29,16 @@ earlier release lacked, so each of those has a fallback.
 {{- $cache := .Values.modelCache | default dict }}
 {{- dict
   "cpuImage" (printf "%s-cpu" $name)
-  "cudaImage" (printf "%s-cuda" $name)
+  "cudaImage" (printf "%s-%s" $name (.Values.trainer.cudaVariant | default "cuda"))
   "imagePullPolicy" $image.pullPolicy
   "imagePullSecrets" (.Values.defaults.imagePullSecrets | default list)
   "env" (.Values.defaults.env | default list)
   "envFrom" (.Values.defaults.envFrom | default list)
+  "serviceAccountName" (.Values.defaults.serviceAccountName | default nil)
+  "podPatches" (.Values.defaults.podPatches | default list)
+  "architecture" (.Values.architecture | default nil)
+  "networkPolicy" (.Values.networkPolicy | default dict)
+  "submissionMode" (.Values.submissionMode | default "K8sJobMode")
   "offline" (.Values.offline | default false)
   "modelCache" (ternary nil $cache (empty $cache.claimName))
   "allowed" (.Values.allowed | default dict)

@@ -14,7 +14,8 @@ spec:
       {{- $operator := .Values.operator }}
       serviceAccountName: {{ include "tunewright.name" . }}
       imagePullSecrets: {{ toJson $operator.imagePullSecrets }}
-      nodeSelector: {{ toJson $operator.nodeSelector }}
+      {{- $architecture := ternary dict (dict "kubernetes.io/arch" .Values.architecture) (empty .Values.architecture) }}
+      nodeSelector: {{ merge dict ($operator.nodeSelector | default dict) $architecture | toJson }}
       tolerations: {{ toJson $operator.tolerations }}
       topologySpreadConstraints:
         - topologyKey: kubernetes.io/hostname
@@ -34,7 +35,7 @@ spec:
             - name: TUNEWRIGHT_SETTINGS # the kubelet would expand a $(NAME) that is meant for a job
               value: {{ include "tunewright.settings" . | replace "$" "\\u0024" | quote }}
             - name: TUNEWRIGHT_HEALTH_ENDPOINT
-              value: http://0.0.0.0:8080
+              value: http://:8080 # IPv4 and IPv6
             - name: TUNEWRIGHT_LEASE
               value: {{ .Release.Namespace }}/{{ include "tunewright.name" . }}
             - name: POD_NAME

@@ -24,14 +24,14 @@ subjects:
 {{- $metadata := dict "name" $name "labels" $labels }}
 {{- if $namespace }}{{ $_ := set $metadata "namespace" $namespace }}{{ end }}
 ---
-# No permission to read Secrets, write specs or pods, or delete anything except RayJobs.
+# No permission to read Secrets, or to write specs or pods.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}
 metadata: {{- toYaml $metadata | nindent 2 }}
 rules:
-  - apiGroups: [tunewright.dev]
+  - apiGroups: [tunewright.dev] # delete: runPolicy.ttlSecondsAfterFinished
     resources: [finetunejobs, hypersweeps, batchinferences]
-    verbs: [get, list, watch]
+    verbs: [get, list, watch, delete]
   - apiGroups: [tunewright.dev]
     resources: [finetunejobs/status, hypersweeps/status, batchinferences/status]
     verbs: [update]
@@ -47,18 +47,18 @@ rules:
   - apiGroups: [""] # resolved specs and reports; a job's Role can grant only these verbs
     resources: [configmaps]
     verbs: [get, list, watch, create, patch]
-  - apiGroups: [""]
+  - apiGroups: [""] # this and the next three kinds are deleted when their job finishes
     resources: [serviceaccounts]
-    verbs: [get, create]
+    verbs: [get, create, delete]
   - apiGroups: [rbac.authorization.k8s.io]
     resources: [roles]
-    verbs: [get, create]
+    verbs: [get, create, delete]
   - apiGroups: [rbac.authorization.k8s.io] # patch: pod.serviceAccountName can change
     resources: [rolebindings]
-    verbs: [get, create, patch]
-  - apiGroups: [networking.k8s.io]
+    verbs: [get, list, watch, create, patch, delete]
+  - apiGroups: [networking.k8s.io] # patch: the chart's values can change between attempts
     resources: [networkpolicies]
-    verbs: [get, create]
+    verbs: [get, create, patch, delete]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

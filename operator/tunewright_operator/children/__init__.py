@@ -3,6 +3,8 @@
 from tunewright_api.base import Json
 from tunewright_api.resource import Resource
 from tunewright_api.status import Pins
+from tunewright_operator.children.patches import PodSpec
+from tunewright_operator.children.pods import Pods
 from tunewright_operator.children.rayjob import ray_job
 from tunewright_operator.children.support import run_document, support
 from tunewright_operator.settings import Settings
@@ -19,7 +21,16 @@ def pin(owner: Resource, settings: Settings) -> Pins | None:
 def render(
     owner: Resource, pins: Pins, settings: Settings, *, attempt: int, token_auth: bool
 ) -> list[Json]:
-    """Everything that an attempt needs, in the order of creation. The RayJob is last."""
+    """Everything that an attempt needs, in the order of creation. The RayJob is last.
+
+    Raises `PatchError`.
+    """
     run = run_document(owner, pins, attempt)
-    job = ray_job(owner, run, pins, settings, token_auth=token_auth)
-    return [*support(owner, run, settings), job]
+    pods = Pods(owner, run, pins, settings, token_auth)
+    return [*support(pods), ray_job(pods)]
+
+
+def pod_specs(owner: Resource, pins: Pins, settings: Settings) -> list[PodSpec]:
+    """What the pods of the next attempt would be. Raises `PatchError`."""
+    pods = Pods(owner, run_document(owner, pins, attempt=1), pins, settings, token_auth=True)
+    return [PodSpec.model_validate(template["spec"]) for template in pods.templates.values()]

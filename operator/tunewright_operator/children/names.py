@@ -36,10 +36,6 @@ def report_config_map(owner: Resource) -> str:
     return f"{stem(owner)}-report"
 
 
-def service_account(owner: Resource) -> str:
-    return owner.spec.pod.service_account_name or stem(owner)
-
-
 def labels(owner: Resource, attempt: int | None = None) -> dict[str, str]:
     """None of the owner's own labels is copied: Argo CD would prune a child that had them."""
     return {

@@ -1,12 +1,8 @@
 """The RayJob of one attempt. It is made once and never applied again, since Kueue edits it."""
 
 from tunewright_api.base import Json
-from tunewright_api.resource import Resource
-from tunewright_api.run import Run
-from tunewright_api.status import Pins
 from tunewright_operator.children import names
 from tunewright_operator.children.pods import Pods
-from tunewright_operator.settings import Settings
 
 # KubeRay pastes this into a shell unquoted, so no part of it may come from a user.
 ENTRYPOINT = "python -m tunewright_trainer"
@@ -14,28 +10,32 @@ RAY_VERSION = "2.61.0"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 
 
-def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_auth: bool) -> Json:
-    compute = run.spec.compute
-    usual = pins.cuda_image if compute.gpus_per_worker else pins.cpu_image
-    image = run.spec.pod.image or usual + run.spec.image_suffix
-    pods = Pods(owner, run, settings, image, token_auth)
+def ray_job(pods: Pods) -> Json:
+    owner, run, templates = pods.owner, pods.run, pods.templates
+    compute, policy = run.spec.compute, run.spec.run_policy
+    # KubeRay counts GPUs only by the names that it knows.
+    gpus = {"num-gpus": str(compute.gpus_per_worker)} if compute.gpu_resource else {}
     cluster: Json = {
         "rayVersion": RAY_VERSION,
         # `labels` came with KubeRay 1.5. An older CRD refuses it, which is how one is found out.
-        "headGroupSpec": {"labels": {}, "rayStartParams": {}, "template": pods.head()},
+        "headGroupSpec": {"labels": {}, "rayStartParams": gpus, "template": templates["head"]},
     }
-    if compute.workers > 1:
+    if worker := templates.get("worker"):
         # A pod without a GPU limit may still see its node's GPUs.
         cluster["headGroupSpec"]["rayStartParams"] = {"num-cpus": "0", "num-gpus": "0"}
         counts = dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), compute.workers)
         cluster["workerGroupSpecs"] = [
-            {"groupName": "workers", **counts, "rayStartParams": {}, "template": pods.worker()}
+            {"groupName": "workers", **counts, "rayStartParams": gpus, "template": worker}
         ]
-    if token_auth:
+    if pods.token_auth:
         cluster["authOptions"] = {"mode": "token"}
+    submission: Json = {"submissionMode": pods.settings.submission_mode}
+    if submitter := templates.get("submitter"):
+        # Each eviction of the submitter uses up a retry, and running out fails a healthy job.
+        submission |= {"submitterConfig": {"backoffLimit": 100}, "submitterPodTemplate": submitter}
     metadata = names.metadata(owner, names.ray_job(owner, run.attempt), run.attempt)
-    if queue := run.spec.run_policy.queue:
-        metadata["labels"][QUEUE_LABEL] = queue
+    queue = {QUEUE_LABEL: policy.queue} if policy.queue else {}
+    metadata["labels"] = policy.labels | queue | metadata["labels"]
     return {
         "apiVersion": "ray.io/v1",
         "kind": "RayJob",
@@ -46,12 +46,9 @@ def ray_job(owner: Resource, run: Run, pins: Pins, settings: Settings, *, token_
         },
         "spec": {
             "entrypoint": ENTRYPOINT,
-            "submissionMode": "K8sJobMode",
             "backoffLimit": 0,  # KubeRay would retry a user's mistake too
             "shutdownAfterJobFinishes": True,
-            # Each eviction of the submitter uses up one, and running out fails a healthy job.
-            "submitterConfig": {"backoffLimit": 100},
-            "submitterPodTemplate": pods.submitter(),
+            **submission,
             "rayClusterSpec": cluster,
         },
     }

@@ -8,7 +8,8 @@ from tunewright_api.run import NO_CLOUD_PROBE, RUN_FILE, Run, resolve
 from tunewright_api.spec.pod import Pod
 from tunewright_api.status import Pins
 from tunewright_operator.children import names
-from tunewright_operator.children.pods import DASHBOARD_PORT
+from tunewright_operator.children.patches import PodSpec
+from tunewright_operator.children.pods import DASHBOARD_PORT, Pods
 from tunewright_operator.settings import Settings
 
 _RBAC = "rbac.authorization.k8s.io"
@@ -25,7 +26,12 @@ def run_document(owner: Resource, pins: Pins, attempt: int) -> Run:
     return run.but(report_to=names.report_config_map(owner))
 
 
-def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
+def support(pods: Pods) -> list[Json]:
+    owner, run, settings = pods.owner, pods.run, pods.settings
+    accounts = {
+        role: PodSpec.model_validate(template["spec"]).account
+        for role, template in pods.templates.items()
+    }
     stem, report = names.stem(owner), names.report_config_map(owner)
 
     def child(api_version: str, kind: str, name: str, **body: object) -> Json:
@@ -42,12 +48,11 @@ def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
     }
     subject = {
         "kind": "ServiceAccount",
-        "name": names.service_account(owner),
+        "name": accounts["head"],
         "namespace": owner.metadata.namespace,
     }
-    own_account = (
-        [] if owner.spec.pod.service_account_name else [child("v1", "ServiceAccount", stem)]
-    )
+    own_account = [child("v1", "ServiceAccount", stem)] if stem in accounts.values() else []
+    fence = child("networking.k8s.io/v1", "NetworkPolicy", stem, spec=_fence(owner, settings))
     return [
         child(
             "v1",
@@ -65,7 +70,7 @@ def support(owner: Resource, run: Run, settings: Settings) -> list[Json]:
             roleRef={"apiGroup": _RBAC, "kind": "Role", "name": stem},
             subjects=[subject],
         ),
-        child("networking.k8s.io/v1", "NetworkPolicy", stem, spec=_fence(owner, settings)),
+        *([fence] if settings.network_policy.enabled else []),
     ]
 
 
@@ -85,5 +90,6 @@ def _fence(owner: Resource, settings: Settings) -> Json:
         "ingress": [
             {"from": [{"podSelector": own_pods}]},
             {"from": [kuberay], "ports": [{"port": DASHBOARD_PORT}]},
+            *settings.network_policy.extra_ingress,
         ],
     }

@@ -9,6 +9,8 @@ from tunewright_api.uris import Uri
 from tunewright_operator.settings import ModelCache
 
 MODEL_CACHE = POD_MOUNTS / "model-cache"
+SCRATCH, RUN_DOCUMENT = f"{OUR_VOLUME_PREFIX}tmp", f"{OUR_VOLUME_PREFIX}run"
+_CLAIM = "persistentVolumeClaim"
 
 
 class Mounted(NamedTuple):
@@ -18,6 +20,8 @@ class Mounted(NamedTuple):
 
 def _mounted(suffix: str, source: Json, path: object, *, read_only: bool) -> Mounted:
     name = OUR_VOLUME_PREFIX + suffix
+    if read_only and (claim := source.get(_CLAIM)):  # or fsGroup would change its files' group
+        source = {_CLAIM: claim | {"readOnly": True}}
     return Mounted(
         {"name": name, **source}, {"name": name, "mountPath": str(path), "readOnly": read_only}
     )
@@ -34,12 +38,18 @@ def run_document(config_map: str) -> Mounted:
 
 def model_cache(cache: ModelCache, present: list[Json]) -> tuple[list[Json], Json]:
     """The volumes to add, and the mount. A pod that has one claim as two volumes may hang."""
-    source = {"persistentVolumeClaim": {"claimName": cache.claim_name}}
+    source = {_CLAIM: {"claimName": cache.claim_name}}
     own = _mounted("model-cache", source, MODEL_CACHE, read_only=cache.read_only)
     for volume in present:
-        if volume.get("persistentVolumeClaim", {}).get("claimName") == cache.claim_name:
+        if (claim := volume.get(_CLAIM, {})).get("claimName") == cache.claim_name:
+            if not cache.read_only:
+                claim.pop("readOnly", None)
             return [], own.mount | {"name": volume["name"]}
     return [own.volume], own.mount
+
+
+def any_writable_claim(present: list[Json]) -> bool:
+    return any(_CLAIM in volume and not volume[_CLAIM].get("readOnly") for volume in present)
 
 
 def no_cloud_probe(run_volume: Mounted) -> Json:
@@ -61,6 +71,6 @@ def named_by_uris(run: Run) -> list[Mounted]:
 
 def _source(uri: Uri) -> Json:
     if uri.scheme == "pvc":
-        return {"persistentVolumeClaim": {"claimName": uri.root}}
+        return {_CLAIM: {"claimName": uri.root}}
     # Without a required ConfigMap a pod hangs and says nothing. This way the driver names it.
     return {"configMap": {"name": uri.root, "optional": True}}

@@ -1,20 +1,44 @@
-"""Whether the chart's allow-lists admit what a job names. The chart's own choices always pass."""
+"""Whether a job's pods may be made: its patches apply, and the allow-lists admit the result.
 
+The chart's own choices always pass.
+"""
+
+from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from tunewright_api.report import Failure, Retry
 from tunewright_api.resource import Resource
-from tunewright_operator.settings import Allowed
+from tunewright_api.status import Pins
+from tunewright_operator import children
+from tunewright_operator.children.strategic_merge import PatchError
+from tunewright_operator.settings import Settings
 
 
-def objection(owner: Resource, allowed: Allowed) -> Failure | None:
-    image, account = owner.spec.pod.image, owner.spec.pod.service_account_name
-    if image and not _matches(allowed.images, image):
-        return _refusal("pod.image", image, allowed.images)
-    in_namespace = f"{owner.metadata.namespace}/{account}"
+def objection(owner: Resource, pins: Pins, settings: Settings) -> Failure | None:
+    pod, allowed = owner.spec.pod, settings.allowed
+    if not (pod.image or pod.service_account_name or pod.patches or settings.pod_patches):
+        return None
+    as_installed = pod.but(image=None, service_account_name=None, patches=[])
+    try:
+        asked = children.pod_specs(owner, pins, settings)
+        given = children.pod_specs(
+            replace(owner, spec=owner.spec.but(pod=as_installed)), pins, settings
+        )
+    except PatchError as error:
+        message = f"{error} Fix it; then change runPolicy.retryToken."
+        return Failure.of("PatchRefused", message, Retry.NEVER)
+
+    images = {image for spec in asked for image in spec.images}
+    for image in sorted(images.difference(*(spec.images for spec in given))):
+        if not _matches(allowed.images, image):
+            field = "pod.image" if image == pod.image else "an image in pod.patches"
+            return _refusal(field, image, allowed.images)
     patterns = [each if "/" in each else f"*/{each}" for each in allowed.service_accounts]
-    if account and not _matches(patterns, in_namespace):
-        return _refusal("pod.serviceAccountName", account, allowed.service_accounts)
+    for account in sorted({spec.account for spec in asked} - {spec.account for spec in given}):
+        if not _matches(patterns, f"{owner.metadata.namespace}/{account}"):
+            named = account == pod.service_account_name
+            field = "pod.serviceAccountName" if named else "a service account in pod.patches"
+            return _refusal(field, account, allowed.service_accounts)
     return None
 
 

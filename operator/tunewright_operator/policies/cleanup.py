@@ -1,7 +1,7 @@
-"""When the RayJob of a closed attempt is deleted.
+"""When the RayJob of a closed attempt is deleted, and a finished job's rights and resource.
 
-One that ends by itself is kept, since its submitter pod holds the driver's output, and KubeRay
-frees its cluster. Whatever still holds hardware after a short grace is deleted all the same.
+A RayJob that ends by itself is kept, since its submitter pod holds the driver's output, and
+KubeRay frees its cluster. Whatever still holds hardware after a short grace is deleted anyway.
 """
 
 from datetime import datetime, timedelta
@@ -30,6 +30,12 @@ def delete_at(observed: Observed, job: RayJob, now: datetime) -> datetime | None
 def cleared(observed: Observed) -> bool:
     """Whether nothing of earlier attempts can still hold hardware or write to the run."""
     return all(job.ended for job in observed.ray_jobs) and not _in_use(observed)
+
+
+def expires_at(observed: Observed) -> datetime | None:
+    ttl = observed.resource.spec.run_policy.ttl_seconds_after_finished
+    finished = observed.status.completion_time
+    return finished + timedelta(seconds=ttl) if finished and ttl is not None else None
 
 
 def overdue_at(pod: Pod) -> datetime | None:

@@ -3,7 +3,11 @@
 from datetime import datetime
 
 from tunewright_api.report import RAY_OOM_KILL, Failure, Retry
+from tunewright_operator.children.patches import MAIN_CONTAINER
 from tunewright_operator.observed import Observed, Pod, RayJob
+
+_RAY, _KUBERAY_INIT = MAIN_CONTAINER["worker"], "wait-gcs-ready"
+_DISRUPTION = ("DisruptionTarget", "True")
 
 
 def diagnose(observed: Observed) -> Failure | None:
@@ -22,7 +26,9 @@ def diagnose(observed: Observed) -> Failure | None:
     nodes = [pod for pod in pods if job.cluster and pod.cluster == job.cluster]
     found = (
         *(_exhausted(pod, job) for pod in nodes),
+        *map(_rejected, nodes),
         *(_disrupted(pod, job) for pod in nodes),
+        _unreachable(job),
         reported,
         *(_crashed(pod, job) for pod in nodes),
         _headless(observed, job),
@@ -32,10 +38,13 @@ def diagnose(observed: Observed) -> Failure | None:
 
 
 def _exhausted(pod: Pod, job: RayJob) -> Failure | None:
-    if any(state.get("reason") == "OOMKilled" for state in pod.container_states("terminated")):
+    if _RAY in pod.oom_kills:
         fix = "Raise compute.memory or lower compute.microBatchSize."
         if pod.is_head and job.body["spec"].get("rayClusterSpec", {}).get("workerGroupSpecs"):
-            fix = "The head has a fixed size and only prepares data; check for a very large row."
+            fix = (
+                "The head only prepares data: check for a very large row, or give it more memory "
+                "in pod.patches."
+            )
         return _failure(
             "OutOfMemory",
             f"Pod {pod.name} exceeded its memory limit of {pod.limit('memory')} (host memory, not "
@@ -53,8 +62,35 @@ def _exhausted(pod: Pod, job: RayJob) -> Failure | None:
     return None
 
 
+def _rejected(pod: Pod) -> Failure | None:
+    """The kubelet has the last word on a pod that the scheduler has placed."""
+    cause = pod.status.get("message", "")
+    if pod.live or not (cause.startswith("Pod was rejected") or _never_ran(pod)):
+        return None
+    node = pod.body["spec"].get("nodeName")
+    message = f"Node {node} did not admit pod {pod.name} ({pod.status.get('reason')}). {cause}"
+    return _failure("PodRejected", f"{message.rstrip('. ')}.", Retry.FREE)
+
+
+def _never_ran(pod: Pod) -> bool:
+    unexplained = not pod.ends and not pod.condition(*_DISRUPTION)
+    return unexplained and pod.status.get("reason") not in (None, "Evicted")
+
+
+def _unreachable(job: RayJob) -> Failure | None:
+    if job.status.get("reason") != "JobStatusCheckTimeoutExceeded":
+        return None
+    message = (
+        "KubeRay stopped the job, because it could not reach the Ray head on port 8265. The job's "
+        "NetworkPolicy admits only pods labelled app.kubernetes.io/component=kuberay-operator in "
+        "the chart's kuberayNamespace: correct that, or add networkPolicy.extraIngress. Other "
+        "policies and service meshes can block the port too."
+    )
+    return _failure("HeadUnreachable", message, Retry.COUNTED)
+
+
 def _disrupted(pod: Pod, job: RayJob) -> Failure | None:
-    if target := pod.condition("DisruptionTarget", "True"):
+    if target := pod.condition(*_DISRUPTION):
         cause = target.get("message") or target.get("reason")
         return _failure("Evicted", f"Pod {pod.name} was evicted: {cause}", Retry.FREE)
     # KubeRay deletes pods too: those that have died, and all of them once the job has ended.
@@ -67,6 +103,14 @@ def _crashed(pod: Pod, job: RayJob) -> Failure | None:
     if job.ended or not (end := _died(pod)):
         return None
     detail = end.get("message") or end.get("reason", "")
+    if _KUBERAY_INIT in pod.oom_kills:
+        detail = (
+            f"KubeRay's init container {_KUBERAY_INIT} exceeded its own fixed memory limit, which "
+            "compute.memory does not change. If this recurs, set "
+            "ENABLE_INIT_CONTAINER_INJECTION=false on the KubeRay operator."
+        )
+    elif killed := pod.oom_kills:
+        detail = f"Container {killed[0]} exceeded its own memory limit; raise it where it is added."
     message = f"Pod {pod.name} stopped with exit code {end['exitCode']}. {detail}"
     return _failure("PodCrashed", message, Retry.COUNTED)
 
@@ -80,10 +124,10 @@ def _headless(observed: Observed, job: RayJob) -> Failure | None:
 
 
 def _died(pod: Pod) -> dict[str, str] | None:
-    """How the pod's container ended, if it did so of its own accord."""
-    if pod.live or not (ends := pod.container_states("terminated")):
+    """How Ray's container ended, or an init container before it, if of its own accord."""
+    others = [] if pod.live else [*pod.ends.values()]
+    if not (end := pod.ends.get(_RAY) or next(reversed(others), None)):
         return None
-    end = ends[-1]
     if pod.deleted_at and end.get("finishedAt"):
         return end if datetime.fromisoformat(end["finishedAt"]) <= pod.deleted_at else None
     return end

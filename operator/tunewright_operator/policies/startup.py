@@ -13,7 +13,7 @@ OBSTACLES = frozenset(
 """The reasons that someone probably has to act on."""
 
 _PULL_ERRORS = ("ErrImagePull", "ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
-_TIME_TO_MOUNT = timedelta(seconds=30)
+_TIME_TO_MOUNT = _TIME_TO_SUBMIT = timedelta(seconds=30)
 _SOURCES = {
     "secret": ("Secret", "secretName"),
     "configMap": ("ConfigMap", "name"),
@@ -44,6 +44,11 @@ def explain(observed: Observed, job: RayJob, now: datetime) -> tuple[str, str]:
             return "PodsRefused", f"KubeRay cannot create the pods: {refused.get('message')}"
     if not job.state:
         return "WaitingForKubeRay", f"Waiting for KubeRay to reconcile RayJob {job.name}."
+    if (overdue := submitter_overdue_at(observed)) and overdue <= now:
+        return "PodsRefused", (
+            "The Ray cluster is ready, but its submitter pod has not been created. A quota or a "
+            f"policy probably refuses it; `kubectl describe job {job.name}` says which."
+        )
     if job.state == "Running":
         return "StartingDriver", "The Ray cluster is ready, and the driver is starting."
     return "StartingPods", "Waiting for the Ray pods to become ready."
@@ -57,6 +62,20 @@ def mounts_overdue_at(pod: Pod) -> datetime | None:
     return datetime.fromisoformat(waiting["lastTransitionTime"]) + _TIME_TO_MOUNT
 
 
+def submitter_overdue_at(observed: Observed) -> datetime | None:
+    """A Job whose pod is refused says so only in its Events."""
+    job = observed.ray_job
+    if not job or job.state != "Running" or job.body["spec"].get("submissionMode") == "SidecarMode":
+        return None
+    if any(pod.attempt == job.attempt and not pod.cluster for pod in observed.pods):
+        return None
+    for cluster in observed.ray_clusters:
+        ready = cluster.condition("RayClusterProvisioned", "True")
+        if ready and cluster.name == job.cluster:
+            return datetime.fromisoformat(ready["lastTransitionTime"]) + _TIME_TO_SUBMIT
+    return None
+
+
 def _obstacle(pod: Pod, now: datetime) -> tuple[str, str] | None:
     unscheduled = pod.condition("PodScheduled", "False")
     if unscheduled and unscheduled.get("reason") == "Unschedulable":
@@ -64,7 +83,7 @@ def _obstacle(pod: Pod, now: datetime) -> tuple[str, str] | None:
         return "Unschedulable", f"{message}: {unscheduled.get('message')}"
     for waiting in pod.container_states("waiting"):
         if waiting.get("reason") in _PULL_ERRORS:
-            image = pod.body["spec"]["containers"][0]["image"]
+            image = pod.image_waited_for(waiting)
             return "ImagePullFailed", (
                 f"Image {image} cannot be pulled. Check pod.image, pod.imagePullSecrets and "
                 f"the chart's trainer.image; `kubectl describe pod {pod.name}` has the details."

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from contextlib import nullcontext
 from importlib.metadata import version
 
 import pytest
@@ -64,6 +65,8 @@ def test_the_platforms_choices_reach_the_operator():
 def test_the_values_of_the_first_release_are_enough():
     """They are all that `helm upgrade --reuse-values` has."""
     later = ["namespaces", "offline", "modelCache", "allowed", "metrics"]
+    later += ["architecture", "networkPolicy", "submissionMode", "rbac", "trainer.cudaVariant"]
+    later += ["defaults.serviceAccountName", "defaults.podPatches"]
     later += [f"defaults.{key}" for key in ("env", "envFrom", "imagePullSecrets")]
     later += [
         f"operator.{key}" for key in ("replicas", "leaseSeconds", "resyncSeconds", "logFormat")
@@ -98,10 +101,20 @@ def test_the_service_monitor_finds_the_operators_port():
         "namespaces={ml-*}",
         "defaults.env.A=b",
         "modelCache.readOnly=true",
+        "defaults.podPatches[0].template.tolerations[0].key=x",
+        "submissionMode=HTTPMode",
     ],
 )
 def test_the_schema_refuses_a_bad_value(value):
     assert "specifications of the schema" in helm("template", CHART, f"--set={value}").stderr
+
+
+@pytest.mark.parametrize("role", ["view", "edit", "admin"])
+def test_the_usual_roles_cover_our_kinds(kubectl, role):
+    kubectl("create", "rolebinding", role, f"--clusterrole={role}", "--user=someone")
+    eventually(lambda: kubectl("get", "tunewright", "--as=someone") == "")
+    with pytest.raises(RefusedError, match="forbidden") if role == "view" else nullcontext():
+        kubectl.apply(manifest(), "--as=someone", "--dry-run=server")
 
 
 def test_an_upgrade_brings_new_fields_and_uninstalling_keeps_the_jobs(plane, kubectl, tmp_path):

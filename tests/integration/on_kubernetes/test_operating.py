@@ -2,10 +2,14 @@
 
 import json
 import signal
+import socket
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from urllib.error import HTTPError
+from urllib.parse import quote, urlsplit
+from urllib.request import urlopen
 
 import pytest
 
@@ -168,6 +172,33 @@ def test_metrics_count_jobs_errors_and_gpu_time(plane, kubectl):
         eventually(lambda: used() > 4 * 5)
         assert used() < 4 * (time.monotonic() - began + 2)  # it is sampled every two seconds
     kubectl("delete", "pods", "--all", "--force")
+
+
+def test_prometheus_scrapes_the_operator_over_ipv4_and_ipv6(plane, kubectl, tmp_path):
+    [port] = servers.free_ports(1)
+
+    def query(text):
+        with urlopen(f"http://127.0.0.1:{port}/api/v1/query?query={quote(text)}") as response:
+            return [each["value"][1] for each in json.load(response)["data"]["result"]]
+
+    with operator(plane, every_address=True) as replica:
+        kubectl.apply(manifest())
+        targets = [f"{host}:{urlsplit(replica.url).port}" for host in loopback_addresses()]
+        scrape = {"job_name": "operator", "scrape_interval": "1s"}
+        config = {"scrape_configs": [scrape | {"static_configs": [{"targets": targets}]}]}
+        (tmp_path / "prometheus.yml").write_text(json.dumps(config))
+        command = ["prometheus", f"--web.listen-address=127.0.0.1:{port}"]
+        with servers.running(command, tmp_path / "log", cwd=tmp_path):
+            starting = 'tunewright_jobs{kind="FineTuneJob",phase="Starting"}'
+            eventually(lambda: query(starting) == ["1"] * len(targets), 60)
+            median = "histogram_quantile(0.5, tunewright_reconcile_duration_seconds_bucket)"
+            assert [0 < float(value) < 10 for value in query(median)] == [True] * len(targets)
+
+
+def loopback_addresses():
+    with suppress(OSError), socket.create_server(("::1", 0), family=socket.AF_INET6):
+        return ["127.0.0.1", "[::1]"]
+    return ["127.0.0.1"]
 
 
 def test_new_resources_are_served_after_the_api_server_has_restarted(plane, kubectl):

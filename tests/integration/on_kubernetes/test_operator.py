@@ -11,6 +11,7 @@ from support.kubectl import RefusedError, eventually
 from support.manifests import manifest
 from support.operator import operator
 from tunewright_api.finetune import Metrics
+from tunewright_api.report import Failure, Retry
 from tunewright_api.resource import Resource
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, Progress
@@ -260,4 +261,50 @@ def test_a_job_waits_for_the_one_that_it_starts_from(kubectl, running, start_dri
     }
     assert claims == {"runs", "bases"}
     [text] = [m["data"]["run.json"] for m in kubectl.all("cm", "-l", selector) if "data" in m]
-    assert Run.model_validate_json(text).spec.model.to_json() == {"uri": adapter["model_uri"]}
+    assert Run.model_validate_json(text).spec.model.essentials() == {"uri": adapter["model_uri"]}
+
+
+RIGHTS = "serviceaccounts,roles,rolebindings,networkpolicies"
+
+
+def end(kubectl):
+    kubectl("delete", "pod", "head")
+    kuberay_says(kubectl, "Complete")
+
+
+def test_a_failed_job_loses_its_rights_and_a_retry_gets_them_back(running, kubectl, start_driver):
+    kubectl.apply(manifest())
+    start_driver().fail(Failure.of("DataInvalid", "No rows.", Retry.NEVER))
+    kubectl.await_status("job", phase="Failed")
+    assert len(kubectl.all(RIGHTS)) == 4
+    end(kubectl)
+    eventually(lambda: kubectl.all(RIGHTS) == [])
+    kubectl.patch("ftj", "job", {"spec": {"runPolicy": {"retryToken": "2"}}})
+    kubectl.await_status("job", phase="Starting", attempt=2)
+    assert len(kubectl.all(RIGHTS)) == 4
+
+
+def test_a_job_expires_only_once_no_other_needs_it(running, kubectl, start_driver):
+    kubectl.apply(manifest(runPolicy={"ttlSecondsAfterFinished": 0}))
+    kubectl.apply(manifest("next", model={"from": {"name": "job"}}, runPolicy={"suspend": True}))
+    kubectl.await_status("next", phase="Suspended")
+    succeed(start_driver())
+    kubectl.await_status("job", phase="Succeeded")
+    end(kubectl)
+    eventually(lambda: kubectl.all(RIGHTS) == [])  # so the operator has considered its end
+    assert kubectl.status("job")["phase"] == "Succeeded"
+    kubectl("delete", "ftj", "next")
+    eventually(lambda: kubectl.all("ftj") == [])
+
+
+def test_a_corrected_network_policy_reaches_the_next_attempt(plane, kubectl):
+    def next_attempt(**settings):
+        with operator(plane, **settings):
+            for suspend, phase in ((True, "Suspended"), (False, "Starting")):
+                kubectl.apply(manifest(runPolicy={"suspend": suspend}))
+                kubectl.await_status("job", phase=phase)
+        return json.dumps(kubectl.all("networkpolicies"))
+
+    assert "wrong" in next_attempt(kuberayNamespace="wrong")
+    assert "wrong" not in next_attempt(kuberayNamespace="ray")
+    assert next_attempt(networkPolicy={"enabled": False}) == "[]"

@@ -7,10 +7,10 @@ import secrets
 import site
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from tunewright_api.report import RAY_OOM_KILL, Retry
 from tunewright_api.run import NO_CLOUD_PROBE
@@ -38,7 +38,21 @@ def attached() -> Iterator[None]:
     import ray
 
     with ray.init(address="auto"), _explaining_oom_kills():
-        yield
+        try:
+            yield
+        finally:
+            with suppress(Exception):  # the cluster may be going away
+                _end_detached_actors()
+
+
+def _end_detached_actors() -> None:
+    """A pod that is told to stop waits out its grace period unless its Ray node is idle, and Ray
+    Train and Ray Data leave actors behind. The job's supervisor ends by itself."""
+    import ray
+
+    for actor in cast(list[dict[str, str]], ray.util.list_named_actors(all_namespaces=True)):
+        if not actor["name"].startswith("_ray_internal"):
+            ray.kill(ray.get_actor(actor["name"], actor["namespace"]))
 
 
 @contextmanager

@@ -1,9 +1,16 @@
 """Checks that the cluster has what the job asked for, and settles what follows from it."""
 
+import re
+from pathlib import Path
+
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.storage.run_directory import RunDirectory
+
+_LEAST_DRIVER = {"12": 525, "13": 580}
+"""By CUDA's major version."""
+_DRIVER = Path("/proc/driver/nvidia/version")
 
 
 def pin_precision(directory: RunDirectory, wanted: str, compute: Compute) -> str:
@@ -39,9 +46,26 @@ def _gpu_has_bf16() -> bool:
     import torch
 
     if not torch.cuda.is_available():
-        raise JobError(
-            "GpuMissing",
-            f"torch {torch.__version__} can use no GPU on a worker. Check that the image is the "
-            "CUDA variant, and that the node's NVIDIA driver is new enough for it.",
-        )
+        problem = driver_problem(torch.version.cuda, _driver_version())
+        raise JobError("GpuMissing", f"torch {torch.__version__} can use no GPU: {problem}")
     return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+
+
+def driver_problem(cuda: str | None, driver: str | None) -> str:
+    """The likely cause and its fix, from the CUDA version of torch and the node's driver."""
+    if cuda is None:
+        return "it is built for CPUs. Use the CUDA variant of the image."
+    least = _LEAST_DRIVER.get(cuda.partition(".")[0])
+    needs = f"it is built for CUDA {cuda}, which needs NVIDIA driver {least or 'support'}"
+    needs += " or later" * bool(least)
+    if driver is None:
+        return f"{needs}, and the pod sees no driver. Check the device plugin and runtimeClassName."
+    if least and int(driver.partition(".")[0]) < least:
+        older = ", or set the chart's trainer.cudaVariant to cuda12" * (least > _LEAST_DRIVER["12"])
+        return f"{needs}, and the node has {driver}. Upgrade the driver{older}."
+    return f"{needs}, and the node has {driver}. Check the node's GPUs and its device plugin."
+
+
+def _driver_version() -> str | None:
+    found = re.search(r"\b\d{3}\.[\d.]+", _DRIVER.read_text()) if _DRIVER.exists() else None
+    return found[0] if found else None

@@ -6,9 +6,16 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tunewright_api.run import DEFAULT_GRACE_PERIOD, GRACE_PERIOD_VARIABLE
 from tunewright_trainer.errors import JobError
 
-SECONDS_TO_SAVE = 20
+_SECONDS_TO_END = 10
+
+
+def seconds_to_save() -> float:
+    """The pod's grace period, less the time that it takes to report and to stop the workers."""
+    grace = float(os.environ.get(GRACE_PERIOD_VARIABLE) or DEFAULT_GRACE_PERIOD)
+    return max(grace - _SECONDS_TO_END, grace * 2 / 3)
 
 
 @contextmanager
@@ -16,9 +23,9 @@ def stopping_on_sigterm(request_stop: Callable[[], object] | None = None) -> Ite
     """After SIGTERM the block raises `KeyboardInterrupt`: at once, without `request_stop`.
 
     That function asks the workers to save a checkpoint and stop. If the block has not ended
-    `SECONDS_TO_SAVE` later, it gets SIGINT, the only signal for which Ray Train stops its workers.
+    `seconds_to_save` later, it gets SIGINT, the only signal for which Ray Train stops its workers.
     """
-    timeout = threading.Timer(SECONDS_TO_SAVE, os.kill, (os.getpid(), signal.SIGINT))
+    timeout = threading.Timer(seconds_to_save(), os.kill, (os.getpid(), signal.SIGINT))
     requested = False
 
     def handle(*_: object) -> None:

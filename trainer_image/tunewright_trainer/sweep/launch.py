@@ -16,7 +16,7 @@ from tunewright_api.spec.compute import Compute
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.runtime.hardware import cpus_per_process
-from tunewright_trainer.runtime.signals import SECONDS_TO_SAVE, stopping_on_sigterm
+from tunewright_trainer.runtime.signals import seconds_to_save, stopping_on_sigterm
 from tunewright_trainer.sweep.controller import SweepController
 from tunewright_trainer.sweep.messages import Failed
 from tunewright_trainer.sweep.worker_group import WorkerGroup, WorkerResources
@@ -82,7 +82,7 @@ class WorkerPool:
 
     def save_and_stop(self) -> None:
         """Has every running trial save a checkpoint."""
-        deadline = time.monotonic() + SECONDS_TO_SAVE
+        deadline = time.monotonic() + seconds_to_save()
         for group in self._trials:
             group.request_stop()
         while self._trials and time.monotonic() < deadline:

@@ -1,0 +1,69 @@
+"""A cluster as a platform team keeps it: tainted, with a quota on limits and a queue."""
+
+import subprocess
+from contextlib import contextmanager
+
+from support import kueue
+from support.cluster import MINUTES, await_no_ray_pods, chart_values, ray_pods
+from support.command import PROGRAM
+from support.kubectl import eventually
+
+TOLERATION = {"key": "ml", "operator": "Exists"}
+LONG_GRACE = {"template": {"spec": {"terminationGracePeriodSeconds": 300}}}
+TWO = {"workers": 2, "cpu": 1, "memory": "4Gi"}
+
+
+@contextmanager
+def every_node_tainted(kubectl):
+    kubectl("taint", "nodes", "--all", "ml=only:NoSchedule")
+    try:
+        yield
+    finally:
+        kubectl("taint", "nodes", "--all", "ml-")
+
+
+def tunewright(kubectl, *arguments):
+    command = [PROGRAM, *arguments, *kubectl.target, "--namespace", kubectl.namespace]
+    return subprocess.check_output(command, text=True, timeout=5 * MINUTES)
+
+
+def test_two_workers_run_by_chart_values_alone(kubectl, tiny_job):
+    spec = {"tolerations": [TOLERATION], "terminationGracePeriodSeconds": 300}
+    architecture = kubectl.all("nodes")[0]["status"]["nodeInfo"]["architecture"]
+    kubectl("create", "quota", "limits", "--hard=limits.cpu=8,limits.memory=16Gi")
+    with (
+        chart_values(
+            defaults={"podPatches": [{"template": {"spec": spec}}]}, architecture=architecture
+        ),
+        kueue.held_queue(kubectl, "default") as queue,
+        every_node_tainted(kubectl),
+    ):
+        kubectl.apply(tiny_job(compute=TWO, training={"maxSteps": 4}))
+        assert queue in kubectl.await_status("job", MINUTES, phase="Queued")["message"]
+        kueue.release(kubectl)
+        kubectl.await_status("job", 8 * MINUTES, phase="Succeeded", attempt=1)
+        assert "Steps: 4." in tunewright(kubectl, "logs", "job", "--stored")  # through a pod
+        await_no_ray_pods(kubectl)  # in less than their grace period
+        eventually(lambda: kubectl.all("rolebindings,roles") == [], MINUTES)
+
+
+def test_a_pod_that_the_kubelet_rejects_is_named_and_retried_ever_more_slowly(kubectl, tiny_job):
+    """A pod that names its node passes by the scheduler."""
+    node = kubectl.all("nodes")[0]["metadata"]["name"]
+    patches = [{"template": {"spec": {"nodeName": node}}}]
+    kubectl.apply(tiny_job(compute={"cpu": 1000}, pod={"patches": patches}))
+    status = kubectl.await_status(
+        "job", 2 * MINUTES, phase="Pending", reason="PodRejected", attempt=3
+    )
+    assert all(words in status["message"] for words in (node, "OutOfcpu", "waits 20 s"))
+
+
+def test_sidecar_mode(kubectl, tiny_job):
+    kubectl("label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce-")
+    with chart_values(submissionMode="SidecarMode"):
+        kubectl.apply(tiny_job(training={"maxSteps": 4}, pod={"patches": [LONG_GRACE]}))
+        kubectl.await_status("job", 3 * MINUTES, phase="Running")
+        assert len(ray_pods(kubectl, "tunewright.dev/name=job")) == 1
+        assert "Job submission server" in tunewright(kubectl, "logs", "job")
+        kubectl.await_status("job", 5 * MINUTES, phase="Succeeded", attempt=1)
+        await_no_ray_pods(kubectl)
