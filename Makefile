@@ -4,8 +4,10 @@ PYTHON ?= python3
 TORCH_BACKEND ?=
 # For `make images` and `make push`, with its trailing slash: registry.example.com/ml/
 REGISTRY ?=
-# Add cuda-vllm for jobs with the engine vllm.
+# Add cuda12 for NVIDIA drivers before 580, and cuda-vllm for jobs with the engine vllm.
 VARIANTS ?= cpu cuda
+# That of the cluster's nodes, which need not be this machine's.
+ARCHITECTURE ?= amd64
 DIST ?= dist
 
 VERSION := $(shell sed -n 's/^version = "\(.*\)"/\1/p' pyproject.toml)
@@ -15,6 +17,7 @@ BIN := .venv/bin
 ENV := .venv/.installed
 TOOLS := .venv/.tools-installed
 MLFLOW := .venv/.mlflow-installed
+AZURITE := .venv/.azurite-installed
 MODEL := .venv/.model-fetched
 E2E_MODELS := .venv/.e2e-models-fetched
 # Tests start many processes, which must not each compile the source where Python keeps no bytecode.
@@ -23,7 +26,7 @@ PYTEST := $(BIN)/python -m compileall -q api cli operator trainer_image tests/su
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 
-.PHONY: quickstart test test-unit test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-gpu generate constraints dist images push setup e2e-setup
+.PHONY: quickstart test test-unit test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-storage bench-gpu generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
 	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
@@ -61,6 +64,9 @@ bench-operator: $(TOOLS)
 bench-startup: $(TOOLS) $(MODEL)
 	PYTHONPATH=tests HF_HUB_OFFLINE=1 $(BIN)/python -u benchmarks/startup.py $(ARGS)
 
+bench-storage: $(TOOLS)
+	PYTHONPATH=tests scripts/offline $(BIN)/python -u benchmarks/storage.py $(ARGS)
+
 bench-gpu: $(ENV)
 	$(BIN)/python -u benchmarks/gpu.py $(ARGS)
 
@@ -85,9 +91,9 @@ dist: $(TOOLS)
 	cp constraints.txt schemas/*.json $(DIST)
 
 images:
-	docker build -f operator/Dockerfile -t $(OPERATOR_IMAGE) $(BUILD_ARGS) .
+	docker build --platform linux/$(ARCHITECTURE) -f operator/Dockerfile -t $(OPERATOR_IMAGE) $(BUILD_ARGS) .
 	set -e; for variant in $(VARIANTS); do \
-		docker build -f trainer_image/Dockerfile -t $(TRAINER_IMAGE)-$$variant \
+		docker build --platform linux/$(ARCHITECTURE) -f trainer_image/Dockerfile -t $(TRAINER_IMAGE)-$$variant \
 			--build-arg VARIANT=$$variant $(BUILD_ARGS) .; \
 	done
 
@@ -95,7 +101,7 @@ push: images
 	docker push $(OPERATOR_IMAGE)
 	set -e; for variant in $(VARIANTS); do docker push $(TRAINER_IMAGE)-$$variant; done
 
-setup: $(TOOLS) $(MLFLOW) $(MODEL)
+setup: $(TOOLS) $(MLFLOW) $(AZURITE) $(MODEL)
 
 e2e-setup: setup $(E2E_MODELS)
 
@@ -116,6 +122,10 @@ $(MLFLOW): constraints.txt | $(ENV)
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/mlflow
 	$(BIN)/uv pip install --quiet --python .venv/mlflow --compile-bytecode \
 		mlflow==$(shell sed -n 's/^mlflow-skinny==//p' constraints.txt)
+	touch $@
+
+$(AZURITE): | $(TOOLS)
+	npm install --silent --prefix .venv/azurite --no-package-lock --ignore-scripts azurite@3.37.0
 	touch $@
 
 # Tests run with no route to the Hub. Some mirrors of it lack the example's model.

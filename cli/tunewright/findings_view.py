@@ -52,6 +52,9 @@ def show(title: str, findings: TrainingFindings) -> None:
         console.print("  Steps and memory are those of the largest.")
 
     _memory(console, findings.memory)
+    _heading(console, f"Local disk per worker: about {findings.disk.total:.1f} GiB")
+    if findings.disk.advice:
+        console.print(f"  {findings.disk.advice}")
     if findings.warnings:
         console.print()
     show_warnings(console, findings.warnings)

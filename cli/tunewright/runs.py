@@ -29,8 +29,8 @@ class Directory:
         from tunewright_trainer.storage.location import Location
 
         root, scheme = Location.at(self.uri, self.workdir, Path()), Uri.parse(self.uri).scheme
-        if scheme not in ("pvc", *SCHEMES):
-            known = ", ".join(f"{each}://" for each in (*SCHEMES, "pvc") if each)
+        if scheme not in ("", "pvc", *SCHEMES):
+            known = ", ".join(f"{each}://" for each in (*SCHEMES, "pvc"))
             raise UsageError(f"{self.uri}: runs are on {known} or a plain path.")
         try:
             if not (root / RECORD).is_file():

@@ -30,11 +30,11 @@ def attempt(run, free):
 
 
 on_disk = local_run(folder, model, sums(8), output={"uri": str(disk)}, **settings)
-found = [attempt(on_disk, free) for free in (0, 50_000, 2 << 20)]
+found = [attempt(on_disk, free) for free in (0, 50_000, 250_000, 2 << 20)]
 shutil.rmtree(next(disk.glob("job-*")))
 tempfile.tempdir = str(disk)
 elsewhere = local_run(folder, model, sums(8), **settings)
-found += [attempt(elsewhere, free) for free in (50_000, 250_000)]
+found += [attempt(elsewhere, 50_000), len([*folder.glob("runs/**/checkpoint.json")])]
 print(json.dumps(found))
 """
 
@@ -63,13 +63,15 @@ def test_a_full_disk_is_named_and_the_job_goes_on_once_there_is_room(
         sys.executable, "-c", TRAIN_UNTIL_FULL, tmp_path, tiny_model, tmp_path / "disk"
     )
     assert done.returncode == 0, done.stderr
-    at_first, in_a_checkpoint, model_uri, weights, optimizer = json.loads(
+    at_first, weights, optimizer, model_uri, in_the_export, checkpoints = json.loads(
         done.stdout.splitlines()[-1]
     )
-    places = {"/run.json": at_first, "/checkpoints/": in_a_checkpoint}
+    assert checkpoints == 1  # which needs no temporary file
     for words, failure in (
-        *places.items(),
-        *(("a temporary file in", f) for f in (weights, optimizer)),
+        ("/run.json", at_first),
+        ("/checkpoints/", weights),
+        ("/checkpoints/", optimizer),
+        ("a temporary file in", in_the_export),
     ):
         assert (failure["reason"], failure["retry"]) == ("OutOfDisk", "Never")
         assert words in failure["message"]

@@ -4,6 +4,7 @@ import json
 from contextlib import nullcontext
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
@@ -89,6 +90,17 @@ def train(task, die_after=None, device=CPU, die=_break_off):
     train_and_export(task, device, emit)
     merged = {name: value for item in updates for name, value in item if value is not None}
     return FineTuneResults(**merged), updates
+
+
+def train_until_saved(task, step):
+    """Dies once that checkpoint is whole, which in a bucket may be some steps later."""
+
+    def emit(item):
+        if f"/step-{step}-" in (item.checkpoint_uri or ""):
+            raise KilledError
+
+    with pytest.raises(KilledError):
+        train_and_export(task, CPU, emit)
 
 
 def curve(task, name):

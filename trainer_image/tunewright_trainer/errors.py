@@ -10,6 +10,7 @@ from tunewright_api.report import Failure, Retry
 
 _OUTAGE = re.compile(
     "NETWORK_CONNECTION|SERVICE_UNAVAILABLE|INTERNAL_FAILURE|SLOW_DOWN|UNAVAILABLE|HTTP status 5"
+    "|Fail to get a new connection|ServerBusy|InternalError"
 )
 _FULL_DISK = re.compile("No space left on device|Disk quota exceeded")
 """In words, since safetensors and Arrow pass on no more than that."""
@@ -42,14 +43,25 @@ class DamagedFileError(JobError):
         return cls("RunDamaged", f"{uri} is damaged. Restore it, or {fix}.")
 
 
+class OutageError(OSError):
+    """A store does not answer, or answers that it cannot serve now."""
+
+
+def client_error(error: Exception, status: int | None) -> OSError:
+    """For a cloud client's own exception, with the HTTP status of the answer if there was one."""
+    is_outage = status is None or status >= 500 or status in (408, 429)
+    return (OutageError if is_outage else OSError)(str(error))
+
+
 @contextmanager
-def explaining_full_disk() -> Iterator[None]:
+def explaining_full_disk(where: str | None = None) -> Iterator[None]:
+    """`where` is what the block writes to, unless that is the temporary folder."""
     try:
         yield
     except JobError:
         raise
     except Exception as error:
-        if full := _full_disk(error):
+        if full := _full_disk(error, where):
             raise full from error
         raise
 
@@ -73,18 +85,18 @@ def failure_of(error: BaseException) -> Failure:
 
 
 def _outage(error: Exception) -> JobError | None:
-    if not _OUTAGE.search(str(error)):
+    if not (isinstance(error, OutageError) or _OUTAGE.search(str(error))):
         return None
     return JobError("StorageUnavailable", f"The storage does not respond: {error}", Retry.COUNTED)
 
 
-def _full_disk(error: BaseException | None) -> JobError | None:
+def _full_disk(error: BaseException | None, where: str | None = None) -> JobError | None:
     """torch raises an error of its own while it handles the system's."""
     if error is None:
         return None
     if not (found := _FULL_DISK.search(str(error))):
-        return _full_disk(error.__cause__ or error.__context__)
-    where = getattr(error, "filename", None) or f"a temporary file in {gettempdir()}"
+        return _full_disk(error.__cause__ or error.__context__, where)
+    where = where or getattr(error, "filename", None) or f"a temporary file in {gettempdir()}"
     return JobError(
         "OutOfDisk",
         f"{found[0]}, while writing {where}. Free space there, or enlarge the volume; for "

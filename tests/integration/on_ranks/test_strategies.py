@@ -145,14 +145,15 @@ def test_another_number_of_workers_resumes_the_run(
     torch.testing.assert_close(found, wanted, atol=1e-5, rtol=0)
 
 
-def test_fsdp_resumes_from_s3(job, tmp_path, tiny_model, s3):
+@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "zero3"])
+def test_a_run_resumes_from_s3(job, tmp_path, tiny_model, s3, strategy):
     sections = {
         "training": TRAINING,
-        "compute": STRATEGIES["fsdp"],
-        "output": {"uri": f"{s3}/fsdp"},
+        "compute": STRATEGIES[strategy],
+        "output": {"uri": f"{s3}/{strategy}"},
     }
     run = local_run(tmp_path, tiny_model, sums(14), {"evalRows": 3}, **sections)
-    assert train_on(2, start(run), die_after=3) == KILLED
+    assert train_on(2, start(run), die_after=4) == KILLED  # while that step is being stored
     results, updates = train_on(2, start(run))
     assert updates[0].progress.completed == 2
     expected, _ = train(start(job(tiny_model, "ddp", "one")))

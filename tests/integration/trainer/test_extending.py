@@ -13,7 +13,16 @@ from support.extensions import CONTAINS, RowMean, in_pairs, stock_row_mean
 from support.manifests import ROOT, sums
 from support.objective import ROWS, applied, assert_as_stock, task_for
 from support.sweeps import Sweep, grid
-from support.training import KilledError, curve, local_run, same_weights, sets_of, start, train
+from support.training import (
+    KilledError,
+    curve,
+    local_run,
+    same_weights,
+    sets_of,
+    start,
+    train,
+    train_until_saved,
+)
 from tunewright_trainer.inference.engines.decoding import Answer
 from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.inference.output import stats
@@ -106,10 +115,14 @@ def test_a_run_resumes_and_exports_on_a_new_scheme(job, tmp_path, monkeypatch):
     train(local := start(run := job("job")))
     bucket = LocalFileSystem(auto_mkdir=True)  # a bucket needs no folders to be made
     files = fs.SubTreeFileSystem(str(tmp_path), fs.PyFileSystem(fs.FSSpecHandler(bucket)))
-    monkeypatch.setitem(SCHEMES, "new", Scheme(lambda _: files))
+
+    def upload(name, key, content):
+        whole = content if isinstance(content, bytes) else content.read_bytes()
+        bucket.pipe_file(str(tmp_path / name / key), whole)
+
+    monkeypatch.setitem(SCHEMES, "new", Scheme(lambda _: files, upload))
     run = run.but(uri="new://bucket/run")
-    with pytest.raises(KilledError):
-        train(start(run), die_after=3)
+    train_until_saved(start(run), 3)
     results, updates = train(start(run))
     assert (updates[0].progress.completed, results.model_uri) == (3, "new://bucket/run/model")
     assert same_weights(tmp_path / "bucket/run/model", local.directory.root.path + "/model")

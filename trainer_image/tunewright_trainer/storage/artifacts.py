@@ -1,6 +1,9 @@
 """Folders that count only when complete: a manifest, written last, lists the size of each file."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import ClassVar, Self
 
 from pydantic import ValidationError
@@ -8,6 +11,8 @@ from pydantic import ValidationError
 from tunewright_api.base import Record
 from tunewright_trainer.errors import DamagedFileError
 from tunewright_trainer.storage.location import Location
+
+_FILES_AT_ONCE = 4
 
 
 class JsonArtifact(Record):
@@ -54,9 +59,42 @@ def upload(source: Path, folder: Location) -> dict[str, int]:
     """Copy the files of a local folder, and return their sizes."""
     local = Location.local(source)
     sizes = local.file_sizes()
-    for name in sizes:
-        (local / name).copy_to(folder / name)
+    with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+        list(pool.map(lambda name: (local / name).copy_to(folder / name), sizes))
     return sizes
+
+
+class Staging:
+    """Where one process writes its files for a folder.
+
+    For a folder on a volume that is inside it, so that they need neither local disk nor a copy.
+    """
+
+    def __init__(self, folder: Location) -> None:
+        self._folder, within = folder, None if folder.store else Path(folder.path)
+        if within:
+            within.mkdir(parents=True, exist_ok=True)
+        self._scratch = TemporaryDirectory(prefix=".staging-", dir=within)
+        self.path = Path(self._scratch.name)
+
+    def commit(self) -> dict[str, int]:
+        """Moves the files into the folder, and returns their sizes."""
+        with self._scratch:
+            if self._folder.store:
+                return upload(self.path, self._folder)
+            sizes = Location.local(self.path).file_sizes()
+            # safetensors makes its files private, and pods of another user may have to read them.
+            (probe := self.path / ".mode").touch()
+            usual = probe.stat().st_mode
+            for name in sizes:
+                with (self.path / name).open("rb") as file:
+                    os.fsync(file.fileno())
+                (self.path / name).chmod(usual)
+                (self.path / name).replace(Path(self._folder.path, name))
+            return sizes
+
+    def discard(self) -> None:
+        self._scratch.cleanup()
 
 
 def download(folder: Location, names: list[str], target: Path) -> None:

@@ -1,4 +1,4 @@
-"""Files and folders by URI, the same on a disk, on S3 and on Google Cloud Storage.
+"""Files and folders by URI, the same on a disk and in a bucket.
 
 A file is written atomically. Nothing else is assumed: no append, no rename and no lock.
 """
@@ -7,12 +7,14 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from io import BufferedReader, BytesIO
 from pathlib import Path
-from tempfile import gettempdir
+from tempfile import TemporaryDirectory, gettempdir
 from typing import BinaryIO
 from uuid import uuid4
 
@@ -22,7 +24,7 @@ from tunewright_api import uris
 from tunewright_api.run import Run, digest
 from tunewright_trainer.storage.filesystems import SCHEMES, file_system
 
-_CHUNK = 8 << 20
+_CHUNK, _CHUNKS_AT_ONCE = 8 << 20, 8
 TEMPORARY_FILE = re.compile(r"\.[0-9a-f]{32}\.tmp")
 """The name of a file on a disk while it is written, which a kill leaves behind."""
 
@@ -79,7 +81,7 @@ class Location:
         return int(entry.size) if entry.is_file else None
 
     def children(self) -> list[str]:
-        entries = self._entries(deep=not SCHEMES[self.store].has_folders)
+        entries = self._entries(deep=self._is_flat)
         below = (entry.path.removeprefix(self.path) for entry in entries)
         return sorted({path.lstrip("/").partition("/")[0] for path in below})
 
@@ -96,22 +98,35 @@ class Location:
             return file.read()
 
     def write(self, content: bytes) -> None:
-        self.store_from(BytesIO(content))
+        if self.store:
+            self._upload(content)
+        else:
+            self.store_from(BytesIO(content))
 
     def store_from(self, source: BinaryIO) -> None:
+        """Into a local file."""
         with self._writing() as sink:
             shutil.copyfileobj(source, sink, _CHUNK)
 
     def copy_to(self, target: "Location") -> None:
-        with self.open() as source:
-            target.store_from(source)
+        if self.store and target.store:
+            with TemporaryDirectory() as scratch:
+                self._download(copy := Location.local(Path(scratch, self.name)))
+                copy.copy_to(target)
+        elif self.store:
+            self._download(target)
+        elif target.store:
+            target._upload(Path(self.path))
+        else:
+            with self.open() as source:
+                target.store_from(source)
 
     def remove(self) -> None:
         """A file, or a folder with all in it. It need not exist."""
         with suppress(FileNotFoundError):
             if self.is_file():
                 self._files.delete_file(self.path)
-            elif not SCHEMES[self.store].has_folders:
+            elif self._is_flat:
                 for name in self.children():
                     (self / name).remove()
             else:
@@ -127,6 +142,10 @@ class Location:
         return copy
 
     @property
+    def _is_flat(self) -> bool:
+        return bool(self.store) and not SCHEMES[self.store].has_folders
+
+    @property
     def _files(self) -> fs.FileSystem:
         return file_system(self.store, self.path.partition("/")[0])
 
@@ -134,12 +153,37 @@ class Location:
         selector = fs.FileSelector(self.path, allow_not_found=True, recursive=deep)
         return list(self._files.get_file_info(selector))
 
+    def _upload(self, content: Path | bytes) -> None:
+        bucket, _, key = self.path.partition("/")
+        SCHEMES[self.store].upload(bucket, key, content)
+
+    def _download(self, target: "Location") -> None:
+        """One connection to a store is slow, so several each read a range."""
+        with ExitStack() as stack:
+            if own := SCHEMES[self.store].read_range:
+                bucket, _, key = self.path.partition("/")
+                read: Callable[[int, int], bytes] = partial(own, bucket, key)
+                if (size := self.size()) is None:
+                    raise FileNotFoundError(errno.ENOENT, "No such object", self.uri)
+            else:
+                source = stack.enter_context(self._files.open_input_file(self.path))
+                read, size = source.read_at, int(source.size())
+            sink = stack.enter_context(target._writing()).fileno()
+
+            def copy(start: int) -> None:
+                chunk = read(wanted := min(_CHUNK, size - start), start)
+                if len(chunk) != wanted:
+                    raise OSError(f"{self.uri} changed while it was downloaded")
+                written = 0
+                while written < wanted:  # a disk that is nearly full takes only a part
+                    written += os.pwrite(sink, memoryview(chunk)[written:], start + written)
+
+            with ThreadPoolExecutor(_CHUNKS_AT_ONCE) as pool:
+                list(pool.map(copy, range(0, size, _CHUNK)))
+
     @contextmanager
     def _writing(self) -> Iterator[BinaryIO]:
-        if self.store:
-            with self._files.open_output_stream(self.path, compression=None) as stream:
-                yield stream
-            return
+        """A local file."""
         target = Path(self.path)
         target.parent.mkdir(parents=True, exist_ok=True)
         draft = target.with_name(f".{uuid4().hex}.tmp")

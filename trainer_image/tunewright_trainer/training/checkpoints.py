@@ -1,21 +1,25 @@
 """The checkpoints of a run: which are complete, and which are still needed."""
 
 import re
+import shutil
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from uuid import uuid4
 
+from filelock import FileLock
 from pydantic import Field
 
 from tunewright_api.base import Record
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.acceleration.choice import PathChoice
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
-from tunewright_trainer.errors import JobError
-from tunewright_trainer.storage.artifacts import Manifest, upload
-from tunewright_trainer.storage.location import Location
+from tunewright_trainer.errors import JobError, explaining_full_disk
+from tunewright_trainer.storage.artifacts import Manifest, Staging
+from tunewright_trainer.storage.location import Location, download_folder
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.process_group import ProcessGroup
 
@@ -84,6 +88,54 @@ class Checkpoint(Manifest):
 
 
 @dataclass(frozen=True)
+class Upload:
+    """A checkpoint on its way to storage. It does not count until it is finished."""
+
+    directory: RunDirectory
+    location: Location
+    checkpoint: Checkpoint
+    files: Future[dict[str, int]]
+    """This rank's."""
+    group: ProcessGroup
+
+    def finish(self) -> None:
+        """All ranks call this. Once each has stored its files, rank 0 writes the manifest."""
+        with explaining_full_disk(self.location.uri):
+            uploads = self.group.gather(self.files.result())
+        self.directory.ensure_current()
+        if self.group.rank == 0:
+            files = {name: size for each in uploads for name, size in each.items()}
+            self.checkpoint.but(files=files).save(self.location)
+        self.group.barrier()
+
+    def salvage(self) -> None:
+        """After an error, when ranks can no longer talk, so that only a lone one can finish."""
+        with suppress(Exception):
+            self.files.result()
+            if self.group.size == 1:
+                self.finish()
+
+
+@contextmanager
+def on_this_node(folder: Location, names: list[str], group: ProcessGroup) -> Iterator[Path]:
+    """A local folder with those files. All ranks call this, and a node's share one download."""
+    if not folder.store:
+        yield Path(folder.path)
+        return
+    copy = download_folder(group.gather(uuid4().hex)[0])
+    copy.mkdir(parents=True, exist_ok=True)
+    try:
+        for name in names:
+            with FileLock(copy / f".{name}.lock"):
+                if not (copy / name).exists():
+                    (folder / name).copy_to(Location.local(copy / name))
+        yield copy
+        group.barrier()
+    finally:
+        shutil.rmtree(copy, ignore_errors=True)
+
+
+@dataclass(frozen=True)
 class Checkpoints:
     """The `checkpoints/` folder of a run or a trial."""
 
@@ -114,18 +166,21 @@ class Checkpoints:
 
     def write(
         self, checkpoint: Checkpoint, save: Callable[[Path], None], group: ProcessGroup
-    ) -> Location:
-        """All ranks call this. Each stores its own files, and then rank 0 the manifest."""
+    ) -> Upload:
+        """All ranks call this. Each writes its own files, and begins to store them."""
         location = self.location(self.name_for(checkpoint.state.step))
-        with TemporaryDirectory() as scratch:
-            save(Path(scratch))
-            self.directory.ensure_current()
-            uploads = group.gather(upload(Path(scratch), location))
-        if group.rank == 0:
-            files = {name: size for each in uploads for name, size in each.items()}
-            checkpoint.but(files=files).save(location)
-        group.barrier()
-        return location
+        self.directory.ensure_current()
+        with explaining_full_disk(None if location.store else location.uri):
+            staging = Staging(location)
+            try:
+                save(staging.path)
+            except BaseException:
+                staging.discard()
+                raise
+        pool = ThreadPoolExecutor(1, "checkpoint-upload")
+        files = pool.submit(staging.commit)
+        pool.shutdown(wait=False)
+        return Upload(self.directory, location, checkpoint, files, group)
 
     def prune(self, keep: int) -> None:
         """Keep the latest, and the best weights that each of those refers to."""

@@ -16,6 +16,7 @@ from tunewright_trainer.training.checkpoints import (
     Checkpoints,
     Sharding,
     TrainerState,
+    Upload,
 )
 from tunewright_trainer.training.graphs.choice import choose_path
 from tunewright_trainer.training.metrics_logger import Emit, MetricsLogger
@@ -69,15 +70,25 @@ class TrainingLoop:
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.logger = MetricsLogger(metrics_file, emit, self.state, self.schedule.steps)
         self._saved_at = self._asked_at = time.monotonic()
+        self._upload: Upload | None = None
 
     def run(self) -> None:
         """Afterwards the model holds the best weights, or with no eval rows the last."""
-        for _ in self.steps():
+        for _ in self._steps():
             pass
         self.take_best()
 
     def steps(self) -> Iterator[float | None]:
-        """Takes one step after another, and yields the selection metric of those evaluated."""
+        """Takes one step after another, and yields the selection metric of those evaluated.
+
+        A caller may stop at any of those, or at the last step, so by then all is stored.
+        """
+        for score in self._steps():
+            if score is not None or self.state.step == self.schedule.steps:
+                self._finish_upload()
+            yield score
+
+    def _steps(self) -> Iterator[float | None]:
         self.logger.show("Training", self.state)
         if self.eval_rows and self.state.base_eval_loss is None:
             self._evaluate_base_model()
@@ -87,17 +98,24 @@ class TrainingLoop:
             if self._should_stop_early():
                 self.logger.stop_early(self.state)
                 break
-            self._step(step, self.train_rows.select(positions).examples())
-            is_due = self.eval_rows and self.schedule.evaluates_at(step)
-            score = self._evaluate_and_select() if is_due else None
+            try:
+                self._step(step, self.train_rows.select(positions).examples())
+                is_due = self.eval_rows and self.schedule.evaluates_at(step)
+                score = self._evaluate_and_select() if is_due else None
+            except Exception:
+                if self._upload:
+                    self._upload.salvage()
+                raise
             last = self._should_stop_early()
             self._save_if(self._is_best() or last or self.schedule.checkpoints_at(step))
             yield score
+        self._finish_upload()
 
     def evaluate_now(self) -> float:
         """For a run that ends between two evaluations."""
         score = self._evaluate_and_select()
         self._save_if(self._is_best())
+        self._finish_upload()
         return score
 
     def take_best(self) -> None:
@@ -185,13 +203,17 @@ class TrainingLoop:
     def _save_if(self, due: bool) -> None:
         """Also if it is time to, or if the job is about to be stopped."""
         now, stopping = time.monotonic(), False
-        overdue, time_to_ask = self.group.any(
+        overdue, time_to_ask, is_uploading = self.group.any(
             now - self._saved_at >= self.settings.checkpoint_every_seconds,
             now - self._asked_at >= _SECONDS_BETWEEN_STOP_CHECKS,
+            self._upload is not None and not self._upload.files.done(),
         )
         if time_to_ask:
             [stopping], self._asked_at = self.group.any(self._stop_requested()), now
-        if not (due or overdue or stopping):
+        saving = due or stopping or (overdue and not is_uploading)
+        if self._upload and (saving or not is_uploading):
+            self._finish_upload(prune=not stopping)
+        if not saving:
             self.logger.show("Training", self.state)
             return
 
@@ -202,13 +224,24 @@ class TrainingLoop:
             prompts=self._prompts,
             quantization=self._quantization,
         )
-        location = self.checkpoints.write(checkpoint, self.strategy.save, self.group)
-        self.logger.show("Training", self.state, location)
+        self._upload = self.checkpoints.write(checkpoint, self.strategy.save, self.group)
+        self._saved_at = time.monotonic()
+        if self._upload.location.store and not stopping:  # training goes on meanwhile
+            self.logger.show("Training", self.state)
+            return
+        self._finish_upload(prune=not stopping)
         if stopping:
             self.group.barrier()  # the first rank to fail ends the others
             message = f"A pod is being evicted. Step {self.state.step} is saved."
             raise JobError("Evicted", message, Retry.FREE)
-        if self.group.rank == 0:
+
+    def _finish_upload(self, *, prune: bool = True) -> None:
+        upload, self._upload = self._upload, None
+        if upload is None:
+            return
+        upload.finish()
+        self.logger.show("Training", self.state, upload.location)
+        if prune and self.group.rank == 0:
             self.checkpoints.prune(self.settings.keep_checkpoints)
         self._saved_at = time.monotonic()
 

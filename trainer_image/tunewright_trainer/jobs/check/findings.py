@@ -89,6 +89,19 @@ class Memory(Record):
     advice: str | None = None
 
 
+class Disk(Record):
+    """The local disk of a worker's pod, in GiB."""
+
+    model: float
+    """0 if it is read from a volume."""
+    checkpoint: float
+    """On its way to or from a bucket; 0 if the output is a volume."""
+    export: float
+    total: float
+    """The model, the larger of the other two, and Ray's own files."""
+    advice: str | None = None
+
+
 class SearchSummary(Record):
     """The size of a sweep."""
 
@@ -106,5 +119,6 @@ class TrainingFindings(Record):
     issues: list[IssueGroup]
     steps: int
     memory: Memory
+    disk: Disk
     search: SearchSummary | None = None
     warnings: list[JobWarning] | None = None

@@ -104,7 +104,7 @@ class MemoryEstimator:
         self._peaks: dict[tuple[object, ...], int] = {}
 
     def estimate(self, setup: MemorySettings, *, activations: bool = True) -> Memory:
-        held = static_memory(self._model(setup), setup.compute, setup.precision, setup.quantization)
+        held = static_memory(self.model(setup), setup.compute, setup.precision, setup.quantization)
         peak = self._activations(setup) if activations else None
         parts = {
             "weights": held.weights / GIB,
@@ -124,7 +124,7 @@ class MemoryEstimator:
         """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
 
         def traced(depth: int | None) -> int:
-            model = self._model(setup, depth, traceable=True)
+            model = self.model(setup, depth, traceable=True)
             return peak_of_microbatch(model, rows, setup.precision)
 
         depth = self._config.get_text_config().num_hidden_layers
@@ -135,7 +135,7 @@ class MemoryEstimator:
 
     def _has_like_blocks(self, setup: MemorySettings) -> bool:
         shapes = {
-            tuple(w.shape for w in block.parameters()) for block in blocks_of(self._model(setup))
+            tuple(w.shape for w in block.parameters()) for block in blocks_of(self.model(setup))
         }
         return len(shapes) == 1 and not fast_paths(self._config).against_packing
 
@@ -193,7 +193,7 @@ class MemoryEstimator:
             )
         return SequenceShape(min(length, setup.max_length), min(supervised, setup.max_length - 1))
 
-    def _model(
+    def model(
         self, setup: MemorySettings, depth: int | None = None, *, traceable: bool = False
     ) -> Model:
         checkpointing = traceable and setup.compute.activation_checkpointing
@@ -284,7 +284,8 @@ def assess_memory(
         message = f"{compute.gpu_type} has no bf16. Remove training.precision, or choose another."
         raise JobError("PrecisionUnsupported", message)
     for_ray = _FOR_RAY_HEAD if compute.workers == 1 else _FOR_RAY_WORKER
-    available = gpu_memory or (_gpu_memory(compute) if on_gpu else _host_memory(compute) - for_ray)
+    own = _gpu_memory(compute) if on_gpu else gibibytes(compute.worker_memory) - for_ray
+    available = gpu_memory or own
     memory = estimator.estimate(setup)
     if available is None:
         cause = (
@@ -358,7 +359,7 @@ def _compute(**changes: object) -> Callable[[MemorySettings], MemorySettings]:
 
 
 def _gpu_memory(compute: Compute) -> float | None:
-    label = (compute.gpu_type or "").upper()
+    label = f"{compute.gpu_type or ''}-{compute.gpu_resource or ''}".upper()
     if stated := re.findall(r"(\d+)GB", label):
         return float(stated[-1])  # a MIG slice comes after its card
     return next(
@@ -366,8 +367,8 @@ def _gpu_memory(compute: Compute) -> float | None:
     )
 
 
-def _host_memory(compute: Compute) -> float:
-    number, unit, binary = re.split("([MGT])", compute.worker_memory)
+def gibibytes(size: str) -> float:
+    number, unit, binary = re.split("([MGT])", size)
     return round(
         float(number) * math.pow(1024 if binary else 1000, "KMGT".index(unit) + 1) / GIB, 2
     )

@@ -23,6 +23,7 @@ from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.jobs.base_adapter import starting_point
+from tunewright_trainer.jobs.check.disk import estimate_disk
 from tunewright_trainer.jobs.check.findings import (
     Bin,
     IssueGroup,
@@ -96,6 +97,7 @@ def check_training(
             issues=_groups(IssueLog(folder)),
             steps=schedule.steps,
             memory=assess_memory(estimator, setup, gpu_memory),
+            disk=estimate_disk(run, estimator.model(setup), model.config.dtype, setup),
             search=search,
             warnings=bounded(warnings) or None,
         )

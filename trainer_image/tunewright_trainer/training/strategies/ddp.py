@@ -7,7 +7,6 @@ optimizer's state beside it, so that any number of ranks can load it.
 
 from functools import cache, partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import torch
 import torch.distributed as dist
@@ -15,8 +14,8 @@ import torch.distributed as dist
 from tunewright_trainer.models.methods import method_of
 from tunewright_trainer.models.pretrained import load_tokenizer
 from tunewright_trainer.models.tensors import Model
-from tunewright_trainer.storage.artifacts import download
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.checkpoints import on_this_node
 from tunewright_trainer.training.model import build_model
 from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.base import Strategy
@@ -78,8 +77,7 @@ class Ddp(Strategy):
                 self._tokenizer().save_pretrained(folder)
 
     def load(self, folder: Location, files: list[str]) -> None:
-        with TemporaryDirectory() as scratch:
-            download(folder, files, copy := Path(scratch))
+        with on_this_node(folder, files, self.group) as copy:
             self._method.load(self.model, copy)
             parts = torch.load(copy / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
         self._optimizer.optimizer.load_state_dict(parts["optimizer"])

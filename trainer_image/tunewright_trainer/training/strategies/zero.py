@@ -17,8 +17,8 @@ from peft.utils.other import TrainableTokensWrapper
 from tunewright_api.base import Json
 from tunewright_trainer.models.loading import blocks_of
 from tunewright_trainer.models.tensors import DTYPES
-from tunewright_trainer.storage.artifacts import download
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.training.checkpoints import on_this_node
 from tunewright_trainer.training.model import build_model
 from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies import optimizer
@@ -100,8 +100,11 @@ class Zero(Strategy):
     def load(self, folder: Location, files: list[str]) -> None:
         owners = {name: _RANK.search(name) for name in files}
         others = [name for name, rank in owners.items() if rank and int(rank[1]) != self.group.rank]
-        with TemporaryDirectory() as scratch:
-            download(folder, sorted({*files} - {*others}), copy := Path(scratch, _TAG))
+        own = sorted({*files} - {*others})
+        with on_this_node(folder, own, self.group) as stored, TemporaryDirectory() as scratch:
+            (copy := Path(scratch, _TAG)).mkdir()
+            for name in own:
+                (copy / name).symlink_to(stored / name)
             for name in others:  # DeepSpeed wants to see them, but does not read them
                 (copy / name).touch()
             self._engine.load_checkpoint(scratch, _TAG, load_module_strict=False)

@@ -1,0 +1,98 @@
+"""Amazon S3, and the stores that speak its protocol."""
+
+import os
+import ssl
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import requests
+from pyarrow import fs
+from requests.utils import get_environ_proxies, select_proxy
+
+from tunewright_trainer.errors import client_error
+
+_PART = 32 << 20
+"""boto3 enlarges it for a file that would need over 10,000."""
+
+
+def connect(bucket: str) -> fs.FileSystem:
+    return fs.S3FileSystem(
+        endpoint_override=_endpoint(),
+        region=_region(bucket),
+        proxy_options=_proxy(bucket),
+        tls_ca_file_path=os.environ.get("AWS_CA_BUNDLE") or None,
+    )
+
+
+def upload(bucket: str, key: str, content: Path | bytes) -> None:
+    from boto3.exceptions import S3UploadFailedError
+    from boto3.s3.transfer import TransferConfig
+    from botocore import exceptions
+
+    try:
+        if isinstance(content, bytes):
+            _client(bucket).put_object(Bucket=bucket, Key=key, Body=content)
+        else:
+            config = TransferConfig(
+                _PART, multipart_chunksize=_PART, preferred_transfer_client="classic"
+            )
+            _client(bucket).upload_file(str(content), bucket, key, Config=config)
+    except (S3UploadFailedError, exceptions.ClientError) as error:
+        answer = getattr(error, "response", None) or getattr(error.__context__, "response", {})
+        raise client_error(
+            error, answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        ) from error
+    except (exceptions.ConnectionError, exceptions.HTTPClientError) as error:
+        raise client_error(error, None) from error
+    except exceptions.BotoCoreError as error:  # such as missing credentials
+        raise OSError(str(error)) from error
+
+
+@cache
+def _client(bucket: str) -> Any:
+    import boto3
+    from botocore import UNSIGNED
+    from botocore.config import Config
+
+    session, proxy = boto3.Session(), _proxy(bucket)
+    config = Config(
+        signature_version=None if session.get_credentials() else UNSIGNED,
+        proxies=dict.fromkeys(("http", "https"), proxy) if proxy else {},
+        retries={"mode": "standard"},
+        max_pool_connections=64,
+        request_checksum_calculation="when_required",  # many compatible stores refuse the rest
+    )
+    # As Arrow does. boto3 would trust only its own list, and neither SSL_CERT_FILE nor the system.
+    trusted = os.environ.get("AWS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile
+    options = {"endpoint_url": _endpoint(), "verify": trusted, "config": config}
+    return session.client("s3", _region(bucket), **options)
+
+
+def _endpoint() -> str | None:
+    given = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+    return f"https://{given}" if given and "://" not in given else given or None
+
+
+def _proxy(bucket: str) -> str | None:
+    """Arrow reads neither HTTPS_PROXY nor NO_PROXY."""
+    url = _endpoint() or f"https://{bucket}.s3.{_given_region() or 'us-east-1'}.amazonaws.com"
+    proxy: str | None = select_proxy(url, get_environ_proxies(url))
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+def _given_region() -> str | None:
+    return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
+
+
+@cache
+def _region(bucket: str) -> str | None:
+    if _endpoint():
+        return _given_region() or "us-east-1"
+    try:
+        if _proxy(bucket):  # Arrow would ask without it
+            answer = requests.head(f"https://s3.amazonaws.com/{bucket}", timeout=10)
+            return answer.headers.get("x-amz-bucket-region", _given_region())
+        return str(fs.resolve_s3_region(bucket))
+    except OSError:
+        return _given_region()
