@@ -39,7 +39,9 @@ def support(pods: Pods) -> list[Json]:
         return {"apiVersion": api_version, "kind": kind, "metadata": metadata, **body}
 
     # The driver needs nothing of `pod`, which may hold a secret that was written in place.
-    document = run.but(spec=run.spec.but(pod=Pod())).to_json()
+    # Nor does it need these settings, which the older image that a run keeps would refuse.
+    policy = run.spec.run_policy.but(labels={}, ttl_seconds_after_finished=None)
+    document = run.but(spec=run.spec.but(pod=Pod(), run_policy=policy)).to_json()
     may_report = {
         "apiGroups": [""],
         "resources": ["configmaps"],
