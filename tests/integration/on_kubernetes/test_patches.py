@@ -123,6 +123,7 @@ def settings_from(values):
     return Settings.model_validate_json(pod["containers"][0]["env"][0]["value"])
 
 
+@pytest.mark.slow
 def test_each_platforms_values_give_pods_that_the_server_accepts(plane, kubectl):
     kubectl("label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce-")
     strict = ("create", "-f-", "--dry-run=server", "--validate=strict", "-ojson")

@@ -13,6 +13,7 @@ from support.manifests import GPU_COMPUTE, LOADED_POD, RECIPES, ROOT, manifest
 from tunewright.main import app
 from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
+from tunewright_operator.trimming import trim
 
 TRAIN = {"train": {"uri": "s3://data/train.jsonl"}}
 NF4 = {"name": "a/b", "quantization": "nf4"}
@@ -354,10 +355,9 @@ GRID = {
 )
 def test_both_accept_and_read_the_same_spec(kubectl, text):
     stored = load_documents(kubectl("apply", "-f-", "-ojson", "--dry-run=server", stdin=text))
-    specs = [
-        [d["spec"] for d in each if d["kind"] in KINDS] for each in (stored, load_documents(text))
-    ]
-    assert specs[0] == specs[1] != []
+    as_the_operator_reads = [trim(d)["spec"] for d in stored if d["kind"] in KINDS]
+    as_the_command_reads = [d["spec"] for d in load_documents(text) if d["kind"] in KINDS]
+    assert as_the_operator_reads == as_the_command_reads != []
     assert CliRunner().invoke(app, ["render", "-f", "-"], input=text).exit_code == 0
 
 

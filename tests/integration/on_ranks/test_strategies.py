@@ -146,6 +146,7 @@ def test_another_number_of_workers_resumes_the_run(
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "zero3"])
+@pytest.mark.slow
 def test_a_run_resumes_from_s3(job, tmp_path, tiny_model, s3, strategy):
     sections = {
         "training": TRAINING,
@@ -262,6 +263,7 @@ def test_no_rank_of_a_sharded_strategy_holds_the_whole_model(job, tmp_path, tiny
         *((name, "full", True) for name in ("fsdp", "zero3")),
     ],
 )
+@pytest.mark.slow
 def test_added_tokens_are_learnt_as_in_one_process(
     job, tmp_path, strategy, method, tied, device, ranks
 ):
@@ -285,6 +287,7 @@ def test_added_tokens_are_learnt_as_in_one_process(
         ("qwen3_moe", {"lora": {"rank": 2, "targetExperts": True}}),
     ],
 )
+@pytest.mark.slow
 def test_newer_families_train_as_in_one_process(
     job, tmp_path, strategy, family, training, device, ranks
 ):

@@ -200,7 +200,7 @@ def test_counting_blocks_gives_what_tracing_them_all_does(
         Training(method=method), Compute().but(activation_checkpointing=checkpointing), 128
     )
     rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 4
-    whole = peak_of_microbatch(estimator._model(setup, traceable=True), rows, "fp32")
+    whole = peak_of_microbatch(estimator.model(setup, traceable=True), rows, "fp32")
     assert estimator.peak_of_microbatch(setup, rows) == pytest.approx(whole, rel=0.01)
 
 

@@ -102,6 +102,7 @@ def test_loss_and_gradient_are_the_stock_models(base_of, family):
 
 
 @each_family
+@pytest.mark.slow
 def test_lora_trains_exports_merges_and_answers(tmp_path, base_of, family, monkeypatch):
     base = base_of(family)
     results, _ = train(task := start(job(tmp_path, base, output={"merge": True})))
@@ -262,6 +263,7 @@ def test_a_family_that_nobody_listed_is_judged_by_what_it_does(monkeypatch):
     ],
     ids=lambda value: getattr(value, "model_type", ""),
 )
+@pytest.mark.slow
 def test_a_model_of_real_size_is_checked_too(config, packs):
     paths = fast_paths(config)
     assert (paths.against_packing is None, paths.against_chunked_loss) == (packs, None)
