@@ -1,12 +1,18 @@
 """Causal attention: for one row, or for many in one call whose borders are tensors."""
 
+import inspect
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from torch.nn.attention.varlen import varlen_attn
-from torch.nn.functional import scaled_dot_product_attention
+from torch.nn.functional import pad, scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
 
 _CHANNELS = range(8, 257, 8)
+_QUERIES_AT_ONCE = 1024
+_TAKES = inspect.signature(varlen_attn).parameters.keys()
+"""In torch 2.11 it lacks `enable_gqa` and `seqused_k`. It takes grouped heads all the same."""
 
 
 class AttentionOptions(NamedTuple):
@@ -26,7 +32,7 @@ class AttentionOptions(NamedTuple):
 
     @property
     def needs_scores(self) -> bool:
-        """Whether torch's fused kernels cannot do it."""
+        """Whether torch's fused kernels cannot do it with the heads as they are."""
         return bool(self.softcap) or self.sinks is not None
 
 
@@ -55,26 +61,64 @@ def row_attention(
     dropout: float = 0.0,
 ) -> torch.Tensor:
     """For one row, whose last query is that of its last key. All are (1, head, token, channel)."""
-    queries, keys, mask = query.shape[2], key.shape[2], None
-    if options.needs_scores or queries != keys or keys > (options.window or keys):
+    queries, keys = query.shape[2], key.shape[2]
+    if queries <= _QUERIES_AT_ONCE or not (options.softcap or _needs_mask(queries, keys, options)):
+        return _attend(query, key, value, options, dropout)
+    # Neither a mask nor the scores are to grow with the square of the length.
+    attend = partial(checkpoint, _attend, use_reentrant=False) if options.softcap else _attend
+    outputs, first = [], keys - queries
+    for own in query.split(_QUERIES_AT_ONCE, dim=2):
+        seen = slice(max(0, first + 1 - (options.window or keys)), first := first + own.shape[2])
+        outputs.append(attend(own, key[:, :, seen], value[:, :, seen], options, dropout))
+    return torch.cat(outputs, dim=2)
+
+
+def _needs_mask(queries: int, keys: int, options: AttentionOptions) -> bool:
+    return queries != keys or keys > (options.window or keys)
+
+
+def _attend(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    options: AttentionOptions,
+    dropout: float,
+) -> torch.Tensor:
+    queries, keys, channels, mask = query.shape[2], key.shape[2], value.shape[3], None
+    if options.softcap or _needs_mask(queries, keys, options):
         mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril(keys - queries)
         mask = mask.triu(keys - queries + 1 - (options.window or keys))
     # On CUDA, the kernel that spares memory takes no grouped heads.
     if repeats := options.needs_scores or query.is_cuda:
         group = query.shape[1] // key.shape[1]
         key, value = key.repeat_interleave(group, dim=1), value.repeat_interleave(group, dim=1)
-    if mask is None or not options.needs_scores:
-        how: dict[str, Any] = {"scale": options.scale, "enable_gqa": not repeats}
-        return scaled_dot_product_attention(query, key, value, mask, dropout, mask is None, **how)
-    scores = query @ key.transpose(2, 3) * options.scale
-    if cap := options.softcap:
-        scores = (scores / cap).tanh() * cap
-    scores = scores.masked_fill(~mask, -torch.inf)
+    if (cap := options.softcap) and mask is not None:
+        scores = (query @ key.transpose(2, 3) * (options.scale / cap)).tanh() * cap
+        scores = scores.masked_fill(~mask, -torch.inf)
+        if options.sinks is not None:
+            sinks = options.sinks.to(scores.dtype).view(1, -1, 1, 1).expand(-1, -1, queries, 1)
+            scores = torch.cat([scores, sinks], dim=-1)
+        weights = scores.softmax(-1, dtype=torch.float32)[..., :keys].to(value.dtype)
+        return torch.nn.functional.dropout(weights, dropout) @ value
     if options.sinks is not None:
-        sinks = options.sinks.to(scores.dtype).view(1, -1, 1, 1).expand(-1, -1, queries, 1)
-        scores = torch.cat([scores, sinks], dim=-1)
-    weights = scores.softmax(-1, dtype=torch.float32)[..., :keys].to(value.dtype)
-    return torch.nn.functional.dropout(weights, dropout) @ value
+        query, key, value = _with_sink_token(query, key, value, options.sinks / options.scale)
+        mask = None if mask is None else pad(mask, (1, 0, 1, 0), value=True)
+    how: dict[str, Any] = {"scale": options.scale, "enable_gqa": not repeats}
+    output = scaled_dot_product_attention(query, key, value, mask, dropout, mask is None, **how)
+    return output if options.sinks is None else output[:, :, 1:, :channels]
+
+
+def _with_sink_token(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, products: torch.Tensor
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """A sink as a first token with no value, so that the fused kernels serve.
+
+    Its key has the wanted product in a new channel, where queries have a one and other keys zero.
+    """
+    wider = (0, _CHANNELS.step)
+    sink = pad(products.to(key.dtype).view(1, -1, 1, 1), (key.shape[3], _CHANNELS.step - 1))
+    key = torch.cat([sink, pad(key, wider)], dim=2)
+    return pad(query, (*wider, 1, 0), value=1), key, pad(value, (*wider, 1, 0))
 
 
 def has_kernel(device: torch.device, channels: int) -> bool:
@@ -105,13 +149,17 @@ def varlen_attention(
         return _masked_attention(query, key, value, bounds, starts, used, scale, window)
     # A lone query may see all its keys. Told so, the kernel reads those of grouped heads once.
     sees_all = longest[0] == 1 and not window
-    output = varlen_attn(
-        *(query, key, value, bounds, starts, *longest),
-        scale=scale,
-        window_size=(-1, -1) if sees_all else ((window or 0) - 1, 0),
-        enable_gqa=True,
-        seqused_k=used,
-    )
+    rows = query, key, value, bounds, starts, *longest
+    left, right = (-1, -1) if sees_all else ((window or 0) - 1, 0)
+    if used is not None and "seqused_k" not in _TAKES:  # the operator behind it has that
+        sides = {"window_size_left": left, "window_size_right": right}
+        output, *_ = torch.ops.aten._flash_attention_forward(
+            *rows, 0.0, (left, right) == (-1, 0), False, scale=scale, seqused_k=used, **sides
+        )
+    else:
+        newer: Any = {"enable_gqa": True, "seqused_k": used}
+        known = {name: newer[name] for name in newer.keys() & _TAKES}
+        output = varlen_attn(*rows, scale=scale, window_size=(left, right), **known)
     return torch.as_tensor(output)
 
 
