@@ -11,7 +11,7 @@ import contenders
 from tunewright_api.base import Json
 from tunewright_trainer.acceleration.choice import COMPILED, PathChoice
 from tunewright_trainer.data.examples import Example, TokenSequence
-from tunewright_trainer.models.loading import blocks_of
+from tunewright_trainer.models.blocks import blocks_of
 from tunewright_trainer.models.packing import PACKED_ATTENTION
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.training.microbatches import MicrobatchRunner

@@ -29,7 +29,7 @@ from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo
-from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.models.tensors import HOST, Model
 from turns import Turn, take_turns
 
 FLAN = "google/flan-t5-small"
@@ -130,7 +130,7 @@ def contend(file: str, name: str, rows: int, new_tokens: int, way: str, **option
     stops = frozenset(settings.stop_token_ids())
     decoding = Decoding(Generation(max_new_tokens=new_tokens), settings.tokenizer(), stops)
     ways: dict[str, Any] = {"ours": ours, "generate": generate, "generate_batch": generate_batch}
-    run = ways[way](load_model(folder, name, torch.float32, "cpu"), decoding, **options)
+    run = ways[way](load_model(folder, name, torch.float32, HOST), decoding, **options)
     prompts, answers = prompts_of(file, settings), list[list[int]]()
     while True:
         batch = list(islice(prompts, rows))

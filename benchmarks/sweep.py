@@ -28,6 +28,7 @@ from tunewright_api.base import Json
 from tunewright_api.sweep import SweepSpec
 from tunewright_trainer.jobs.sweep import plan
 from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.tensors import HOST
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.sweep.sampler import Sampler
@@ -80,7 +81,7 @@ def cpu_time(command: list[str], output: Path) -> float:
 
 @torch.no_grad()
 def score(task: TrainingTask, adapter: str) -> float:
-    base = load_model(task.model_folder, task.source.name, torch.float32, "cpu")
+    base = load_model(task.model_folder, task.source.name, torch.float32, HOST)
     model, rows = PeftModel.from_pretrained(base, adapter), task.data.open(task.directory / "data")
     total = 0.0
     for row in rows.eval.sequences():

@@ -12,6 +12,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from tunewright_api.base import Json
+from tunewright_trainer.models.tensors import HOST
 from tunewright_trainer.runtime import cluster
 
 MAX_LENGTH = 512
@@ -62,7 +63,7 @@ def _trial(config: Json) -> None:
 
     task, settings, _ = pickle.loads(Path(config["folder"], "task.pickle").read_bytes())
     training = Training.model_validate(settings[config["index"]])
-    base = load_model(task.model_folder, task.source.name, torch.float32, "cpu")
+    base = load_model(task.model_folder, task.source.name, torch.float32, HOST)
     base.config.use_cache = False
     model = make_trainable(replace(task, training=training), base)
     tokenizer = transformers.AutoTokenizer.from_pretrained(task.model_folder)

@@ -76,6 +76,13 @@ spec:
                     maximum: 64
                     minimum: 0
                     description: 'NVIDIA GPUs per worker. Default: 0.'
+                  gpusPerModel:
+                    type: integer
+                    maximum: 64
+                    minimum: 1
+                    description: 'For a BatchInference: the GPUs of one worker that share a replica of
+                      the model, by tensor parallelism under vllm and by layers under transformers. Default:
+                      1.'
                   gpuType:
                     type: string
                     maxLength: 63
@@ -215,6 +222,10 @@ spec:
                     description: Tolerations of all the job's pods. Workers with GPUs always tolerate
                       nvidia.com/gpu.
                 x-kubernetes-validations:
+                - rule: '!has(self.gpusPerModel) || self.gpusPerModel <= 1 || has(self.gpusPerWorker)
+                    && self.gpusPerWorker > 0 && self.gpusPerWorker % self.gpusPerModel == 0'
+                  message: a model's GPUs are on one worker; set gpusPerWorker to a multiple of gpusPerModel
+                  fieldPath: .gpusPerModel
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
                   fieldPath: .gpuType
@@ -618,7 +629,8 @@ spec:
                 - rule: '!(has(self.from) && has(self.adapter))'
                   message: adapter cannot be combined with from; remove adapter, or use name or uri
                   fieldPath: .adapter
-                description: The model to run. Each GPU, or each CPU worker, loads a full replica.
+                description: The model to run. It is loaded once for every compute.gpusPerModel GPUs,
+                  or CPU worker.
               data:
                 type: object
                 properties:

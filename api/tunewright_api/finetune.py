@@ -1,6 +1,7 @@
 """FineTuneJob: train a model on a data set, and export the result."""
 
-from typing import Annotated, ClassVar, Self
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -21,6 +22,27 @@ _FULL = "(has(self.training) && has(self.training.method) && self.training.metho
 class FineTuneOutput(Output):
     merge: bool = False
     """Also export the adapter merged into its base model, at status.mergedModelUri."""
+    dtype: Literal["bf16", "fp16", "fp32"] | None = None
+    """The dtype of a merged or fully fine-tuned model; an adapter stays in fp32. Unset: fp32 for
+    full fine-tuning, and training.precision for a merged model."""
+
+
+def dtype_needs_a_model(may_be_full: str, holds: Callable[[Any], object]) -> Rule:
+    """The arguments say, in CEL and in Python, when a sweep may yet choose full fine-tuning."""
+    return Rule(
+        "!has(self.output) || !has(self.output.dtype)"
+        f" || has(self.output.merge) && self.output.merge || {_FULL}"
+        f" || has(self.training) && has(self.training.fromSweep){may_be_full}",
+        lambda spec: (
+            not spec.output.dtype
+            or spec.output.merge
+            or spec.training.method == "full"
+            or spec.training.from_sweep
+            or holds(spec)
+        ),
+        "dtype applies to a merged or fully fine-tuned model; set merge, or remove dtype",
+        field="output.dtype",
+    )
 
 
 class FineTuneSpec(JobSpec):
@@ -55,6 +77,14 @@ class FineTuneSpec(JobSpec):
             "full fine-tuning has no adapter to merge; remove merge",
             field="output.merge",
         ),
+        Rule(
+            "!has(self.compute) || !has(self.compute.gpusPerModel)"
+            " || self.compute.gpusPerModel == 1",
+            lambda spec: spec.compute.gpus_per_model == 1,
+            "gpusPerModel applies only to a BatchInference; to shard a model, set strategy fsdp",
+            field="compute.gpusPerModel",
+        ),
+        dtype_needs_a_model("", lambda spec: False),
     )
 
     @property

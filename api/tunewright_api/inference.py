@@ -39,7 +39,7 @@ class InferenceSpec(JobSpec):
     output: InferenceOutput = InferenceOutput()
     """Where results are stored. Deleting the resource never deletes them."""
     model: AnsweringModel
-    """The model to run. Each GPU, or each CPU worker, loads a full replica."""
+    """The model to run. It is loaded once for every compute.gpusPerModel GPUs, or CPU worker."""
     data: Questions
     """The input data, and how prompts are built from it."""
     generation: Generation = Generation()

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tunewright_api.base import Json, Record
-from tunewright_api.finetune import DataSummary, FineTuneSpec, Tracked
+from tunewright_api.finetune import DataSummary, FineTuneSpec, Tracked, dtype_needs_a_model
 from tunewright_api.kind import Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.search import Search
@@ -39,7 +39,8 @@ class SweepSpec(FineTuneSpec):
     """The search space, search algorithm and pruning."""
 
     rules = (
-        *FineTuneSpec.rules,
+        *(rule for rule in FineTuneSpec.rules if rule.field != "output.dtype"),
+        dtype_needs_a_model(f" || {_TRIES_FULL}", lambda s: "full" in s.search.choices("method")),
         Rule(
             "!has(self.data.evalFraction) || self.data.evalFraction > 0.0",
             lambda spec: spec.data.eval_fraction != 0,

@@ -7,6 +7,7 @@ from rich.text import Text
 
 from tunewright.display import plain_console, show_warnings
 from tunewright.escaping import printable
+from tunewright.resources_view import show_resources
 from tunewright_api.status import shorten
 from tunewright_trainer.inference.output.preview import PredictionPreview
 
@@ -50,6 +51,7 @@ def show_findings(title: str, findings: "InferenceFindings") -> None:
     if findings.first_error:
         console.print(f"  {findings.rows.failed:,} will get an error", style="yellow", end="")
         console.print(printable(f", such as {findings.first_error}"))
+    show_resources(console, findings)
     if findings.warnings:
         console.print()
     show_warnings(console, findings.warnings)

@@ -71,7 +71,7 @@ class Checker:
         return check_training(run, self._rows, self._gpu_memory, trained)
 
     def _of_inference(self, entry: Entry, run: Run) -> InferenceFindings:
-        return check_inference(run, self._rows, self._upstream_format(entry))
+        return check_inference(run, self._rows, self._upstream_format(entry), self._gpu_memory)
 
     def _upstream_format(self, entry: Entry) -> PromptFormat | None:
         trainer = self._manifests.named_by(entry).get(FROM_MODEL)

@@ -7,10 +7,10 @@ from rich.text import Text
 
 from tunewright.display import plain_console, show_warnings, words
 from tunewright.escaping import printable
+from tunewright.resources_view import show_resources
 from tunewright_api.status import shorten
 from tunewright_trainer.jobs.check.findings import (
     Lengths,
-    Memory,
     Preview,
     SourceSummary,
     TrainingFindings,
@@ -51,10 +51,8 @@ def show(title: str, findings: TrainingFindings) -> None:
         _heading(console, f"Search: {search.trials:,} trial(s)")
         console.print("  Steps and memory are those of the largest.")
 
-    _memory(console, findings.memory)
-    _heading(console, f"Local disk per worker: about {findings.disk.total:.1f} GiB")
-    if findings.disk.advice:
-        console.print(f"  {findings.disk.advice}")
+    show_resources(console, findings)
+    _heading(console, f"Checkpoints and exports: up to {findings.output_size:.1f} GiB")
     if findings.warnings:
         console.print()
     show_warnings(console, findings.warnings)
@@ -94,20 +92,3 @@ def _lengths(console: Console, lengths: Lengths) -> None:
     for each in lengths.histogram:
         bar = "#" * -(-_BAR * each.rows // most)
         console.print(f"  up to {each.up_to:>7,} {each.rows:>10,} {bar}".rstrip())
-
-
-def _memory(console: Console, memory: Memory) -> None:
-    holder = "GPU" if memory.device == "cuda" else "CPU worker"
-    about = "about" if memory.activations is not None else "more than"
-    _heading(console, f"Memory per {holder} in {memory.precision}: {about} {memory.total:.1f} GiB")
-    for name in ("weights", "optimizer", "activations", "runtime"):
-        size = getattr(memory, name)
-        console.print(f"  {name:<19}{'unknown' if size is None else f'{size:.1f} GiB':>13}")
-    if memory.offloaded:
-        console.print(f"  Each process also keeps {memory.offloaded:.1f} GiB in host memory.")
-    if memory.fits is not None:
-        verdict, style = ("It fits", "green") if memory.fits else ("It does not fit", "bold red")
-        whose = "" if memory.device == "cuda" else ", which Ray leaves of compute.memory"
-        console.print(f"  {verdict} in {memory.available:g} GiB{whose}.", style=style)
-    if memory.advice:
-        console.print(f"  {memory.advice}")

@@ -34,8 +34,44 @@ found = [attempt(on_disk, free) for free in (0, 50_000, 250_000, 2 << 20)]
 shutil.rmtree(next(disk.glob("job-*")))
 tempfile.tempdir = str(disk)
 elsewhere = local_run(folder, model, sums(8), **settings)
-found += [attempt(elsewhere, 50_000), len([*folder.glob("runs/**/checkpoint.json")])]
+found += [attempt(elsewhere, 50_000)]
 print(json.dumps(found))
+"""
+CHECK_FOR_ROOM = """
+import json, shutil, sys, tempfile
+from dataclasses import replace
+from pathlib import Path
+from support.manifests import sums
+from support.training import local_run, planned, start, train
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.jobs.least_room import room_to_train
+
+folder, model, disk = map(Path, sys.argv[1:])
+training = {"maxSteps": 1, "lora": {"rank": 1}}
+
+
+def attempt(free, merge, bucket=False):
+    for each in disk.glob("job-*"):
+        shutil.rmtree(each)
+    (disk / "filler").write_bytes(b"x" * ((2 << 20) - free))
+    output = {"uri": str(disk), "merge": merge}
+    plan, _ = planned(run := local_run(folder, model, sums(8), output=output, training=training))
+    if bucket:
+        root = replace(plan.directory.root, store="s3")
+        plan = replace(plan, directory=replace(plan.directory, root=root))
+        run = run.but(spec=run.spec.but(training=run.spec.training.but(method="full")))
+        tempfile.tempdir = str(disk)
+    try:
+        room = room_to_train(run, plan, run.spec.training, "fp32")
+        room.ensure_output(plan.directory.root)
+        room.ensure_disk(model)
+    except JobError as error:
+        return f"{error.failure.reason}: {error}"
+    train(start(run))
+
+
+cases = (150_000, False), (150_000, True), (400_000, True), (150_000, False, True)
+print(json.dumps([attempt(*case) for case in cases]))
 """
 
 
@@ -63,20 +99,29 @@ def test_a_full_disk_is_named_and_the_job_goes_on_once_there_is_room(
         sys.executable, "-c", TRAIN_UNTIL_FULL, tmp_path, tiny_model, tmp_path / "disk"
     )
     assert done.returncode == 0, done.stderr
-    at_first, weights, optimizer, model_uri, in_the_export, checkpoints = json.loads(
+    at_first, weights, optimizer, model_uri, beside_a_full_tmp = json.loads(
         done.stdout.splitlines()[-1]
     )
-    assert checkpoints == 1  # which needs no temporary file
+    assert beside_a_full_tmp.endswith("/model")  # on a volume, weights need no temporary file
     for words, failure in (
         ("/run.json", at_first),
         ("/checkpoints/", weights),
         ("/checkpoints/", optimizer),
-        ("a temporary file in", in_the_export),
     ):
         assert (failure["reason"], failure["retry"]) == ("OutOfDisk", "Never")
         assert words in failure["message"]
         assert str(tmp_path / "disk") in failure["message"]
     assert model_uri.endswith("/model")
+
+
+@pytest.mark.slow
+def test_a_job_whose_export_would_not_fit_fails_before_it_trains(with_disk, tmp_path, tiny_model):
+    done = with_disk(sys.executable, "-c", CHECK_FOR_ROOM, tmp_path, tiny_model, tmp_path / "disk")
+    assert done.returncode == 0, done.stderr
+    lora, merged, enough, checkpoint = json.loads(done.stdout.splitlines()[-1])
+    assert (lora, enough) == (None, None)
+    assert merged.startswith("OutOfDisk: Checkpoints and exports need over")
+    assert checkpoint.startswith("OutOfDisk: The checkpoint stage needs")
 
 
 def test_a_read_only_work_directory_is_named(with_disk, tmp_path):

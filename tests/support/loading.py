@@ -1,10 +1,12 @@
-"""How much of its own memory a rank needs to load a model."""
+"""How much of its own memory a rank needs to load a model, and to save one."""
 
 import ctypes
 import re
 import threading
 from pathlib import Path
 
+from support.training import train
+from tunewright_trainer.models import shards
 from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies import start_strategy
 
@@ -33,3 +35,8 @@ def peak_of_loading(warm_up, task, device):
         done.set()
         watcher.join()
     return max(samples) - samples[0]
+
+
+def train_into_small_shards(task, device):
+    shards.SHARD_BYTES = 1
+    return train(task, device=device)[0].model_uri

@@ -84,6 +84,9 @@ class Compute(Section):
     """The number of worker pods. Each runs one process per GPU, or one if it has no GPU."""
     gpus_per_worker: Annotated[int, Field(ge=0, le=64)] = 0
     """NVIDIA GPUs per worker."""
+    gpus_per_model: Annotated[int, Field(ge=1, le=64)] = 1
+    """For a BatchInference: the GPUs of one worker that share a replica of the model, by tensor
+    parallelism under vllm and by layers under transformers."""
     gpu_type: Annotated[LabelValue, Field(min_length=1)] | None = None
     """Run workers only on nodes whose GPU label (the chart's gpuLabel) has this value."""
     gpu_resource: _ResourceName | None = None
@@ -118,6 +121,13 @@ class Compute(Section):
     """Tolerations of all the job's pods. Workers with GPUs always tolerate nvidia.com/gpu."""
 
     rules = (
+        Rule(
+            "!has(self.gpusPerModel) || self.gpusPerModel <= 1 || has(self.gpusPerWorker)"
+            " && self.gpusPerWorker > 0 && self.gpusPerWorker % self.gpusPerModel == 0",
+            lambda compute: max(1, compute.gpus_per_worker) % compute.gpus_per_model == 0,
+            "a model's GPUs are on one worker; set gpusPerWorker to a multiple of gpusPerModel",
+            field="gpusPerModel",
+        ),
         Rule(
             "!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)",
             lambda compute: compute.gpu_type is None or compute.gpus_per_worker > 0,
@@ -162,6 +172,11 @@ class Compute(Section):
     @property
     def processes(self) -> int:
         return self.workers * max(1, self.gpus_per_worker)
+
+    @property
+    def replicas(self) -> int:
+        """Copies of the model, in a BatchInference."""
+        return self.processes // self.gpus_per_model
 
     @property
     def stage(self) -> int:

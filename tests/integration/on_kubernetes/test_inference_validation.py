@@ -53,6 +53,12 @@ BAD = [
     ({"generation": {"maxFailedRows": "101%"}}, "spec.generation.maxFailedRows", "such as 0.5%"),
     ({"generation": {"maxFailedRows": 0.5}}, "spec.generation.maxFailedRows", "string"),
     ({"generation": {"engine": "vllm"}}, "spec.generation.engine", "needs a GPU"),
+    ({"compute": {"gpusPerModel": 2}}, "spec.compute.gpusPerModel", "a multiple of"),
+    (
+        {"compute": {"workers": 2, "gpusPerWorker": 2, "gpusPerModel": 4}},
+        "spec.compute.gpusPerModel",
+        "a multiple of",
+    ),
     ({"compute": {"strategy": "fsdp"}}, "spec.compute.strategy", "only to training"),
     (
         {"compute": {"activationCheckpointing": True}},
@@ -66,7 +72,7 @@ GOOD = [
         **adapted(name="a/c", revision="v2"),
         "data": {"promptTemplate": "{a}", "columns": {"reference": "b"}, "maxLength": 512},
         "generation": {"engine": "vllm", "temperature": 1, "topP": 0.9, "maxFailedRows": "0.5%"},
-        "compute": {"gpusPerWorker": 1, "strategy": "ddp", "microBatchSize": 8},
+        "compute": {"gpusPerWorker": 8, "gpusPerModel": 4, "strategy": "ddp", "microBatchSize": 8},
         "output": {"uri": "s3://answers", "format": "csv"},
     },
 ]

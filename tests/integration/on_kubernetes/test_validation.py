@@ -31,6 +31,12 @@ BAD = [
     ({"model": NF4, "training": {"method": "full"}}, "spec.model.quantization", "method lora"),
     ({"model": NF4, "compute": {"strategy": "fsdp"}}, "spec.compute.strategy", "use ddp"),
     ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
+    ({"output": {"dtype": "bf16"}}, "spec.output.dtype", "set merge"),
+    (
+        {"compute": {"gpusPerWorker": 2, "gpusPerModel": 2}},
+        "spec.compute.gpusPerModel",
+        "only to a BatchInference",
+    ),
     ({"compute": {"strategy": "fsdp", "zeroStage": 2}}, "spec.compute.zeroStage", "deepspeed"),
     (
         {"compute": {"offload": {"optimizer": True}}},
@@ -321,7 +327,7 @@ SHARDED = {
     "model": {"from": {"kind": "FineTuneJob", "name": "first"}},
     "training": {"lora": {"dora": True}, "earlyStopping": {}, "precision": "fp16"},
     "compute": {"strategy": "deepspeed", "offload": {"optimizer": True, "parameters": True}},
-    "output": {"uri": "s3://models", "merge": True},
+    "output": {"uri": "s3://models", "merge": True, "dtype": "fp16"},
     "tracking": {"mlflow": {"trackingUri": "http://mlflow.mlflow:5000"}},
     "runPolicy": {"queue": "research"},
 }

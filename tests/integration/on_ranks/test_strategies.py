@@ -4,19 +4,22 @@ import shutil
 import sys
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 import torch
 from peft import AutoPeftModelForCausalLM, AutoPeftModelForSeq2SeqLM
+from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 from support import tiny
 from support.acceleration import train_with_a_fault_on_rank_1
 from support.extensions import RowMean, in_pairs, stock_row_mean
 from support.families import save_family
-from support.loading import peak_of_loading
+from support.loading import peak_of_loading, train_into_small_shards
 from support.manifests import jsonl, sums
 from support.objective import ROWS, applied, assert_as_stock, stock_loss, task_for
+from support.quantized import save_mxfp4
 from support.ranks import KILLED, on_ranks, train_on
 from support.training import curve, local_run, same_weights, sets_of, start, train, weights
 from tunewright_trainer.errors import JobError
@@ -233,6 +236,21 @@ def test_half_precision_follows_fp32(
     assert curve(task, "gradNorm") == pytest.approx(curve(exact, "gradNorm"), rel=0.1)
     plain = LOADERS[family, method].from_pretrained(results.model_uri)
     assert {weight.dtype for weight in plain.parameters()} == {torch.float32}
+
+
+@pytest.mark.parametrize(("strategy", "kind"), [("fsdp", "mxfp4"), ("zero3", "causal")])
+def test_a_full_export_is_gathered_a_block_at_a_time(
+    job, tmp_path, tiny_model, strategy, kind, device, ranks
+):
+    model = save_mxfp4(tmp_path / "model") if kind == "mxfp4" else tiny_model
+    expected, _ = train(start(job(model, "ddp", "one", method="full", maxSteps=2)))
+    task = replace(start(job(model, strategy, method="full", maxSteps=2)), export_dtype="bf16")
+    folder = Path(on_ranks(ranks, train_into_small_shards, task, device=device)[0])
+    shards = [load_file(file) for file in sorted(folder.glob("model-*.safetensors"))]
+    layers = [{name.split(".")[2] for name in shard if "layers" in name} for shard in shards]
+    assert layers == [{"0"}, {"1"}, set()]
+    wanted = {name: weight.bfloat16() for name, weight in weights(expected.model_uri).items()}
+    torch.testing.assert_close(shards[0] | shards[1] | shards[2], wanted, atol=1e-3, rtol=0.01)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

@@ -8,9 +8,11 @@ import pyarrow as pa
 import pytest
 
 from support.manifests import jsonl, sums
+from support.real_sizes import save_shape
 from support.training import drive_on_ray, local_run, path_of, start, train
 from tunewright_trainer.data.examples import SCHEMA, TokenRows, as_batch
 from tunewright_trainer.data.prepare import LARGE
+from tunewright_trainer.jobs.room import Room
 
 DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
@@ -101,3 +103,13 @@ def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model)
 def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
     run = local_run(tmp_path, tiny_model, sums(28), compute={"gpusPerWorker": 64})
     assert drive_on_ray(run).failure.reason == "GpuMissing"
+
+
+def test_a_job_that_no_worker_can_hold_fails_before_its_weights_are_fetched(tmp_path, models):
+    save_shape(tmp_path / "model", "meta-llama/Llama-3.3-70B-Instruct", models)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Room, "ensure_output", lambda *_: None)  # which would come first
+        run = local_run(tmp_path, tmp_path / "model", sums(4), training={"method": "full"})
+        failure = drive_on_ray(run).failure
+    assert (failure.reason, failure.retry) == ("OutOfMemory", "Never")
+    assert "stage needs over 1051.3 GiB of host memory" in failure.message

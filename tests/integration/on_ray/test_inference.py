@@ -175,6 +175,25 @@ def test_rows_pass_rays_own_classes_for_vllm_and_give_the_same_files(tmp_path, t
     assert re.search("BuildRequests.*vLLMEngineStageUDF.*GatherParts", planned)
 
 
+@pytest.mark.slow
+def test_each_replica_claims_its_gpus_in_one_actor(tmp_path, tiny_model):
+    from tunewright_trainer.inference import launch, vllm
+
+    compute = {"workers": 2, "gpusPerWorker": 8, "gpusPerModel": 4}
+    plan = plan_of(inference_run(tmp_path, tiny_model, ROWS, None, VLLM, compute=compute))
+    [stage] = vllm.processor(plan, weights := plan.model.fetch(), "bf16").stages.values()
+    claim, engine = stage.map_batches_kwargs, stage.fn_constructor_kwargs["engine_kwargs"]
+    assert (claim["compute"].min_size, claim["num_gpus"], engine["tensor_parallel_size"]) == (
+        4,
+        4,
+        4,
+    )
+    assert "ray_remote_args_fn" not in claim  # whose bundles may lie on several nodes
+
+    ours = launch.pipeline(plan, weights, "bf16", [WorkItem(0, range(1))] * 9)._logical_plan.dag
+    assert (ours.compute.min_size, ours.ray_remote_args["num_gpus"]) == (4, 4)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("engine", ["transformers", "vllm"])
 def test_on_a_gpu_an_engine_answers_as_the_cpu_does(tmp_path, example_model, engine):

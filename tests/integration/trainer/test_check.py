@@ -18,7 +18,7 @@ from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings
-from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_microbatch
+from tunewright_trainer.jobs.check.tracing import make_traceable, trace_microbatch
 from tunewright_trainer.models.forward import Forward
 
 
@@ -184,7 +184,7 @@ def test_a_traced_pass_takes_the_memory_of_a_real_one(build):
     with torch.device("meta"):
         make_traceable(skeleton := build())
     peak = torch.tensor(sizes).cumsum(0).max().item()
-    assert peak_of_microbatch(skeleton, rows, "fp32") == pytest.approx(peak, rel=0.05)
+    assert trace_microbatch(skeleton, rows, "fp32").peak == pytest.approx(peak, rel=0.05)
 
 
 @pytest.mark.parametrize("checkpointing", [False, True])
@@ -200,8 +200,8 @@ def test_counting_blocks_gives_what_tracing_them_all_does(
         Training(method=method), Compute().but(activation_checkpointing=checkpointing), 128
     )
     rows = [TokenSequence([5] * 120, [False] * 30 + [True] * 90)] * 4
-    whole = peak_of_microbatch(estimator.model(setup, traceable=True), rows, "fp32")
-    assert estimator.peak_of_microbatch(setup, rows) == pytest.approx(whole, rel=0.01)
+    whole = trace_microbatch(estimator.model(setup, traceable=True), rows, "fp32")
+    assert estimator.trace_microbatch(setup, rows) == pytest.approx(whole, rel=0.01)
 
 
 def test_a_sweep_and_a_job_from_it_are_sized_by_the_largest_trial(check, tmp_path, no_weights):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from peft import AutoPeftModelForCausalLM, PeftModel
+from peft import AutoPeftModelForCausalLM, LoraModel
 from safetensors.torch import save_file
 from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
@@ -25,7 +25,7 @@ from support.training import (
     weights,
 )
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.export import saving, verification
+from tunewright_trainer.export import saving
 from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.training.loop import TrainingLoop
 from tunewright_trainer.training.model import build_model
@@ -65,7 +65,7 @@ def test_a_merged_export_needs_no_peft(job, models, family, lora, device):
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])
 def test_a_merge_that_loses_the_adapter_is_refused(job, tiny_model, monkeypatch, precision):
-    monkeypatch.setattr(PeftModel, "merge_and_unload", lambda self: self.unload(), raising=False)
+    monkeypatch.setattr(LoraModel, "merge_and_unload", lambda self: self.unload())
     with pytest.raises(JobError, match="Merging changed what"):
         train(task := start(job(tiny_model, output=MERGE, learningRate=0.002), precision))
     assert ExportManifest.load_complete(task.directory / "merged") is None
@@ -86,14 +86,10 @@ def test_no_job_starts_from_an_adapter_on_a_tied_weight(job, tiny_t5):
     ("family", "lora"),
     [("causal", {"targetModules": ["embed_tokens", "up_proj"]}), ("t5", {"dora": True})],
 )
-def test_a_model_larger_than_the_device_is_verified_block_by_block(
-    job, models, family, lora, device, monkeypatch
-):
-    monkeypatch.setattr(verification, "_room_on", lambda device: 0)
+def test_a_model_is_verified_block_by_block(job, models, family, lora, device):
     task, device = start(job(models[family], output=MERGE, lora=lora), "bf16"), torch.device(device)
     (loop := TrainingLoop(task, device, lambda updates: None)).run()
-    sharded = replace(task, compute=task.compute.but(strategy="fsdp"))
-    export = save_export(sharded, loop.strategy, loop.state, loop.train_rows.sequences()[:2])
+    export = save_export(task, loop.strategy, loop.state, loop.train_rows.sequences()[:2])
     saving.verify(export, device)
     assert ExportManifest.load_complete(saving.merge(export, device))
     other = replace(export.probe, logits=export.probe.logits.flip(0))

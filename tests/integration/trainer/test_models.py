@@ -128,7 +128,9 @@ def test_a_full_export_that_lacks_a_weight_is_refused(tmp_path, tiny_model):
         {name: w.clone() for name, w in load_file(file).items() if name != "model.norm.weight"},
         file,
     )
-    with pytest.raises(JobError, match="differ in 1 key"):
+    with pytest.raises(
+        JobError, match=r"failed verification: it lacks weights, such as model\.norm\.weight\.$"
+    ):
         saving.verify(export, CPU)
 
 

@@ -9,6 +9,7 @@ from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.export.config import ExportConfig
 from tunewright_trainer.models.methods import task_type
 from tunewright_trainer.models.pretrained import auto_class
+from tunewright_trainer.models.quantization import FP8, MXFP4
 
 _CARD = """\
 ---
@@ -40,9 +41,10 @@ _ADAPTER_LOADERS = {
     "SEQ_2_SEQ_LM": "AutoPeftModelForSeq2SeqLM",
     None: "AutoPeftModel",
 }
-_IN_FOUR_BITS = """, quantization_config=BitsAndBytesConfig(
+_IN_FOUR_BITS = """BitsAndBytesConfig(
     load_in_4bit=True, bnb_4bit_quant_type="{}", bnb_4bit_use_double_quant=True
 )"""
+_DEQUANTIZED = {MXFP4: "Mxfp4Config(dequantize=True)", FP8: "FineGrainedFP8Config(dequantize=True)"}
 
 
 def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: bool) -> str:
@@ -68,10 +70,10 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
     loader = auto_class(model).__name__
     if is_adapter:
         loader = _ADAPTER_LOADERS[task_type(model)]
-    quantized = is_adapter and config.quantization
+    quantized = _base_quantization(config) if is_adapter else None
     return _CARD.format(
-        more_imports=", BitsAndBytesConfig" if quantized else "",
-        options=_IN_FOUR_BITS.format(config.quantization) if quantized else "",
+        more_imports=f", {quantized.partition('(')[0]}" if quantized else "",
+        options=f", quantization_config={quantized}" if quantized else "",
         what=what if was_adapter else "A full fine-tune of",
         library=library,
         loader=loader,
@@ -84,6 +86,13 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
         prompt=_prompt_code(prompts.layout),
         settings=yaml.safe_dump(settings, sort_keys=False),
     )
+
+
+def _base_quantization(config: ExportConfig) -> str | None:
+    """The code that has an adapter's base model loaded as in training."""
+    if shipped := config.base_quantized:
+        return _DEQUANTIZED.get(shipped.method)
+    return config.quantization and _IN_FOUR_BITS.format(config.quantization)
 
 
 def _prompt_code(layout: Layout) -> str:

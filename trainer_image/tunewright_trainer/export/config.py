@@ -3,10 +3,15 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+import torch
+
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
-from tunewright_trainer.models.pretrained import Tokenizer, load_tokenizer
+from tunewright_trainer.models.methods import method_of
+from tunewright_trainer.models.pretrained import Tokenizer, load_tokenizer, read_config
+from tunewright_trainer.models.quantization import Quantized
 from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.storage.artifacts import Manifest
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, FORMAT_VERSION, RunDirectory
 
@@ -20,8 +25,8 @@ class ExportConfig:
     model_folder: Path
     """The base model's files on this node."""
     quantization: str | None
-    fits_one_device: bool
-    """Whether training has shown that, by not sharding the model."""
+    dtype: str | None
+    """`output.dtype`."""
     training: Training
     precision: str
     prompts: PromptFormat
@@ -31,6 +36,20 @@ class ExportConfig:
     last_step: int
     eval_loss: float | None
     base_eval_loss: float | None
+
+    @property
+    def trained_dtype(self) -> torch.dtype:
+        """That in which training held the base model's weights."""
+        return method_of(self.training).base_dtype(self.precision)
+
+    @property
+    def stored_dtype(self) -> torch.dtype:
+        """That of a whole model's export."""
+        return DTYPES[self.dtype] if self.dtype else self.trained_dtype
+
+    @property
+    def base_quantized(self) -> Quantized | None:
+        return Quantized.of(read_config(self.model_folder))
 
     def tokenizer(self) -> Tokenizer:
         return self.prompts.applied_to(load_tokenizer(self.model_folder, self.source.name))

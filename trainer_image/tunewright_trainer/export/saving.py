@@ -1,7 +1,7 @@
 """Writes `model/` and `merged/`. Each gets its manifest only once it has passed verification."""
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,18 +12,21 @@ import torch
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.card import model_card
 from tunewright_trainer.export.config import ExportConfig, ExportManifest
+from tunewright_trainer.export.probe import Probe
 from tunewright_trainer.export.verification import (
-    Probe,
-    behaviour_problem,
-    hash_weight,
-    weights_problem,
+    InvalidExportError,
+    hashes_of,
+    verify_adapter,
+    verify_model,
+    verify_tokenizer,
 )
-from tunewright_trainer.models.adapters import merged_model
 from tunewright_trainer.models.loading import copy_processor_files
-from tunewright_trainer.models.methods import FullMethod, LoraMethod, method_of
+from tunewright_trainer.models.merging import Merge
+from tunewright_trainer.models.methods import LoraMethod
 from tunewright_trainer.models.pretrained import is_multimodal
+from tunewright_trainer.models.shards import save_model
 from tunewright_trainer.models.tensors import Model, Weights
-from tunewright_trainer.storage.artifacts import download, upload
+from tunewright_trainer.storage.artifacts import Staging, download
 from tunewright_trainer.storage.location import Location
 
 
@@ -32,69 +35,107 @@ class UnverifiedExport:
     """An export that is stored but has no manifest yet, with what it must match."""
 
     config: ExportConfig
-    method: LoraMethod | FullMethod
+    is_adapter: bool
     folder: Location
     files: dict[str, int]
     probe: Probe
     hashes: dict[str, bytes]
-    """Of the weights, since a second copy of a full model may not fit the host."""
+    """Of the weights, since a second copy of a model may not fit the host."""
 
 
-def save(
-    config: ExportConfig, model: Model, weights: Weights, probe: Probe, *, merged: bool = False
+def save_adapter(
+    config: ExportConfig, model: Model, weights: Weights, probe: Probe
 ) -> UnverifiedExport:
     """`weights` are unsharded. `model` only lends its configuration, and may be sharded."""
-    method = FullMethod() if merged else method_of(config.training)
-    stored = config.directory / ("merged" if merged else "model")
-    hashes = {name: hash_weight(weight) for name, weight in method.named(model, weights).items()}
-    card = model_card(config, model.config, is_adapter=isinstance(method, LoraMethod))
-    with TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        method.save(model, weights, folder)
-        config.tokenizer().save_pretrained(folder)
-        if is_multimodal(model.config):
-            copy_processor_files(config.model_folder, folder)
-        (folder / "README.md").write_text(card, encoding="utf-8")
+    method, folder, files = (
+        LoraMethod(config.training.lora),
+        _emptied(config, "model"),
+        dict[str, int](),
+    )
+    hashes = hashes_of(method.named(model, weights))
+    with Staging(folder).committing(files) as path:
+        method.save(model, path, weights)
+        _describe(config, model, path, is_adapter=True)
+    return UnverifiedExport(config, True, folder, files, probe, hashes)
+
+
+def save_whole(
+    config: ExportConfig, model: Model, parts: Iterable[Weights], probe: Probe, name: str = "model"
+) -> UnverifiedExport:
+    """`parts` are taken one at a time, as for `save_model`."""
+    folder, hashes = _emptied(config, name), dict[str, bytes]()
+
+    def note(part: Weights) -> None:
+        hashes.update(hashes_of(part))
         config.directory.ensure_current()
-        stored.remove()
-        return UnverifiedExport(config, method, stored, upload(folder, stored), probe, hashes)
+
+    files = save_model(model, parts, folder, config.stored_dtype, note)
+    with Staging(folder).committing(files) as path:
+        _describe(config, model, path, is_adapter=False)
+    return UnverifiedExport(config, False, folder, files, probe, hashes)
 
 
 def verify(export: UnverifiedExport, device: torch.device) -> None:
-    """Free the trained model first, so that there is room for a second one."""
+    """Free the trained model first, so that the device has room."""
     gc.collect()
-    config, method = export.config, export.method
-    with _read_back(export) as folder:
-        problem = weights_problem(method.stored_weights(folder), export.hashes)
-        if problem is None:
-            problem = behaviour_problem(config, method, export.probe, folder, device)
-    if problem:
-        raise JobError("ExportInvalid", f"{export.folder.uri} failed verification: {problem}.")
+    config, probe = export.config, export.probe
+    try:
+        with _read_back(export) as local:
+            verify_tokenizer(config, local)
+            if export.is_adapter:
+                verify_adapter(config, local, export.hashes, probe, device)
+            else:
+                verify_model(config, local, export.folder, export.hashes, probe, device)
+    except InvalidExportError as error:
+        message = f"{export.folder.uri} failed verification: {error}."
+        raise JobError("ExportInvalid", message) from error
     config.directory.ensure_current()
     ExportManifest(
         step=config.step,
         prompts=config.prompts,
-        quantization=config.quantization if isinstance(method, LoraMethod) else None,
+        quantization=config.quantization if export.is_adapter else None,
         files=export.files,
     ).save(export.folder)
 
 
 def merge(adapter: UnverifiedExport, device: torch.device) -> Location:
     """Writes and verifies `merged/`, from an adapter that has passed `verify`."""
+    gc.collect()
     config = adapter.config
-    dtype = adapter.method.base_dtype(config.precision)
-    with _read_back(adapter) as folder:
-        model = merged_model(
-            folder, config.model_folder, config.source.name, dtype, config.quantization, device
-        )
-    merged = save(config, model, model.state_dict(), adapter.probe, merged=True)
-    del model
+    base = config.model_folder, config.source.name, config.trained_dtype, config.quantization
+    with _read_back(adapter) as local:
+        merging = Merge(local, *base, device)
+    parts = merging.parts(config.stored_dtype)
+    merged = save_whole(config, merging.model, parts, adapter.probe, "merged")
+    del merging, parts
     verify(merged, device)
     return merged.folder
 
 
+def _emptied(config: ExportConfig, name: str) -> Location:
+    config.directory.ensure_current()
+    (folder := config.directory / name).remove()
+    return folder
+
+
+def _describe(config: ExportConfig, model: Model, folder: Path, *, is_adapter: bool) -> None:
+    config.tokenizer().save_pretrained(folder)
+    if is_multimodal(model.config):
+        copy_processor_files(config.model_folder, folder)
+    card = model_card(config, model.config, is_adapter=is_adapter)
+    (folder / "README.md").write_text(card, encoding="utf-8")
+    config.directory.ensure_current()
+
+
 @contextmanager
 def _read_back(export: UnverifiedExport) -> Iterator[Path]:
+    """From a bucket, all but the shards of a whole model."""
+    if not export.folder.store:
+        yield Path(export.folder.path)
+        return
+    wanted = [
+        name for name in export.files if export.is_adapter or not name.endswith(".safetensors")
+    ]
     with TemporaryDirectory() as scratch:
-        download(export.folder, list(export.files), Path(scratch))
+        download(export.folder, wanted, Path(scratch))
         yield Path(scratch)

@@ -1,129 +1,131 @@
-"""Checks a stored export: its weights by hash, and its logits on a probe batch, freshly loaded."""
+"""Checks a stored export: its weights by hash, and its logits on a probe, freshly loaded.
+
+A block is read when the probe reaches it, so a model of any size is checked on one device.
+"""
 
 import hashlib
-import math
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from accelerate import cpu_offload
-from peft.tuners.lora import LoraLayer
-from peft.utils.other import TrainableTokensWrapper
+from peft import PeftModel
 from transformers import AutoTokenizer
 
-from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.config import ExportConfig
+from tunewright_trainer.export.probe import Probe
 from tunewright_trainer.models.adapters import base_variant
-from tunewright_trainer.models.forward import Forward, Wrapper
-from tunewright_trainer.models.loading import blocks_of, load_model
-from tunewright_trainer.models.methods import FullMethod, LoraMethod, method_of
-from tunewright_trainer.models.pretrained import AS_STORED, Tokenizer
-from tunewright_trainer.models.tensors import Model, Weights, autocast
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.methods import LoraMethod
+from tunewright_trainer.models.pretrained import Tokenizer
+from tunewright_trainer.models.streaming import StreamedModel
+from tunewright_trainer.models.tensors import Model, Weights
+from tunewright_trainer.storage.location import Location
 
 _PROBE_TEXT = "Is 12345 + 6.78 “naïve”?\n\n  Say so."
-_TOKENS = 16
-_ADAPTED = (LoraLayer, TrainableTokensWrapper)
 _TOLERANCE = {"fp32": 1e-4, "fp16": 0.05, "bf16": 0.3}
 """Of the logits' spread. The two models round differently: one is packed, sharded or merged. In
 bf16 that moves GPT-2's logits by a tenth, so small faults are left to the checks of weights."""
+_NUMBERS_AT_ONCE = 1 << 22
 
 
-@dataclass(frozen=True)
-class Probe:
-    """A few rows with the trained model's logits, which an export must reproduce."""
-
-    rows: list[TokenSequence]
-    precision: str
-    logits: torch.Tensor
-
-    @classmethod
-    @torch.no_grad()
-    def of(
-        cls,
-        model: Model,
-        rows: list[TokenSequence],
-        precision: str,
-        device: torch.device,
-        wrapper: Wrapper = None,
-    ) -> "Probe":
-        model.eval()
-        with autocast(precision, device):
-            parts = (
-                Forward.of(model, [row], device, wrapper, by_row=True).logits() for row in rows
-            )
-            logits = torch.cat([part[-_TOKENS:].cpu() for part in parts])
-        return cls(rows, precision, logits - logits.mean(-1, keepdim=True))
-
-    def error_of(self, model: Model, device: torch.device) -> float:
-        theirs = self.of(model, self.rows, self.precision, device).logits
-        return float((theirs - self.logits).norm() / self.logits.norm())
-
-    def problem_with(self, model: Model, device: torch.device) -> str | None:
-        if (error := self.error_of(model, device)) <= _TOLERANCE[self.precision]:
-            return None
-        return f"its logits differ from the trained model's by {error:.2%}"
+class InvalidExportError(Exception):
+    """What is wrong with an export, as the end of a sentence."""
 
 
-def weights_problem(stored: Weights, trained: dict[str, bytes]) -> str | None:
-    if odd := sorted(stored.keys() ^ trained.keys()):
-        return f"it and what was trained differ in {len(odd)} key(s), such as {odd[0]}"
-    for name, weight in stored.items():
-        if not weight.numel() or not weight.isfinite().all():
-            return f"{name} is empty or not finite"
-        if hash_weight(weight) != trained[name]:
-            return f"{name} is not what was trained"
+def verify_tokenizer(config: ExportConfig, folder: Path) -> None:
+    text = " ".join([_PROBE_TEXT, *config.prompts.added_tokens])
+
+    def prompt_of(tokenizer: Tokenizer) -> list[int]:
+        chat = [{"role": "user", "content": text}]
+        return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
+
+    if prompt_of(AutoTokenizer.from_pretrained(folder)) != prompt_of(config.tokenizer()):
+        raise InvalidExportError(
+            "its tokenizer builds another prompt than the one that was trained"
+        )
+
+
+def verify_adapter(
+    config: ExportConfig, folder: Path, hashes: dict[str, bytes], probe: Probe, device: torch.device
+) -> None:
+    stored = LoraMethod(config.training.lora).stored_weights(folder)
+    _verify_names(set(stored), hashes)
+    _verify_values(stored, hashes)
     # Of each pair of an adapter's matrices, one starts at zero.
     from_zero = [w for name, w in stored.items() if "lora_B" in name or "lora_embedding_A" in name]
     if from_zero and not any(weight.any() for weight in from_zero):
-        return "the adapter changes nothing; train for more steps"
-    return None
+        raise InvalidExportError("the adapter changes nothing; train for more steps")
+    del stored, from_zero
+
+    where = config.model_folder, config.source.name, config.trained_dtype, device
+    variant, quantized = base_variant(folder, config.model_folder), config.base_quantized
+    if config.quantization or (quantized and not quantized.is_dequantized):
+        # It was trained on one device, and so fits.
+        base = load_model(*where, quantization=config.quantization, variant=variant)
+    else:
+        base = (streamed := StreamedModel(*where, variant=variant)).model
+        streamed.load_on_call()
+    model = PeftModel.from_pretrained(base, folder, torch_device="cpu")
+    _verify_logits(model, probe, _TOLERANCE[probe.precision], device)
 
 
-def behaviour_problem(
+def verify_model(
     config: ExportConfig,
-    method: LoraMethod | FullMethod,
+    settings: Path,
+    folder: Location,
+    hashes: dict[str, bytes],
     probe: Probe,
-    folder: Path,
     device: torch.device,
-) -> str | None:
-    if _prompt_ids(AutoTokenizer.from_pretrained(folder), config) != _prompt_ids(
-        config.tokenizer(), config
-    ):
-        return "its tokenizer builds another prompt than the one that was trained"
-    dtype = method_of(config.training).base_dtype(config.precision)
-    quantization = config.quantization if isinstance(method, LoraMethod) else None
-    fits = config.fits_one_device and quantization == config.quantization
+) -> None:
+    seen = set[str]()
 
-    def load(full_model: Path | None) -> Model:
-        base, place = full_model or config.model_folder, device if fits else "cpu"
-        variant = AS_STORED if full_model else base_variant(folder, base)
-        return load_model(
-            base, config.source.name, dtype, place, quantization=quantization, variant=variant
-        )
+    def inspect(part: Weights) -> None:
+        _verify_values(part, hashes)
+        seen.update(part)
 
-    model = method.reopen(folder, load)
-    return probe.problem_with(model if fits else _to_device(device, model), device)
-
-
-def _to_device(device: torch.device, model: Model) -> Model:
-    """If it does not fit, a block at a time as it is computed."""
-    if sum(weight.nbytes for weight in model.parameters()) <= _room_on(device):
-        return model.to(device)
-    wholes = [*blocks_of(model), *(m for m in model.modules() if isinstance(m, _ADAPTED))]
-    return cpu_offload(model, device, preload_module_classes=[type(m).__name__ for m in wholes])
+    dtype = torch.promote_types(config.trained_dtype, config.stored_dtype)
+    tolerance = max(_TOLERANCE[each] for each in (probe.precision, config.dtype or "fp32"))
+    try:
+        streamed = StreamedModel(settings, "it", dtype, device, weights=folder, inspect=inspect)
+        uncalled = streamed.load_on_call()
+        _verify_logits(streamed.model, probe, tolerance, device)
+        for block in filter(uncalled.__contains__, streamed.blocks):  # such as a vision tower's
+            streamed.load(block)
+            streamed.unload(block)
+    except JobError as error:  # its advice is for a model that a user has named
+        raise InvalidExportError(str(error).partition(". ")[0]) from error
+    _verify_names(seen, hashes)
 
 
-def _room_on(device: torch.device) -> float:
-    if device.type != "cuda":
-        return math.inf
-    torch.cuda.empty_cache()
-    return torch.cuda.mem_get_info(device)[0] / 2  # autocast makes copies of trained weights
+def hashes_of(weights: Weights) -> dict[str, bytes]:
+    """Of their values, whatever the number format."""
+    found = {}
+    for name, weight in weights.items():
+        total = hashlib.sha256()
+        for piece in _pieces(weight):
+            total.update(piece.cpu().float().numpy().data)
+        found[name] = total.digest()
+    return found
 
 
-def hash_weight(weight: torch.Tensor) -> bytes:
-    return hashlib.blake2b(weight.detach().cpu().float().contiguous().numpy().data).digest()
+def _pieces(weight: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return tuple(weight.detach().contiguous().flatten().split(_NUMBERS_AT_ONCE))
 
 
-def _prompt_ids(tokenizer: Tokenizer, config: ExportConfig) -> list[int]:
-    chat = [{"role": "user", "content": " ".join([_PROBE_TEXT, *config.prompts.added_tokens])}]
-    return list(tokenizer.apply_chat_template(chat, add_generation_prompt=True)["input_ids"])
+def _verify_names(stored: set[str], hashes: dict[str, bytes]) -> None:
+    if odd := stored ^ hashes.keys():
+        problem = f"it and what was trained differ in {len(odd)} key(s), such as {min(odd)}"
+        raise InvalidExportError(problem)
+
+
+def _verify_values(stored: Weights, hashes: dict[str, bytes]) -> None:
+    for name, found in hashes_of(stored).items():
+        if not stored[name].numel() or not all(p.isfinite().all() for p in _pieces(stored[name])):
+            raise InvalidExportError(f"{name} is empty or not finite")
+        if found != hashes.get(name):
+            raise InvalidExportError(f"{name} is not what was trained")
+
+
+def _verify_logits(model: Model, probe: Probe, tolerance: float, device: torch.device) -> None:
+    if not (error := probe.error_of(model, device)) <= tolerance:
+        raise InvalidExportError(f"its logits differ from the trained model's by {error:.2%}")

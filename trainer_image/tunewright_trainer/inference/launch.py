@@ -38,9 +38,9 @@ def pipeline(
     plan: "InferencePlan", weights: "ModelFolders", precision: str, items: list[WorkItem]
 ) -> ray.data.Dataset:
     compute = plan.spec.compute
-    cpus, gpus = cpus_per_process(compute), min(1, compute.gpus_per_worker)
+    cpus, gpus = cpus_per_process(compute), min(compute.gpus_per_model, compute.gpus_per_worker)
     pool = ray.data.ActorPoolStrategy(
-        size=min(compute.processes, len(items)), max_tasks_in_flight_per_actor=1
+        size=min(compute.replicas, len(items)), max_tasks_in_flight_per_actor=1
     )
     return dataset_of(items).map_batches(
         _Worker,
@@ -106,8 +106,8 @@ class _Worker:
             plan, weights, precision = pickle.loads(work)
         torch.set_num_threads(threads)
         transformers.logging.disable_progress_bar()
-        device = torch.device("cuda" if gpus else "cpu")
-        self._load = partial(Predictor, plan, weights, precision, device)
+        devices = [torch.device("cuda", n) for n in range(gpus)] or [torch.device("cpu")]
+        self._load = partial(Predictor, plan, weights, precision, *devices)
         self._predictor: Predictor | None = None
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:

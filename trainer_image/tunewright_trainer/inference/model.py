@@ -14,7 +14,8 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat, Templa
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.models import adapters
 from tunewright_trainer.models.added_tokens import trained_token_ids
-from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.blocks import device_map
+from tunewright_trainer.models.loading import DeviceMap, load_model
 from tunewright_trainer.models.pretrained import (
     AS_STORED,
     Pretrained,
@@ -22,6 +23,8 @@ from tunewright_trainer.models.pretrained import (
     add_tokens,
     load_adapter_config,
     load_tokenizer,
+    read_config,
+    skeleton,
 )
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.models.tensors import DTYPES, Model
@@ -129,14 +132,15 @@ class ModelFolders:
     adapter: Path | None
     quantization: str | None
 
-    def load(self, precision: str, device: torch.device) -> Model:
+    def load(self, precision: str, *devices: torch.device) -> Model:
+        """Each device gets some of the layers."""
         dtype = DTYPES[precision]
+        variant = adapters.base_variant(self.adapter, self.base) if self.adapter else AS_STORED
+        place: torch.device | DeviceMap = devices[0]
+        if devices[1:]:
+            config = read_config(self.base, text_only=variant.text_only)
+            place = device_map(skeleton(config, dtype), list(devices))
         model = load_model(
-            self.base,
-            self.name,
-            dtype,
-            device,
-            quantization=self.quantization,
-            variant=adapters.base_variant(self.adapter, self.base) if self.adapter else AS_STORED,
+            self.base, self.name, dtype, place, quantization=self.quantization, variant=variant
         )
         return adapters.load_adapter(model, self.adapter).eval() if self.adapter else model

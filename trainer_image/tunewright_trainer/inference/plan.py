@@ -7,6 +7,7 @@ from importlib.util import find_spec
 from typing import cast
 
 import pyarrow as pa
+from transformers import PreTrainedConfig
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
@@ -31,6 +32,7 @@ from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.prompting import RequestBuilder
 from tunewright_trainer.inference.staging import StagedInput, StagedRows, read_chunk, stage
 from tunewright_trainer.models import adapters
+from tunewright_trainer.models.pretrained import ensure_loadable, layer_configs
 from tunewright_trainer.models.source import ModelRepo, pin_model
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -166,11 +168,25 @@ def _preflight(spec: InferenceSpec, model: InferenceModel) -> None:
             "an adapter on routed experts": adapter.get("target_parameters"),
             "an adapter with several alphas or ranks": adapter.get("alpha_pattern")
             or adapter.get("rank_pattern"),
-            "an adapter on a quantized base": model.quantization,
+            "a QLoRA adapter": model.quantization,
         }
         if what := next(filter(beyond.get, beyond), None):
             message = f"vllm cannot run {what}. Use the engine transformers, or a merged model."
             raise JobError("ModelUnsupported", message)
+        _ensure_divisible(config, spec.compute.gpus_per_model)
+    else:
+        ensure_loadable(model.settings(), ", or set generation.engine to vllm")
     if model.quantization and not find_spec("bitsandbytes"):
         message = "A QLoRA adapter needs bitsandbytes. Install tunewright[qlora], or use our image."
         raise JobError("LibraryMissing", message)
+
+
+def _ensure_divisible(config: PreTrainedConfig, gpus: int) -> None:
+    """Tensor parallelism shares out the heads of attention."""
+    heads = getattr(layer_configs(config)[0], "num_attention_heads", gpus)
+    if heads % gpus:
+        fitting = ", ".join(str(count) for count in range(1, 17) if heads % count == 0)
+        message = f"vllm cannot share the model's {heads} attention heads among {gpus} GPUs."
+        raise JobError(
+            "SettingsInvalid", f"{message} Set compute.gpusPerModel to one of {fitting}."
+        )

@@ -38,16 +38,18 @@ class Predictor:
     """Holds the model, and writes the predictions for ranges of rows."""
 
     def __init__(
-        self, plan: InferencePlan, weights: ModelFolders, precision: str, device: torch.device
+        self, plan: InferencePlan, weights: ModelFolders, precision: str, *devices: torch.device
     ) -> None:
         self._plan, self._request_builder = plan, plan.request_builder()
         rows = plan.spec.compute.micro_batch_size
         # A GPU takes about as long for a few rows as for a full batch.
-        self._sizer = PartSizer(rows or ROWS_ON_A_GPU) if device.type == "cuda" else PartSizer()
+        self._sizer = PartSizer(rows or ROWS_ON_A_GPU) if devices[0].type == "cuda" else PartSizer()
         try:
-            model = weights.load(precision, device)
+            model = weights.load(precision, *devices)
         except torch.OutOfMemoryError as error:
-            raise _out_of_memory("Each holds the whole model; choose larger ones", error) from error
+            raise _out_of_memory(
+                "Raise compute.gpusPerModel, or choose larger ones", error
+            ) from error
         choice = path_for(model, plan.spec.compute.acceleration)
         self._engine = FallbackEngine(model, self._request_builder.decoding, choice, rows)
         self._follow_other_workers()

@@ -62,6 +62,12 @@ def processor(plan: InferencePlan, weights: ModelFolders, precision: str) -> Pro
         "max_model_len": min(longest, request_builder.context or longest),
         "generation_config": "vllm",  # and not the model's own sampling settings
     }
+    if compute.gpus_per_model > 1:
+        # One actor then claims them all, on one node. Ray's executor may take several nodes.
+        engine |= {
+            "tensor_parallel_size": compute.gpus_per_model,
+            "distributed_executor_backend": "mp",
+        }
     if compute.acceleration == "none":
         engine["enforce_eager"] = True
     if compute.micro_batch_size:
@@ -73,7 +79,7 @@ def processor(plan: InferencePlan, weights: ModelFolders, precision: str) -> Pro
     configuration = vLLMEngineProcessorConfig(
         model_source=str(weights.base),
         engine_kwargs=engine,
-        concurrency=(compute.processes, compute.processes),  # a lone number would start with one
+        concurrency=(compute.replicas, compute.replicas),  # a lone number would start with one
         batch_size=_ROWS_PER_BATCH,
         chat_template_stage=False,
         tokenize_stage=False,

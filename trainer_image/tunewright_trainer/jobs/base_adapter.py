@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import NamedTuple
 
 from transformers import PreTrainedConfig
 
@@ -21,19 +22,21 @@ from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.models.adapters import (
     base_of_adapter,
     base_variant,
-    merged_model,
     tied_target,
 )
 from tunewright_trainer.models.loading import copy_processor_files
+from tunewright_trainer.models.merging import Merge
 from tunewright_trainer.models.pretrained import (
     AS_STORED,
     Pretrained,
+    ensure_loadable,
     is_multimodal,
     load_adapter_config,
     load_tokenizer,
     text_only_class,
     varied,
 )
+from tunewright_trainer.models.shards import save_model
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.storage.artifacts import Manifest, upload
@@ -75,7 +78,10 @@ class BaseAdapter:
         for name in ("config.json", "generation_config.json"):
             if (of_base / name).exists():
                 shutil.copyfile(of_base / name, folder / name)
-        config = Pretrained.of(folder, self.base.name).config
+        ensure_loadable(base := Pretrained.of(folder, self.base.name))
+        if base.quantized:
+            base.config.save_pretrained(folder)
+        config = base.config
         # Only the weights' names tell which class of a multimodal model the adapter is for.
         of_adapter = self.adapter.fetch_adapter() if text_only_class(config) else of_adapter
         if (variant := base_variant(of_adapter, folder)) != AS_STORED:
@@ -105,24 +111,33 @@ class BaseAdapter:
         return ModelRepo(stored.uri, directory.token, stored)
 
     def complete(self, directory: RunDirectory, precision: str) -> None:
-        """Run on a worker, since it needs host memory for the whole model."""
+        """Run on a worker, since it needs disk for the base model and memory for a shard."""
         if MergedBase.load_complete(directory / "base"):
             return
         adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
-        quantization = self.trained.quantization
-        model = merged_model(adapter, base, self.base.name, DTYPES[precision], quantization)
-        with TemporaryDirectory() as scratch:
-            model.save_pretrained(scratch)
-            directory.ensure_current()
-            MergedBase().publish(Path(scratch), directory / "base")
+        dtype, folder = DTYPES[precision], directory / "base"
+        merge = Merge(adapter, base, self.base.name, dtype, self.trained.quantization)
+        parts = merge.parts(dtype)
+        files = save_model(merge.model, parts, folder, dtype, lambda _: directory.ensure_current())
+        MergedBase(files=files).save(folder)
+
+
+class StartingPoint(NamedTuple):
+    """The model that a job trains, and where its weights come from."""
+
+    model: Pretrained
+    is_adapter: bool
+    is_downloaded: bool
 
 
 @contextmanager
-def starting_point(model: ModelSource, run: Run) -> Iterator[Pretrained]:
+def starting_point(model: ModelSource, run: Run) -> Iterator[StartingPoint]:
     """What a job would train, for a check, which has no run directory to merge an adapter in."""
     source = ModelRepo.of(model, run, model_fingerprints(run))
     with TemporaryDirectory() as merged:
         settings = source.fetch_config()
         if base_adapter := BaseAdapter.of(source, settings, run):
             base_adapter.write_config(settings := Path(merged))
-        yield Pretrained.of(settings, source.name, model.add_tokens)
+        found = Pretrained.of(settings, source.name, model.add_tokens)
+        whole = base_adapter.base if base_adapter else source
+        yield StartingPoint(found, base_adapter is not None, whole.is_downloaded)

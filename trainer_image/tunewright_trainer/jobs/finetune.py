@@ -10,6 +10,8 @@ from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.check.memory import quantization_warnings
+from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
@@ -42,7 +44,8 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
         from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
 
         precision = hardware.pin_precision(directory, training.precision, planned.compute)
-        launch(fetch_on_workers(planned, base_adapter, precision), relay)
+        room = room_to_train(run, planned, training, precision)
+        launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results
@@ -67,7 +70,7 @@ def plan(
     steps = Schedule(spec.training, rows.train_rows).steps
     log.info("Rows: %s. Steps: %d.", rows.to_json(), steps)
     reporter.update(data=rows)
-    reporter.warn(planned.data.warnings)
+    reporter.warn([*planned.data.warnings, *quantization_warnings(spec, setup.model)])
 
     if latest:
         log.info("Resuming from %s", latest)

@@ -13,6 +13,7 @@ from tunewright_trainer.inference.output.stats import failures_among
 from tunewright_trainer.inference.pacing import work_items
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.progress import ProgressTracker
+from tunewright_trainer.jobs.least_room import room_to_answer
 from tunewright_trainer.runtime import cluster, hardware
 from tunewright_trainer.runtime.cluster import Connect
 from tunewright_trainer.runtime.reporting import Reporter
@@ -66,10 +67,16 @@ def _generate(plan: InferencePlan, tracker: ProgressTracker) -> None:
     if spec.generation.engine == "vllm":
         from tunewright_trainer.inference.vllm import pipeline
 
-    cluster.on_each_node(directory.ensure_shared)
     precision = hardware.pin_precision(directory, spec.generation.precision, spec.compute)
+    room = room_to_answer(plan, precision)
+
+    def check() -> None:  # one task for both, as each costs a new process
+        directory.ensure_shared()
+        room.ensure_memory()
+
+    cluster.on_each_node(check)
     weights = plan.model.fetch(lambda download: cluster.on_each_node(download)[0])
     while tracker.left:
-        work = work_items(tracker.left, plan.bounds, spec.compute.processes)
+        work = work_items(tracker.left, plan.bounds, spec.compute.replicas)
         run_pipeline(pipeline(plan, weights, precision, work), tracker.update)
         tracker.refresh("Generating")

@@ -15,6 +15,7 @@ from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.sources.fingerprints import pin_inputs
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.room import Room
 from tunewright_trainer.metrics.selection import EVAL_LOSS
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo, pin_model
@@ -70,6 +71,7 @@ class TrainingSetup:
             resume_from=resume_from,
             quantization=spec.model.quantization,
             merge=spec.output.merge,
+            export_dtype=spec.output.dtype,
             as_format_2=self.directory.format_version < 3,
         )
 
@@ -93,16 +95,22 @@ class TrainingSetup:
 
 
 def fetch_on_workers(
-    planned: TrainingPlan, base_adapter: BaseAdapter | None, precision: str
+    planned: TrainingPlan, base_adapter: BaseAdapter | None, precision: str, room: Room
 ) -> TrainingTask:
     """Brings the weights to each node that has shown that it shares the run directory."""
     directory, source = planned.directory, planned.source
 
-    def fetch() -> Path:  # one task for both, as each costs a new process
+    def check() -> None:
         directory.ensure_shared()
-        return source.fetch_weights()
+        room.ensure_memory()
 
+    def fetch() -> Path:  # one task for all, as each costs a new process
+        check()
+        room.ensure_disk(folder := source.fetch_weights())
+        return folder
+
+    room.ensure_output(directory.root)
     if base_adapter:
-        cluster.on_each_node(directory.ensure_shared)
+        cluster.on_each_node(check)
         cluster.on_one_node(partial(base_adapter.complete, directory, precision))
     return planned.on(cluster.on_each_node(fetch)[0], precision)

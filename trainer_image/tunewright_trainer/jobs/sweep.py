@@ -8,9 +8,12 @@ from functools import cache
 from typing import cast
 
 from tunewright_api.run import Run
+from tunewright_api.spec.training import Training
 from tunewright_api.status import Results
 from tunewright_api.sweep import SweepResults, SweepSpec, search_warning
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.check.memory import quantization_warnings
+from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
@@ -18,6 +21,7 @@ from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.sweep.controller import SweepController
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
+from tunewright_trainer.sweep.settings import smallest_trial
 from tunewright_trainer.sweep.trial_store import TrialStore
 from tunewright_trainer.tracking.mlflow_logger import tracking
 from tunewright_trainer.training.checkpoints import Sharding
@@ -39,7 +43,9 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
 
         precisions = _pin_precisions(spec, directory)
         widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
-        shared = fetch_on_workers(planned, base_adapter, widest)
+        smallest = Training.model_validate(smallest_trial(spec))
+        room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16, fp16, fp32
+        shared = fetch_on_workers(planned, base_adapter, widest, room)
 
         def report(updates: SweepResults) -> None:
             reporter.update(**updates.known(), mlflow=mlflow_state())
@@ -68,7 +74,8 @@ def plan(
     log.info("Rows: %s.", planned.data.summary.to_json())
     warning = check_space_against_data(spec, planned.data.summary)
     reporter.update(data=planned.data.summary, warning=warning)
-    reporter.warn([*([search_warning(warning)] if warning else []), *planned.data.warnings])
+    warnings = [*planned.data.warnings, *quantization_warnings(spec, setup.model)]
+    reporter.warn([*([search_warning(warning)] if warning else []), *warnings])
     return replace(planned, compute=spec.compute.but(workers=1)), setup.base_adapter
 
 

@@ -1,6 +1,5 @@
 """Which weights are trained, and how those are stored: a LoRA adapter's, or all."""
 
-from collections.abc import Callable
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,6 @@ from typing import NamedTuple
 import torch
 from peft import (
     LoraConfig,
-    PeftModel,
     get_peft_model,
     get_peft_model_state_dict,
     set_peft_model_state_dict,
@@ -23,11 +21,12 @@ from tunewright_api.spec.training import Lora, Training
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import AddedTokens
+from tunewright_trainer.models.blocks import weights_by_part
 from tunewright_trainer.models.lora_targets import LoraTargets
+from tunewright_trainer.models.shards import save_model
+from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import DTYPES, Model, Weights
-
-Load = Callable[[Path | None], Model]
-"""Loads a whole model from a folder, or else the base model as the adapter needs it."""
+from tunewright_trainer.storage.location import Location
 
 
 class Trainable(NamedTuple):
@@ -79,15 +78,12 @@ class LoraMethod:
                 for name, variant in layer.lora_variant.items():
                     variant.init(layer, name)
 
-    def exports(self, weight: torch.Tensor) -> bool:
-        return weight.requires_grad
-
     def named(self, model: Model, weights: Weights) -> Weights:
         """Under the names that `stored_weights` will give them."""
         return dict(get_peft_model_state_dict(model, dict(weights), save_embedding_layers=False))
 
-    def save(self, model: Model, weights: Weights, folder: Path) -> None:
-        model.save_pretrained(str(folder), state_dict=dict(weights), save_embedding_layers=False)
+    def save(self, model: Model, folder: Path, weights: Weights | None = None) -> None:
+        model.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # an empty form
 
     def stored_weights(self, folder: Path) -> Weights:
@@ -95,9 +91,6 @@ class LoraMethod:
 
     def load(self, model: Model, folder: Path) -> None:
         set_peft_model_state_dict(model, self.stored_weights(folder))
-
-    def reopen(self, folder: Path, load: Load) -> Model:
-        return PeftModel.from_pretrained(load(None), folder, torch_device="cpu")
 
     def _config(self, base: Model, more: Trainable) -> LoraConfig:
         lora = self.lora
@@ -126,9 +119,8 @@ class FullMethod:
 
     def attach(self, base: Model, name: str, revision: str | None, more: Trainable) -> Model:
         if pretrained.is_multimodal(base.config) and not more.as_format_2:
-            base.requires_grad_(
-                False
-            )  # weight decay would wear away a tower that text never reaches
+            # Weight decay would wear away a tower that text never reaches.
+            base.requires_grad_(False)
             for module in pretrained.text_modules(base).values():
                 module.requires_grad_()
         return base
@@ -136,32 +128,17 @@ class FullMethod:
     def init_dora(self, part: torch.nn.Module, arrived: set[torch.Tensor]) -> None:
         pass
 
-    def exports(self, weight: torch.Tensor) -> bool:
-        return True
-
-    def named(self, model: Model, weights: Weights) -> Weights:
-        return weights
-
-    def save(self, model: Model, weights: Weights, folder: Path) -> None:
-        model.save_pretrained(folder, state_dict=dict(weights))
-        # That of the trained weights, and not of DeepSpeed's copy or a frozen vision tower.
-        dtypes = {weight.dtype for weight in weights.values() if weight.is_floating_point()}
-        model.config.dtype = max(dtypes, key=lambda dtype: dtype.itemsize)
-        model.config.save_pretrained(folder)
-
-    def stored_weights(self, folder: Path) -> Weights:
-        """Through transformers, which ties, renames and shards weights as it saves them."""
-        config = pretrained.read_config(folder)
-        model, loading = pretrained.auto_class(config).from_pretrained(
-            folder, config=config, dtype="auto", output_loading_info=True
-        )
-        return {n: w for n, w in model.state_dict().items() if n not in loading["missing_keys"]}
+    def save(self, model: Model, folder: Path) -> None:
+        save_model(model, weights_by_part(model).values(), Location.local(folder), torch.float32)
 
     def load(self, model: Model, folder: Path) -> None:
-        model.load_state_dict(self.stored_weights(folder))
+        def take(part: Weights) -> None:
+            model.load_state_dict(part, strict=False)
 
-    def reopen(self, folder: Path, load: Load) -> Model:
-        return load(folder)
+        streamed = StreamedModel(folder, str(folder), torch.float32, inspect=take)
+        for block in streamed.blocks:
+            streamed.load(block)
+            streamed.unload(block)
 
 
 def task_type(config: PreTrainedConfig) -> str | None:

@@ -1,9 +1,11 @@
 """What can be learnt from a model's folder without its weights."""
 
 import json
+import re
 from collections.abc import Sequence
 from copy import deepcopy
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,6 +26,7 @@ from transformers import (
 )
 
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.models.quantization import FOUR_BITS, Quantized, drop_quantization
 from tunewright_trainer.models.tensors import Model
 
 Tokenizer = Any
@@ -49,16 +52,19 @@ class Pretrained:
     folder: Path
     name: str
     config: PreTrainedConfig
+    """As if the weights were not quantized."""
     added_tokens: tuple[str, ...] = ()
+    quantized: Quantized | None = None
 
     @classmethod
     def of(cls, folder: Path, name: str, add: Sequence[str] = ()) -> "Pretrained":
         """`add` are tokens that the tokenizer and the config are to have room for."""
         config, add = _load_config(folder, name), tuple(dict.fromkeys(add))
+        quantized, config = Quantized.of(config), drop_quantization(config)
         if add:
             ids = add_tokens(load_tokenizer(folder, name), add).convert_tokens_to_ids(list(add))
             config = varied(config, Variant(vocabulary=max(ids) + 1))
-        return cls(folder, name, config, add)
+        return cls(folder, name, config, add, quantized)
 
     def tokenizer(self) -> Tokenizer:
         return add_tokens(load_tokenizer(self.folder, self.name), self.added_tokens)
@@ -79,11 +85,24 @@ class Pretrained:
         return [ids] if isinstance(ids, int) else list(ids or [])
 
 
-def read_config(folder: Path) -> PreTrainedConfig:
+def ensure_loadable(model: Pretrained, other_fix: str = "") -> None:
+    """By transformers. vLLM knows more kinds of quantization."""
+    if (quantized := model.quantized) and not quantized.is_loadable:
+        raise JobError(
+            "ModelUnsupported",
+            f"{model.name} is quantized with {quantized.method}; only MXFP4, FP8 and {FOUR_BITS} "
+            f"can be loaded. Name the model that it was made from{other_fix}.",
+        )
+    if quantized and quantized.method == FOUR_BITS and not find_spec("bitsandbytes"):
+        message = f"{model.name} needs bitsandbytes. Install tunewright[qlora], or use our image."
+        raise JobError("LibraryMissing", message)
+
+
+def read_config(folder: Path, *, text_only: bool = False) -> PreTrainedConfig:
     """Without the kernels that config.json may name, which transformers would fetch and run."""
     config: PreTrainedConfig = AutoConfig.from_pretrained(folder, trust_remote_code=False)
     config._attn_implementation = config._experts_implementation = None
-    return config
+    return as_text_only(config) if text_only else config
 
 
 def _load_config(folder: Path, name: str) -> PreTrainedConfig:
@@ -116,8 +135,6 @@ def _load_config(folder: Path, name: str) -> PreTrainedConfig:
     if not writes_text:
         message = f"{name} is a {config.model_type} model. Name one that turns text into text."
         raise JobError("ModelUnsupported", message)
-    if getattr(config, "quantization_config", None):
-        raise JobError("ModelUnsupported", f"{name} is quantized. Name the model it was made from.")
     return config
 
 
@@ -208,6 +225,16 @@ def skeleton(config: PreTrainedConfig, dtype: torch.dtype = torch.float32) -> Mo
     """The model's layers, with no memory behind them."""
     with torch.device("meta"):
         return auto_class(config).from_config(deepcopy(config), dtype=dtype)
+
+
+def skeleton_as_loaded(config: PreTrainedConfig, dtype: torch.dtype) -> Model:
+    """With those weights in fp32 that transformers keeps so, whatever `dtype` is."""
+    model = skeleton(config, dtype)
+    if kept := "|".join(model._get_dtype_plan(dtype)).replace("*", ".*"):
+        for name, weight in model.state_dict(keep_vars=True).items():
+            if re.search(kept, name):
+                weight.data = weight.data.float()
+    return model
 
 
 def as_text_only(config: PreTrainedConfig) -> PreTrainedConfig:

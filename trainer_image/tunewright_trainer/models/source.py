@@ -50,6 +50,11 @@ class ModelRepo:
         field = "model.adapter" if isinstance(model, AdapterSource) else "model"
         return cls(str(model.name), model.revision, field=field)
 
+    @property
+    def is_downloaded(self) -> bool:
+        """Or else it is read from a volume."""
+        return self.folder is None or bool(self.folder.store)
+
     def fetch_config(self) -> Path:
         """The configuration and the tokenizer. From the Hub, the folder's name is the commit."""
         return self._fetch(_CONFIG_FILES)

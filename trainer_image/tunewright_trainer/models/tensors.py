@@ -9,6 +9,7 @@ Model = Any
 """A transformers model, with or without peft's wrapper, which forwards attributes untyped."""
 Weights = dict[str, torch.Tensor]
 
+HOST = torch.device("cpu")
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 OVERFLOW_IN_FP16 = frozenset({"t5", "mt5", "umt5", "longt5"})

@@ -38,7 +38,7 @@ def choose_precision(wanted: str, compute: Compute) -> str:
 
 def cpus_per_process(compute: Compute) -> float:
     """An even share of the cores. Without GPUs, that is what puts one process in each pod."""
-    share = cluster.total("CPU") / compute.processes
+    share = cluster.total("CPU") / compute.replicas
     return int(share) or int(share * 1000) / 1000
 
 

@@ -1,7 +1,9 @@
 """Folders that count only when complete: a manifest, written last, lists the size of each file."""
 
 import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import ClassVar, Self
@@ -9,7 +11,7 @@ from typing import ClassVar, Self
 from pydantic import ValidationError
 
 from tunewright_api.base import Record
-from tunewright_trainer.errors import DamagedFileError
+from tunewright_trainer.errors import DamagedFileError, explaining_full_disk
 from tunewright_trainer.storage.location import Location
 
 _FILES_AT_ONCE = 4
@@ -92,6 +94,13 @@ class Staging:
                 (self.path / name).chmod(usual)
                 (self.path / name).replace(Path(self._folder.path, name))
             return sizes
+
+    @contextmanager
+    def committing(self, sizes: dict[str, int]) -> Iterator[Path]:
+        """Commits what the block has written, and adds that to `sizes`."""
+        with explaining_full_disk(None if self._folder.store else self._folder.uri), self._scratch:
+            yield self.path
+            sizes |= self.commit()
 
     def discard(self) -> None:
         self._scratch.cleanup()

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 from uuid import uuid4
 
@@ -151,8 +151,14 @@ def _new_record(run: Run) -> RunRecord:
         namespace=run.namespace,
         identity=run.identity,
         spec=_stored_spec(run),
-        versions={library: version(library) for library in _LIBRARIES},
+        versions=dict(_versions()),
     )
+
+
+def _versions() -> Iterator[tuple[str, str]]:
+    for library in _LIBRARIES:
+        with suppress(PackageNotFoundError):  # the loop and the engines run without Ray
+            yield library, version(library)
 
 
 def _stored_spec(run: Run) -> Json:

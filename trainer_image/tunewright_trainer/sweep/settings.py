@@ -48,6 +48,16 @@ def largest_trial(spec: SweepSpec) -> Json:
     return settings_of(spec, params)
 
 
+def smallest_trial(spec: SweepSpec) -> Json:
+    """The settings that need the least memory."""
+    params, _ = numeric_bounds(spec)
+    if methods := spec.search.choices("method"):
+        params["method"] = "lora" if "lora" in methods else "full"
+    if layers := spec.search.choices("lora.targetModules"):
+        params["lora.targetModules"] = min(layers, key=len)
+    return settings_of(spec, params)
+
+
 def _nested(path: str, value: object) -> Json:
     name, _, rest = path.partition(".")
     return {name: _nested(rest, value) if rest else value}

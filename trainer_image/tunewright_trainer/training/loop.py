@@ -44,6 +44,8 @@ class TrainingLoop:
         emit: Emit,
         stop_requested: StopRequested = lambda: False,
         start: Callable[[TrainingTask, ProcessGroup], Strategy] = start_strategy,
+        *,
+        only_to_export: bool = False,
     ) -> None:
         self.settings, self._precision = task.training, task.precision
         self._selection, self._stop_requested = task.selection, stop_requested
@@ -65,7 +67,7 @@ class TrainingLoop:
         )
         self._accelerate(task)
         if task.resume_from:
-            self._load(task.resume_from)
+            self._load(task.resume_from, weights_only=only_to_export or self._is_over())
         folder = task.directory.folder(task.within)
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.logger = MetricsLogger(metrics_file, emit, self.state, self.schedule.steps)
@@ -121,13 +123,13 @@ class TrainingLoop:
     def take_best(self) -> None:
         self.runner.release()
         if self.state.best and not self._is_best():
-            self._load(self.state.best.checkpoint)
+            self._load(self.state.best.checkpoint, weights_only=True)
         if self.test_rows:
             self.state = self.state.but(test_loss=self._metrics_on(self.test_rows)["loss"])
 
     def _accelerate(self, task: TrainingTask) -> None:
         """On the first weights and rows, so that every attempt comes to the same path."""
-        if self.state.step == self.schedule.steps or self._should_stop_early():
+        if self._is_over():
             return
         epochs = self.schedule.steps / self.schedule.steps_per_epoch
         tokens = round(int(self.train_rows.lengths().sum()) * epochs)
@@ -185,6 +187,9 @@ class TrainingLoop:
 
     def _is_best(self) -> bool:
         return self.state.best is not None and self.state.best.step == self.state.step
+
+    def _is_over(self) -> bool:
+        return self.state.step == self.schedule.steps or self._should_stop_early()
 
     def _should_stop_early(self) -> bool:
         stopping = self.settings.early_stopping
@@ -245,9 +250,10 @@ class TrainingLoop:
             self.checkpoints.prune(self.settings.keep_checkpoints)
         self._saved_at = time.monotonic()
 
-    def _load(self, name: str) -> None:
+    def _load(self, name: str, *, weights_only: bool) -> None:
         checkpoint = self.checkpoints.open(name, self._sharding)
-        self.strategy.load(self.checkpoints.location(name), list(checkpoint.files))
+        folder, files = self.checkpoints.location(name), list(checkpoint.files)
+        self.strategy.load(folder, files, weights_only=weights_only)
 
     def _finite(self, step: int, value: float) -> float:
         if math.isfinite(value):

@@ -15,6 +15,10 @@ def check_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
     if spec.training.precision == "fp16" and model.config.model_type in OVERFLOW_IN_FP16:
         message = f"{model.name} overflows in fp16. Remove training.precision, or use bf16 or fp32."
         raise JobError("PrecisionUnsupported", message)
+    if spec.output.dtype == "fp16" and model.config.model_type in OVERFLOW_IN_FP16:
+        message = f"{model.name} overflows in fp16. Set output.dtype to bf16 or fp32."
+        raise JobError("PrecisionUnsupported", message)
+    _check_quantized(spec, model)
     method_of(spec.training).preflight(model.config)
     targets = spec.training.lora.target_modules
     if spec.output.merge and targets and (tied := tied_target(model.config, targets)):
@@ -23,6 +27,25 @@ def check_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
             f"{tied} shares its weight with another layer, so its adapter cannot be merged. "
             "Take it out of training.lora.targetModules, or remove output.merge.",
         )
+
+
+def _check_quantized(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
+    pretrained.ensure_loadable(model)
+    if (quantized := model.quantized) is None:
+        return
+    if quantized.is_dequantized:
+        problem = (
+            spec.model.quantization and "it cannot be quantized again. Remove model.quantization"
+        )
+    elif spec.training.method == "full":
+        problem = "its weights cannot be trained. Use training.method lora"
+    else:
+        problem = (
+            spec.compute.strategy != "ddp" and "it cannot be sharded. Use compute.strategy ddp"
+        )
+    if problem:
+        message = f"{model.name} is quantized with {quantized.method}, so {problem}"
+        raise JobError("SettingsInvalid", f"{message}, or name the model that it was made from.")
 
 
 def check_data(training: Training, data: DataSummary) -> None:

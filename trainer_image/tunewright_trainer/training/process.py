@@ -12,16 +12,15 @@ from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export import saving
 from tunewright_trainer.export.config import ExportConfig
+from tunewright_trainer.export.probe import ROWS, Probe
 from tunewright_trainer.export.saving import UnverifiedExport
-from tunewright_trainer.export.verification import Probe
-from tunewright_trainer.models.methods import method_of
+from tunewright_trainer.models.blocks import weights_by_part
+from tunewright_trainer.models.tensors import Weights
 from tunewright_trainer.training.checkpoints import TrainerState
 from tunewright_trainer.training.loop import StopRequested, TrainingLoop
 from tunewright_trainer.training.metrics_logger import Emit
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import TrainingTask
-
-_PROBE_ROWS = 2
 
 
 def train_and_export(
@@ -40,7 +39,9 @@ def train_and_export(
 def export_checkpoint(task: TrainingTask, device: torch.device, emit: Emit) -> None:
     """The one that the task resumes from. No step is taken, so nothing is worth compiling."""
     task = replace(task, compute=task.compute.but(acceleration="none"))
-    export = _run_and_save(task, TrainingLoop(task, device, emit), TrainingLoop.take_best)
+    export = _run_and_save(
+        task, TrainingLoop(task, device, emit, only_to_export=True), TrainingLoop.take_best
+    )
     _verify_and_report(task, export, device, emit)
 
 
@@ -60,25 +61,32 @@ def explaining_gpu_oom(task: TrainingTask) -> Iterator[None]:
 def save_export(
     task: TrainingTask, strategy: Strategy, state: TrainerState, probe_rows: list[TokenSequence]
 ) -> UnverifiedExport | None:
-    """All ranks call this. Only rank 0 gets the export, and needs host memory for its weights."""
-    method, group = method_of(task.training), strategy.group
-    probe = Probe.of(strategy.model, probe_rows, task.precision, group.device, strategy.wrapper)
+    """All ranks call this. Rank 0 gets the export, and holds one shard of it at a time."""
+    model, group, is_adapter = strategy.model, strategy.group, task.training.method == "lora"
+    probe = Probe.of(model, probe_rows, task.precision, group.device, strategy.wrapper)
 
-    @cache  # tied weights stay tied
-    def gathered(weight: torch.Tensor) -> torch.Tensor:
-        full = strategy.full_tensor(weight)
-        return full.cpu() if group.rank == 0 else torch.empty(0)
+    def gathered(part: Weights) -> Weights:
+        @cache  # tied weights stay tied
+        def gather(weight: torch.Tensor) -> torch.Tensor:
+            full = strategy.full_tensor(weight)
+            return full.cpu() if group.rank == 0 else torch.empty(0)
 
-    named = strategy.model.state_dict(keep_vars=True).items()
-    weights = {name: gathered(weight) for name, weight in named if method.exports(weight)}
+        return {name: gather(weight) for name, weight in part.items()}
+
+    if is_adapter:
+        named = model.state_dict(keep_vars=True).items()
+        parts = map(gathered, [{name: weight for name, weight in named if weight.requires_grad}])
+    else:
+        parts = map(gathered, weights_by_part(model).values())
     if group.rank != 0:
+        list(parts)
         return None
     config = ExportConfig(
         directory=task.directory,
         source=task.source,
         model_folder=task.model_folder,
         quantization=task.quantization,
-        fits_one_device=task.compute.strategy == "ddp",
+        dtype=task.export_dtype,
         training=task.training,
         precision=task.precision,
         prompts=task.data.prompts,
@@ -88,7 +96,9 @@ def save_export(
         eval_loss=state.best.eval_loss if state.best else None,
         base_eval_loss=state.base_eval_loss,
     )
-    return saving.save(config, strategy.model, weights, probe)
+    if is_adapter:
+        return saving.save_adapter(config, model, next(parts), probe)
+    return saving.save_whole(config, model, parts, probe)
 
 
 def _run_and_save(
@@ -97,7 +107,7 @@ def _run_and_save(
     """Nothing else holds the loop, so that the model and the optimizer are freed on return."""
     run(loop)
     loop.logger.show("Exporting", loop.state)
-    probe_rows = loop.train_rows.select(slice(_PROBE_ROWS)).sequences()[:_PROBE_ROWS]
+    probe_rows = loop.train_rows.select(slice(ROWS)).sequences()
     export = save_export(task, loop.strategy, loop.state, probe_rows)
     loop.strategy.close()
     return export

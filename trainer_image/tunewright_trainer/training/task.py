@@ -30,6 +30,7 @@ class TrainingPlan:
     """The name of a complete checkpoint. The driver picks it, so that all ranks agree."""
     quantization: str | None = None
     merge: bool = False
+    export_dtype: str | None = None
     as_format_2: bool = False
     """For a run that began before format 3: it keeps its model's class and its trained weights."""
 

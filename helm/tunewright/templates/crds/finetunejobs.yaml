@@ -76,6 +76,13 @@ spec:
                     maximum: 64
                     minimum: 0
                     description: 'NVIDIA GPUs per worker. Default: 0.'
+                  gpusPerModel:
+                    type: integer
+                    maximum: 64
+                    minimum: 1
+                    description: 'For a BatchInference: the GPUs of one worker that share a replica of
+                      the model, by tensor parallelism under vllm and by layers under transformers. Default:
+                      1.'
                   gpuType:
                     type: string
                     maxLength: 63
@@ -215,6 +222,10 @@ spec:
                     description: Tolerations of all the job's pods. Workers with GPUs always tolerate
                       nvidia.com/gpu.
                 x-kubernetes-validations:
+                - rule: '!has(self.gpusPerModel) || self.gpusPerModel <= 1 || has(self.gpusPerWorker)
+                    && self.gpusPerWorker > 0 && self.gpusPerWorker % self.gpusPerModel == 0'
+                  message: a model's GPUs are on one worker; set gpusPerWorker to a multiple of gpusPerModel
+                  fieldPath: .gpusPerModel
                 - rule: '!has(self.gpuType) || (has(self.gpusPerWorker) && self.gpusPerWorker > 0)'
                   message: gpuType needs a GPU; set gpusPerWorker to 1 or more, or remove gpuType
                   fieldPath: .gpuType
@@ -445,6 +456,14 @@ spec:
                     type: boolean
                     description: 'Also export the adapter merged into its base model, at status.mergedModelUri.
                       Default: false.'
+                  dtype:
+                    enum:
+                    - bf16
+                    - fp16
+                    - fp32
+                    type: string
+                    description: 'The dtype of a merged or fully fine-tuned model; an adapter stays in
+                      fp32. Unset: fp32 for full fine-tuning, and training.precision for a merged model.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
@@ -1543,6 +1562,15 @@ spec:
                 && has(self.training.method) && self.training.method == ''full''))'
               message: full fine-tuning has no adapter to merge; remove merge
               fieldPath: .output.merge
+            - rule: '!has(self.compute) || !has(self.compute.gpusPerModel) || self.compute.gpusPerModel
+                == 1'
+              message: gpusPerModel applies only to a BatchInference; to shard a model, set strategy fsdp
+              fieldPath: .compute.gpusPerModel
+            - rule: '!has(self.output) || !has(self.output.dtype) || has(self.output.merge) && self.output.merge
+                || (has(self.training) && has(self.training.method) && self.training.method == ''full'')
+                || has(self.training) && has(self.training.fromSweep)'
+              message: dtype applies to a merged or fully fine-tuned model; set merge, or remove dtype
+              fieldPath: .output.dtype
             - rule: has(self.output) == has(oldSelf.output) && (!has(self.output) || self.output == oldSelf.output)
               message: output cannot be changed; for a new run, use a new metadata.name
               fieldPath: .output

@@ -3,6 +3,7 @@
 from typing import Protocol
 
 import torch
+from transformers import PreTrainedConfig
 
 from tunewright_trainer.acceleration.choice import (
     GRAPHS,
@@ -25,7 +26,7 @@ from tunewright_trainer.models.tensors import Model, precision_of
 
 ROWS_ON_A_GPU = 512
 
-_HOST_CACHE = 1 << 30
+HOST_CACHE = 1 << 30
 _SHARE_OF_FREE_GPU = 0.6
 _UNKNOWN_SLOT_BYTES = 1 << 18
 
@@ -38,6 +39,9 @@ class Engine(Protocol):
 
 
 def path_for(model: Model, wanted: str = "auto") -> PathChoice:
+    if len(devices := _devices(model)) > 1:
+        reason = f"The model is spread over {len(devices)} GPUs. The engine vllm is faster at that."
+        return PathChoice(path=PLAIN, reason=reason)
     has_own_passes = model.config.model_type == "t5" and model.device.type == "cpu"
     padded = None if has_own_passes or wanted == "none" else against_flat_cache(model.config)
     facts = facts_of(model.config, model.device, wanted, precision_of(model), padded=padded)
@@ -74,12 +78,22 @@ def engine_for(
     )
 
 
+def _devices(model: Model) -> set[torch.device]:
+    return set(getattr(model, "hf_device_map", {"": model.device}).values())
+
+
 def _slots(model: Model) -> int:
     """How many tokens' keys and values there is room for."""
-    room = _HOST_CACHE
+    room = HOST_CACHE
     if model.device.type == "cuda":
         torch.cuda.empty_cache()
-        room = int(torch.cuda.mem_get_info(model.device)[0] * _SHARE_OF_FREE_GPU)
-    if not hasattr(layer_configs(model.config)[0], "num_attention_heads"):
-        return room // _UNKNOWN_SLOT_BYTES
-    return room // KvShape.of(model.config).slot_bytes(model.dtype)
+        free = [torch.cuda.mem_get_info(device)[0] for device in _devices(model)]
+        room = int(min(free) * len(free) * _SHARE_OF_FREE_GPU)
+    return room // slot_bytes(model.config, model.dtype)
+
+
+def slot_bytes(config: PreTrainedConfig, dtype: torch.dtype) -> int:
+    """Of one token's keys and values."""
+    if not hasattr(layer_configs(config)[0], "num_attention_heads"):
+        return _UNKNOWN_SLOT_BYTES
+    return KvShape.of(config).slot_bytes(dtype)

@@ -71,7 +71,7 @@ class IssueGroup(Record):
 
 
 class Memory(Record):
-    """Of one training process, in GiB."""
+    """Of one GPU, or of a process on a CPU, in GiB."""
 
     device: str
     precision: str
@@ -79,7 +79,8 @@ class Memory(Record):
     optimizer: float
     """With the gradients."""
     activations: float | None
-    """Unset if the model cannot be run without weights; the total is then a lower bound."""
+    """Unset if the model cannot be run without weights; the total is then a lower bound.
+    In inference: the longest row's KV cache, and its pass through one block."""
     runtime: float
     total: float
     offloaded: float | None = None
@@ -97,9 +98,39 @@ class Disk(Record):
     checkpoint: float
     """On its way to or from a bucket; 0 if the output is a volume."""
     export: float
+    """The same for the shards of an export."""
     total: float
     """The model, the larger of the other two, and Ray's own files."""
     advice: str | None = None
+
+
+class Stage(Record):
+    """The peaks of one stage of a job, in GiB."""
+
+    name: str
+    gpu_memory: float | None
+    """Of each GPU."""
+    host_memory: float
+    """Of a worker's pod, with all its processes and Ray."""
+    disk: float
+
+
+class HostMemory(Record):
+    """Of a worker's pod, over all stages, in GiB."""
+
+    total: float
+    available: float
+    fits: bool
+    advice: str | None = None
+
+
+class Resources(Record):
+    """What a job of any kind needs."""
+
+    memory: Memory
+    host_memory: HostMemory
+    disk: Disk
+    stages: list[Stage]
 
 
 class SearchSummary(Record):
@@ -109,7 +140,7 @@ class SearchSummary(Record):
     warning: str | None = None
 
 
-class TrainingFindings(Record):
+class TrainingFindings(Resources):
     """What `check` finds for a FineTuneJob or a HyperSweep."""
 
     data: DataSummary
@@ -118,7 +149,7 @@ class TrainingFindings(Record):
     lengths: Lengths
     issues: list[IssueGroup]
     steps: int
-    memory: Memory
-    disk: Disk
+    output_size: float
+    """In GiB: the most that the run directory holds of checkpoints and exports."""
     search: SearchSummary | None = None
     warnings: list[JobWarning] | None = None

@@ -17,6 +17,11 @@ from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.inputs import prompt_columns
 from tunewright_trainer.inference.output.stats import failures_among
 from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
+from tunewright_trainer.jobs.check.findings import Resources
+from tunewright_trainer.jobs.check.inference_memory import assess_inference
+from tunewright_trainer.jobs.check.resources import assess
+from tunewright_trainer.jobs.check.stages import ModelSize, inference_needs
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 
@@ -39,7 +44,7 @@ class PromptLengths(Record):
         return cls(shortest=min(lengths), median=median_low(lengths), longest=max(lengths))
 
 
-class InferenceFindings(Record):
+class InferenceFindings(Resources):
     """As JSON it is the resource's status."""
 
     rows: RowCounts
@@ -53,7 +58,10 @@ class InferenceFindings(Record):
 
 
 def check_inference(
-    run: Run, preview_rows: int, trained: PromptFormat | None = None
+    run: Run,
+    preview_rows: int,
+    trained: PromptFormat | None = None,
+    gpu_memory: float | None = None,
 ) -> InferenceFindings:
     """Raises the `JobError` that the job would fail with.
 
@@ -83,7 +91,16 @@ def check_inference(
     used = set(map(fold, prompt_columns(plan.layout) + plan.layout.optional))
     if plan.layout.format != "chat":
         used.discard(fold(plan.spec.data.columns.reference or ""))
+    longest = max(lengths, default=0) + plan.spec.generation.max_new_tokens
+    compute = as_assessed(plan.spec.compute, gpu_memory)
+    memory = assess_inference(
+        plan, compute, min(longest, request_builder.context or longest), gpu_memory
+    )
+    size = ModelSize.of(plan.model.settings())
+    needs = inference_needs(size, memory.weights * GIB, compute, memory.precision)
+    download = size.stored * plan.model.base.source.is_downloaded
     return InferenceFindings(
+        **dict(assess(needs, memory, compute, download)),
         rows=RowCounts(total=plan.total, failed=stats.failed, unspellable=unspellable or None),
         first_error=stats.first_error and "row_index {}: {}".format(*stats.first_error),
         prompt_columns=[name for name in plan.columns.names if fold(name) in used],

@@ -1,31 +1,30 @@
-"""Estimates the memory of one training process, and finds the least change that makes it fit.
+"""Estimates the memory of one training process.
 
 `benchmarks/memory.py` compares the estimate with measurements.
 """
 
 import logging
-import math
-import re
-from collections.abc import Callable, Iterator
 from copy import deepcopy
-from dataclasses import dataclass, replace
-from functools import partial, reduce
-from itertools import combinations, islice
+from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 import torch
 from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
+from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
+from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.jobs.check.capacity import GIB, expected_precision
 from tunewright_trainer.jobs.check.findings import Memory
-from tunewright_trainer.jobs.check.tracing import make_traceable, peak_of_microbatch
+from tunewright_trainer.jobs.check.tracing import Trace, make_traceable, trace_microbatch
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import AddedTokens
-from tunewright_trainer.models.loading import blocks_of, enable_activation_checkpointing
+from tunewright_trainer.models.blocks import blocks_of
+from tunewright_trainer.models.loading import enable_activation_checkpointing
 from tunewright_trainer.models.methods import Trainable, method_of
 from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
 from tunewright_trainer.models.tensors import DTYPES, Model
@@ -34,26 +33,14 @@ from tunewright_trainer.training.schedule import Schedule
 
 log = logging.getLogger(__name__)
 
-GIB = 1 << 30
-_RUNTIME = {"cpu": 1.4, "cuda": 1.0}
+RUNTIME = {"cpu": 1.2, "cuda": 1.0}
 """GiB for Python and its libraries, or for the CUDA context and its workspaces."""
-_SLACK = {"cpu": 0.2, "cuda": 0.1}
-"""What the allocator holds on to between tensors, as a share of the activations."""
+_SLACK_ON_A_GPU, _HOLES_IN_THE_HEAP = 0.1, 0.25
 _ROWS_LOOKED_AT = 200_000
 _TRACED_DEPTH = 2
 
 _NF4_BYTES = 4.127 / 8
 """For each weight, with its share of the scales."""
-
-# In GiB, for the labels that do not state a size. Where a card has several, the smallest.
-_GPU_MEMORY = {
-    "T4": 15, "V100": 16, "A10": 22.5, "A10G": 22.5, "L4": 22.5, "A30": 24, "3090": 24, "4090": 24,
-    "5090": 32, "A100": 40, "A40": 45, "L40": 45, "L40S": 45, "A6000": 48, "H100": 80, "H200": 140,
-    "A5000": 24, "B200": 179,
-}  # fmt: skip
-_FOR_RAY_HEAD, _FOR_RAY_WORKER = 2, 0.5
-"""GiB of a pod that Ray and the driver take. A job on one worker shares its pod with the head."""
-_SHORTEST_ADVISED = 256
 
 
 @dataclass(frozen=True)
@@ -64,6 +51,16 @@ class MemorySettings:
     compute: Compute
     max_length: int
     quantization: str | None = None
+    """Also that of a checkpoint that stays in 4 bits."""
+    is_dequantized: bool = False
+
+    @classmethod
+    def of(
+        cls, spec: FineTuneSpec, training: Training, compute: Compute, model: pretrained.Pretrained
+    ) -> "MemorySettings":
+        dequantized = bool(model.quantized and model.quantized.is_dequantized)
+        quantization = "nf4" if model.quantized and not dequantized else spec.model.quantization
+        return cls(training, compute, spec.data.max_length or 0, quantization, dequantized)
 
     @property
     def device(self) -> str:
@@ -71,13 +68,7 @@ class MemorySettings:
 
     @property
     def precision(self) -> str:
-        if self.training.precision != "auto":
-            return self.training.precision
-        return "fp32" if self.device == "cpu" or self.lacks_bf16 else "bf16"
-
-    @property
-    def lacks_bf16(self) -> bool:
-        return bool(re.search(r"(?i)\b(T4|V100|P100)\b", self.compute.gpu_type or ""))
+        return expected_precision(self.training.precision, self.compute)
 
 
 class SequenceShape(NamedTuple):
@@ -101,15 +92,16 @@ class MemoryEstimator:
         self._config, self._trainable = config, Trainable(tokens) if tokens else Trainable()
         self._rows, self._sequences = rows.indices, rows.shapes()
         self._models: dict[tuple[object, ...], Model] = {}
-        self._peaks: dict[tuple[object, ...], int] = {}
+        self._traces: dict[tuple[object, ...], Trace] = {}
 
     def estimate(self, setup: MemorySettings, *, activations: bool = True) -> Memory:
         held = static_memory(self.model(setup), setup.compute, setup.precision, setup.quantization)
-        peak = self._activations(setup) if activations else None
+        trace = self._activations(setup) if activations else None
+        peak, slack = (trace.peak / GIB, _slack(trace, setup.device)) if trace else (None, 0)
         parts = {
             "weights": held.weights / GIB,
             "optimizer": held.optimizer / GIB,
-            "runtime": _RUNTIME[setup.device] + _SLACK[setup.device] * (peak or 0),
+            "runtime": RUNTIME[setup.device] + slack,
         }
         return Memory(
             device=setup.device,
@@ -120,18 +112,18 @@ class MemoryEstimator:
             **{name: round(size, 2) for name, size in parts.items()},
         )
 
-    def peak_of_microbatch(self, setup: MemorySettings, rows: list[TokenSequence]) -> int:
+    def trace_microbatch(self, setup: MemorySettings, rows: list[TokenSequence]) -> Trace:
         """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
 
-        def traced(depth: int | None) -> int:
+        def traced(depth: int | None) -> Trace:
             model = self.model(setup, depth, traceable=True)
-            return peak_of_microbatch(model, rows, setup.precision)
+            return trace_microbatch(model, rows, setup.precision)
 
         depth = self._config.get_text_config().num_hidden_layers
         if depth <= _TRACED_DEPTH or not self._has_like_blocks(setup):
             return traced(None)
-        shallow, deeper = traced(_TRACED_DEPTH), traced(_TRACED_DEPTH + 1)
-        return int(shallow + (deeper - shallow) * (depth - _TRACED_DEPTH))
+        pairs = zip(traced(_TRACED_DEPTH), traced(_TRACED_DEPTH + 1), strict=True)
+        return Trace(*(less + (more - less) * (depth - _TRACED_DEPTH) for less, more in pairs))
 
     def _has_like_blocks(self, setup: MemorySettings) -> bool:
         shapes = {
@@ -139,19 +131,19 @@ class MemoryEstimator:
         }
         return len(shapes) == 1 and not fast_paths(self._config).against_packing
 
-    def _activations(self, setup: MemorySettings) -> float | None:
+    def _activations(self, setup: MemorySettings) -> Trace | None:
         try:
-            return max(self._peak(setup, each) for each in self._largest_microbatches(setup)) / GIB
+            return max(self._trace(setup, each) for each in self._largest_microbatches(setup))
         except (RuntimeError, NotImplementedError):  # its control flow depends on values
             log.debug("Cannot trace the model", exc_info=True)
             return None
 
-    def _peak(self, setup: MemorySettings, shapes: tuple[SequenceShape, ...]) -> int:
+    def _trace(self, setup: MemorySettings, shapes: tuple[SequenceShape, ...]) -> Trace:
         """Most settings that are tried for the advice leave the trace as it is."""
         key = setup.training.method, setup.precision, setup.compute.activation_checkpointing, shapes
-        if key not in self._peaks:
-            self._peaks[key] = self.peak_of_microbatch(setup, [each.example() for each in shapes])
-        return self._peaks[key]
+        if key not in self._traces:
+            self._traces[key] = self.trace_microbatch(setup, [each.example() for each in shapes])
+        return self._traces[key]
 
     def _largest_microbatches(self, setup: MemorySettings) -> set[tuple[SequenceShape, ...]]:
         """Of those that the job will make: the one with most tokens, and with most logits."""
@@ -213,6 +205,14 @@ class MemoryEstimator:
         return self._models[key]
 
 
+def _slack(trace: Trace, device: str) -> float:
+    """GiB that the allocator holds between tensors. On a CPU, what a block keeps for the backward
+    pass pins the holes that its other tensors leave."""
+    if device == "cuda":
+        return _SLACK_ON_A_GPU * trace.peak / GIB
+    return _HOLES_IN_THE_HEAP * trace.from_the_heap / GIB
+
+
 class StaticMemory(NamedTuple):
     """In bytes."""
 
@@ -233,7 +233,7 @@ def static_memory(
     weights: float = sum(weight.nbytes for weight in every)
     gradients, state = 4.0 * trained, 8.0 * trained  # AdamW has two moments
     if quantization:
-        weights -= sum(w.nbytes - w.numel() * _NF4_BYTES for w in _quantizable(model))
+        weights -= saved_by_four_bits(model)
     if compute.strategy == "deepspeed":
         # It computes on a copy of the weights, and steps with an fp32 copy of the gradients.
         weights = width * sum(weight.numel() for weight in every)
@@ -262,113 +262,29 @@ def _gathered(model: Model) -> list[torch.Tensor]:
     return [w for w in model.parameters() if id(w) not in inside] + 2 * largest
 
 
-def _quantizable(model: Model) -> list[torch.Tensor]:
+def quantization_warnings(spec: FineTuneSpec, model: pretrained.Pretrained) -> list[JobWarning]:
+    if not spec.model.quantization or model.quantized:
+        return []
+    skeleton = pretrained.skeleton(model.config, torch.bfloat16)
+    weights = list(skeleton.parameters())
+    before = sum(weight.nbytes for weight in weights)
+    if sum(weight.nbytes for weight in weights if weight.ndim == 3) < before / 4:
+        return []
+    after = before - saved_by_four_bits(skeleton)
+    message = (
+        f"model.quantization takes the weights of {model.name} only from {before / GIB:.1f} GiB "
+        f"to {after / GIB:.1f} GiB ({1 - after / before:.0%} less), since bitsandbytes leaves "
+        "routed experts in 16 bits. Remove it, and shard the model with compute.strategy fsdp."
+    )
+    return [JobWarning.of("QuantizationSavesLittle", message)]
+
+
+def saved_by_four_bits(model: Model) -> float:
+    """In bytes. bitsandbytes takes linear layers, and so no routed experts."""
     head = model.get_output_embeddings()
     layers = (
         m for m in model.modules() if isinstance(m, torch.nn.Linear | Conv1D) and m is not head
     )
-    return [layer.weight for layer in layers if not layer.weight.requires_grad]
-
-
-Change = tuple[str, Callable[[MemorySettings], MemorySettings]]
-
-
-def assess_memory(
-    estimator: MemoryEstimator, setup: MemorySettings, gpu_memory: float | None
-) -> Memory:
-    """With `gpu_memory`, a job that asks for no GPU is assessed as if it asked for one."""
-    if gpu_memory and setup.device == "cpu":
-        setup = _compute(gpus_per_worker=1)(setup)
-    compute, on_gpu = setup.compute, setup.device == "cuda"
-    if setup.precision == "bf16" and setup.lacks_bf16:
-        message = f"{compute.gpu_type} has no bf16. Remove training.precision, or choose another."
-        raise JobError("PrecisionUnsupported", message)
-    for_ray = _FOR_RAY_HEAD if compute.workers == 1 else _FOR_RAY_WORKER
-    own = _gpu_memory(compute) if on_gpu else gibibytes(compute.worker_memory) - for_ray
-    available = gpu_memory or own
-    memory = estimator.estimate(setup)
-    if available is None:
-        cause = (
-            f"The size of {compute.gpu_type} is not known"
-            if compute.gpu_type
-            else "There is no compute.gpuType"
-        )
-        return memory.but(advice=f"{cause}, so pass --gpu-memory to see if it fits.")
-    memory = memory.but(available=round(max(0, available), 2))
-    if memory.total <= available:
-        return memory.but(fits=None if memory.activations is None else True)
-    if on_gpu:
-        more = "; under ddp, more do not help" if compute.strategy == "ddp" else ", or more of them"
-        advice = f"use GPUs with {math.ceil(memory.total)} GiB each{more}"
-    else:
-        advice = f"set compute.memory to {math.ceil(memory.total + for_ray)}Gi"
-    if found := _least_change(estimator, setup, available):
-        advice = f"{found}; or {advice}"
-    return memory.but(fits=False, advice=f"To fit, {advice}.")
-
-
-def _least_change(
-    estimator: MemoryEstimator, setup: MemorySettings, available: float
-) -> str | None:
-    for changes in _options(setup):
-        changed = reduce(lambda so_far, change: change[1](so_far), changes, setup)
-        if estimator.estimate(changed, activations=False).total > available:
-            continue  # which spares the trace
-        if (total := estimator.estimate(changed).total) <= available:
-            return f"set {' and '.join(text for text, _ in changes)} ({total:.1f} GiB)"
-    return None
-
-
-def _options(setup: MemorySettings) -> Iterator[tuple[Change, ...]]:
-    """First what leaves the result alone, then another method, and shorter rows last."""
-    harmless: list[Change] = []
-    if not setup.compute.activation_checkpointing:
-        harmless.append(
-            ("compute.activationCheckpointing: true", _compute(activation_checkpointing=True))
-        )
-    if setup.precision == "fp32" and setup.device == "cuda" and not setup.lacks_bf16:
-        harmless.append(("training.precision: bf16", _training(precision="bf16")))
-    if setup.compute.stage < 3 and setup.compute.processes > 1 and not setup.quantization:
-        if setup.compute.strategy == "ddp":
-            harmless.append(("compute.strategy: fsdp", _compute(strategy="fsdp")))
-        else:
-            harmless.append(("compute.zeroStage: 3", _compute(zero_stage=3)))
-    lora = [("training.method: lora", _training(method="lora"))] * (setup.training.method == "full")
-    for method in [[], lora] if lora else [[]]:
-        for count in range(0 if method else 1, len(harmless) + 1):
-            yield from ((*method, *some) for some in combinations(harmless, count))
-
-    last = (*lora, *harmless, ("compute.microBatchSize: 1", _compute(micro_batch_size=1)))
-    yield last
-    if setup.device == "cuda" and setup.compute.strategy == "ddp" and not setup.quantization:
-        kept = [change for change in last if "strategy" not in change[0]]
-        last = (*kept, ("model.quantization: nf4", partial(replace, quantization="nf4")))
-        yield last
-    length = setup.max_length // 2
-    while length >= _SHORTEST_ADVISED:
-        yield (*last, (f"data.maxLength: {length}", partial(replace, max_length=length)))
-        length //= 2
-
-
-def _training(**changes: object) -> Callable[[MemorySettings], MemorySettings]:
-    return lambda setup: replace(setup, training=setup.training.but(**changes))
-
-
-def _compute(**changes: object) -> Callable[[MemorySettings], MemorySettings]:
-    return lambda setup: replace(setup, compute=setup.compute.but(**changes))
-
-
-def _gpu_memory(compute: Compute) -> float | None:
-    label = f"{compute.gpu_type or ''}-{compute.gpu_resource or ''}".upper()
-    if stated := re.findall(r"(\d+)GB", label):
-        return float(stated[-1])  # a MIG slice comes after its card
-    return next(
-        (_GPU_MEMORY[word] for word in re.split("[-_.]", label) if word in _GPU_MEMORY), None
-    )
-
-
-def gibibytes(size: str) -> float:
-    number, unit, binary = re.split("([MGT])", size)
-    return round(
-        float(number) * math.pow(1024 if binary else 1000, "KMGT".index(unit) + 1) / GIB, 2
-    )
+    names = {module: name for name, module in model.named_modules()}
+    weights = (layer.weight for layer in layers if "lora_" not in names[layer])
+    return float(sum(weight.nbytes - weight.numel() * _NF4_BYTES for weight in weights))

@@ -6,7 +6,7 @@ are fake: token ids and masks are real, so that transformers takes the same bran
 
 import weakref
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
@@ -17,6 +17,7 @@ from tunewright_trainer.data.examples import TokenSequence
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.tensors import Model, autocast
 
+_MMAP_THRESHOLD = 32 << 20
 _FAKE = FakeTensorMode(allow_non_fake_inputs=True)
 
 
@@ -35,22 +36,32 @@ def make_traceable(skeleton: Model) -> None:
                 tensors |= {name: fake(each) for name, each in tensors.items() if each is not None}
 
 
-def peak_of_microbatch(model: Model, rows: list[TokenSequence], precision: str) -> int:
-    """In bytes, on top of weights and gradients."""
+class Trace(NamedTuple):
+    """In bytes."""
+
+    peak: float
+    """On top of weights and gradients."""
+    from_the_heap: float
+    """All that the forward pass allocates in pieces for which malloc maps no pages of their own."""
+
+
+def trace_microbatch(model: Model, rows: list[TokenSequence], precision: str) -> Trace:
     with _MemoryTracker() as tracker:
         with autocast(precision, model.device):
             loss = Forward.of(model, rows, model.device).cross_entropy()
+        from_the_heap = tracker.from_the_heap
         loss.backward()
-    return int(tracker.peak)
+    return Trace(tracker.peak, from_the_heap)
 
 
 class _MemoryTracker(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._live = self.peak = 0
+        self._live = self.peak = self.from_the_heap = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        result = func(*args, **(kwargs or {}))
+        is_grouped = func is torch.ops.aten._grouped_mm.default
+        result = (_grouped_product if is_grouped else func)(*args, **(kwargs or {}))
         known = {id(storage) for storage in _storages((args, kwargs))}
         for storage in _storages(result):
             if id(storage) not in known:  # else a view, or written in place
@@ -61,7 +72,14 @@ class _MemoryTracker(TorchDispatchMode):
 
     def _count(self, size: int) -> None:
         self._live += size
+        self.from_the_heap += size * (0 < size < _MMAP_THRESHOLD)
         self.peak = max(self.peak, self._live)
+
+
+def _grouped_product(a: torch.Tensor, b: torch.Tensor, offs: Any = None, *_: Any) -> torch.Tensor:
+    """That of routed experts, whose shape torch works out only in 16 bits."""
+    groups = () if a.ndim != b.ndim else (len(a) if offs is None else len(offs),)
+    return a.new_empty(*groups, a.shape[-2], b.shape[-1])
 
 
 def _storages(tree: object) -> list[torch.UntypedStorage]:

@@ -23,7 +23,8 @@ from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.jobs.base_adapter import starting_point
-from tunewright_trainer.jobs.check.disk import estimate_disk
+from tunewright_trainer.jobs.check.advice import assess_memory
+from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
 from tunewright_trainer.jobs.check.findings import (
     Bin,
     IssueGroup,
@@ -34,9 +35,16 @@ from tunewright_trainer.jobs.check.findings import (
     SourceSummary,
     TrainingFindings,
 )
-from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings, assess_memory
+from tunewright_trainer.jobs.check.memory import (
+    MemoryEstimator,
+    MemorySettings,
+    quantization_warnings,
+)
+from tunewright_trainer.jobs.check.resources import assess
+from tunewright_trainer.jobs.check.stages import ModelSize, Output, training_needs
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.pretrained import Tokenizer
+from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
 from tunewright_trainer.sweep.sampler import Sampler
@@ -57,8 +65,8 @@ def check_training(
     `trained` is the prompt format of the job that is yet to make the model.
     """
     spec = cast(FineTuneSpec, run.spec)
-    with starting_point(spec.model, run) as model, TemporaryDirectory() as scratch:
-        folder = Path(scratch)
+    with starting_point(spec.model, run) as start, TemporaryDirectory() as scratch:
+        folder, model = Path(scratch), start.model
         if isinstance(spec, SweepSpec):
             check_space_against_model(spec, model)
         else:
@@ -84,20 +92,31 @@ def check_training(
             for rows in [TokenRows.open(folder / file_name(mixed or "train"))]
             for row in rows.select(slice(preview_rows)).examples()
         ]
-        setup = MemorySettings(
-            training, compute, preparation.limits.length, spec.model.quantization
-        )
+        setup = MemorySettings.of(spec, training, as_assessed(compute, gpu_memory), model)
+        setup = replace(setup, max_length=preparation.limits.length)
         tokens = AddedTokens.of(model.added_tokens, model.folder, model.name)
         estimator = MemoryEstimator(model.config, train, tokens)
+        size, output = ModelSize.of(model), Output.of(spec, Location.of(run.uri, run))
+        needs = training_needs(size, estimator.model(setup), setup, output)
+        download = size.stored * start.is_downloaded
+        # An adapter is first merged into `base/`, which each worker then fetches from a bucket.
+        base = size.total * DTYPES[setup.precision].itemsize * start.is_adapter
+        memory = assess_memory(estimator, setup, gpu_memory)
+        # The best is kept too, and an old one goes only once the new one is there.
+        checkpoints = (training.keep_checkpoints + 2) * needs.checkpoint
+        checkpoints *= spec.compute.workers if search else 1
+        warnings += quantization_warnings(spec, model)
         return TrainingFindings(
+            **dict(
+                assess(needs.stages, memory, setup.compute, download + base * output.in_a_bucket)
+            ),
+            output_size=round((base + checkpoints + needs.exports) / GIB, 2),
             data=data.summary,
             preview=preview,
             sources={role: _source(reader) for role, reader in preparation.readers.items()},
             lengths=_lengths(train.shapes().longest()[train.indices]),
             issues=_groups(IssueLog(folder)),
             steps=schedule.steps,
-            memory=assess_memory(estimator, setup, gpu_memory),
-            disk=estimate_disk(run, estimator.model(setup), model.config.dtype, setup),
             search=search,
             warnings=bounded(warnings) or None,
         )
@@ -106,8 +125,8 @@ def check_training(
 def prompt_format_of(run: Run) -> PromptFormat:
     """That which a job that trains would export."""
     spec = cast(FineTuneSpec, run.spec)
-    with starting_point(spec.model, run) as model:
-        return DataPreparation.of(run, spec.data, model, pins={}).prompts
+    with starting_point(spec.model, run) as start:
+        return DataPreparation.of(run, spec.data, start.model, pins={}).prompts
 
 
 def _preview(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:

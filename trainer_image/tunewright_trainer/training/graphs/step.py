@@ -17,9 +17,9 @@ import torch
 
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache, Tensors, length_bound, rounded
 from tunewright_trainer.data.examples import Example, TokenSequence, sequences_of
+from tunewright_trainer.models.blocks import blocks_of
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.lm_head import IGNORE_INDEX, TokenLoss, masked_cross_entropy_and_grad
-from tunewright_trainer.models.loading import blocks_of
 from tunewright_trainer.models.tensors import autocast, on_device
 from tunewright_trainer.training.objectives.base import Objective
 from tunewright_trainer.training.strategies.base import Strategy

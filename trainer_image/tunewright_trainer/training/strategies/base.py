@@ -52,8 +52,11 @@ class Strategy(ABC):
         """Write this rank's files of a checkpoint."""
 
     @abstractmethod
-    def load(self, folder: Location, files: list[str]) -> None:
-        """Fetch only what this rank needs of a checkpoint, and take it up."""
+    def load(self, folder: Location, files: list[str], *, weights_only: bool) -> None:
+        """Fetch only what this rank needs of a checkpoint, and take it up.
+
+        No step may follow `weights_only`, which leaves out the optimizer's state.
+        """
 
     def close(self) -> None:  # noqa: B027 (few have anything to do)
         """Let go of whatever would keep the model's memory."""

@@ -66,7 +66,7 @@ class Ddp(Strategy):
 
     def save(self, folder: Path) -> None:
         if self.group.rank == 0:
-            self._method.save(self.model, self.model.state_dict(), folder)
+            self._method.save(self.model, folder)
             parts = {
                 "optimizer": self._optimizer.optimizer.state_dict(),
                 "scale": self._optimizer.scale,
@@ -76,9 +76,14 @@ class Ddp(Strategy):
             if self._tokenizer:
                 self._tokenizer().save_pretrained(folder)
 
-    def load(self, folder: Location, files: list[str]) -> None:
-        with on_this_node(folder, files, self.group) as copy:
+    def load(self, folder: Location, files: list[str], *, weights_only: bool) -> None:
+        wanted = [name for name in files if not (weights_only and name == _OPTIMIZER_FILE)]
+        with on_this_node(folder, wanted, self.group) as copy:
             self._method.load(self.model, copy)
-            parts = torch.load(copy / _OPTIMIZER_FILE, map_location="cpu", weights_only=True)
+            if weights_only:
+                return
+            # Mapped, a node's ranks share one copy on its way to their GPUs.
+            on_gpu = self.group.device.type == "cuda"
+            parts = torch.load(copy / _OPTIMIZER_FILE, "cpu", weights_only=True, mmap=on_gpu)
         self._optimizer.optimizer.load_state_dict(parts["optimizer"])
         self._optimizer.scale = parts.get("scale", self._optimizer.scale)

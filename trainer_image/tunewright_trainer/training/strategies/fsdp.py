@@ -82,17 +82,22 @@ class Fsdp(Strategy):
             self._state(), storage_writer=FileSystemWriter(folder, sync_files=False)
         )
 
-    def load(self, folder: Location, files: list[str]) -> None:
+    def load(self, folder: Location, files: list[str], *, weights_only: bool) -> None:
         reader = FileSystemReader("")
         reader.fs = _StoredFiles(folder)
-        state_dict_loader.load(state := self._state(), storage_reader=reader)
+        state = self._named_weights() if weights_only else self._state()
+        state_dict_loader.load(state, storage_reader=reader)
+        if weights_only:
+            return
         set_optimizer_state_dict(self.model, self._optimizer.optimizer, state["optimizer"])
         self._optimizer.scale = state["scale"]
 
-    def _state(self) -> dict[str, Any]:
+    def _named_weights(self) -> dict[str, Any]:
         named = self.model.named_parameters()
-        return {
-            "weights": {name: weight.detach() for name, weight in named if weight.requires_grad},
+        return {"weights": {name: each.detach() for name, each in named if each.requires_grad}}
+
+    def _state(self) -> dict[str, Any]:
+        return self._named_weights() | {
             "optimizer": get_optimizer_state_dict(self.model, self._optimizer.optimizer),
             "scale": self._optimizer.scale,
         }

@@ -15,7 +15,7 @@ import torch
 from peft.utils.other import TrainableTokensWrapper
 
 from tunewright_api.base import Json
-from tunewright_trainer.models.loading import blocks_of
+from tunewright_trainer.models.blocks import blocks_of
 from tunewright_trainer.models.tensors import DTYPES
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.training.checkpoints import on_this_node
@@ -97,7 +97,7 @@ class Zero(Strategy):
             for file in Path(scratch, _TAG).glob("*.pt"):
                 file.rename(folder / file.name)
 
-    def load(self, folder: Location, files: list[str]) -> None:
+    def load(self, folder: Location, files: list[str], *, weights_only: bool) -> None:
         owners = {name: _RANK.search(name) for name in files}
         others = [name for name, rank in owners.items() if rank and int(rank[1]) != self.group.rank]
         own = sorted({*files} - {*others})
@@ -107,7 +107,11 @@ class Zero(Strategy):
                 (copy / name).symlink_to(stored / name)
             for name in others:  # DeepSpeed wants to see them, but does not read them
                 (copy / name).touch()
-            self._engine.load_checkpoint(scratch, _TAG, load_module_strict=False)
+            # The fp32 weights share a file with AdamW's moments, which a mapping leaves unread.
+            self._engine.checkpoint_engine.mmap = weights_only
+            self._engine.load_checkpoint(
+                scratch, _TAG, load_module_strict=False, load_optimizer_states=not weights_only
+            )
 
     def close(self) -> None:
         self._engine.destroy()

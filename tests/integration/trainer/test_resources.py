@@ -1,0 +1,111 @@
+"""`check`'s estimates for each stage, and the refusal of a job that cannot finish."""
+
+import pytest
+
+from support.inference import inference_run, plan_of
+from support.manifests import manifest, sums
+from support.real_sizes import check_at_full_size, save_shape
+from support.training import local_run, path_of, planned, start, train
+from tunewright_trainer.jobs.check import resources, training
+from tunewright_trainer.jobs.check.training import check_training
+from tunewright_trainer.jobs.least_room import room_to_answer, room_to_train
+
+LLAMA_70B, GIB = "meta-llama/Llama-3.3-70B-Instruct", 2**30
+WEIGHTS = 70_553_706_496
+"""As its model card counts them."""
+
+
+def kibibytes(folder, *patterns):
+    return sum(file.stat().st_size for each in patterns for file in folder.glob(each)) / 1024
+
+
+def test_the_parts_of_the_disk_are_those_of_a_real_run(tmp_path, tiny_model, monkeypatch):
+    for module in (resources, training):
+        monkeypatch.setattr(module, "GIB", 1024)  # since the model is tiny
+    run = local_run(tmp_path, tiny_model, sums(8), training={"maxSteps": 1, "method": "full"})
+    train(task := start(run))
+    on_a_volume = check_training(run, 0, None)
+    in_a_bucket = check_training(run.but(uri="s3://bucket/run"), 0, None).disk
+    written = kibibytes(path_of(task, "checkpoints"), "*/*.safetensors", "*/optimizer.pt")
+    assert (on_a_volume.disk.model, on_a_volume.disk.checkpoint, on_a_volume.disk.export) == (
+        0,
+        0,
+        0,
+    )
+    assert in_a_bucket.checkpoint == pytest.approx(written, rel=0.1)
+    exported = kibibytes(path_of(task, "model"), "*.safetensors")
+    assert in_a_bucket.export == pytest.approx(exported, rel=0.05)
+    assert on_a_volume.output_size == pytest.approx(4 * written + exported, rel=0.1)
+    assert "Set compute.ephemeralStorage to" in in_a_bucket.advice
+
+
+@pytest.mark.parametrize(("size", "is_enough"), [("500Mi", False), ("2Gi", True)])
+def test_too_small_a_reservation_is_named(tmp_path, tiny_model, size, is_enough):
+    run = local_run(tmp_path, tiny_model, sums(8), compute={"ephemeralStorage": size})
+    advice = "Set compute.ephemeralStorage to 2Gi; at 500Mi the pod would be evicted."
+    assert check_training(run, 0, None).disk.advice == (None if is_enough else advice)
+
+
+@pytest.mark.slow
+def test_a_full_70b_needs_its_memory_for_checkpoints_and_none_for_the_export(tmp_path, models):
+    compute = {
+        "workers": 2,
+        "gpusPerWorker": 8,
+        "strategy": "fsdp",
+        "activationCheckpointing": True,
+    }
+    job = manifest(training={"method": "full"}, compute=compute | {"gpuType": "NVIDIA-H200"})
+    status = check_at_full_size(tmp_path, job, LLAMA_70B, models)
+    stages = {stage["name"]: stage for stage in status["stages"]}
+    assert list(stages) == ["loading", "training", "checkpoint", "export"]
+    assert max(stage["gpuMemory"] for stage in stages.values()) == status["memory"]["total"]
+    assert status["disk"]["model"] == pytest.approx(2 * WEIGHTS / GIB, rel=0.001)
+    assert status["disk"]["checkpoint"] == pytest.approx(12 * WEIGHTS / 2 / GIB, rel=0.001)
+    assert stages["export"]["hostMemory"] - stages["training"]["hostMemory"] < 20
+    assert status["disk"]["export"] < 20
+    assert status["hostMemory"]["advice"].endswith("for the checkpoint stage.")
+
+
+@pytest.mark.parametrize("engine", ["vllm", "transformers"])
+def test_inference_is_told_how_many_gpus_a_model_takes(tmp_path, models, engine):
+    def memory(gpus):
+        compute = {"gpusPerWorker": 8, "gpusPerModel": gpus, "gpuType": "NVIDIA-L40S"}
+        job = manifest(data={"input": {}}, generation={"engine": engine}, compute=compute)
+        return check_at_full_size(tmp_path, job, LLAMA_70B, models)["memory"]
+
+    one, four = memory(1), memory(4)
+    assert one["weights"] == pytest.approx(2 * WEIGHTS / GIB, rel=0.001)
+    assert four["weights"] == pytest.approx(one["weights"] / 4, rel=0.04)
+    assert (one["fits"], four["fits"]) == (False, True)
+    assert f"set compute.gpusPerModel: 4 ({four['total']:.1f} GiB)" in one["advice"]
+
+
+def test_the_download_of_gpt_oss_is_that_of_its_files(tmp_path, models):
+    job = manifest(data={"input": {}}, generation={"engine": "vllm"}, compute={"gpusPerWorker": 1})
+    status = check_at_full_size(tmp_path, job, "openai/gpt-oss-20b", models)
+    assert status["disk"]["model"] == pytest.approx(12.8, rel=0.01)  # by its model card
+    assert status["memory"]["weights"] == status["disk"]["model"]
+
+
+@pytest.mark.parametrize(
+    ("sections", "stage", "least", "most"),
+    [
+        ({"compute": {"gpusPerWorker": 1}, "output": {"merge": True}}, "merge", 0.3, 2),
+        ({"compute": {"gpusPerWorker": 4, "strategy": "deepspeed", "zeroStage": 2}}, "", 0, 1),
+        ({"training": {"method": "full"}}, "", 122, 123),
+    ],
+)
+def test_the_host_memory_that_is_certain(tmp_path, models, sections, stage, least, most):
+    """Weights that are mapped from their files are not."""
+    save_shape(tmp_path / "model", "Qwen/Qwen3-8B", models)
+    plan, _ = planned(run := local_run(tmp_path, tmp_path / "model", sums(4), **sections))
+    needed, found = room_to_train(run, plan, run.spec.training, "bf16").memory
+    assert least <= needed / GIB <= most
+    assert found == (stage or found)
+
+
+def test_inference_on_a_cpu_is_certain_to_hold_what_it_converts(tmp_path, models):
+    save_shape(tmp_path / "model", LLAMA_70B, models)
+    plan = plan_of(inference_run(tmp_path, tmp_path / "model", sums(1)))
+    assert room_to_answer(plan, "fp32").memory[0] == pytest.approx(4 * WEIGHTS)
+    assert room_to_answer(plan, "bf16").memory[0] == 0

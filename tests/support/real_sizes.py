@@ -1,0 +1,137 @@
+"""The shapes of real models, and a check of a job on one with no weights."""
+
+import json
+
+import pytest
+from transformers import (
+    AutoTokenizer,
+    GPTJConfig,
+    GptOssConfig,
+    LlamaConfig,
+    Qwen2Config,
+    Qwen3Config,
+    T5Config,
+)
+from typer.testing import CliRunner
+
+from support.command import write_manifest
+from support.manifests import jsonl
+from tunewright.main import app
+from tunewright_trainer.models.pretrained import skeleton
+from tunewright_trainer.models.source import ModelRepo
+
+_T5 = {"tie_word_embeddings": False, "decoder_start_token_id": 0}
+# Each model's shape, and the billions of weights that it is known to have.
+SHAPES = {
+    "meta-llama/Llama-2-7b-hf": (LlamaConfig(max_position_embeddings=4096), 6.74),
+    "HuggingFaceTB/SmolLM2-1.7B-Instruct": (
+        LlamaConfig(
+            vocab_size=49152,
+            hidden_size=2048,
+            intermediate_size=8192,
+            num_hidden_layers=24,
+            tie_word_embeddings=True,
+        ),
+        1.71,
+    ),
+    "meta-llama/Llama-3.3-70B-Instruct": (
+        LlamaConfig(
+            vocab_size=128256,
+            hidden_size=8192,
+            intermediate_size=28672,
+            num_hidden_layers=80,
+            num_attention_heads=64,
+            num_key_value_heads=8,
+            max_position_embeddings=131072,
+            dtype="bfloat16",
+        ),
+        70.6,
+    ),
+    "Qwen/Qwen3-8B": (
+        Qwen3Config(
+            intermediate_size=12288, num_hidden_layers=36, num_key_value_heads=8, dtype="bfloat16"
+        ),
+        8.19,
+    ),
+    "openai/gpt-oss-20b": (
+        GptOssConfig(
+            num_hidden_layers=24,
+            num_local_experts=32,
+            quantization_config={"quant_method": "mxfp4"},
+        ),
+        20.9,
+    ),
+    "EleutherAI/gpt-j-6b": (GPTJConfig(), 6.05),
+    "Qwen/Qwen2.5-0.5B": (
+        Qwen2Config(
+            hidden_size=896,
+            intermediate_size=4864,
+            num_hidden_layers=24,
+            num_attention_heads=14,
+            num_key_value_heads=2,
+            tie_word_embeddings=True,
+        ),
+        0.494,
+    ),
+    "google/flan-t5-base": (
+        T5Config(
+            d_model=768,
+            d_ff=2048,
+            num_layers=12,
+            num_heads=12,
+            feed_forward_proj="gated-gelu",
+            **_T5,
+        ),
+        0.248,
+    ),
+    "google/flan-ul2": (
+        T5Config(
+            d_model=4096,
+            d_kv=256,
+            d_ff=16384,
+            num_layers=32,
+            num_heads=16,
+            feed_forward_proj="gated-silu",
+            **_T5,
+        ),
+        19.5,
+    ),
+}
+
+
+def save_shape(folder, name, models):
+    config, billions = SHAPES[name]
+    assert skeleton(config).num_parameters() == pytest.approx(billions * 1e9, rel=0.11)
+    tokenizer = AutoTokenizer.from_pretrained(
+        models["t5" if config.is_encoder_decoder else "causal"]
+    )
+    tokenizer.save_pretrained(folder)
+    config.eos_token_id = tokenizer.eos_token_id
+    config.save_pretrained(folder)
+    return tokenizer
+
+
+def check_at_full_size(folder, job, name, models, *options):
+    """What `check` finds for the job on that model, with rows of the greatest length."""
+    spec, tokenizer = dict(job["spec"]), save_shape(folder / "model", name, models)
+    data, is_t5 = spec["data"], SHAPES[name][0].is_encoder_decoder
+    longest = data.get("maxLength", 2048)
+    long = "It is so. " * max(600, longest // 3)
+    source, rows = {"uri": "rows.jsonl"}, [{"text": long}]
+    if "input" in data or not (data.get("concatenate") or "columns" in data):
+        length = longest - 40 if "input" in data else longest - 8 if is_t5 else 8
+        rows = [{"instruction": tokenizer.decode(tokenizer.encode(long)[:length]), "output": long}]
+    if "input" in data:
+        spec["data"] = {"input": source}
+    else:
+        kept = {k: v for k, v in data.items() if k not in ("test", "evalRows", "chatTemplate")}
+        spec["data"] = kept | {"train": source, "eval": source}
+        spec["training"] = spec.get("training", {}) | {"warmupSteps": 0}
+        rows *= spec["training"].get("batchSize", 16)
+    spec["model"] = spec["model"] | {"name": None, "from": None, "uri": str(folder / "model")}
+    (folder / "rows.jsonl").write_text(jsonl(rows))
+    path = write_manifest(folder, job | {"spec": spec})
+    with pytest.MonkeyPatch.context() as patch:  # as the weights would be, from the Hub
+        patch.setattr(ModelRepo, "is_downloaded", True)
+        done = CliRunner().invoke(app, ["check", "-f", str(path), "-o", "json", *map(str, options)])
+    return json.loads(done.stdout)["items"][0]["status"]

@@ -1,0 +1,54 @@
+"""Works out the `Room` of a job from its model's shapes."""
+
+from typing import cast
+
+import torch
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.run import Run
+from tunewright_api.spec.training import Training
+from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.jobs.check import stages
+from tunewright_trainer.jobs.check.capacity import GIB, gibibytes
+from tunewright_trainer.jobs.check.memory import MemorySettings
+from tunewright_trainer.jobs.room import Room
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.methods import Trainable, method_of
+from tunewright_trainer.training.schedule import Schedule
+from tunewright_trainer.training.task import TrainingPlan
+
+
+def room_to_train(run: Run, planned: TrainingPlan, training: Training, precision: str) -> Room:
+    spec, method = cast(FineTuneSpec, run.spec), method_of(training)
+    model = pretrained.Pretrained.of(planned.source.fetch_config(), planned.source.name)
+    setup = MemorySettings.of(spec, training.but(precision=precision), planned.compute, model)
+    base = pretrained.skeleton(model.config, method.base_dtype(precision))
+    with torch.device("meta"):
+        trained = method.attach(base, "", None, Trainable())
+    output = stages.Output.of(spec, planned.directory.root)
+    needs = stages.training_needs(stages.ModelSize.of(model), trained, setup, output)
+    # Only the checkpoints that are due by their step are certain.
+    steps, every = (
+        Schedule(training, planned.data.summary.train_rows).steps,
+        training.checkpoint_every_steps,
+    )
+    kept = min(training.keep_checkpoints, -(-steps // every)) if every else 1
+    kept = 1 if training.early_stopping or run.kind == "HyperSweep" else kept
+    reserved = spec.compute.ephemeral_storage if run.report_to else None
+    return Room(
+        _most_memory(needs.stages),
+        (needs.stages[stages.CHECKPOINT].disk, stages.CHECKPOINT),
+        gibibytes(reserved) * GIB if reserved else None,
+        kept * needs.checkpoint + needs.exports,
+    )
+
+
+def room_to_answer(plan: InferencePlan, precision: str) -> Room:
+    model, compute, qlora = plan.model.settings(), plan.spec.compute, bool(plan.model.quantization)
+    engine, size = plan.spec.generation.engine, stages.ModelSize.of(model)
+    weights = stages.weights_per_device(model, compute, precision, engine, qlora=qlora)
+    return Room(_most_memory(stages.inference_needs(size, weights, compute, precision)))
+
+
+def _most_memory(needs: dict[str, stages.Need]) -> tuple[float, str]:
+    return max((need.host - need.uncertain, name) for name, need in needs.items())
