@@ -41,6 +41,8 @@ test-slow: setup
 	$(PYTEST) -m slow $(PYTEST_ARGS)
 
 test-examples: e2e-setup
+	-$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
+		ModelRepo('ibm-granite/granite-3.1-1b-a400m-instruct', None).fetch_weights()"
 	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)
 
 # Installing needs the network. The jobs that these tests run are cut off from it.

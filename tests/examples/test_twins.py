@@ -8,13 +8,17 @@ from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
+import torch
+from huggingface_hub import try_to_load_from_cache
 from mlflow import MlflowClient
-from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from support import servers
 from support.command import PROGRAM, run_command
 from support.manifests import RECIPES, ROOT
 from support.training import read_jsonl
+
+GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 @pytest.fixture
@@ -41,7 +45,7 @@ def has_learnt(status):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 6
+    assert len(RECIPES) == 9
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
@@ -85,6 +89,30 @@ def test_lora_under_zero_3_is_merged(run):
     assert has_learnt(status)
     merged = AutoModelForSeq2SeqLM.from_pretrained(status["mergedModelUri"])
     assert not any("lora" in name for name in merged.state_dict())
+
+
+def test_an_fp32_run_is_merged_into_bf16(run, example_model):
+    [status] = run("qwen3-8b")
+    assert has_learnt(status)
+    assert AutoModelForCausalLM.from_pretrained(status["mergedModelUri"]).dtype == torch.bfloat16
+
+
+def test_a_model_from_two_workers_is_merged_and_answers(run, example_model):
+    tuned, answered = run("llama-70b")
+    assert has_learnt(tuned)
+    assert all(pq.read_table(answered["outputUri"])["prediction"].to_pylist())
+
+
+def test_a_mixture_of_experts_is_merged_shard_by_shard(run):
+    if not try_to_load_from_cache(GRANITE_MOE, "config.json"):
+        pytest.skip(f"`make test-examples` could not get {GRANITE_MOE}")
+    [status] = run("gpt-oss")
+    assert has_learnt(status)
+    assert len(list(Path(status["mergedModelUri"]).glob("*.safetensors"))) > 4
+    merged = AutoModelForCausalLM.from_pretrained(status["mergedModelUri"])
+    tokenizer = AutoTokenizer.from_pretrained(status["mergedModelUri"])
+    prompt = tokenizer("The capital of France is", return_tensors="pt")
+    assert "Paris" in tokenizer.decode(merged.generate(**prompt, max_new_tokens=4)[0])
 
 
 def test_a_borrowed_template_teaches_a_model_to_call_tools(run, example_model):
