@@ -31,9 +31,11 @@ def lora_task(
     steps: int,
     precision: str,
     targets: list[str] | None = None,
+    *,
+    with_weights: bool = True,
 ) -> TrainingTask:
     spec = {
-        "model": {"name": model},
+        "model": {"uri" if model.startswith("/") else "name": model},
         "data": {"train": {"uri": rows}, "evalFraction": 0, "maxLength": MAX_LENGTH},
         "training": {
             "batchSize": batch_size,
@@ -44,7 +46,8 @@ def lora_task(
     }
     run = local_run(spec, scratch)
     planned, _ = plan(run, RunDirectory.claim(run), Reporter(run, lambda report: None), None)
-    return planned.on(planned.source.fetch_weights(), precision)
+    fetch = planned.source.fetch_weights if with_weights else planned.source.fetch_config
+    return planned.on(fetch(), precision)
 
 
 def steps_of(task: TrainingTask) -> list[list[TokenSequence]]:

@@ -81,12 +81,14 @@ def contend(case: str, shape: str, task: str, way: str, settings: Json) -> None:
     answer(**figures, gpu=torch.cuda.max_memory_allocated() / 2**30 if DEVICE.type == "cuda" else 0)
 
 
-def measure(name: str, rows: str, tiny: bool) -> str:
+def measure(name: str, rows: str, tokenizer: str, tiny: bool) -> str:
     """Prints each contender's figures, and returns the case's line of the table."""
     case, found = CASES[name], {}
     with TemporaryDirectory() as scratch:
         steps, file = 1 if tiny else case.steps, Path(scratch, "task.pickle")
-        task = lora_task(SMOLLM_CHAT, rows, Path(scratch), ROWS_IN_A_STEP, steps, "bf16")
+        task = lora_task(
+            tokenizer, rows, Path(scratch), ROWS_IN_A_STEP, steps, "bf16", with_weights=False
+        )
         file.write_bytes(pickle.dumps(task))
         common = {"case": name, "shape": "tiny" if tiny else case.shape, "task": file}
         for title, (way, settings) in {OURS: ("ours", {}), **case.module.peers()}.items():
@@ -122,6 +124,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("cases", nargs="*", help=f"of {', '.join(CASES)}; by default all")
     parser.add_argument("--rows", default=DOLLY, help="a URI or a path")
+    parser.add_argument(
+        "--tokenizer", default=SMOLLM_CHAT, help="a model on the Hub, or its folder's absolute path"
+    )
     parser.add_argument("--tiny", action="store_true", help="one step of a tiny model")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
@@ -129,7 +134,9 @@ def main() -> None:
     if DEVICE.type != "cuda" and not options.tiny:
         parser.error("torch finds no GPU; --tiny tries the script without one")
     rows = options.rows if "://" in options.rows else str(Path(options.rows).resolve())
-    lines = [measure(name, rows, options.tiny) for name in options.cases or CASES]
+    lines = [
+        measure(name, rows, options.tokenizer, options.tiny) for name in options.cases or CASES
+    ]
     if options.tiny:
         print("The script works. With --tiny its figures mean nothing.")
         return

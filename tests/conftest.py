@@ -23,9 +23,16 @@ _GROUPS = ("on_kubernetes", "on_ray", "on_ranks")
 """Folders whose tests share what is slow to start, the longest first."""
 
 
+def pytest_addoption(parser):
+    parser.addoption("--gpu-twins", action="store_true", help="only the CPU cases of the gpu tests")
+
+
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """One process of xdist takes all of such a folder, or else all of a file."""
+    if config.getoption("--gpu-twins"):
+        on_gpu = {item.function for item in items if item.get_closest_marker("gpu")}
+        items[:] = [item for item in items if item.function in on_gpu]
     rank = {folder: n for n, folder in enumerate(_GROUPS)}
     for item in items:
         folder = item.path.parent.name

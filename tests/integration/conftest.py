@@ -1,13 +1,12 @@
 import pytest
 
-from support import servers
-
 
 @pytest.fixture(scope="session")
 def s3(tmp_path_factory):
     """Puts the server into the environment, and gives the URI of an empty bucket."""
     from pyarrow import fs
 
+    from support import servers
     from support.kubectl import eventually
 
     with (
