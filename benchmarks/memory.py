@@ -13,6 +13,7 @@ from harness import SMOLLM, answer, child_arguments, in_child, local_run
 from tunewright_api.base import Json
 
 GPT2, FLAN = "openai-community/gpt2", "google/flan-t5-small"
+GRANITE, EXPERTS = "ibm-granite/granite-4.0-350m", "ibm-granite/granite-3.1-1b-a400m-instruct"
 CASES = [  # model, tokens of a block of text or None for instructions, method, checkpointing
     (SMOLLM, None, "lora", False),
     (SMOLLM, None, "full", False),
@@ -22,15 +23,20 @@ CASES = [  # model, tokens of a block of text or None for instructions, method, 
     (GPT2, 512, "lora", True),
     (FLAN, None, "lora", False),
     (FLAN, None, "full", True),
+    # The estimate's overhead was not fitted to these.
+    ("distilbert/distilgpt2", 1024, "lora", False),
+    (GRANITE, 512, "lora", False),
+    (EXPERTS, 256, "lora", False),
 ]
 
 
 def estimate(spec: Json, scratch: Path) -> None:
+    from tunewright_trainer.jobs.check.capacity import for_ray
     from tunewright_trainer.jobs.check.training import check_training
 
-    answer(
-        total=check_training(local_run(spec, scratch), preview_rows=0, gpu_memory=None).memory.total
-    )
+    run = local_run(spec, scratch)
+    found = check_training(run, preview_rows=0, gpu_memory=None)
+    answer(total=found.host_memory.total - for_ray(run.spec.compute))
 
 
 def measure(spec: Json, scratch: Path) -> None:
