@@ -8,6 +8,7 @@ script itself, also on a CPU.
 """
 
 import argparse
+import json
 import math
 import pickle
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from subprocess import CalledProcessError
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
+from urllib.parse import quote_plus
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
@@ -81,7 +83,7 @@ def contend(case: str, shape: str, task: str, way: str, settings: Json) -> None:
     answer(**figures, gpu=torch.cuda.max_memory_allocated() / 2**30 if DEVICE.type == "cuda" else 0)
 
 
-def measure(name: str, rows: str, tokenizer: str, tiny: bool) -> str:
+def measure(name: str, rows: str, tokenizer: str, tiny: bool, keep: Path | None) -> str:
     """Prints each contender's figures, and returns the case's line of the table."""
     case, found = CASES[name], {}
     with TemporaryDirectory() as scratch:
@@ -92,13 +94,16 @@ def measure(name: str, rows: str, tokenizer: str, tiny: bool) -> str:
         file.write_bytes(pickle.dumps(task))
         common = {"case": name, "shape": "tiny" if tiny else case.shape, "task": file}
         for title, (way, settings) in {OURS: ("ours", {}), **case.module.peers()}.items():
+            kept = Path(keep or scratch, f"{name} {common['shape']} {quote_plus(title)}.json")
             try:
-                found[title] = each = in_child(**common, way=way, settings=settings)
+                if not kept.exists():
+                    kept.write_text(json.dumps(in_child(**common, way=way, settings=settings)))
             except CalledProcessError:
                 if title == OURS:
                     sys.exit(f"{name}: our own path has failed")
                 print(f"{name}, {title}: FAILED, and left out")
                 continue
+            found[title] = each = json.loads(kept.read_text())
             rate = f"{each['rate']:,.1f} {case.unit}/s after {each['warm_up']:.0f} s of warm-up"
             print(f"{name}, {title}: {rate}, {each['gpu']:.1f} GiB")
     ours = found.pop(OURS)
@@ -128,14 +133,18 @@ def main() -> None:
         "--tokenizer", default=SMOLLM_CHAT, help="a model on the Hub, or its folder's absolute path"
     )
     parser.add_argument("--tiny", action="store_true", help="one step of a tiny model")
+    parser.add_argument("--keep", type=Path, help="a folder for figures, to go on after a stop")
     options = parser.parse_args()
+    if options.keep:
+        options.keep.mkdir(exist_ok=True)
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {min(unknown)}")
     if DEVICE.type != "cuda" and not options.tiny:
         parser.error("torch finds no GPU; --tiny tries the script without one")
     rows = options.rows if "://" in options.rows else str(Path(options.rows).resolve())
     lines = [
-        measure(name, rows, options.tokenizer, options.tiny) for name in options.cases or CASES
+        measure(name, rows, options.tokenizer, options.tiny, options.keep)
+        for name in options.cases or CASES
     ]
     if options.tiny:
         print("The script works. With --tiny its figures mean nothing.")
