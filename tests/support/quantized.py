@@ -51,10 +51,14 @@ def save_mxfp4(folder):
     return declare(folder, quant_method="mxfp4")
 
 
-def save_in_four_bits(folder):
-    plain = save_family(folder.with_name(f"{folder.name}-plain"), "llama")
+def save_in_four_bits(folder, family="llama"):
+    """As Unsloth's, with a layer that is left in full."""
+    tiny.causal(family).save_pretrained(plain := folder.with_name(f"{folder.name}-plain"))
     config = BitsAndBytesConfig(
-        load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True
+        load_in_4bit=True,
+        bnb_4bit_quant_type="nf4",
+        bnb_4bit_use_double_quant=True,
+        llm_int8_skip_modules=["lm_head", "model.layers.1.mlp"],
     )
     model = AutoModelForCausalLM.from_pretrained(
         plain, quantization_config=config, device_map="cpu"

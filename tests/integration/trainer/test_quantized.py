@@ -100,6 +100,17 @@ def test_it_is_trained_merged_and_asked(tmp_path, shipped, method, monkeypatch, 
     )
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+def test_what_ships_in_four_bits_is_not_quantized_again(tmp_path, family):
+    model = {"uri": str(save_in_four_bits(tmp_path / "base", family)), "quantization": "nf4"}
+    sections = {"training": TRAINING, "output": {"merge": True}}
+    results, _ = train(
+        task := start(local_run(tmp_path, model, sums(12), {"evalRows": 3}, **sections))
+    )
+    merged = eval_loss(stock(results.merged_model_uri).eval(), task)
+    assert merged == pytest.approx(results.metrics.eval_loss, abs=1e-4)
+
+
 def test_full_fine_tuning_exports_plain_weights(tmp_path, shipped):
     training = TRAINING | {"method": "full", "learningRate": 0.001}
     task = start(local_run(tmp_path, shipped["mxfp4"], sums(12), training=training))

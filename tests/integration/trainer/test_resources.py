@@ -1,14 +1,23 @@
 """`check`'s estimates for each stage, and the refusal of a job that cannot finish."""
 
-import pytest
+from dataclasses import replace
+from pathlib import Path
 
+import pytest
+import torch
+
+from support.families import save_family
 from support.inference import inference_run, plan_of
 from support.manifests import manifest, sums
 from support.real_sizes import check_at_full_size, save_shape
-from support.training import local_run, path_of, planned, start, train
+from support.training import CPU, local_run, path_of, planned, start, train
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.jobs import room as rooms
 from tunewright_trainer.jobs.check import resources, training
 from tunewright_trainer.jobs.check.training import check_training
 from tunewright_trainer.jobs.least_room import room_to_answer, room_to_train
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.source import ModelRepo
 
 LLAMA_70B, GIB = "meta-llama/Llama-3.3-70B-Instruct", 2**30
 WEIGHTS = 70_553_706_496
@@ -106,6 +115,37 @@ def test_the_host_memory_that_is_certain(tmp_path, models, sections, stage, leas
 
 def test_inference_on_a_cpu_is_certain_to_hold_what_it_converts(tmp_path, models):
     save_shape(tmp_path / "model", LLAMA_70B, models)
-    plan = plan_of(inference_run(tmp_path, tmp_path / "model", sums(1)))
-    assert room_to_answer(plan, "fp32").memory[0] == pytest.approx(4 * WEIGHTS)
-    assert room_to_answer(plan, "bf16").memory[0] == 0
+    plan = plan_of(run := inference_run(tmp_path, tmp_path / "model", sums(1)))
+    assert room_to_answer(run, plan, "fp32").memory[0] == pytest.approx(4 * WEIGHTS)
+    assert room_to_answer(run, plan, "bf16").memory[0] == 0
+
+
+@pytest.mark.parametrize("family", ["lfm2", "qwen3_5_text", "gpt_oss"])
+def test_weights_that_the_kernel_finds_mapped_are_not_certain(tmp_path, family):
+    model = load_model(folder := save_family(tmp_path / "model", family), "", torch.float32, CPU)
+    lines = [
+        line for line in Path("/proc/self/maps").read_text().splitlines() if f"{folder}/" in line
+    ]
+    mapped = [range(*(int(end, 16) for end in line.split()[0].split("-"))) for line in lines]
+    assert all(any(w.data_ptr() in each for each in mapped) for w in model.parameters())
+    run = inference_run(tmp_path, folder, sums(1))
+    assert room_to_answer(run, plan_of(run), "fp32").memory[0] == 0
+
+
+def test_the_disk_is_that_of_the_fullest_stage_and_the_download_comes_first(
+    tmp_path, models, monkeypatch
+):
+    save_shape(tmp_path / "model", "Qwen/Qwen3-8B", models)
+    sections = {"output": {"merge": True}, "compute": {"ephemeralStorage": "10Gi"}}
+    plan, _ = planned(run := local_run(tmp_path, tmp_path / "model", sums(4), **sections))
+    plan = replace(
+        plan, directory=replace(plan.directory, root=replace(plan.directory.root, store="s3"))
+    )
+    room = room_to_train(run.but(report_to="somewhere"), plan, run.spec.training, "bf16")
+    assert room.disk == (pytest.approx(2 * 151936 * 4096 * 2, rel=0.01), "merge")  # both embeddings
+
+    room.ensure_download(plan.source)  # on a volume
+    monkeypatch.setattr(rooms, "_ON_THE_KUBELETS_DISK", tmp_path)
+    monkeypatch.setattr(ModelRepo, "is_downloaded", True)
+    with pytest.raises(JobError, match=r"takes 15\.3 GiB, and compute\.ephemeralStorage is 10\.0"):
+        room.ensure_download(plan.source)

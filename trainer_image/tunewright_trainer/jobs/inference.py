@@ -43,7 +43,7 @@ def infer(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
     )
     if has_work:
         with connect():
-            _generate(plan, tracker)
+            _generate(run, plan, tracker)
     reporter.update(output_uri=plan.parts.folder.uri)
     reporter.stage("Done")
     return reporter.results
@@ -59,7 +59,7 @@ def _parts_lost(directory: RunDirectory, left: list[range]) -> Iterator[JobWarni
         )
 
 
-def _generate(plan: InferencePlan, tracker: ProgressTracker) -> None:
+def _generate(run: Run, plan: InferencePlan, tracker: ProgressTracker) -> None:
     directory, spec = plan.parts.directory, plan.spec
     # These import Ray, so they come after its start.
     from tunewright_trainer.inference.launch import pipeline, run_pipeline
@@ -68,11 +68,12 @@ def _generate(plan: InferencePlan, tracker: ProgressTracker) -> None:
         from tunewright_trainer.inference.vllm import pipeline
 
     precision = hardware.pin_precision(directory, spec.generation.precision, spec.compute)
-    room = room_to_answer(plan, precision)
+    room, source = room_to_answer(run, plan, precision), plan.model.base.source
 
-    def check() -> None:  # one task for both, as each costs a new process
+    def check() -> None:  # one task for all, as each costs a new process
         directory.ensure_shared()
         room.ensure_memory()
+        room.ensure_download(source)
 
     cluster.on_each_node(check)
     weights = plan.model.fetch(lambda download: cluster.on_each_node(download)[0])

@@ -26,29 +26,31 @@ def room_to_train(run: Run, planned: TrainingPlan, training: Training, precision
     with torch.device("meta"):
         trained = method.attach(base, "", None, Trainable())
     output = stages.Output.of(spec, planned.directory.root)
-    needs = stages.training_needs(stages.ModelSize.of(model), trained, setup, output)
+    size = stages.ModelSize.of(model)
+    needs = stages.training_needs(size, trained, setup, output)
     # Only the checkpoints that are due by their step are certain.
-    steps, every = (
-        Schedule(training, planned.data.summary.train_rows).steps,
-        training.checkpoint_every_steps,
-    )
+    steps = Schedule(training, planned.data.summary.train_rows).steps
+    every = training.checkpoint_every_steps
     kept = min(training.keep_checkpoints, -(-steps // every)) if every else 1
     kept = 1 if training.early_stopping or run.kind == "HyperSweep" else kept
-    reserved = spec.compute.ephemeral_storage if run.report_to else None
-    return Room(
-        _most_memory(needs.stages),
-        (needs.stages[stages.CHECKPOINT].disk, stages.CHECKPOINT),
-        gibibytes(reserved) * GIB if reserved else None,
-        kept * needs.checkpoint + needs.exports,
-    )
+    return _room(run, size, needs.stages, kept * needs.checkpoint + needs.exports)
 
 
-def room_to_answer(plan: InferencePlan, precision: str) -> Room:
+def room_to_answer(run: Run, plan: InferencePlan, precision: str) -> Room:
     model, compute, qlora = plan.model.settings(), plan.spec.compute, bool(plan.model.quantization)
     engine, size = plan.spec.generation.engine, stages.ModelSize.of(model)
     weights = stages.weights_per_device(model, compute, precision, engine, qlora=qlora)
-    return Room(_most_memory(stages.inference_needs(size, weights, compute, precision)))
+    return _room(run, size, stages.inference_needs(size, weights, compute, precision))
 
 
-def _most_memory(needs: dict[str, stages.Need]) -> tuple[float, str]:
-    return max((need.host - need.uncertain, name) for name, need in needs.items())
+def _room(
+    run: Run, size: stages.ModelSize, needs: dict[str, stages.Need], output: float = 0
+) -> Room:
+    reserved = cast(FineTuneSpec, run.spec).compute.ephemeral_storage if run.report_to else None
+    return Room(
+        memory=max((need.host - need.uncertain, name) for name, need in needs.items()),
+        disk=max((need.disk, name) for name, need in needs.items()),
+        reserved_disk=gibibytes(reserved) * GIB if reserved else None,
+        output=output,
+        download=size.stored,
+    )

@@ -12,6 +12,7 @@ from tempfile import gettempdir
 
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.check.capacity import GIB
+from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.location import Location
 
 _ON_THE_KUBELETS_DISK = Path("/etc/hosts")
@@ -27,6 +28,8 @@ class Room:
     reserved_disk: float | None = None
     """`compute.ephemeralStorage`, on a cluster."""
     output: float = 0
+    download: float = 0
+    """The model's files."""
 
     def ensure_memory(self) -> None:
         from ray._common.utils import get_system_memory  # which heeds the pod's limit
@@ -39,14 +42,23 @@ class Room:
                 f"has {there / GIB:.1f} GiB. Raise compute.memory to what `tunewright check` says.",
             )
 
+    def ensure_download(self, source: ModelRepo) -> None:
+        """A full disk gives an error, but a pod that outgrows its reservation is evicted."""
+        if not (self.reserved_disk and source.is_downloaded and self.download > self.reserved_disk):
+            return
+        if _counts_as_ephemeral(source.fetch_config()):
+            raise JobError(
+                "OutOfDisk",
+                f"{source.name} takes {self.download / GIB:.1f} GiB, and compute.ephemeralStorage "
+                f"is {self.reserved_disk / GIB:.1f} GiB. Raise it to what `tunewright check` says.",
+            )
+
     def ensure_disk(self, model: Path) -> None:
         """Once the model is in that folder."""
         (needed, stage), scratch = self.disk, Path(gettempdir())
         there: float = shutil.disk_usage(scratch).free
-        if self.reserved_disk and scratch.stat().st_dev == _ON_THE_KUBELETS_DISK.stat().st_dev:
-            is_local = (
-                model.is_relative_to(scratch) and model.stat().st_dev == scratch.stat().st_dev
-            )
+        if self.reserved_disk and _counts_as_ephemeral(scratch):
+            is_local = _counts_as_ephemeral(model)
             taken = sum(file.stat().st_size for file in model.iterdir()) if is_local else 0
             there = min(there, self.reserved_disk - taken)
         if needed > max(0, there):
@@ -70,3 +82,9 @@ class Room:
                 f"which has room for {there / GIB:.2f} GiB. Free space there, or enlarge the "
                 "volume.",
             )
+
+
+def _counts_as_ephemeral(folder: Path) -> bool:
+    """The pod's temporary folder does, but for a volume that is mounted there or below it."""
+    is_on_the_node = folder.stat().st_dev == _ON_THE_KUBELETS_DISK.stat().st_dev
+    return is_on_the_node and folder.is_relative_to(gettempdir())

@@ -69,7 +69,7 @@ class TrainingSetup:
             selection=EVAL_LOSS,
             source=self.source,
             resume_from=resume_from,
-            quantization=spec.model.quantization,
+            quantization=None if self.model.quantized else spec.model.quantization,
             merge=spec.output.merge,
             export_dtype=spec.output.dtype,
             as_format_2=self.directory.format_version < 3,
@@ -106,6 +106,7 @@ def fetch_on_workers(
 
     def fetch() -> Path:  # one task for all, as each costs a new process
         check()
+        room.ensure_download(source)
         room.ensure_disk(folder := source.fetch_weights())
         return folder
 

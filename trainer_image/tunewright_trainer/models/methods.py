@@ -24,7 +24,6 @@ from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.blocks import weights_by_part
 from tunewright_trainer.models.lora_targets import LoraTargets
 from tunewright_trainer.models.shards import save_model
-from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import DTYPES, Model, Weights
 from tunewright_trainer.storage.location import Location
 
@@ -134,6 +133,8 @@ class FullMethod:
     def load(self, model: Model, folder: Path) -> None:
         def take(part: Weights) -> None:
             model.load_state_dict(part, strict=False)
+
+        from tunewright_trainer.models.streaming import StreamedModel  # not for vLLM's image
 
         streamed = StreamedModel(folder, str(folder), torch.float32, inspect=take)
         for block in streamed.blocks:

@@ -23,10 +23,11 @@ from transformers.core_model_loading import (
     rename_source_key,
 )
 from transformers.modeling_utils import LoadStateDictConfig
+from transformers.pytorch_utils import Conv1D
 
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.blocks import REST, independent_blocks, part_of, weights_by_part
-from tunewright_trainer.models.quantization import Quantized, drop_quantization
+from tunewright_trainer.models.quantization import FOUR_BITS, Quantized, drop_quantization
 from tunewright_trainer.models.tensors import HOST, Model, Weights
 from tunewright_trainer.models.weight_files import WeightFiles, ensure_complete
 from tunewright_trainer.storage.location import Location
@@ -48,7 +49,11 @@ class StreamedModel:
     ) -> None:
         """`weights` is their folder, if that is not `settings`. `inspect` sees all that is read."""
         config = pretrained.read_config(settings, text_only=variant.text_only)
-        self._files = WeightFiles(weights or Location.local(settings), name, Quantized.of(config))
+        quantized = Quantized.of(config)
+        self._files = WeightFiles(weights or Location.local(settings), name, quantized)
+        self._in_four_bits = bool(quantized and quantized.method == FOUR_BITS)
+        self._transposed: set[str] = set()
+        """bitsandbytes stores the weight of a `Conv1D` as that of a linear layer."""
         self._name, self._dtype, self._device, self._inspect = name, dtype, device, inspect
         # peft renames the layers of `model`, so transformers fills a second one.
         self._skeleton = pretrained.skeleton_as_loaded(drop_quantization(config), dtype)
@@ -122,11 +127,16 @@ class StreamedModel:
             targets = (rename_source_key(key, *way, prefix, wanted)[0] for way in ways)
             if target := next((each for each in targets if each in wanted), None):
                 sources[part_of(target, self.blocks)].append(key)
+                is_packed = self._in_four_bits and len(self._files.stored_as[key]) > 1
+                layer = self._skeleton.get_submodule(target.rpartition(".")[0])
+                if is_packed and isinstance(layer, Conv1D):
+                    self._transposed.add(key)
         return sources
 
     def _read(self, part: str, device: torch.device) -> tuple[Weights, set[str]]:
         """Also the names of the part's tensors that the files lack."""
         skeleton, stored = self._skeleton, self._files.read(self._sources[part], self._dtype)
+        stored |= {key: stored[key].T.contiguous() for key in self._transposed & stored.keys()}
         how = LoadStateDictConfig(
             device_map={"": device},
             dtype=self._dtype,

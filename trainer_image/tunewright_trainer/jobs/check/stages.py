@@ -59,22 +59,25 @@ class ModelSize:
     """The largest."""
     stored: float
     """Bytes of the model's files."""
-    mapped_as: object
-    """The dtype in which it is loaded with no copy, if there is one."""
+    stored_as: tuple[torch.dtype, ...]
+    """The dtypes in which it may be loaded with no copy."""
+    is_converted: bool
+    """Whether loading may dequantize weights or stack experts."""
 
     @classmethod
     def of(cls, model: pretrained.Pretrained) -> Self:
         skeleton = pretrained.skeleton(model.config)
         sizes = {name: size_of(part) // 4 for name, part in weights_by_part(skeleton).items()}
         rest, weights = sizes.pop(REST), list(skeleton.parameters())
-        is_converted = model.quantized or any(weight.ndim == 3 for weight in weights)
+        named = (model.config.dtype,) if model.config.dtype else tuple(DTYPES.values())
         return cls(
             total=rest + sum(sizes.values()),
             block=max(sizes.values(), default=0),
             rest=rest,
             tensor=max(weight.numel() for weight in weights),
             stored=_stored_bytes(model),
-            mapped_as=None if is_converted else model.config.dtype,
+            stored_as=() if model.quantized and model.quantized.is_dequantized else named,
+            is_converted=bool(model.quantized) or any(weight.ndim == 3 for weight in weights),
         )
 
     def streaming(self, width: int) -> float:
@@ -85,7 +88,7 @@ class ModelSize:
     def reading(self) -> float:
         """The largest part as it is stored, and once more for experts that must be stacked."""
         largest = max(self.block, self.rest) * self.stored / self.total
-        return largest + (0 if self.mapped_as else 2 * self.block)
+        return largest + 2 * self.block * self.is_converted
 
     def shard(self, width: int) -> float:
         return min(self.total * width, max(shards.SHARD_BYTES, max(self.block, self.rest) * width))
@@ -115,24 +118,16 @@ def training_needs(
     size: ModelSize, model: Model, setup: MemorySettings, output: Output
 ) -> TrainingNeeds:
     """`model` is the one to train, without values. Activations are not counted."""
-    compute, on_gpu, is_full = (
-        setup.compute,
-        setup.device == "cuda",
-        setup.training.method == "full",
-    )
-    ranks, dtype = (
-        max(1, compute.gpus_per_worker),
-        method_of(setup.training).base_dtype(setup.precision),
-    )
-    width, stored_width = (
-        dtype.itemsize,
-        DTYPES[output.dtype].itemsize if output.dtype else dtype.itemsize,
-    )
+    compute, on_gpu = setup.compute, setup.device == "cuda"
+    ranks, is_full = max(1, compute.gpus_per_worker), setup.training.method == "full"
+    dtype = method_of(setup.training).base_dtype(setup.precision)
+    stored_dtype = DTYPES[output.dtype] if output.dtype else dtype
+    width, stored_width = dtype.itemsize, stored_dtype.itemsize
     trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
     static = static_memory(model, compute, setup.precision, setup.quantization)
     held = static.weights + static.optimizer
     kept = ranks * static.offloaded if on_gpu else held
-    is_mapped = size.mapped_as == dtype and compute.stage < 3 and not is_full
+    is_mapped = dtype in size.stored_as and compute.stage < 3 and not is_full
     mapped = static.weights if is_mapped and not on_gpu else 0
 
     def beside_training(device: float, host: float, disk: float = 0, sure: float = 0) -> Need:
@@ -163,7 +158,9 @@ def training_needs(
     stages[CHECKPOINT] = beside_training(0, copied, own, copied * (compute.strategy == "fsdp"))
 
     shard, adapter = size.shard(stored_width), 0 if is_full else 4 * trained
-    verified = max(width, stored_width) if is_full or output.merge else width
+    verified = (
+        torch.promote_types(dtype, stored_dtype).itemsize if is_full or output.merge else width
+    )
     verifying = afterwards((size.rest + size.block) * verified, size.reading, shard, 0)
     if is_full:
         gathered = 4 * max(size.block, size.rest) * bool(on_gpu or compute.stage)
@@ -209,7 +206,7 @@ def inference_needs(
 ) -> dict[str, Need]:
     """`weights` are those of `weights_per_device`. The KV cache is not counted."""
     if not compute.gpus_per_worker:
-        mapped = weights if size.mapped_as == DTYPES[precision] else 0
+        mapped = weights if DTYPES[precision] in size.stored_as else 0
         return {
             LOADING: Need(weights, weights + size.reading, 0, mapped + size.reading),
             GENERATING: Need(weights, weights, 0, mapped),
