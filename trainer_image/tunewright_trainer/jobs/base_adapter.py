@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
+import transformers
 from transformers import PreTrainedConfig
 
 from tunewright_api.run import Run
@@ -116,6 +117,7 @@ class BaseAdapter:
             return
         adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
         dtype, folder = DTYPES[precision], directory / "base"
+        transformers.logging.disable_progress_bar()  # there would be one for each block
         merge = Merge(adapter, base, self.base.name, dtype, self.trained.quantization)
         parts = merge.parts(dtype)
         files = save_model(merge.model, parts, folder, dtype, lambda _: directory.ensure_current())

@@ -13,7 +13,7 @@ from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.blocks import size_of, weights_by_part
-from tunewright_trainer.models.tensors import Model, Weights
+from tunewright_trainer.models.tensors import Model, Weights, release_freed_memory
 from tunewright_trainer.models.weight_files import INDEX, SINGLE_FILE
 from tunewright_trainer.storage.artifacts import Staging
 from tunewright_trainer.storage.location import Location
@@ -46,6 +46,7 @@ def save_model(
             part = revert_weight_conversion(model, remove_tied_weights_from_state_dict(part, model))
             shard |= {key: weight.contiguous() for key, weight in part.items()}
             del part
+            release_freed_memory()
         with Staging(folder).committing(files) as path:
             save_file(shard, path / name, {"format": "pt"})
         weight_map |= dict.fromkeys(shard, name)

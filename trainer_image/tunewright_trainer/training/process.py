@@ -15,7 +15,7 @@ from tunewright_trainer.export.config import ExportConfig
 from tunewright_trainer.export.probe import ROWS, Probe
 from tunewright_trainer.export.saving import UnverifiedExport
 from tunewright_trainer.models.blocks import weights_by_part
-from tunewright_trainer.models.tensors import Weights
+from tunewright_trainer.models.tensors import Weights, release_freed_memory
 from tunewright_trainer.training.checkpoints import TrainerState
 from tunewright_trainer.training.loop import StopRequested, TrainingLoop
 from tunewright_trainer.training.metrics_logger import Emit
@@ -71,6 +71,7 @@ def save_export(
             full = strategy.full_tensor(weight)
             return full.cpu() if group.rank == 0 else torch.empty(0)
 
+        release_freed_memory()
         return {name: gather(weight) for name, weight in part.items()}
 
     if is_adapter:
