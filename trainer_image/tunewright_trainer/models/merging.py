@@ -48,7 +48,9 @@ class Merge:
         for name in self._streamed.blocks.keys() - self._blocks.keys():
             self._rest += self._streamed.load(name)
         self._round(self._rest)
-        self._tuner = PeftModel.from_pretrained(self.model, adapter, torch_device="cpu").base_model
+        self._tuner: Model = PeftModel.from_pretrained(
+            self.model, adapter, torch_device="cpu"
+        ).base_model
 
     def parts(self, dtype: torch.dtype) -> Iterator[Weights]:
         """For `save_model`, and exact enough to be stored as `dtype`."""

@@ -9,7 +9,7 @@ import torch
 from torch.nn.functional import pad
 from transformers import BitsAndBytesConfig, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
-from transformers.quantizers import AutoHfQuantizer
+from transformers.quantizers.auto import AutoHfQuantizer
 
 from tunewright_trainer.models.tensors import Model, Weights
 
@@ -116,7 +116,7 @@ def qlora_config(quantization: str, dtype: torch.dtype) -> BitsAndBytesConfig:
 
 def layers_in_four_bits(skeleton: Model, quantization: str) -> dict[str, Model]:
     """By name. It puts them into the skeleton, as transformers does before it loads weights."""
-    from bitsandbytes.nn import Linear4bit
+    from bitsandbytes.nn.modules import Linear4bit
 
     config = qlora_config(quantization, skeleton.dtype)
     quantizer = AutoHfQuantizer.from_config(config, pre_quantized=False)
@@ -127,10 +127,11 @@ def layers_in_four_bits(skeleton: Model, quantization: str) -> dict[str, Model]:
 def rounded_as(layer: Model, weight: torch.Tensor, device: torch.device) -> torch.Tensor:
     """What is left of a weight after one of `layers_in_four_bits` has held it on that device."""
     from bitsandbytes.functional import dequantize_4bit
-    from bitsandbytes.nn import Params4bit
+    from bitsandbytes.nn.modules import Params4bit
 
     is_transposed = issubclass(layer.source_cls, Conv1D)
     upright = (weight.T if is_transposed else weight).contiguous().to(device)
-    packed = Params4bit(upright, requires_grad=False, **vars(layer.weight)).to(device)
+    packed: Any = Params4bit(upright, requires_grad=False, **vars(layer.weight))
+    packed = packed.to(device)
     found = dequantize_4bit(packed.data, packed.quant_state).to(weight)
     return found.T.contiguous() if is_transposed else found

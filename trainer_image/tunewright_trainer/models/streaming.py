@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import torch
 from accelerate import init_empty_weights
@@ -57,7 +58,7 @@ class StreamedModel:
         self._name, self._dtype, self._device, self._inspect = name, dtype, device, inspect
         # peft renames the layers of `model`, so transformers fills a second one.
         self._skeleton = pretrained.skeleton_as_loaded(drop_quantization(config), dtype)
-        self._conversions = get_model_conversion_mapping(self._skeleton)
+        self._conversions: list[Any] = get_model_conversion_mapping(self._skeleton)
         self.model = self._without_weights(settings)
         self.blocks = independent_blocks(self.model)
         self._parts, self._sources = weights_by_part(self.model), self._sources_by_part()
@@ -122,7 +123,7 @@ class StreamedModel:
         renamings = [each for each in self._conversions if isinstance(each, WeightRenaming)]
         converters = [each for each in self._conversions if isinstance(each, WeightConverter)]
         prefix, wanted = self._skeleton.base_model_prefix, self._skeleton.state_dict()
-        ways = (renamings, converters), ([], [])
+        ways: list[tuple[Any, Any]] = [(renamings, converters), ([], [])]
         sources = defaultdict(list)
         for key in sorted(self._files.stored_as, key=dot_natural_key):
             targets = (rename_source_key(key, *way, prefix, wanted)[0] for way in ways)

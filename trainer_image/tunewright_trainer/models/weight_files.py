@@ -70,9 +70,10 @@ class WeightFiles:
 
 @contextmanager
 def explaining_corrupt_weights(name: str, *others: type[Exception]) -> Iterator[None]:
+    damage: tuple[type[Exception], ...] = SafetensorError, *others
     try:
         yield
-    except (SafetensorError, *others) as error:
+    except damage as error:
         message = f"The weights of {name} are damaged, or are Git LFS pointers."
         raise JobError("ModelUnsupported", f"{message} Copy them again. ({error})") from error
 

@@ -33,6 +33,7 @@ def _check_quantized(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
     pretrained.ensure_loadable(model)
     if (quantized := model.quantized) is None:
         return
+    problem: str | bool | None
     if quantized.is_dequantized:
         problem = (
             spec.model.quantization and "it cannot be quantized again. Remove model.quantization"

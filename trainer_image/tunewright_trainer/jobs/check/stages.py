@@ -69,7 +69,8 @@ class ModelSize:
         skeleton = pretrained.skeleton(model.config)
         sizes = {name: size_of(part) // 4 for name, part in weights_by_part(skeleton).items()}
         rest, weights = sizes.pop(REST), list(skeleton.parameters())
-        named = (model.config.dtype,) if model.config.dtype else tuple(DTYPES.values())
+        dtype = model.config.dtype
+        named = (dtype,) if isinstance(dtype, torch.dtype) else tuple(DTYPES.values())
         return cls(
             total=rest + sum(sizes.values()),
             block=max(sizes.values(), default=0),
