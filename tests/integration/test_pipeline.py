@@ -36,7 +36,10 @@ def drive_in_this_process(run, reporter, connect):
     reporter.succeed(results, reused=False)
 
 
-@pytest.fixture(params=["in this process", pytest.param("on Ray", marks=pytest.mark.slow)])
+ON_RAY = pytest.param("on Ray", marks=[pytest.mark.slow, pytest.mark.slowest])
+
+
+@pytest.fixture(params=["in this process", ON_RAY])
 def run(request, monkeypatch):
     if request.param == "on Ray":
         return partial(run_locally, every=True)

@@ -43,6 +43,7 @@ def has_ended(process):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, tiny_model):
     document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
     write_manifest(tmp_path, document)

@@ -74,6 +74,7 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_each_job_of_a_chain_gets_a_run_or_says_why_not(tmp_path, tiny_model, server):
     """Also shows `model.from` under `tunewright run`, given in the wrong order."""
     (tmp_path / "train.jsonl").write_text(jsonl(sums(20)))

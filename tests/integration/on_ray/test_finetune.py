@@ -20,6 +20,7 @@ UNLIKELY = {"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}
 """Training makes this answer less likely, so the best weights are early ones."""
 
 
+@pytest.mark.slow
 def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s3):
     training = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
     job = partial(local_run, tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training)
@@ -53,6 +54,7 @@ def content():
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     (tmp_path / "eval.jsonl").write_text(jsonl([UNLIKELY]))
     expected = start(local_run(tmp_path, tiny_t5, content, DATA, training=TRAINING))

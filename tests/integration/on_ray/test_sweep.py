@@ -117,6 +117,7 @@ def kill_a_process_of(group):
     os.kill(pid, signal.SIGKILL)
 
 
+@pytest.mark.slow
 def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tiny_model, worker_on):
     """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
     sections = {"training": TRAINING, "search": grid(seed=[1, 2])}

@@ -56,6 +56,7 @@ def test_too_small_a_reservation_is_named(tmp_path, tiny_model, size, is_enough)
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_full_70b_needs_its_memory_for_checkpoints_and_none_for_the_export(tmp_path, models):
     compute = {
         "workers": 2,
