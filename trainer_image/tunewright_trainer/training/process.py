@@ -1,7 +1,7 @@
 """What one training process does from start to end."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import cache
 
@@ -14,7 +14,7 @@ from tunewright_trainer.export import saving
 from tunewright_trainer.export.config import ExportConfig
 from tunewright_trainer.export.probe import ROWS, Probe
 from tunewright_trainer.export.saving import UnverifiedExport
-from tunewright_trainer.models.blocks import weights_by_part
+from tunewright_trainer.models.blocks import independent_blocks, weights_by_part
 from tunewright_trainer.models.tensors import Weights, release_freed_memory
 from tunewright_trainer.training.checkpoints import TrainerState
 from tunewright_trainer.training.loop import StopRequested, TrainingLoop
@@ -63,7 +63,11 @@ def save_export(
 ) -> UnverifiedExport | None:
     """All ranks call this. Rank 0 gets the export, and holds one shard of it at a time."""
     model, group, is_adapter = strategy.model, strategy.group, task.training.method == "lora"
-    probe = Probe.of(model, probe_rows, task.precision, group.device, strategy.wrapper)
+    gathers_on_host = task.compute.stage == 3 and group.device.type == "cpu"
+    with ExitStack() as hooks:
+        for block in independent_blocks(model).values() if gathers_on_host else ():
+            hooks.enter_context(block.register_forward_hook(lambda *_: release_freed_memory()))
+        probe = Probe.of(model, probe_rows, task.precision, group.device, strategy.wrapper)
 
     def gathered(part: Weights) -> Weights:
         @cache  # tied weights stay tied
