@@ -45,6 +45,7 @@ def pipeline(
     return dataset_of(items).map_batches(
         _Worker,
         fn_constructor_args=[pickle.dumps((plan, weights, precision)), max(1, int(cpus)), gpus],
+        batch_size=1,  # one work item; with GPUs, Ray refuses to go without a size
         batch_format="pyarrow",
         compute=pool,
         num_cpus=cpus,
