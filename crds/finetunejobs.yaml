@@ -31,6 +31,9 @@ spec:
     - name: Eval Loss
       type: number
       jsonPath: .status.metrics.evalLoss
+    - name: Score
+      type: number
+      jsonPath: .status.score
     - name: Reason
       type: string
       jsonPath: .status.reason
@@ -695,18 +698,38 @@ spec:
                         maxLength: 200
                         description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
                           required columns.'
-                    required:
-                    - uri
+                      from:
+                        type: object
+                        properties:
+                          kind:
+                            type: string
+                            description: 'The kind of the resource. Default: BatchInference.'
+                            enum:
+                            - BatchInference
+                          name:
+                            type: string
+                            maxLength: 253
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                              message: use lower-case letters and digits, with '-' or '.' between them
+                            description: The name of the resource, in the same namespace.
+                        required:
+                        - name
+                        description: 'Instead of uri: the predictions of a BatchInference. This job waits
+                          for it.'
                     x-kubernetes-validations:
-                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.config) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: config applies only to an hf://datasets/ URI; remove it
                       fieldPath: .config
-                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.split) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: split applies only to an hf://datasets/ URI; remove it
                       fieldPath: .split
-                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.revision) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
+                    - rule: has(self.uri) != has(self.from)
+                      message: set either uri (the rows' location) or from (a BatchInference)
+                      fieldPath: .uri
                     description: The training data.
                   mix:
                     type: array
@@ -869,13 +892,13 @@ spec:
                       required:
                       - uri
                       x-kubernetes-validations:
-                      - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                      - rule: '!has(self.config) || has(self.uri) && self.uri.startsWith(''hf://'')'
                         message: config applies only to an hf://datasets/ URI; remove it
                         fieldPath: .config
-                      - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                      - rule: '!has(self.split) || has(self.uri) && self.uri.startsWith(''hf://'')'
                         message: split applies only to an hf://datasets/ URI; remove it
                         fieldPath: .split
-                      - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                      - rule: '!has(self.revision) || has(self.uri) && self.uri.startsWith(''hf://'')'
                         message: revision applies only to an hf://datasets/ URI; remove it
                         fieldPath: .revision
                       - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
@@ -996,13 +1019,13 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.config) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: config applies only to an hf://datasets/ URI; remove it
                       fieldPath: .config
-                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.split) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: split applies only to an hf://datasets/ URI; remove it
                       fieldPath: .split
-                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.revision) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
                     description: The evaluation data. If eval, evalRows and evalFraction are all unset,
@@ -1113,13 +1136,13 @@ spec:
                     required:
                     - uri
                     x-kubernetes-validations:
-                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.config) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: config applies only to an hf://datasets/ URI; remove it
                       fieldPath: .config
-                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.split) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: split applies only to an hf://datasets/ URI; remove it
                       fieldPath: .split
-                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.revision) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
                     description: The test data, evaluated once on the exported weights.
@@ -1518,6 +1541,302 @@ spec:
                   message: warmup would last the entire run; make warmupSteps smaller than maxSteps
                   fieldPath: .warmupSteps
                 description: The training method and hyperparameters.
+              evaluation:
+                type: object
+                properties:
+                  metrics:
+                    type: array
+                    items:
+                      enum:
+                      - exactMatch
+                      - macroF1
+                      - rougeL
+                      - chrF
+                      - jsonValid
+                      - number
+                      - jsonFields
+                      - toolCalls
+                      type: string
+                    maxItems: 16
+                    description: Built-in metrics, each from 0 to 1. An answer that failed or was cut
+                      short scores 0.
+                  custom:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 63
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
+                            message: start with a lowercase letter, and use only letters, digits and _
+                          - rule: '!(self in [''exactMatch'', ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'',
+                              ''number'', ''jsonFields'', ''toolCalls'', ''evalLoss'', ''loss''])'
+                            message: a built-in metric has this name; choose another
+                          description: The metric's name, in status.scores and under require and selectBy.
+                        uri:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(.*://.*)$')
+                            message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                              s3://, gs:// or az://
+                          - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                            message: a URI cannot contain '..'; write the full path
+                          - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)/.+|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[^/]+)$'')'
+                            message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                              pvc://claim/path or configmap://name/key
+                          description: 'A Python file that defines score(prediction: str, reference: str,
+                            row: dict) -> float. Higher is better. It can be corrected after the job has
+                            begun.'
+                      required:
+                      - name
+                      - uri
+                    maxItems: 16
+                    description: Your own metrics. Their code runs in the job.
+                  require:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        metric:
+                          type: string
+                          maxLength: 63
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
+                            message: start with a lowercase letter, and use only letters, digits and _
+                          description: One of metrics or custom.
+                        atLeast:
+                          type: number
+                          description: The lowest score that passes.
+                        beatsBaseline:
+                          type: boolean
+                          description: 'Passes if the 95% confidence interval of the gain over the baseline
+                            lies above zero. Default: false.'
+                      required:
+                      - metric
+                      x-kubernetes-validations:
+                      - rule: has(self.atLeast) || has(self.beatsBaseline) && self.beatsBaseline
+                        message: 'set atLeast, or beatsBaseline: true'
+                      - rule: '!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in [''exactMatch'',
+                          ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'', ''number'', ''jsonFields'',
+                          ''toolCalls''])'
+                        message: built-in metrics range from 0 to 1; write 90% as 0.9
+                        fieldPath: .atLeast
+                    maxItems: 16
+                    description: Quality gates. If one is missed, the job fails and keeps its result.
+                      Change them and runPolicy.retryToken to decide again from the stored scores.
+                  generation:
+                    type: object
+                    properties:
+                      maxNewTokens:
+                        type: integer
+                        maximum: 1048576
+                        minimum: 1
+                        description: 'Maximum tokens to generate per row. Generation also stops at the
+                          model''s context length. Default: 256.'
+                      temperature:
+                        type: number
+                        maximum: 100
+                        minimum: 0
+                        description: 'The sampling temperature. 0 is greedy decoding. Default: 0.0.'
+                      topP:
+                        type: number
+                        maximum: 1
+                        exclusiveMinimum: true
+                        description: 'Nucleus sampling: keep the most likely tokens up to this cumulative
+                          probability.'
+                        minimum: 0
+                      topK:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 1
+                        description: Sample from this many of the most likely tokens.
+                      seed:
+                        type: integer
+                        maximum: 2147483647
+                        minimum: 0
+                        description: 'The sampling seed. It is combined with each row''s index. Default:
+                          42.'
+                      stop:
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        maxItems: 16
+                        description: Stop strings. The prediction ends before the first one that occurs.
+                      choices:
+                        type: array
+                        items:
+                          type: string
+                          minLength: 1
+                          maxLength: 256
+                        minItems: 1
+                        maxItems: 1024
+                        description: Every answer is one of these texts. Any reasoning before it is left
+                          free.
+                      jsonSchema:
+                        type: object
+                        description: A JSON Schema that every answer fits, unless it is cut short. Properties
+                          are written in the order of required, and then by name. Any reasoning before
+                          the answer is left free.
+                        x-kubernetes-preserve-unknown-fields: true
+                    x-kubernetes-validations:
+                    - rule: '!has(self.topP) || (has(self.temperature) && self.temperature > 0.0)'
+                      message: topP applies only to sampling; set temperature above 0, or remove topP
+                      fieldPath: .topP
+                    - rule: '!has(self.topK) || (has(self.temperature) && self.temperature > 0.0)'
+                      message: topK applies only to sampling; set temperature above 0, or remove topK
+                      fieldPath: .topK
+                    - rule: '!(has(self.choices) && has(self.jsonSchema))'
+                      message: choices and jsonSchema cannot both be set; remove one of them
+                      fieldPath: .jsonSchema
+                    - rule: '!has(self.stop) || size(self.stop) == 0 || !(has(self.choices) || has(self.jsonSchema))'
+                      message: a stop string could cut a structured answer; remove stop
+                      fieldPath: .stop
+                    description: How the answers to score are generated.
+                  selectBy:
+                    type: string
+                    maxLength: 63
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
+                      message: start with a lowercase letter, and use only letters, digits and _
+                    description: 'The metric that picks the best checkpoint, stops early, and ranks and
+                      prunes trials. Any other than evalLoss generates answers for the eval rows at each
+                      evaluation. Default: evalLoss.'
+                  baseline:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
+                          message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri instead
+                            of name
+                        description: A causal or encoder-decoder model on the Hugging Face Hub, such as
+                          Qwen/Qwen2.5-0.5B.
+                      revision:
+                        type: string
+                        minLength: 1
+                        maxLength: 200
+                        description: 'The Hub branch, tag or commit. A run pins the commit at its first
+                          start. Unset: main.'
+                      uri:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3://, gs:// or az://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path
+                            or pvc://claim/path
+                        description: 'Instead of name: a folder written by save_pretrained, including
+                          the tokenizer. An adapter is first merged into its base model.'
+                      from:
+                        type: object
+                        properties:
+                          kind:
+                            enum:
+                            - FineTuneJob
+                            - HyperSweep
+                            type: string
+                            description: 'The kind of the resource. Default: FineTuneJob.'
+                          name:
+                            type: string
+                            maxLength: 253
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                              message: use lower-case letters and digits, with '-' or '.' between them
+                            description: The name of the resource, in the same namespace.
+                        required:
+                        - name
+                        description: 'Instead of name: use the model that another job exports. This job
+                          waits for it.'
+                      adapter:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                            maxLength: 200
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^(([a-zA-Z0-9][-._a-zA-Z0-9]*/)?[a-zA-Z0-9][-._a-zA-Z0-9]*)$')
+                              message: write a Hub name such as Qwen/Qwen2.5-0.5B; for a folder, use uri
+                                instead of name
+                            description: An adapter on the Hugging Face Hub.
+                          revision:
+                            type: string
+                            minLength: 1
+                            maxLength: 200
+                            description: 'The Hub branch, tag or commit. A run pins the commit at its
+                              first start. Unset: main.'
+                          uri:
+                            type: string
+                            minLength: 1
+                            maxLength: 1024
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^(.*://.*)$')
+                              message: a plain path works only with `tunewright run`; on a cluster use
+                                pvc://, s3://, gs:// or az://
+                            - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                              message: a URI cannot contain '..'; write the full path
+                            - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                              message: write it as s3://bucket/path, gs://bucket/path, az://container/path
+                                or pvc://claim/path
+                            description: 'Instead of name: a folder written by peft''s save_pretrained.'
+                        x-kubernetes-validations:
+                        - rule: has(self.name) || has(self.uri)
+                          message: set name (an adapter on the Hub) or uri (a folder)
+                        - rule: '!(has(self.name) && has(self.uri))'
+                          message: name and uri cannot both be set; remove one of them
+                          fieldPath: .uri
+                        - rule: '!(has(self.uri) && has(self.revision))'
+                          message: uri and revision cannot both be set; remove one of them
+                          fieldPath: .revision
+                        description: A LoRA adapter to load on the model. The base model named in its
+                          config is ignored.
+                    x-kubernetes-validations:
+                    - rule: has(self.name) || has(self.uri) || has(self.from)
+                      message: set name (a model on the Hub), uri (a folder) or from (another job)
+                    - rule: '!(has(self.name) && has(self.uri))'
+                      message: name and uri cannot both be set; remove one of them
+                      fieldPath: .uri
+                    - rule: '!(has(self.from) && (has(self.name) || has(self.uri)))'
+                      message: from cannot be combined with name or uri; remove one of them
+                      fieldPath: .from
+                    - rule: has(self.name) || !has(self.revision)
+                      message: revision applies only to a Hub name; remove it
+                      fieldPath: .revision
+                    - rule: '!(has(self.from) && has(self.adapter))'
+                      message: adapter cannot be combined with from; remove adapter, or use name or uri
+                      fieldPath: .adapter
+                    description: 'The model to compare with, such as the one in production. Unset: the
+                      starting model.'
+                x-kubernetes-validations:
+                - rule: has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
+                    > 0
+                  message: list at least one metric, under metrics or custom
+                - rule: '!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))'
+                  message: two scorers have the same name; rename one
+                  fieldPath: .custom
+                - rule: '!has(self.require) || self.require.all(r, (has(self.metrics) && r.metric in self.metrics
+                    || has(self.custom) && self.custom.exists(c, c.name == r.metric)))'
+                  message: a required metric is not computed; list it under metrics or custom
+                  fieldPath: .require
+                - rule: '!has(self.selectBy) || self.selectBy == ''evalLoss'' || (has(self.metrics) &&
+                    self.selectBy in self.metrics || has(self.custom) && self.custom.exists(c, c.name
+                    == self.selectBy))'
+                  message: this metric is not computed; list it under metrics or custom
+                  fieldPath: .selectBy
+                description: Scores the export's answers against a baseline's, on the test rows or else
+                  the eval rows.
               tracking:
                 type: object
                 properties:
@@ -1585,6 +1904,31 @@ spec:
                 == oldSelf.tracking)
               message: tracking cannot be changed; for a new run, use a new metadata.name
               fieldPath: .tracking
+            - rule: (has(self.evaluation) && has(self.evaluation.metrics)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.metrics)) && (!(has(self.evaluation) && has(self.evaluation.metrics))
+                || self.evaluation.metrics == oldSelf.evaluation.metrics)
+              message: evaluation.metrics cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.metrics
+            - rule: (has(self.evaluation) && has(self.evaluation.custom)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.custom)) && (!(has(self.evaluation) && has(self.evaluation.custom))
+                || self.evaluation.custom == oldSelf.evaluation.custom)
+              message: evaluation.custom cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.custom
+            - rule: (has(self.evaluation) && has(self.evaluation.generation)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.generation)) && (!(has(self.evaluation) && has(self.evaluation.generation))
+                || self.evaluation.generation == oldSelf.evaluation.generation)
+              message: evaluation.generation cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.generation
+            - rule: (has(self.evaluation) && has(self.evaluation.selectBy)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.selectBy)) && (!(has(self.evaluation) && has(self.evaluation.selectBy))
+                || self.evaluation.selectBy == oldSelf.evaluation.selectBy)
+              message: evaluation.selectBy cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.selectBy
+            - rule: (has(self.evaluation) && has(self.evaluation.baseline)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.baseline)) && (!(has(self.evaluation) && has(self.evaluation.baseline))
+                || self.evaluation.baseline == oldSelf.evaluation.baseline)
+              message: evaluation.baseline cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.baseline
             description: What to run.
           status:
             type: object
@@ -1660,6 +2004,58 @@ spec:
                 maxItems: 20
                 description: Input that is valid but probably a mistake, such as a column missing from
                   the prompt.
+              score:
+                type: number
+                description: 'With evaluation: the score of selectBy, or else of the first metric.'
+              scores:
+                type: object
+                maxProperties: 32
+                description: 'With evaluation: the result by each metric. An export is loaded afresh for
+                  this.'
+                additionalProperties:
+                  type: object
+                  properties:
+                    value:
+                      type: number
+                      description: The score over all rows.
+                    low:
+                      type: number
+                      description: The lower end of its 95% confidence interval, from a bootstrap over
+                        the rows.
+                    high:
+                      type: number
+                      description: The upper end of that interval.
+                    rows:
+                      type: integer
+                      maximum: 9007199254740992
+                      minimum: 0
+                      description: The rows that were scored.
+                    baseline:
+                      type: number
+                      description: The baseline's score on the same rows.
+                    gain:
+                      type: object
+                      properties:
+                        value:
+                          type: number
+                          description: The score over all rows.
+                        low:
+                          type: number
+                          description: The lower end of its 95% confidence interval, from a bootstrap
+                            over the rows.
+                        high:
+                          type: number
+                          description: The upper end of that interval.
+                      required:
+                      - value
+                      - low
+                      - high
+                      description: The score less the baseline's, with an interval that pairs the two
+                        row by row.
+                  required:
+                  - value
+                  - low
+                  - high
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -1771,6 +2167,18 @@ spec:
                             type: object
                             description: The best.config of the sweep in training.fromSweep.
                             x-kubernetes-preserve-unknown-fields: true
+                          predictionsUri:
+                            type: string
+                            maxLength: 2048
+                            description: The output of the BatchInference in data.train.from or data.input.from.
+                          baselineUri:
+                            type: string
+                            maxLength: 2048
+                            description: The model exported by the job in evaluation.baseline.from.
+                          baselineBaseUri:
+                            type: string
+                            maxLength: 2048
+                            description: The folder of its base model, if it is an adapter.
                         description: The results of the jobs that this one depends on.
                     required:
                     - outputUri
@@ -1818,6 +2226,17 @@ spec:
                     type: string
                     description: The last runPolicy.retryToken seen.
                 description: The operator's bookkeeping for attempts and deadlines. It is removed on success.
+              scoredOn:
+                enum:
+                - test
+                - eval
+                type: string
+                description: 'With evaluation: the split that the scores are from.'
+              predictionsUri:
+                type: string
+                maxLength: 2048
+                description: 'With evaluation: the answers of the export and the baseline, and each row''s
+                  scores.'
               checkpointUri:
                 type: string
                 maxLength: 2048

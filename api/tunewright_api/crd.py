@@ -60,11 +60,12 @@ def crd(kind: Kind) -> Json:
 
 def schema(kind: Kind) -> Json:
     spec = {**_structural(kind.spec), "description": "What to run."}
-    spec.setdefault(_RULES, []).extend(
-        _immutable(to_camel(name))
-        for name in kind.spec.model_fields
-        if name not in kind.spec.mutable
-    )
+    fixed = [to_camel(name) for name in kind.spec.model_fields if name not in kind.spec.mutable]
+    if "evaluation" in fixed:  # its gates may change
+        fixed.remove("evaluation")
+        within = spec["properties"]["evaluation"]["properties"]
+        fixed += [f"evaluation.{name}" for name in within if name != "require"]
+    spec.setdefault(_RULES, []).extend(map(_immutable, fixed))
     status = {
         **_structural(kind.status, show_defaults=False),
         "description": "Progress and results.",
@@ -90,9 +91,13 @@ def schema(kind: Kind) -> Json:
 
 def _immutable(name: str) -> Json:
     """Stated on the parent, since a rule on the section is skipped when that is removed."""
+    section = name.rpartition(".")[0]
+    new, old = (
+        f"(has({root}.{section}) && has({root}.{name}))" if section else f"has({root}.{name})"
+        for root in ("self", "oldSelf")
+    )
     return {
-        "rule": f"has(self.{name}) == has(oldSelf.{name})"
-        f" && (!has(self.{name}) || self.{name} == oldSelf.{name})",
+        "rule": f"{new} == {old} && (!{new} || self.{name} == oldSelf.{name})",
         "message": f"{name} cannot be changed; for a new run, use a new metadata.name",
         "fieldPath": f".{name}",
     }

@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field
 
 from tunewright_api.base import Json, Record
-from tunewright_api.kind import Column, Kind
+from tunewright_api.kind import SCORE, Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.data import Data
-from tunewright_api.spec.job import FROM_SWEEP, JobSpec, Output
-from tunewright_api.spec.model import ModelSource, Reference
+from tunewright_api.spec.evaluation import TrainingEvaluation
+from tunewright_api.spec.job import FROM_BASELINE, FROM_SWEEP, FROM_TRAIN, JobSpec, Output
+from tunewright_api.spec.model import AnsweringModel, AnyReference, ModelSource, Reference
 from tunewright_api.spec.source import Source
 from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
@@ -54,6 +55,8 @@ class FineTuneSpec(JobSpec):
     """The dataset, its format and its splits."""
     training: Training = Training()
     """The training method and hyperparameters."""
+    evaluation: TrainingEvaluation | None = None
+    """Scores the export's answers against a baseline's, on the test rows or else the eval rows."""
     tracking: Tracking = Tracking()
     """Experiment tracking, in addition to metrics.jsonl in the run directory."""
 
@@ -95,13 +98,27 @@ class FineTuneSpec(JobSpec):
         return self.but(model=self.model.but(uri=uri, from_=None))
 
     @property
-    def references(self) -> dict[str, Reference]:
-        if (name := self.training.from_sweep) is None:
-            return super().references
-        return super().references | {FROM_SWEEP: Reference(kind="HyperSweep", name=name)}
+    def scoring(self) -> TrainingEvaluation | None:
+        return self.evaluation
+
+    @property
+    def references(self) -> dict[str, AnyReference]:
+        sweep, baseline = self.training.from_sweep, self.evaluation and self.evaluation.baseline
+        named = {
+            FROM_SWEEP: Reference(kind="HyperSweep", name=sweep) if sweep else None,
+            FROM_TRAIN: self.data.train.from_,
+            FROM_BASELINE: baseline.from_ if baseline else None,
+        }
+        return super().references | {field: each for field, each in named.items() if each}
 
     def given(self, upstream: Upstream) -> Self:
         spec = super().given(upstream)
+        if upstream.predictions_uri:
+            train = self.data.train.but(uri=upstream.predictions_uri, from_=None)
+            spec = spec.but(data=self.data.but(train=train))
+        if upstream.baseline_uri and self.evaluation:
+            baseline = AnsweringModel(uri=upstream.baseline_uri)
+            spec = spec.but(evaluation=self.evaluation.but(baseline=baseline))
         if upstream.training is None:
             return spec
         training = overlaid(upstream.training, self.training.as_written()) | {"fromSweep": None}
@@ -113,6 +130,12 @@ class FineTuneSpec(JobSpec):
 
     def model_uris(self) -> list[str]:
         return [self.model.uri] if self.model.uri else []
+
+    def input_uris(self) -> list[str]:
+        """The baseline is none of `model_uris`: it may be replaced while the job trains."""
+        baseline = self.evaluation.baseline if self.evaluation else None
+        models = (baseline, baseline.adapter) if baseline else ()
+        return [*super().input_uris(), *(each.uri for each in models if each and each.uri)]
 
     @property
     def sources(self) -> dict[str, Source]:
@@ -176,7 +199,14 @@ class Tracked(Record):
     """The error, if logging to MLflow is failing."""
 
 
-class FineTuneResults(Results):
+class ScoredResults(Results):
+    scored_on: Literal["test", "eval"] | None = None
+    """With evaluation: the split that the scores are from."""
+    predictions_uri: StoredUri | None = None
+    """With evaluation: the answers of the export and the baseline, and each row's scores."""
+
+
+class FineTuneResults(ScoredResults):
     checkpoint_uri: StoredUri | None = None
     """The latest complete checkpoint."""
     data: DataSummary | None = None
@@ -214,6 +244,7 @@ class FineTuneResults(Results):
         if (metrics := self.metrics) and metrics.base_eval_loss is not None:
             best = "" if metrics.eval_loss is None else f"{metrics.eval_loss:.4f}, "
             parts.append(f"Eval loss {best}{metrics.base_eval_loss:.4f} before training.")
+        parts += self.describe_scores()
         if self.checkpoint_uri:
             parts.append(f"Checkpoint: {self.checkpoint_uri}")
         if self.model_uri:
@@ -233,5 +264,5 @@ FINE_TUNE_JOB = Kind(
     spec=FineTuneSpec,
     results=FineTuneResults,
     status=FineTuneStatus,
-    columns=(Column("Eval Loss", "number", ".status.metrics.evalLoss"),),
+    columns=(Column("Eval Loss", "number", ".status.metrics.evalLoss"), SCORE),
 )

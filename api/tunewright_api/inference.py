@@ -5,19 +5,21 @@ from typing import Annotated, Literal, Self
 from pydantic import Field
 
 from tunewright_api.base import Record
-from tunewright_api.kind import Column, Kind
-from tunewright_api.rules import Rule
+from tunewright_api.kind import SCORE, Column, Kind
+from tunewright_api.rules import Rule, matches
 from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.evaluation import Evaluation
 from tunewright_api.spec.generation import Generation
-from tunewright_api.spec.job import JobSpec, Output
-from tunewright_api.spec.model import AnsweringModel, Reference
+from tunewright_api.spec.job import FROM_INPUT, JobSpec, Output
+from tunewright_api.spec.model import AnsweringModel, AnyReference, Reference
 from tunewright_api.spec.questions import Questions
 from tunewright_api.spec.source import Source
-from tunewright_api.status import Figure, Results, Status, StoredUri, Tally
+from tunewright_api.status import Figure, Results, Status, StoredUri, Tally, Upstream
 
 OutputFormat = Literal["parquet", "jsonl", "csv"]
 Score = Annotated[float, Field(ge=0, le=1)]
 
+_PREFIX = "start with a letter, and use only letters, digits and _"
 _VLLM = "(has(self.generation) && has(self.generation.engine) && self.generation.engine == 'vllm')"
 
 
@@ -33,6 +35,11 @@ def _only_for_training(field: str, attribute: str, default: str) -> Rule:
 class InferenceOutput(Output):
     format: OutputFormat = "parquet"
     """The file format of the predictions in status.outputUri."""
+    column_prefix: (
+        Annotated[str, Field(max_length=32), matches("[a-zA-Z][a-zA-Z0-9_]*", _PREFIX)] | None
+    ) = None
+    """Goes before the name of each column that this job adds, such as judge_. An input that has
+    another job's predictions needs one."""
 
 
 class InferenceSpec(JobSpec):
@@ -44,6 +51,8 @@ class InferenceSpec(JobSpec):
     """The input data, and how prompts are built from it."""
     generation: Generation = Generation()
     """The engine and decoding settings."""
+    evaluation: Evaluation | None = None
+    """Scores the predictions, with confidence intervals and quality gates."""
 
     rules = (
         Rule(
@@ -53,6 +62,24 @@ class InferenceSpec(JobSpec):
             "vllm needs a GPU; set compute.gpusPerWorker, or use the transformers engine",
             field="generation.engine",
         ),
+        Rule(
+            "!has(self.evaluation) || !has(self.evaluation.require) || !self.evaluation.require"
+            ".exists(r, has(r.beatsBaseline) && r.beatsBaseline)",
+            lambda spec: not any(gate.beats_baseline for gate in spec.gates),
+            "a BatchInference has no baseline; use atLeast",
+            field="evaluation.require",
+        ),
+        Rule(
+            "!has(self.evaluation) || !has(self.evaluation.metrics)"
+            " || self.evaluation.metrics.all(m, m == 'jsonValid')"
+            " || has(self.data.columns) && has(self.data.columns.reference)",
+            lambda spec: (
+                not (spec.evaluation and set(spec.evaluation.metrics) - {"jsonValid"})
+                or spec.data.columns.reference
+            ),
+            "these metrics need reference answers; name their column as data.columns.reference",
+            field="evaluation.metrics",
+        ),
         _only_for_training("strategy", "strategy", "'ddp'"),
         _only_for_training("activationCheckpointing", "activation_checkpointing", "false"),
     )
@@ -60,6 +87,21 @@ class InferenceSpec(JobSpec):
     @property
     def reference(self) -> Reference | None:
         return self.model.from_
+
+    @property
+    def scoring(self) -> Evaluation | None:
+        return self.evaluation
+
+    @property
+    def references(self) -> dict[str, AnyReference]:
+        named = self.data.input.from_
+        return super().references | ({FROM_INPUT: named} if named else {})
+
+    def given(self, upstream: Upstream) -> Self:
+        if upstream.predictions_uri is None:
+            return super().given(upstream)
+        source = self.data.input.but(uri=upstream.predictions_uri, from_=None)
+        return super().given(upstream).but(data=self.data.but(input=source))
 
     @property
     def image_suffix(self) -> str:
@@ -113,6 +155,8 @@ class InferenceResults(Results):
     """Row counts."""
     metrics: InferenceMetrics | None = None
     """Scores and throughput."""
+    choices: Annotated[dict[str, Tally], Field(max_length=1024)] | None = None
+    """With generation.choices: how many rows got each."""
     output_uri: StoredUri | None = None
     """The predictions folder, set once all rows are written. Its files have the input columns plus
     row_index, prediction, finish_reason and error; with tools or a reasoning model, also tool_calls
@@ -133,6 +177,7 @@ class InferenceResults(Results):
             parts.append(f"{rows.succeeded} of {rows.total} rows answered{failed}.")
         if (metrics := self.metrics) and metrics.exact_match is not None:
             parts.append(f"Exact match {metrics.exact_match:.4f}, ROUGE-L {metrics.rouge_l:.4f}.")
+        parts += self.describe_scores()
         if self.output_uri:
             parts.append(f"Output: {self.output_uri}")
         return " ".join(parts) or "The driver is running."
@@ -153,5 +198,6 @@ BATCH_INFERENCE = Kind(
     columns=(
         Column("Answered", "integer", ".status.rows.succeeded"),
         Column("Failed", "integer", ".status.rows.failed"),
+        SCORE,
     ),
 )

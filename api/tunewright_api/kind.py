@@ -16,6 +16,9 @@ class Column(NamedTuple):
     path: str
 
 
+SCORE = Column("Score", "number", ".status.score")
+
+
 @dataclass(frozen=True)
 class Kind:
     name: str

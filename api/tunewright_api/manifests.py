@@ -22,7 +22,7 @@ _SCALARS = {
 _MOST_FROM_ALIASES = 4 << 20
 """In characters, which is more than the API server stores. A node counts as `_NODE_SIZE` more."""
 _NODE_SIZE = 16
-_PATCHES = {("patches", "template"), ("podPatches", "template")}
+_KEEPING_NULLS = {("generation", "jsonSchema"), ("patches", "template"), ("podPatches", "template")}
 
 
 class _Loader(yaml.SafeLoader):
@@ -105,13 +105,13 @@ class _Dumper(yaml.SafeDumper):
 
 
 def _as_json(value: Any, path: tuple[str, ...] = ()) -> Any:
-    """On the way to storage, `8.0` becomes `8` and null fields vanish, except within a patch."""
+    """In storage `8.0` becomes `8`, and null fields vanish, except within a patch or a schema."""
     if isinstance(value, dict):
-        in_patch = any(steps in _PATCHES for steps in pairwise(path))
+        keeps_nulls = any(steps in _KEEPING_NULLS for steps in pairwise(path))
         return {
             str(key): _as_json(item, (*path, str(key)))
             for key, item in value.items()
-            if item is not None or in_patch
+            if item is not None or keeps_nulls
         }
     if isinstance(value, list):
         return [_as_json(item, path) for item in value]

@@ -1,13 +1,14 @@
 """What a job takes from others that it names, for the operator and the local runner alike."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from tunewright_api.inference import InferenceResults
 from tunewright_api.report import Failure, Retry
-from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP, JobSpec
-from tunewright_api.spec.model import Reference
+from tunewright_api.spec.job import FROM_BASELINE, FROM_MODEL, FROM_SWEEP, JobSpec
+from tunewright_api.spec.model import AnyReference
 from tunewright_api.status import Phase, Status, Upstream
 from tunewright_api.sweep import SweepResults
 
@@ -17,7 +18,7 @@ class Blocked(NamedTuple):
     message: str
 
 
-def gather(spec: JobSpec, statuses: Mapping[Reference, Status]) -> Upstream | Blocked | Failure:
+def gather(spec: JobSpec, statuses: Mapping[Any, Status]) -> Upstream | Blocked | Failure:
     """`statuses` are those of the named resources that exist."""
     found: dict[str, object] = {}
     for field, reference in spec.references.items():
@@ -38,7 +39,7 @@ def gather(spec: JobSpec, statuses: Mapping[Reference, Status]) -> Upstream | Bl
 
 
 def upstream_of(
-    reference: Reference, status: Status | None, field: str = FROM_MODEL
+    reference: AnyReference, status: Status | None, field: str = FROM_MODEL
 ) -> Upstream | Blocked:
     """`status` is that of the resource that `field` names, if there is one."""
     subject = f"{field} names {reference.kind} {reference.name}, which"
@@ -46,8 +47,12 @@ def upstream_of(
         return Blocked("UpstreamMissing", f"{subject} is not in this namespace. Create it.")
     if status.phase is Phase.FAILED:
         return Blocked("UpstreamFailed", f"{subject} has failed ({status.reason}). Fix that job.")
-    if status.phase is Phase.SUCCEEDED and status.model:
+    if status.phase is Phase.SUCCEEDED and isinstance(status, InferenceResults):
+        return Upstream(predictions_uri=status.output_uri)
+    if status.phase is Phase.SUCCEEDED and (model := status.model):
+        if field == FROM_BASELINE:
+            return Upstream(baseline_uri=model.model_uri, baseline_base_uri=model.base_model_uri)
         if field == FROM_SWEEP and isinstance(status, SweepResults) and status.best:
             return Upstream(training=status.best.config)
-        return status.model
+        return model
     return Blocked("WaitingForUpstream", f"{subject} has not succeeded yet.")

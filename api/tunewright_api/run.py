@@ -44,8 +44,9 @@ class Run(Record):
     """The ConfigMap for reports, on a cluster."""
 
     def input_uris(self) -> list[str]:
-        base = self.upstream.base_model_uri if self.upstream else None
-        return [*self.spec.input_uris(), *([base] if base else [])]
+        found = self.upstream or Upstream()
+        bases = filter(None, (found.base_model_uri, found.baseline_base_uri))
+        return [*self.spec.input_uris(), *bases]
 
     @field_validator("spec", mode="before")
     @classmethod

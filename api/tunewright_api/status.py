@@ -89,6 +89,27 @@ def bounded(warnings: Iterable[JobWarning]) -> list[JobWarning]:
     return [warning for alike in by_reason.values() for warning in alike if warning in kept]
 
 
+class Interval(Record):
+    value: float
+    """The score over all rows."""
+    low: float
+    """The lower end of its 95% confidence interval, from a bootstrap over the rows."""
+    high: float
+    """The upper end of that interval."""
+
+    def __str__(self) -> str:
+        return f"{self.value:.4g} (95%: {self.low:.4g} to {self.high:.4g})"
+
+
+class MetricScore(Interval):
+    rows: Tally | None = None
+    """The rows that were scored."""
+    baseline: float | None = None
+    """The baseline's score on the same rows."""
+    gain: Interval | None = None
+    """The score less the baseline's, with an interval that pairs the two row by row."""
+
+
 class Upstream(Record):
     model_uri: StoredUri | None = None
     """The model exported by the job in model.from."""
@@ -96,6 +117,12 @@ class Upstream(Record):
     """The folder of its base model, if it is an adapter."""
     training: Json | None = None
     """The best.config of the sweep in training.fromSweep."""
+    predictions_uri: StoredUri | None = None
+    """The output of the BatchInference in data.train.from or data.input.from."""
+    baseline_uri: StoredUri | None = None
+    """The model exported by the job in evaluation.baseline.from."""
+    baseline_base_uri: StoredUri | None = None
+    """The folder of its base model, if it is an adapter."""
 
     @classmethod
     def of(cls, model: str | None, base: str | None, merged: str | None) -> Self | None:
@@ -115,6 +142,10 @@ class Results(Record):
     """The execution path that compute.acceleration resulted in."""
     warnings: Annotated[list[JobWarning], Field(max_length=MAX_WARNINGS)] | None = None
     """Input that is valid but probably a mistake, such as a column missing from the prompt."""
+    score: float | None = None
+    """With evaluation: the score of selectBy, or else of the first metric."""
+    scores: Annotated[dict[str, MetricScore], Field(max_length=32)] | None = None
+    """With evaluation: the result by each metric. An export is loaded afresh for this."""
 
     @property
     def complete(self) -> bool:
@@ -143,6 +174,13 @@ class Results(Record):
     def describe(self) -> str:
         """These results in one line, for the status message."""
         return ""
+
+    def describe_scores(self) -> list[str]:
+        """A sentence for each of the first few."""
+        return [
+            f"{name} {each}{'' if each.baseline is None else f', baseline {each.baseline:.4g}'}."
+            for name, each in list((self.scores or {}).items())[:3]
+        ]
 
 
 class Condition(Record):

@@ -6,8 +6,14 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from tunewright_api.base import Json, Record
-from tunewright_api.finetune import DataSummary, FineTuneSpec, Tracked, dtype_needs_a_model
-from tunewright_api.kind import Column, Kind
+from tunewright_api.finetune import (
+    DataSummary,
+    FineTuneSpec,
+    ScoredResults,
+    Tracked,
+    dtype_needs_a_model,
+)
+from tunewright_api.kind import SCORE, Column, Kind
 from tunewright_api.rules import Rule
 from tunewright_api.spec.search import Search
 from tunewright_api.spec.space import DIMENSIONS, in_cel
@@ -17,7 +23,6 @@ from tunewright_api.status import (
     JobWarning,
     Message,
     Reason,
-    Results,
     Status,
     StoredUri,
     Tally,
@@ -113,7 +118,9 @@ class Standing(Record):
     """The trial's hyperparameters, by their paths in search.space. Lists are shown as short
     strings."""
     eval_loss: Figure | None = None
-    """The trial's best eval loss."""
+    """The eval loss of the trial's best checkpoint."""
+    score: float | None = None
+    """With evaluation.selectBy: that checkpoint's score on the eval rows, which ranks the trial."""
     step: Tally | None = None
     """The step of that eval loss."""
     reason: Reason | None = None
@@ -129,7 +136,9 @@ class Winner(Record):
     """The settings that training.fromSweep inherits: the trial's, except for training length and
     evaluation, checkpoint and logging settings. They can be pasted under training."""
     eval_loss: Figure
-    """The lowest eval loss of any trial at any evaluation."""
+    """The eval loss of the best checkpoint: the lowest of all, unless selectBy picks it."""
+    score: float | None = None
+    """With evaluation.selectBy: the best score of any trial on the eval rows."""
     step: Tally
     """The step of that eval loss."""
     checkpoint_uri: StoredUri
@@ -153,7 +162,7 @@ def search_warning(message: str) -> JobWarning:
     return JobWarning.of("SearchLimited", message)
 
 
-class SweepResults(Results):
+class SweepResults(ScoredResults):
     data: DataSummary | None = None
     """Row and token counts."""
     trials: TrialCounts | None = None
@@ -220,6 +229,7 @@ class SweepResults(Results):
             base = self.metrics and self.metrics.base_eval_loss
             before = "" if base is None else f", {base:.4f} before training"
             parts.append(f"Best: trial {best.trial}, eval loss {best.eval_loss:.4f}{before}.")
+            parts += self.describe_scores()
             if best.model_uri:
                 parts.append(f"Model: {best.model_uri}")
         if self.failures:
@@ -244,5 +254,6 @@ HYPER_SWEEP = Kind(
         Column("Ended", "integer", ".status.progress.completed"),
         Column("Trials", "integer", ".status.trials.total"),
         Column("Best Eval Loss", "number", ".status.best.evalLoss"),
+        SCORE,
     ),
 )

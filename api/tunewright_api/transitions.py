@@ -2,7 +2,9 @@
 
 from datetime import datetime
 
+from tunewright_api.gates import missed_gates
 from tunewright_api.report import Report
+from tunewright_api.spec.job import JobSpec
 from tunewright_api.status import Condition, Phase, Results, Status, shorten
 
 _REUSED = "Reused the existing result in the run directory; nothing ran again."
@@ -28,6 +30,13 @@ def follow(status: Status, report: Report[Results]) -> Status:
         status = status.but(ledger=None, reused=report.reused)
         return enter(status, Phase.SUCCEEDED, "Succeeded", message)
     return running(status)
+
+
+def regate(status: Status, spec: JobSpec) -> Status:
+    """For a job that has missed a gate: decide again, from the scores that its status holds."""
+    if failure := missed_gates(spec, status):
+        return enter(status, Phase.FAILED, failure.reason, failure.message)
+    return enter(status.but(ledger=None), Phase.SUCCEEDED, "Succeeded", status.describe())
 
 
 def running(status: Status) -> Status:

@@ -40,6 +40,13 @@ _NO_WAY_UP = Rule(
 
 _Uri = Annotated[str, Field(min_length=1, max_length=1024), _NO_LOCAL_PATH, _NO_WAY_UP]
 FolderUri = Annotated[_Uri, _or_local_path(_FOLDER, f"{_BUCKETS} or pvc://claim/path")]
+FileUri = Annotated[
+    _Uri,
+    _or_local_path(
+        f"({_BUCKET}|pvc://{DNS_NAME})/.+|configmap://{DNS_NAME}/[^/]+",
+        f"{_BUCKETS}, pvc://claim/path or configmap://name/key",
+    ),
+]
 DataUri = Annotated[
     _Uri,
     _or_local_path(

@@ -8,10 +8,11 @@ any two steps without running a job twice.
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
+from tunewright_api.gates import GATE_FAILED, missed_gates
 from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure, Retry
 from tunewright_api.status import Phase, Pins, Status
-from tunewright_api.transitions import enter, follow, running, seal, take_results
+from tunewright_api.transitions import enter, follow, regate, running, seal, take_results
 from tunewright_operator import children
 from tunewright_operator.observed import Child, Observed, RayJob
 from tunewright_operator.policies import allowed, cleanup, deadlines, failure, retry, startup
@@ -92,9 +93,15 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     if status.phase is Phase.SUCCEEDED:
         return status
     if report and report.succeeded and report.attempt <= status.attempt:
+        if missed_gates(observed.resource.spec, report.results):  # raised while the job ran
+            return regate(take_results(status, report), observed.resource.spec)
         return follow(status, report)  # a recorded result outranks all else
     if status.phase is Phase.FAILED:
-        return status if policy.retry_token == status.notes.retry_token else retry.reopen(status)
+        if policy.retry_token == status.notes.retry_token:
+            return status
+        if status.reason == GATE_FAILED:  # which takes no pod, and so no GPU
+            return regate(status, observed.resource.spec)
+        return retry.reopen(status)
 
     status = _take_report(observed)
     if status.notes.attempt_state == "Recorded" and observed.shows_launch:

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from tunewright_api.base import Json
 from tunewright_api.report import REPORT_KEY, Failure, Report
 from tunewright_api.resource import Resource
-from tunewright_api.spec.model import Reference
+from tunewright_api.spec.model import AnyReference
 from tunewright_api.status import Results, Status
 from tunewright_operator.children import names
 
@@ -151,7 +151,7 @@ class Observed:
     """Pods as they were last seen. KubeRay deletes a dead pod at once, and with it the cause."""
     refusal: Failure | None = None
     """Why the attempt's objects could not be made just now."""
-    upstreams: Mapping[Reference, Status] = field(default_factory=dict)
+    upstreams: Mapping[AnyReference, Status] = field(default_factory=dict)
     """Of the resources that the spec refers to, those that exist."""
     role_binding: Child | None = None
     """It is deleted last of the job's rights, so it stands for all of them."""

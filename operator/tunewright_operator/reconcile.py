@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.resource import InvalidResourceError, Resource
-from tunewright_api.spec.model import Reference
+from tunewright_api.spec.model import AnyReference
 from tunewright_api.status import Phase, Status
 from tunewright_api.transitions import enter, seal
 from tunewright_operator.cache import Cache, Key
@@ -74,7 +74,7 @@ class Reconciler:
             return 0  # actions follow from the stored status
         return (decision.wake_at - now).total_seconds() if decision.wake_at else None
 
-    def _upstreams(self, key: Key, resource: Resource) -> dict[Reference, Status]:
+    def _upstreams(self, key: Key, resource: Resource) -> dict[AnyReference, Status]:
         return {
             each: KINDS[each.kind].status.model_validate(body.get("status", {}))
             for each in resource.spec.references.values()

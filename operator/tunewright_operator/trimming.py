@@ -2,6 +2,8 @@
 
 import json
 from contextlib import suppress
+from functools import reduce
+from operator import getitem
 from typing import Any
 
 from tunewright_api.base import Json
@@ -9,6 +11,11 @@ from tunewright_api.kinds import KINDS
 from tunewright_api.report import REPORT_KEY
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_WITH_NULLS = (
+    ("pod", "patches"),
+    ("generation", "jsonSchema"),
+    ("evaluation", "generation", "jsonSchema"),
+)
 _METADATA = (
     *("namespace", "name", "uid", "resourceVersion", "labels", "ownerReferences"),
     *("deletionTimestamp", "deletionGracePeriodSeconds"),
@@ -40,12 +47,17 @@ def trim(body: Json) -> Json:
 
 def _with_applied_nulls(spec: Json, metadata: Json) -> Json:
     """A client-side `kubectl apply` drops every null, but records the manifest as it was."""
-    with suppress(LookupError, TypeError, ValueError, RecursionError):
-        stored = _without_nulls(spec["pod"]["patches"])
-        applied = json.loads(metadata["annotations"][_LAST_APPLIED])["spec"]["pod"]["patches"]
-        if _without_nulls(applied) == stored == spec["pod"]["patches"]:
-            return spec | {"pod": spec["pod"] | {"patches": applied}}
+    for path in _WITH_NULLS:
+        with suppress(LookupError, TypeError, ValueError, RecursionError):
+            stored = reduce(getitem, path, spec)
+            recorded = json.loads(metadata["annotations"][_LAST_APPLIED])["spec"]
+            if _without_nulls(applied := reduce(getitem, path, recorded)) == stored:
+                spec = _replaced(spec, path, applied)
     return spec
+
+
+def _replaced(section: Json, path: tuple[str, ...], value: object) -> Json:
+    return section | {path[0]: _replaced(section[path[0]], path[1:], value) if path[1:] else value}
 
 
 def _without_nulls(value: Any) -> Any:

@@ -144,6 +144,33 @@ def test_a_mistake_fails_once_until_the_retry_token_changes():
     assert (world.status.attempt, world.status.completion_time) == (2, None)
 
 
+def test_a_missed_gate_is_decided_again_with_no_pod():
+    def gate(bar):
+        return {"metrics": ["number"], "require": [{"metric": "number", "atLeast": bar}]}
+
+    world = World(evaluation=gate(0.9)).run()
+    scores = {"number": {"value": 0.8, "low": 0.7, "high": 0.9, "rows": 50}}
+    failure = {"reason": "GateFailed", "message": "Too low.", "retry": "Never"}
+    world.report(DONE | {"scores": scores}, failure=failure)
+    assert world.settle() == world.settle(9999) == ("Failed", "GateFailed")
+    assert world.status.model_uri == DONE["modelUri"]
+
+    world.sections["evaluation"] = gate(0.85)
+    world.policy(retryToken="1")
+    assert world.settle() == ("Failed", "GateFailed")
+    assert "number is 0.8, and at least 0.85 is required" in world.status.message
+    world.sections["evaluation"] = gate(0.8)
+    assert world.settle() == ("Failed", "GateFailed")
+    world.policy(retryToken="2")
+    assert world.settle() == world.settle(9999) == ("Succeeded", "Succeeded")
+    assert len(world.launches) == 1
+
+    raised = World(evaluation=gate(0.5)).run()
+    raised.sections["evaluation"] = gate(0.9)
+    raised.report(DONE | {"scores": scores}, succeeded=True)
+    assert raised.settle() == raised.settle(9999) == ("Failed", "GateFailed")
+
+
 def test_crashes_back_off_until_the_limit():
     world = World(runPolicy={"backoffLimit": 2})
     for delay in (10, 20):

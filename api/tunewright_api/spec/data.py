@@ -8,7 +8,7 @@ from pydantic import Field
 from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive, matches
 from tunewright_api.spec.chat_template import ChatTemplateSource
-from tunewright_api.spec.source import Count, Source
+from tunewright_api.spec.source import ChainedSource, Count, Source
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
@@ -121,7 +121,7 @@ class MixSource(Source):
 
 
 class Data(Section):
-    train: Source
+    train: ChainedSource
     """The training data."""
     mix: Annotated[list[MixSource], Field(max_length=16)] = []
     """More training data, shuffled together with train. Eval and test rows are held out of train

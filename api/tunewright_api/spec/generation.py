@@ -2,12 +2,12 @@
 
 import re
 from fractions import Fraction
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
-from tunewright_api.base import Section
-from tunewright_api.rules import INT_OR_STRING, Rule, int_or_string
+from tunewright_api.base import Json, Section
+from tunewright_api.rules import INT_OR_STRING, Rule, exclusive, int_or_string
 
 _SHARE = "(100|[0-9]{1,2}([.][0-9]{1,6})?)%"
 
@@ -33,11 +33,7 @@ def _only_when_sampling(field: str, attribute: str) -> Rule:
     )
 
 
-class Generation(Section):
-    engine: Literal["transformers", "vllm"] = "transformers"
-    """The inference engine. vllm needs GPUs and a causal model, and uses a separate image."""
-    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
-    """The dtype of the weights. auto is bf16 on GPUs that support it, and otherwise fp32."""
+class DecodingSettings(Section):
     max_new_tokens: Annotated[int, Field(ge=1, le=2**20)] = 256
     """Maximum tokens to generate per row. Generation also stops at the model's context length."""
     temperature: Annotated[float, Field(ge=0, le=100)] = 0.0
@@ -50,10 +46,37 @@ class Generation(Section):
     """The sampling seed. It is combined with each row's index."""
     stop: Annotated[list[StopString], Field(max_length=16)] = []
     """Stop strings. The prediction ends before the first one that occurs."""
+    choices: Annotated[list[StopString], Field(min_length=1, max_length=1024)] | None = None
+    """Every answer is one of these texts. Any reasoning before it is left free."""
+    json_schema: Json | None = None
+    """A JSON Schema that every answer fits, unless it is cut short. Properties are written in the
+    order of required, and then by name. Any reasoning before the answer is left free."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        _only_when_sampling("topP", "top_p"),
+        _only_when_sampling("topK", "top_k"),
+        exclusive("choices", "json_schema"),
+        Rule(
+            "!has(self.stop) || size(self.stop) == 0"
+            " || !(has(self.choices) || has(self.jsonSchema))",
+            lambda generation: not (generation.stop and generation.is_constrained),
+            "a stop string could cut a structured answer; remove stop",
+            field="stop",
+        ),
+    )
+
+    @property
+    def is_constrained(self) -> bool:
+        return self.choices is not None or self.json_schema is not None
+
+
+class Generation(DecodingSettings):
+    engine: Literal["transformers", "vllm"] = "transformers"
+    """The inference engine. vllm needs GPUs and a causal model, and uses a separate image."""
+    precision: Literal["auto", "fp32", "bf16", "fp16"] = "auto"
+    """The dtype of the weights. auto is bf16 on GPUs that support it, and otherwise fp32."""
     max_failed_rows: Allowance = "1%"
     """The job fails if more rows than this get an error: a count, or a percentage such as 5%."""
-
-    rules = (_only_when_sampling("topP", "top_p"), _only_when_sampling("topK", "top_k"))
 
     def failures_allowed(self, rows: int) -> int:
         most = self.max_failed_rows

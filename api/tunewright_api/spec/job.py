@@ -7,14 +7,17 @@ from pydantic import Field
 from tunewright_api.base import Json, Section
 from tunewright_api.rules import matches
 from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.evaluation import Evaluation, Requirement
 from tunewright_api.spec.labels import Labels, LabelValue
-from tunewright_api.spec.model import Reference
+from tunewright_api.spec.model import AnyReference, Reference
 from tunewright_api.spec.pod import Pod
 from tunewright_api.spec.source import Count, Source
 from tunewright_api.status import Upstream
 from tunewright_api.uris import FolderUri
 
 FROM_MODEL, FROM_SWEEP = "model.from", "training.fromSweep"
+FROM_TRAIN, FROM_INPUT = "data.train.from", "data.input.from"
+FROM_BASELINE = "evaluation.baseline.from"
 
 RunId = Annotated[
     str,
@@ -79,7 +82,7 @@ class JobSpec(Section):
         return self
 
     @property
-    def references(self) -> dict[str, Reference]:
+    def references(self) -> dict[str, AnyReference]:
         """Every resource that this job waits for, by the field that names it."""
         return {FROM_MODEL: self.reference} if self.reference else {}
 
@@ -89,8 +92,17 @@ class JobSpec(Section):
 
     def computation(self) -> Json:
         """What decides the result, in a form that means the same to every release."""
-        aside = {*self.mutable, "tracking"}
+        aside: Json = dict.fromkeys([*self.mutable, "tracking"], True) | {"evaluation": {"require"}}
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True, exclude=aside)
+
+    @property
+    def scoring(self) -> Evaluation | None:
+        """The `evaluation` section, for a kind that has one."""
+        return None
+
+    @property
+    def gates(self) -> list[Requirement]:
+        return self.scoring.require if self.scoring else []
 
     @property
     def image_suffix(self) -> str:
@@ -113,4 +125,6 @@ class JobSpec(Section):
 
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""
-        return [*self.model_uris(), *(source.uri for source in self.files.values())]
+        sources = (source.uri for source in self.files.values() if source.uri)
+        scorers = (scorer.uri for scorer in self.scoring.custom) if self.scoring else ()
+        return [*self.model_uris(), *sources, *scorers]

@@ -26,6 +26,16 @@ class Reference(Section):
     """The name of the resource, in the same namespace."""
 
 
+class InferenceReference(Section):
+    kind: Literal["BatchInference"] = "BatchInference"
+    """The kind of the resource."""
+    name: ObjectName
+    """The name of the resource, in the same namespace."""
+
+
+AnyReference = Reference | InferenceReference
+
+
 class NamedModel(Section):
     name: HubName | None = None
     """A causal or encoder-decoder model on the Hugging Face Hub, such as Qwen/Qwen2.5-0.5B."""

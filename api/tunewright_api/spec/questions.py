@@ -8,7 +8,7 @@ from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive
 from tunewright_api.spec.chat_template import ChatTemplateSource
 from tunewright_api.spec.data import ColumnName, Length, PromptTemplate
-from tunewright_api.spec.source import Source
+from tunewright_api.spec.source import ChainedSource
 
 
 class QuestionColumns(Section):
@@ -34,7 +34,7 @@ def _names(*columns: str) -> str:
 
 
 class Questions(Section):
-    input: Source
+    input: ChainedSource
     """The input data."""
     columns: QuestionColumns = QuestionColumns()
     """Custom column names. Unset: the columns that the model was trained on, or else detected."""

@@ -2,10 +2,11 @@
 
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tunewright_api.base import Section
 from tunewright_api.rules import Rule, matches
+from tunewright_api.spec.model import InferenceReference
 from tunewright_api.uris import DataUri
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
@@ -33,7 +34,7 @@ class Csv(Section):
 
 def _only_for_the_hub(field: str) -> Rule:
     return Rule(
-        f"!has(self.{field}) || self.uri.startsWith('hf://')",
+        f"!has(self.{field}) || has(self.uri) && self.uri.startsWith('hf://')",
         lambda source: getattr(source, field) is None or source.on_hub,
         f"{field} applies only to an hf://datasets/ URI; remove it",
         field=field,
@@ -77,3 +78,26 @@ class Source(Section):
     @property
     def on_hub(self) -> bool:
         return self.uri.startswith("hf://")
+
+
+class ChainedSource(Source):
+    uri: Annotated[DataUri, Field(exclude_if=lambda uri: not uri)] = ""
+    """A file, folder or glob on s3://, gs://, az://, pvc:// or configmap://; a file on https://; or
+    a Hub dataset, as hf://datasets/owner/name."""
+    from_: Annotated[InferenceReference | None, Field(alias="from")] = None
+    """Instead of uri: the predictions of a BatchInference. This job waits for it."""
+
+    rules = (
+        *Source.rules,
+        Rule(
+            "has(self.uri) != has(self.from)",
+            lambda source: bool(source.uri) != bool(source.from_),
+            "set either uri (the rows' location) or from (a BatchInference)",
+            field="uri",
+        ),
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_a_plain_source(cls, source: object) -> object:
+        return dict(source) if type(source) is Source else source

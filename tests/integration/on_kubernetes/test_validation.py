@@ -18,9 +18,30 @@ from tunewright_operator.trimming import trim
 TRAIN = {"train": {"uri": "s3://data/train.jsonl"}}
 NF4 = {"name": "a/b", "quantization": "nf4"}
 MOUNT = {"name": "ca", "mountPath": "/ca"}
+SCORED = {"metrics": ["number"]}
+
+
+def gated(**gate):
+    return {"evaluation": SCORED | {"require": [gate]}}
+
 
 # The sections that differ from a valid job; the field to blame; words that both messages hold.
 BAD = [
+    ({"evaluation": {}}, "spec.evaluation", "at least one metric"),
+    ({"evaluation": SCORED | {"selectBy": "chrF"}}, "spec.evaluation.selectBy", "not computed"),
+    (gated(metric="chrF", atLeast=0.5), "spec.evaluation.require", "not computed"),
+    (gated(metric="number"), "spec.evaluation.require[0]", "set atLeast"),
+    (gated(metric="number", atLeast=90), "spec.evaluation.require[0].atLeast", "write 90% as 0.9"),
+    (
+        {"evaluation": {"custom": [{"name": "number", "uri": "s3://a/b.py"}]}},
+        "spec.evaluation.custom[0].name",
+        "choose another",
+    ),
+    (
+        {"evaluation": SCORED | {"generation": {"choices": ["a"], "stop": ["."]}}},
+        "spec.evaluation.generation.stop",
+        "remove stop",
+    ),
     ({"model": None}, "spec.model", "required"),
     ({"model": {}}, "spec.model", "set name"),
     ({"model": {"name": "a/b", "uri": "s3://m/x"}}, "spec.model.uri", "remove one"),
@@ -389,6 +410,15 @@ def test_how_a_job_runs_can_be_edited(kubectl):
     assert kubectl.get("ftj", "open")["spec"] == manifest(**change)["spec"]
 
 
+def test_of_an_evaluation_only_the_gates_can_be_edited(kubectl):
+    kubectl.apply(manifest("gated", **gated(metric="number", atLeast=1)))
+    kubectl.patch("ftj", "gated", {"spec": gated(metric="number", atLeast=0.5)})
+    assert kubectl.get("ftj", "gated")["spec"]["evaluation"]["require"][0]["atLeast"] == 0.5
+    for change in ({"metrics": ["number", "chrF"]}, {"selectBy": "number"}, None):
+        with pytest.raises(RefusedError, match=r"spec\.evaluation.*use a new metadata\.name"):
+            kubectl.patch("ftj", "gated", {"spec": {"evaluation": change}})
+
+
 def test_kubectl_explains_fields_and_knows_the_category(kubectl):
     kubectl.apply(manifest("listed"))
     assert "over all workers" in kubectl("explain", "finetunejob.spec.training.batchSize")
@@ -397,4 +427,4 @@ def test_kubectl_explains_fields_and_knows_the_category(kubectl):
     with pytest.raises(RefusedError, match=r"spec\.search: .*use a new metadata\.name"):
         kubectl.patch("sweep", "listed", {"spec": {"search": {"trials": 3}}})
     header, *_ = kubectl("get", "tunewright").splitlines()
-    assert header.split() == ["NAME", "PHASE", "PROGRESS", "EVAL", "LOSS", "REASON", "AGE"]
+    assert header.split() == ["NAME", "PHASE", "PROGRESS", "EVAL", "LOSS", "SCORE", "REASON", "AGE"]

@@ -37,6 +37,9 @@ spec:
     - name: Failed
       type: integer
       jsonPath: .status.rows.failed
+    - name: Score
+      type: number
+      jsonPath: .status.score
     - name: Reason
       type: string
       jsonPath: .status.reason
@@ -462,6 +465,14 @@ spec:
                     - csv
                     type: string
                     description: 'The file format of the predictions in status.outputUri. Default: parquet.'
+                  columnPrefix:
+                    type: string
+                    maxLength: 32
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^([a-zA-Z][a-zA-Z0-9_]*)$')
+                      message: start with a letter, and use only letters, digits and _
+                    description: Goes before the name of each column that this job adds, such as judge_.
+                      An input that has another job's predictions needs one.
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
@@ -728,18 +739,38 @@ spec:
                         maxLength: 200
                         description: 'The sheet of an xlsx file. Unset: the only visible sheet with the
                           required columns.'
-                    required:
-                    - uri
+                      from:
+                        type: object
+                        properties:
+                          kind:
+                            type: string
+                            description: 'The kind of the resource. Default: BatchInference.'
+                            enum:
+                            - BatchInference
+                          name:
+                            type: string
+                            maxLength: 253
+                            x-kubernetes-validations:
+                            - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                              message: use lower-case letters and digits, with '-' or '.' between them
+                            description: The name of the resource, in the same namespace.
+                        required:
+                        - name
+                        description: 'Instead of uri: the predictions of a BatchInference. This job waits
+                          for it.'
                     x-kubernetes-validations:
-                    - rule: '!has(self.config) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.config) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: config applies only to an hf://datasets/ URI; remove it
                       fieldPath: .config
-                    - rule: '!has(self.split) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.split) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: split applies only to an hf://datasets/ URI; remove it
                       fieldPath: .split
-                    - rule: '!has(self.revision) || self.uri.startsWith(''hf://'')'
+                    - rule: '!has(self.revision) || has(self.uri) && self.uri.startsWith(''hf://'')'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
+                    - rule: has(self.uri) != has(self.from)
+                      message: set either uri (the rows' location) or from (a BatchInference)
+                      fieldPath: .uri
                     description: The input data.
                   columns:
                     type: object
@@ -869,22 +900,6 @@ spec:
               generation:
                 type: object
                 properties:
-                  engine:
-                    enum:
-                    - transformers
-                    - vllm
-                    type: string
-                    description: 'The inference engine. vllm needs GPUs and a causal model, and uses a
-                      separate image. Default: transformers.'
-                  precision:
-                    enum:
-                    - auto
-                    - fp32
-                    - bf16
-                    - fp16
-                    type: string
-                    description: 'The dtype of the weights. auto is bf16 on GPUs that support it, and
-                      otherwise fp32. Default: auto.'
                   maxNewTokens:
                     type: integer
                     maximum: 1048576
@@ -921,6 +936,37 @@ spec:
                       maxLength: 256
                     maxItems: 16
                     description: Stop strings. The prediction ends before the first one that occurs.
+                  choices:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
+                    minItems: 1
+                    maxItems: 1024
+                    description: Every answer is one of these texts. Any reasoning before it is left free.
+                  jsonSchema:
+                    type: object
+                    description: A JSON Schema that every answer fits, unless it is cut short. Properties
+                      are written in the order of required, and then by name. Any reasoning before the
+                      answer is left free.
+                    x-kubernetes-preserve-unknown-fields: true
+                  engine:
+                    enum:
+                    - transformers
+                    - vllm
+                    type: string
+                    description: 'The inference engine. vllm needs GPUs and a causal model, and uses a
+                      separate image. Default: transformers.'
+                  precision:
+                    enum:
+                    - auto
+                    - fp32
+                    - bf16
+                    - fp16
+                    type: string
+                    description: 'The dtype of the weights. auto is bf16 on GPUs that support it, and
+                      otherwise fp32. Default: auto.'
                   maxFailedRows:
                     x-kubernetes-int-or-string: true
                     maxLength: 16
@@ -936,7 +982,112 @@ spec:
                 - rule: '!has(self.topK) || (has(self.temperature) && self.temperature > 0.0)'
                   message: topK applies only to sampling; set temperature above 0, or remove topK
                   fieldPath: .topK
+                - rule: '!(has(self.choices) && has(self.jsonSchema))'
+                  message: choices and jsonSchema cannot both be set; remove one of them
+                  fieldPath: .jsonSchema
+                - rule: '!has(self.stop) || size(self.stop) == 0 || !(has(self.choices) || has(self.jsonSchema))'
+                  message: a stop string could cut a structured answer; remove stop
+                  fieldPath: .stop
                 description: The engine and decoding settings.
+              evaluation:
+                type: object
+                properties:
+                  metrics:
+                    type: array
+                    items:
+                      enum:
+                      - exactMatch
+                      - macroF1
+                      - rougeL
+                      - chrF
+                      - jsonValid
+                      - number
+                      - jsonFields
+                      - toolCalls
+                      type: string
+                    maxItems: 16
+                    description: Built-in metrics, each from 0 to 1. An answer that failed or was cut
+                      short scores 0.
+                  custom:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        name:
+                          type: string
+                          maxLength: 63
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
+                            message: start with a lowercase letter, and use only letters, digits and _
+                          - rule: '!(self in [''exactMatch'', ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'',
+                              ''number'', ''jsonFields'', ''toolCalls'', ''evalLoss'', ''loss''])'
+                            message: a built-in metric has this name; choose another
+                          description: The metric's name, in status.scores and under require and selectBy.
+                        uri:
+                          type: string
+                          minLength: 1
+                          maxLength: 1024
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(.*://.*)$')
+                            message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                              s3://, gs:// or az://
+                          - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                            message: a URI cannot contain '..'; write the full path
+                          - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)/.+|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?/[^/]+)$'')'
+                            message: write it as s3://bucket/path, gs://bucket/path, az://container/path,
+                              pvc://claim/path or configmap://name/key
+                          description: 'A Python file that defines score(prediction: str, reference: str,
+                            row: dict) -> float. Higher is better. It can be corrected after the job has
+                            begun.'
+                      required:
+                      - name
+                      - uri
+                    maxItems: 16
+                    description: Your own metrics. Their code runs in the job.
+                  require:
+                    type: array
+                    items:
+                      type: object
+                      properties:
+                        metric:
+                          type: string
+                          maxLength: 63
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
+                            message: start with a lowercase letter, and use only letters, digits and _
+                          description: One of metrics or custom.
+                        atLeast:
+                          type: number
+                          description: The lowest score that passes.
+                        beatsBaseline:
+                          type: boolean
+                          description: 'Passes if the 95% confidence interval of the gain over the baseline
+                            lies above zero. Default: false.'
+                      required:
+                      - metric
+                      x-kubernetes-validations:
+                      - rule: has(self.atLeast) || has(self.beatsBaseline) && self.beatsBaseline
+                        message: 'set atLeast, or beatsBaseline: true'
+                      - rule: '!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in [''exactMatch'',
+                          ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'', ''number'', ''jsonFields'',
+                          ''toolCalls''])'
+                        message: built-in metrics range from 0 to 1; write 90% as 0.9
+                        fieldPath: .atLeast
+                    maxItems: 16
+                    description: Quality gates. If one is missed, the job fails and keeps its result.
+                      Change them and runPolicy.retryToken to decide again from the stored scores.
+                x-kubernetes-validations:
+                - rule: has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
+                    > 0
+                  message: list at least one metric, under metrics or custom
+                - rule: '!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))'
+                  message: two scorers have the same name; rename one
+                  fieldPath: .custom
+                - rule: '!has(self.require) || self.require.all(r, (has(self.metrics) && r.metric in self.metrics
+                    || has(self.custom) && self.custom.exists(c, c.name == r.metric)))'
+                  message: a required metric is not computed; list it under metrics or custom
+                  fieldPath: .require
+                description: Scores the predictions, with confidence intervals and quality gates.
             required:
             - model
             - data
@@ -946,6 +1097,14 @@ spec:
                 > 0)'
               message: vllm needs a GPU; set compute.gpusPerWorker, or use the transformers engine
               fieldPath: .generation.engine
+            - rule: '!has(self.evaluation) || !has(self.evaluation.require) || !self.evaluation.require.exists(r,
+                has(r.beatsBaseline) && r.beatsBaseline)'
+              message: a BatchInference has no baseline; use atLeast
+              fieldPath: .evaluation.require
+            - rule: '!has(self.evaluation) || !has(self.evaluation.metrics) || self.evaluation.metrics.all(m,
+                m == ''jsonValid'') || has(self.data.columns) && has(self.data.columns.reference)'
+              message: these metrics need reference answers; name their column as data.columns.reference
+              fieldPath: .evaluation.metrics
             - rule: '!has(self.compute) || !has(self.compute.strategy) || self.compute.strategy == ''ddp'''
               message: strategy applies only to training; remove it
               fieldPath: .compute.strategy
@@ -966,6 +1125,16 @@ spec:
                 == oldSelf.generation)
               message: generation cannot be changed; for a new run, use a new metadata.name
               fieldPath: .generation
+            - rule: (has(self.evaluation) && has(self.evaluation.metrics)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.metrics)) && (!(has(self.evaluation) && has(self.evaluation.metrics))
+                || self.evaluation.metrics == oldSelf.evaluation.metrics)
+              message: evaluation.metrics cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.metrics
+            - rule: (has(self.evaluation) && has(self.evaluation.custom)) == (has(oldSelf.evaluation)
+                && has(oldSelf.evaluation.custom)) && (!(has(self.evaluation) && has(self.evaluation.custom))
+                || self.evaluation.custom == oldSelf.evaluation.custom)
+              message: evaluation.custom cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .evaluation.custom
             description: What to run.
           status:
             type: object
@@ -1041,6 +1210,58 @@ spec:
                 maxItems: 20
                 description: Input that is valid but probably a mistake, such as a column missing from
                   the prompt.
+              score:
+                type: number
+                description: 'With evaluation: the score of selectBy, or else of the first metric.'
+              scores:
+                type: object
+                maxProperties: 32
+                description: 'With evaluation: the result by each metric. An export is loaded afresh for
+                  this.'
+                additionalProperties:
+                  type: object
+                  properties:
+                    value:
+                      type: number
+                      description: The score over all rows.
+                    low:
+                      type: number
+                      description: The lower end of its 95% confidence interval, from a bootstrap over
+                        the rows.
+                    high:
+                      type: number
+                      description: The upper end of that interval.
+                    rows:
+                      type: integer
+                      maximum: 9007199254740992
+                      minimum: 0
+                      description: The rows that were scored.
+                    baseline:
+                      type: number
+                      description: The baseline's score on the same rows.
+                    gain:
+                      type: object
+                      properties:
+                        value:
+                          type: number
+                          description: The score over all rows.
+                        low:
+                          type: number
+                          description: The lower end of its 95% confidence interval, from a bootstrap
+                            over the rows.
+                        high:
+                          type: number
+                          description: The upper end of that interval.
+                      required:
+                      - value
+                      - low
+                      - high
+                      description: The score less the baseline's, with an interval that pairs the two
+                        row by row.
+                  required:
+                  - value
+                  - low
+                  - high
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status describes.
@@ -1152,6 +1373,18 @@ spec:
                             type: object
                             description: The best.config of the sweep in training.fromSweep.
                             x-kubernetes-preserve-unknown-fields: true
+                          predictionsUri:
+                            type: string
+                            maxLength: 2048
+                            description: The output of the BatchInference in data.train.from or data.input.from.
+                          baselineUri:
+                            type: string
+                            maxLength: 2048
+                            description: The model exported by the job in evaluation.baseline.from.
+                          baselineBaseUri:
+                            type: string
+                            maxLength: 2048
+                            description: The folder of its base model, if it is an adapter.
                         description: The results of the jobs that this one depends on.
                     required:
                     - outputUri
@@ -1261,6 +1494,14 @@ spec:
                     minimum: 0
                     description: The throughput of this attempt over all workers, excluding model loading.
                 description: Scores and throughput.
+              choices:
+                type: object
+                maxProperties: 1024
+                description: 'With generation.choices: how many rows got each.'
+                additionalProperties:
+                  type: integer
+                  maximum: 9007199254740992
+                  minimum: 0
               outputUri:
                 type: string
                 maxLength: 2048

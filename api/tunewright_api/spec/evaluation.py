@@ -1,0 +1,134 @@
+"""How answers are scored, and which scores a job needs in order to succeed."""
+
+from typing import Annotated, ClassVar, Literal, get_args
+
+from pydantic import Field
+
+from tunewright_api.base import Section
+from tunewright_api.rules import Rule, matches
+from tunewright_api.spec.generation import DecodingSettings
+from tunewright_api.spec.model import AnsweringModel
+from tunewright_api.uris import FileUri
+
+BuiltInMetric = Literal[
+    "exactMatch", "macroF1", "rougeL", "chrF", "jsonValid", "number", "jsonFields", "toolCalls"
+]
+BUILT_IN_METRICS: tuple[str, ...] = get_args(BuiltInMetric)
+BY_LOSS = "evalLoss"
+MetricName = Annotated[
+    str,
+    Field(max_length=63),
+    matches(
+        "[a-z][a-zA-Z0-9_]*", "start with a lowercase letter, and use only letters, digits and _"
+    ),
+]
+_TAKEN = [*BUILT_IN_METRICS, BY_LOSS, "loss"]
+
+
+def _is_listed(name: str) -> str:
+    return (
+        f"(has(self.metrics) && {name} in self.metrics"
+        f" || has(self.custom) && self.custom.exists(c, c.name == {name}))"
+    )
+
+
+class Scorer(Section):
+    name: Annotated[
+        MetricName,
+        Rule(
+            f"!(self in {_TAKEN})",
+            lambda name: name not in _TAKEN,
+            "a built-in metric has this name; choose another",
+        ),
+    ]
+    """The metric's name, in status.scores and under require and selectBy."""
+    uri: FileUri
+    """A Python file that defines score(prediction: str, reference: str, row: dict) -> float. Higher
+    is better. It can be corrected after the job has begun."""
+
+
+class Requirement(Section):
+    metric: MetricName
+    """One of metrics or custom."""
+    at_least: float | None = None
+    """The lowest score that passes."""
+    beats_baseline: bool = False
+    """Passes if the 95% confidence interval of the gain over the baseline lies above zero."""
+
+    rules = (
+        Rule(
+            "has(self.atLeast) || has(self.beatsBaseline) && self.beatsBaseline",
+            lambda gate: gate.at_least is not None or gate.beats_baseline,
+            "set atLeast, or beatsBaseline: true",
+        ),
+        Rule(
+            f"!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in {[*BUILT_IN_METRICS]})",
+            lambda gate: (gate.at_least or 0) <= 1 or gate.metric not in BUILT_IN_METRICS,
+            "built-in metrics range from 0 to 1; write 90% as 0.9",
+            field="atLeast",
+        ),
+    )
+
+
+class Evaluation(Section):
+    metrics: Annotated[list[BuiltInMetric], Field(max_length=16)] = []
+    """Built-in metrics, each from 0 to 1. An answer that failed or was cut short scores 0."""
+    custom: Annotated[list[Scorer], Field(max_length=16)] = []
+    """Your own metrics. Their code runs in the job."""
+    require: Annotated[list[Requirement], Field(max_length=16)] = []
+    """Quality gates. If one is missed, the job fails and keeps its result. Change them and
+    runPolicy.retryToken to decide again from the stored scores."""
+
+    rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "has(self.metrics) && size(self.metrics) > 0"
+            " || has(self.custom) && size(self.custom) > 0",
+            lambda evaluation: evaluation.names,
+            "list at least one metric, under metrics or custom",
+        ),
+        Rule(
+            "!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))",
+            lambda evaluation: len({c.name for c in evaluation.custom}) == len(evaluation.custom),
+            "two scorers have the same name; rename one",
+            field="custom",
+        ),
+        Rule(
+            f"!has(self.require) || self.require.all(r, {_is_listed('r.metric')})",
+            lambda evaluation: all(gate.metric in evaluation.names for gate in evaluation.require),
+            "a required metric is not computed; list it under metrics or custom",
+            field="require",
+        ),
+    )
+
+    @property
+    def names(self) -> list[str]:
+        return list(dict.fromkeys([*self.metrics, *(scorer.name for scorer in self.custom)]))
+
+    @property
+    def headline(self) -> str:
+        """The metric of status.score."""
+        return self.names[0]
+
+
+class TrainingEvaluation(Evaluation):
+    generation: DecodingSettings = DecodingSettings()
+    """How the answers to score are generated."""
+    select_by: MetricName = BY_LOSS
+    """The metric that picks the best checkpoint, stops early, and ranks and prunes trials. Any
+    other than evalLoss generates answers for the eval rows at each evaluation."""
+    baseline: AnsweringModel | None = None
+    """The model to compare with, such as the one in production. Unset: the starting model."""
+
+    rules = (
+        *Evaluation.rules,
+        Rule(
+            f"!has(self.selectBy) || self.selectBy == '{BY_LOSS}' || {_is_listed('self.selectBy')}",
+            lambda evaluation: evaluation.select_by in (BY_LOSS, *evaluation.names),
+            "this metric is not computed; list it under metrics or custom",
+            field="selectBy",
+        ),
+    )
+
+    @property
+    def headline(self) -> str:
+        return self.names[0] if self.select_by == BY_LOSS else self.select_by
