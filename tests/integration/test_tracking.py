@@ -10,6 +10,7 @@ from support import servers
 from support.command import run_locally
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.scoring import BRIEFLY, LEARNING, labelled, trained_and_scored
 from support.sweeps import Sweep, grid
 from support.training import KilledError, curve, local_run, start, train
 from tunewright_api.finetune import FineTuneResults
@@ -71,6 +72,18 @@ def test_a_resumed_job_goes_on_in_its_run_and_an_outage_loses_nothing(
     assert (only.info.run_id, only.info.status) == (run_id, "FINISHED")
     for name in ("trainLoss", "evalLoss", "learningRate", "gradNorm"):
         assert history(client, run_id, name) == sorted(curve(task, name).items())
+
+
+def test_scores_are_logged_with_their_intervals(tmp_path, tiny_model, server, monkeypatch):
+    sections = {"training": LEARNING, "tracking": {"mlflow": {"trackingUri": server[0]}}}
+    sections["evaluation"] = {"metrics": ["exactMatch"], "generation": BRIEFLY}
+    run = local_run(tmp_path, tiny_model, labelled(40), {"evalRows": 4}, **sections)
+    results = trained_and_scored(run, monkeypatch)
+    with mlflow_logger.tracking(run, start(run).directory, lambda: results) as state:
+        pass
+    logged = MlflowClient(server[0]).get_run(state().run_id).data.metrics
+    assert logged["scores.exactMatch.value"] == results.score == 1
+    assert logged["scores.exactMatch.gain.low"] == results.scores["exactMatch"].gain.low
 
 
 @pytest.mark.slow

@@ -21,6 +21,7 @@ from support.manifests import jsonl, sums
 from support.objective import ROWS, applied, assert_as_stock, stock_loss, task_for
 from support.quantized import save_mxfp4
 from support.ranks import KILLED, on_ranks, train_on
+from support.scoring import trained_and_scored
 from support.training import curve, local_run, same_weights, sets_of, start, train, weights
 from tunewright_trainer.errors import JobError
 
@@ -129,6 +130,39 @@ def test_a_killed_run_resumes_bit_for_bit_and_exports_a_plain_model(
     loss = stock_loss(plain, sets_of(task).eval.sequences()).item()
     assert loss == pytest.approx(results.metrics.eval_loss, abs=1e-4)
     assert loss < results.metrics.base_eval_loss
+
+
+@pytest.mark.parametrize(
+    ("strategy", "family", "method"),
+    [
+        ("ddp", "causal", "lora"),
+        ("fsdp", "causal", "full"),
+        ("fsdp", "t5", "lora"),
+        ("zero2", "t5", "full"),
+        ("zero3", "causal", "lora"),
+        ("zero3", "t5", "full"),
+    ],
+)
+@pytest.mark.slow
+def test_selecting_by_a_score_leaves_training_alone(
+    tmp_path, with_dropout, monkeypatch, strategy, family, method, device, ranks
+):
+    """And the score of the best checkpoint is that of the export, in one plain process."""
+    choices = [f"{word} {n}" for word in ("It", "is", "so", "no") for n in range(9)]
+    scoring = {"metrics": ["chrF"], "selectBy": "chrF", "generation": {"choices": choices}}
+    training = TRAINING | {"method": method, "evalEverySteps": 1, "maxSteps": 3}
+    sections = {"training": training, "compute": STRATEGIES[strategy]}
+    plain, scored = (
+        local_run(tmp_path, with_dropout[family], sums(14), {"evalRows": 3}, uid, **own)
+        for uid, own in (("a", sections), ("b", sections | {"evaluation": scoring}))
+    )
+    train_on(ranks, plain := start(plain), device=device)
+    results = trained_and_scored(scored, monkeypatch, train=partial(train_on, ranks, device=device))
+    scored = start(scored)
+    for name in ("trainLoss", "evalLoss"):
+        assert curve(scored, name) == curve(plain, name)
+    assert list(scores := curve(scored, "evalChrF")) == [1, 2, 3]
+    assert results.score == max(scores.values()) > 0
 
 
 @pytest.mark.parametrize(

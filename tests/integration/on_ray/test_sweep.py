@@ -14,8 +14,9 @@ import torch
 from support.kubectl import eventually
 from support.manifests import sums
 from support.nodes import next_event, ranks
+from support.scoring import BRIEFLY, LEARNING, labelled
 from support.sweeps import Sweep, grid
-from support.training import drive_on_ray, local_run, start, train
+from support.training import drive_on_ray, drive_without_ray, local_run, start, train
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.sweep.worker_group import WorkerGroup, WorkerResources
@@ -134,3 +135,21 @@ def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tin
     assert sweep.controller.done
     assert [(each.trial, each.reason) for each in sweep.results.failures] == [("1", "WorkerDied")]
     assert sweep.results.best.trial == "2"
+
+
+@pytest.mark.slow
+def test_the_best_trial_is_scored_on_the_workers_and_gated_again_without_them(tmp_path, tiny_model):
+    def sweep(bar):
+        evaluation = {"metrics": ["exactMatch"], "selectBy": "exactMatch", "generation": BRIEFLY}
+        evaluation["require"] = [{"metric": "exactMatch", **bar}]
+        sections = {"training": LEARNING, "search": grid(learningRate=[1e-7, 1e-2])}
+        return local_run(
+            tmp_path, tiny_model, labelled(40), {"evalRows": 2}, evaluation=evaluation, **sections
+        )
+
+    missed = drive_on_ray(sweep({"beatsBaseline": True}))
+    assert missed.failure.reason == "GateFailed", missed.failure
+    assert "2 row(s) are too few" in missed.failure.message
+    passed = drive_without_ray(sweep({"atLeast": 1}))[-1]
+    assert (passed.succeeded, passed.results.score, passed.results.best.score) == (True, 1, 1)
+    eventually(have_released, 60)

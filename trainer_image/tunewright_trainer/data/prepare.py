@@ -24,7 +24,8 @@ from tunewright_trainer.data.dataset_warnings import SplitRows, overlaps
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats.chunks import SampleReader, ensure_alike
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.issues import IssueLog, RowWarnings
+from tunewright_trainer.data.formats.teacher import Teacher
+from tunewright_trainer.data.issues import IssueLog, RowLocation, RowWarnings
 from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import (
@@ -55,6 +56,9 @@ LARGE = 128 << 20
 """Bytes of files from which Ray Data repays the start of its workers."""
 _FEW_ROWS = 100_000
 
+KeepRows = Callable[[Path, str, SampleReader, set[RowLocation]], None]
+"""Is told which rows of a source are those of a split, to write into the folder."""
+
 
 @dataclass(frozen=True)
 class DataPreparation:
@@ -80,13 +84,20 @@ class DataPreparation:
         fetch: FetchConfig = ModelRepo.fetch_config,
     ) -> "DataPreparation":
         """Looks at the top of every source, so that a wrong one fails before any is read whole."""
-        readers = {}
+        readers, teacher, taught = {}, None, data
+        if run.upstream and run.upstream.predictions_uri:
+            teacher, taught = Teacher.of(Location.of(run.upstream.predictions_uri, run), data)
+            data = data.but(system_prompt=taught.system_prompt)
         for role, source in data.sources.items():
             listing = list_files(source, role, run, pins.get(key_of(source)))
             if isinstance(source, MixSource):
                 readers[role] = mix.reader_of(data, source, role, listing)
+            elif role == "train":
+                readers[role] = SampleReader(taught, source, listing, teacher)
             else:
-                readers[role] = SampleReader(data, source, listing)
+                # Rows that people have labelled get the teacher's prompt, and keep their answers.
+                own = data.but(prompt_template=taught.prompt_template)
+                readers[role] = SampleReader(own, source, listing)
         tops = {role: reader.first() for role, reader in readers.items()}
         layout, tokenizer = tops["train"].layout, model.tokenizer()
         choice = template_choice(data, run, pins, fetch)
@@ -140,6 +151,7 @@ class DataPreparation:
         start_ray: Callable[[], object] | None,
         *,
         as_format_1: bool = False,
+        keep_rows: KeepRows | None = None,
     ) -> PreparedData:
         """Without `start_ray`, a source of any size is tokenized in this process. A run that was
         begun `as_format_1` gets the split that it had."""
@@ -176,6 +188,9 @@ class DataPreparation:
         for role, part in (("eval", sets.eval), ("test", sets.test)):
             held_out = SplitRows(part, traces.get(role, traces["train"]))
             issues.add(overlaps(list(train.values()), held_out, role))
+            if keep_rows and len(part):
+                places = {origins.place(n) for origins, own in held_out.chunks() for n in own}
+                keep_rows(folder, role, self.readers.get(role, self.readers["train"]), places)
         summary = DataSummary(
             train_rows=sum(each.train_rows for each in by_source),
             eval_rows=len(sets.eval),

@@ -27,10 +27,12 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer, Request
 from tunewright_trainer.inference.inputs import PromptBuilder
 from tunewright_trainer.inference.model import InferenceModel, PinnedModel
+from tunewright_trainer.inference.output import turns
 from tunewright_trainer.inference.output.parts import Parts
 from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.prompting import RequestBuilder
 from tunewright_trainer.inference.staging import StagedInput, StagedRows, read_chunk, stage
+from tunewright_trainer.metrics.scoring import Question
 from tunewright_trainer.models import adapters
 from tunewright_trainer.models.pretrained import ensure_loadable, layer_configs
 from tunewright_trainer.models.source import ModelRepo, pin_model
@@ -62,11 +64,14 @@ class InferencePlan:
         *,
         checking: bool = False,
         trained: PromptFormat | None = None,
+        builder: PromptBuilder | None = None,
     ) -> "InferencePlan":
         """When `checking`, not even an adapter's weights are read, and the prompt format may be
         one that is yet to be `trained`."""
         spec = cast(InferenceSpec, run.spec)
-        parts = Parts(directory, spec.output.format)
+        prefix = spec.output.column_prefix or ""
+        keeps_turns = bool(spec.evaluation or spec.generation.choices)
+        parts = Parts(directory, spec.output.format, prefix=prefix, keeps_turns=keeps_turns)
         fingerprints = pin_inputs(run, directory, begun=(begun := bool(parts.stored())))
         is_earlier = directory.settle_format(begun=begun) < 3  # whose parts lack the reply columns
 
@@ -90,10 +95,10 @@ class InferencePlan:
             listing = list_files(source, "input", run, fingerprints[key_of(source)])
             if listing.skipped:
                 log.info("Not read in data.input: %s", shorten(", ".join(listing.skipped)))
-            prompt_builder = PromptBuilder(
+            prompt_builder = builder or PromptBuilder(
                 spec.data, layout, encoder_decoder=base.config.is_encoder_decoder
             )
-            staged = stage(source, listing, prompt_builder, directory / "data")
+            staged = stage(source, listing, prompt_builder, directory / "data", prefix)
 
         choice = template_choice(
             spec.data, run, fingerprints, lambda m: pin("chatTemplate", m).folder
@@ -104,7 +109,7 @@ class InferencePlan:
         if stored is None:
             reasons = staged.layout.format != "text" and renderer.message_format({}).has_reasoning
             if (staged.has_tools or reasons) and not is_earlier:
-                staged = staged.with_reply_columns()
+                staged = staged.with_reply_columns(prefix)
             directory.ensure_current()
             staged.save(directory / "data")
         first = read_chunk(directory / "data", 0).within(range(ROWS_TO_DETECT_BY)).inputs()
@@ -140,6 +145,12 @@ class InferencePlan:
         """Those of every row, in order."""
         for first in self.bounds[:-1]:
             yield from request_builder.requests(self.chunk(first), warnings)
+
+    def questions(self) -> Iterator[Question]:
+        for first in self.bounds[:-1]:
+            yield from turns.questions(
+                self.chunk(first), self.layout, self.spec.data.columns.reference
+            )
 
     def ensure_few_failed(self, stats: PartStats) -> None:
         generation = self.spec.generation

@@ -1,28 +1,30 @@
 """From input rows to requests for an engine, and from what that writes to answers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 from tunewright_api.inference import InferenceSpec
-from tunewright_api.spec.generation import Generation
+from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation, RowWarnings, omitted_message
-from tunewright_trainer.data.parsing.replies import parse_reply
+from tunewright_trainer.data.parsing.replies import parse_reply, reasoning_tags
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.rendering.renderer import Prompt, Renderer
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
+from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.inference.model import InferenceModel
 from tunewright_trainer.inference.staging import StagedRows
 from tunewright_trainer.models import pretrained
 
 _DEFAULT_LENGTH = 2048
 _BATCH_ROWS = 256
+_MARKER_TOKENS = 16
 
 
 @dataclass(frozen=True)
@@ -81,25 +83,27 @@ class RequestBuilder:
         found: list[Request | Answer] = []
         for start in rows.indices[::_BATCH_ROWS]:
             some = rows.within(range(start, start + _BATCH_ROWS))
-            inputs = some.inputs()
-            prompts = iter(self.renderer.prompts([q.sample for q in inputs if q.sample]))
-            for index, input_row in zip(some.indices, inputs, strict=True):
-                prompt = next(prompts) if input_row.sample else input_row.error
-                if not isinstance(prompt, Prompt):
-                    found.append(Answer.failed(prompt))
-                    continue
-                found.append(self._request(index, prompt, input_row.sample))
-                if warnings is not None:
-                    for role in prompt.omitted:
-                        warnings.add(
-                            omitted_message(role), RowLocation("data.input", index + 1, None)
-                        )
+            found += self.requests_for(some.indices, some.inputs(), warnings)
         return found
+
+    def requests_for(
+        self, indices: range, inputs: list[InputRow], warnings: RowWarnings | None = None
+    ) -> Iterator[Request | Answer]:
+        prompts = iter(self.renderer.prompts([each.sample for each in inputs if each.sample]))
+        for index, input_row in zip(indices, inputs, strict=True):
+            prompt = next(prompts) if input_row.sample else input_row.error
+            if not isinstance(prompt, Prompt):
+                yield Answer.failed(prompt)
+                continue
+            yield self._request(index, prompt, input_row.sample)
+            if warnings is not None:
+                for role in prompt.omitted:
+                    warnings.add(omitted_message(role), RowLocation("data.input", index + 1, None))
 
     def answers(self, rows: StagedRows, asked: list[Request | Answer]) -> list[Answer]:
         samples = [each.sample for each in rows.inputs()] if self.parses else [None] * len(asked)
         return [
-            self._answer(each, sample) if isinstance(each, Request) else each
+            self.answer(each, sample) if isinstance(each, Request) else each
             for each, sample in zip(asked, samples, strict=True)
         ]
 
@@ -110,7 +114,7 @@ class RequestBuilder:
             return 0
         return sum(isinstance(each, Request) and unknown in each.prompt for each in asked)
 
-    def _answer(self, request: Request, chat: Sample | None) -> Answer:
+    def answer(self, request: Request, chat: Sample | None) -> Answer:
         answer = self.decoding.answer(request)
         if answer.error or not isinstance(chat, Conversation):
             return answer
@@ -118,8 +122,12 @@ class RequestBuilder:
         reply = parse_reply(self.renderer, chat, decode(request.prompt), decode(request.tokens))
         # Without tools, what looks like a call is likely just text.
         problem = reply.problem if chat.tools else None
+        content = reply.content and _without_special_tokens(reply.content, self.renderer.tokenizer)
+        if content and answer.finish_reason == "stop":
+            content = content.removesuffix(self.decoding.answer_suffix)
+            content = content[: min(self.decoding.cuts_in(content), default=None)]
         return answer._replace(
-            error=problem, tool_calls=reply.tool_calls, reasoning=reply.reasoning
+            error=problem, tool_calls=reply.tool_calls, reasoning=reply.reasoning, content=content
         )
 
     def _prefix(self, chat: Sample | None) -> str | None:
@@ -141,11 +149,24 @@ class RequestBuilder:
         limit = self.decoding.generation.max_new_tokens
         if self.context:
             limit = min(limit, self.context - (1 if self.encoder_decoder else len(ids)))
-        return Request(index, ids, limit, answer_prefix=self._prefix(sample))
+        grammar = self._grammar(sample, ids)
+        return Request(index, ids, limit, answer_prefix=self._prefix(sample), grammar=grammar)
+
+    def _grammar(self, chat: Sample | None, prompt: list[int]) -> str | None:
+        if (grammars := self.decoding.grammars) is None:
+            return None
+        if not isinstance(chat, Conversation) or self.encoder_decoder:
+            return grammars.text("")
+        messages = self.renderer.message_format(chat.template_args)
+        prefix = (
+            messages.answer_prefix if chat.template_args else self.renderer.format.answer_prefix
+        )
+        tags = reasoning_tags(messages) if messages.has_reasoning else None
+        return grammars.text(prefix, tags, self.renderer.tokenizer.decode(prompt[-_MARKER_TOKENS:]))
 
 
 def decoding_for(
-    generation: Generation,
+    generation: DecodingSettings,
     tokenizer: pretrained.Tokenizer,
     style: PromptFormat,
     stops: list[int],
@@ -156,20 +177,21 @@ def decoding_for(
     special = _special_tokens(tokenizer)
     named = [special[text] for text in generation.stop if text in special]
     ends = {*stops, *named, style.stop_token_id, style.call_stop_token_id}
-    affixes = [] if is_text else [style.answer_prefix, style.answer_suffix]
-    return Decoding(
-        generation,
-        tokenizer,
-        frozenset(token for token in ends if token is not None),
-        *(_without_special_tokens(text, tokenizer) for text in affixes),
-    )
+    affixes = ["", ""] if is_text else [style.answer_prefix, style.answer_suffix]
+    stop_ids, grammars = frozenset(token for token in ends if token is not None), None
+    if generation.is_constrained:
+        from tunewright_trainer.inference.engines.grammar import Grammars
+
+        grammars = Grammars(generation, tokenizer, stop_ids)
+    prefix, suffix = (_without_special_tokens(text, tokenizer) for text in affixes)
+    return Decoding(generation, tokenizer, stop_ids, prefix, suffix, grammars)
 
 
+@lru_cache(4)
 def _special_tokens(tokenizer: pretrained.Tokenizer) -> dict[str, int]:
     return {t.content: n for n, t in tokenizer.added_tokens_decoder.items() if t.special}
 
 
-@lru_cache(16)
 def _without_special_tokens(text: str, tokenizer: pretrained.Tokenizer) -> str:
     for token in sorted(_special_tokens(tokenizer), key=len, reverse=True):
         text = text.replace(token, "")

@@ -18,6 +18,7 @@ from tunewright_trainer.data.dataset_warnings import pooled_splits
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
+from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.data.readers.parquet import TypedRow
 from tunewright_trainer.data.readers.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.readers.rows import fold
@@ -57,6 +58,14 @@ class StagedRows(NamedTuple):
     def within(self, wanted: range) -> "StagedRows":
         return StagedRows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
 
+    def objects(self) -> list[dict[str, Any]]:
+        """The rows' cells."""
+        stored = self.table["cells"]
+        if not pa.types.is_struct(stored.type):
+            return [DECODER.decode(text) for text in stored.to_pylist()]
+        lines = zip(*(cells.finite(cells.values_of(c)) for c in stored.flatten()), strict=True)
+        return [dict(zip(stored.type.names, line, strict=True)) for line in lines]
+
     def inputs(self) -> list[InputRow]:
         return [InputRow.loads(text) for text in self.table["question"].to_pylist()]
 
@@ -80,10 +89,10 @@ class StagedInput(Manifest):
     reply_columns: tuple[str, str] | None = None
     """The names of the output's columns for tool calls and reasoning, if it has them."""
 
-    def with_reply_columns(self) -> "StagedInput":
+    def with_reply_columns(self, prefix: str) -> "StagedInput":
         """A column of the input keeps its name."""
         taken, names, warnings = set(map(fold, self.columns.names)), [], list(self.warnings)
-        for usual in _REPLY_COLUMNS:
+        for usual in (prefix + each for each in _REPLY_COLUMNS):
             name = usual
             while name in taken:
                 name = f"predicted_{name}"
@@ -103,9 +112,13 @@ def read_chunk(folder: Location, first: int) -> StagedRows:
 
 
 def stage(
-    source: Source, listing: FileListing, prompt_builder: PromptBuilder, folder: Location
+    source: Source,
+    listing: FileListing,
+    prompt_builder: PromptBuilder,
+    folder: Location,
+    prefix: str = "",
 ) -> StagedInput:
-    columns, chunk, first_layout = _Columns(), _Chunk(), None
+    columns, chunk, first_layout = _Columns(prefix), _Chunk(), None
     bounds, files = [0], dict[str, int]()
     unusable, first_unusable, warnings, has_tools = 0, None, RowWarnings(), False
 
@@ -205,7 +218,8 @@ class _Chunk:
 class _Columns:
     """Those of all rows so far, in the order in which they turn up."""
 
-    def __init__(self) -> None:
+    def __init__(self, prefix: str) -> None:
+        self._added = {fold(prefix + name) for name in ADDED.names}
         self._kinds: dict[str, cells.ValueKind] = {}
         self._types: dict[str, pa.DataType] = {}
         self._batch: pa.RecordBatch | None = None
@@ -247,8 +261,9 @@ class _Columns:
 
     def _check(self, names: list[str], uri: str) -> None:
         """Only new names are looked at, since a file may have others in every row."""
-        if clash := next((name for name in names if fold(name) in ADDED.names), None):
-            problem = f"has a column {clash}, which the output adds. Rename it."
+        if clash := next((name for name in names if fold(name) in self._added), None):
+            problem = f"has a column {clash}, which the output adds. Rename it, or set "
+            problem += "output.columnPrefix."
         elif self._kinds and self._types:
             problem = "mixes Parquet with files of another type. Give each a job of its own."
         elif len(self._kinds) + len(self._types) > _MAX_COLUMNS:

@@ -68,6 +68,8 @@ def processor(plan: InferencePlan, weights: ModelFolders, precision: str) -> Pro
             "tensor_parallel_size": compute.gpus_per_model,
             "distributed_executor_backend": "mp",
         }
+    if plan.spec.generation.is_constrained:
+        engine["structured_outputs_config"] = {"backend": "guidance"}  # which is llguidance
     if compute.acceleration == "none":
         engine["enforce_eager"] = True
     if compute.micro_batch_size:
@@ -128,6 +130,10 @@ class BuildRequests:
             "seed": decoding.seed_of(index),
             "stop_token_ids": sorted(decoding.stop_ids),
         }
+        if decoding.grammars:
+            sampling["structured_outputs"] = {
+                "grammar": request.grammar or decoding.grammars.text("")
+            }
         # vLLM would find these before the answer begins. They are applied to what it returns.
         stops = [text for text in generation.stop if text not in decoding.prefix_of(request)]
         return {

@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable
 from pkgutil import resolve_name
 
+from tunewright_api.gates import missed_gates
 from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
@@ -51,4 +52,8 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
                 failure = with_traceback(failure, directory, "traceback.txt", trace)
         reporter.fail(failure)
     else:
-        reporter.succeed(results, reused=directory is None)
+        if missed := missed_gates(run.spec, results):
+            reporter.update(**results.known())
+            reporter.fail(missed)
+        else:
+            reporter.succeed(results, reused=directory is None)

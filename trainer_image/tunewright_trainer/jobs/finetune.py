@@ -11,6 +11,7 @@ from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
 from tunewright_trainer.jobs.check.memory import quantization_warnings
+from tunewright_trainer.jobs.evaluation import train_and_score
 from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
@@ -39,13 +40,18 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
         start_ray = cache(lambda: stack.enter_context(connect()))
         planned, base_adapter = plan(run, directory, reporter, start_ray)
         mlflow_state = stack.enter_context(tracking(run, directory, lambda: reporter.results))
-        reporter.stage("LoadingModel")
-        start_ray()
-        from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
 
-        precision = hardware.pin_precision(directory, training.precision, planned.compute)
-        room = room_to_train(run, planned, training, precision)
-        launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
+        def train() -> str:
+            reporter.stage("LoadingModel")
+            start_ray()
+            from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
+
+            precision = hardware.pin_precision(directory, training.precision, planned.compute)
+            room = room_to_train(run, planned, training, precision)
+            launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
+            return precision
+
+        train_and_score(run, planned, reporter, start_ray, train)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results

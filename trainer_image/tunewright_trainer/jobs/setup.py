@@ -10,19 +10,23 @@ from typing import cast
 
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
+from tunewright_api.spec.evaluation import BY_LOSS
 from tunewright_api.status import shorten
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.sources.fingerprints import pin_inputs
+from tunewright_trainer.evaluation.held_out import save_rows
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.evaluation import check_evaluation
 from tunewright_trainer.jobs.room import Room
-from tunewright_trainer.metrics.selection import EVAL_LOSS
+from tunewright_trainer.metrics.scoring import Metrics
+from tunewright_trainer.metrics.selection import EVAL_LOSS, SelectionMetric
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo, pin_model
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives import objective_for
-from tunewright_trainer.training.task import TrainingPlan, TrainingTask
+from tunewright_trainer.training.task import SelectionByScore, TrainingPlan, TrainingTask
 
 log = logging.getLogger(__name__)
 
@@ -60,13 +64,19 @@ class TrainingSetup:
         """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
         spec = cast(FineTuneSpec, self.run.spec)
         data = PreparedData.load_complete(self.directory / "data") or self._prepare(spec, start_ray)
+        check_evaluation(self.run, self.model, data.prompts, data.summary, self.directory / "data")
+        selection, by_score = EVAL_LOSS, None
+        if (evaluation := spec.evaluation) and (metric := evaluation.select_by) != BY_LOSS:
+            selection = SelectionMetric.of_score(metric)
+            by_score = SelectionByScore(Metrics.of(self.run, metric), evaluation.generation)
         return TrainingPlan(
             training=spec.training,
             compute=spec.compute,
             directory=self.directory,
             data=data,
             objective=objective_for(spec),
-            selection=EVAL_LOSS,
+            selection=selection,
+            by_score=by_score,
             source=self.source,
             resume_from=resume_from,
             quantization=None if self.model.quantized else spec.model.quantization,
@@ -87,7 +97,12 @@ class TrainingSetup:
         with TemporaryDirectory() as scratch:
             encode, seed = objective_for(spec).encode, spec.training.seed
             data = preparation.write(
-                Path(scratch), encode, seed, start_ray, as_format_1=as_format_1
+                Path(scratch),
+                encode,
+                seed,
+                start_ray,
+                as_format_1=as_format_1,
+                keep_rows=partial(save_rows, spec.evaluation) if spec.evaluation else None,
             )
             self.directory.ensure_current()
             data = data.but(token=self.directory.token)

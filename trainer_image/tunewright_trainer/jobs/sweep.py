@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import cache
 from typing import cast
@@ -13,6 +13,7 @@ from tunewright_api.status import Results
 from tunewright_api.sweep import SweepResults, SweepSpec, search_warning
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
 from tunewright_trainer.jobs.check.memory import quantization_warnings
+from tunewright_trainer.jobs.evaluation import train_and_score
 from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
@@ -24,6 +25,7 @@ from tunewright_trainer.sweep.preflight import check_space_against_data, check_s
 from tunewright_trainer.sweep.settings import smallest_trial
 from tunewright_trainer.sweep.trial_store import TrialStore
 from tunewright_trainer.tracking.mlflow_logger import tracking
+from tunewright_trainer.tracking.runs import MlflowRun
 from tunewright_trainer.training.checkpoints import Sharding
 from tunewright_trainer.training.preflight import check_libraries
 from tunewright_trainer.training.task import TrainingPlan
@@ -36,26 +38,32 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
     with ExitStack() as stack:
         start_ray = cache(lambda: stack.enter_context(connect()))
         planned, base_adapter = plan(run, directory, reporter, start_ray)
-        store = TrialStore(directory, Sharding.of(planned.compute), planned.selection)
-        reporter.stage("LoadingModel")
-        start_ray()
-        from tunewright_trainer.sweep.launch import run_trials  # imports Ray, so after its start
-
-        precisions = _pin_precisions(spec, directory)
-        widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
-        smallest = Training.model_validate(smallest_trial(spec))
-        room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16, fp16, fp32
-        shared = fetch_on_workers(planned, base_adapter, widest, room)
+        trials: Callable[[], list[MlflowRun]] = list
+        mlflow_state = stack.enter_context(
+            tracking(run, directory, lambda: reporter.results, lambda: trials())
+        )
 
         def report(updates: SweepResults) -> None:
             reporter.update(**updates.known(), mlflow=mlflow_state())
 
-        controller = SweepController(spec, store, shared, precisions, report)
-        mlflow_state = stack.enter_context(
-            tracking(run, directory, lambda: reporter.results, controller.leaderboard.children)
-        )
-        stack.callback(controller.close)
-        run_trials(controller, spec.compute)
+        def search() -> str:
+            nonlocal trials
+            store = TrialStore(directory, Sharding.of(planned.compute), planned.selection)
+            reporter.stage("LoadingModel")
+            start_ray()
+            from tunewright_trainer.sweep.launch import run_trials  # imports Ray, so this late
+
+            precisions = _pin_precisions(spec, directory)
+            widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
+            smallest = Training.model_validate(smallest_trial(spec))
+            room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16 if any
+            shared = fetch_on_workers(planned, base_adapter, widest, room)
+            with closing(SweepController(spec, store, shared, precisions, report)) as controller:
+                trials = controller.leaderboard.children
+                run_trials(controller, spec.compute)
+            return widest
+
+        train_and_score(run, planned, reporter, start_ray, search)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results

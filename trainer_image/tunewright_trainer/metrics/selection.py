@@ -11,6 +11,10 @@ class SelectionMetric:
     """Its key in `metrics.jsonl`."""
     greater_is_better: bool
 
+    @classmethod
+    def of_score(cls, metric: str) -> "SelectionMetric":
+        return cls(f"eval{metric[0].upper()}{metric[1:]}", greater_is_better=True)
+
     def cost(self, score: float) -> float:
         """The score, signed so that lower is better."""
         return -score if self.greater_is_better else score

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx2
 from huggingface_hub import HfApi, constants, errors, snapshot_download
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from tunewright_api.report import Retry
 from tunewright_api.run import Run
@@ -57,7 +58,8 @@ class ModelRepo:
 
     def fetch_config(self) -> Path:
         """The configuration and the tokenizer. From the Hub, the folder's name is the commit."""
-        return self._fetch(_CONFIG_FILES)
+        with disable_progress_bars():
+            return self._fetch(_CONFIG_FILES)
 
     def fetch_weights(self) -> Path:
         return self._fetch_first_of(WEIGHTS)
@@ -155,14 +157,14 @@ def pin_model(
 
 
 def fingerprint_model(folder: Location, *, cards: bool = True) -> str:
-    """Of each file, the size and both ends are hashed."""
+    """Of each file, the size and both ends are hashed. A manifest has the size of its card."""
     try:
         if folder.is_file() or not (sizes := folder.file_sizes()):
             message = f"There is no folder at {folder.uri}. Correct the URI, or put it there."
             raise JobError("InputNotFound", message)
         total = hashlib.sha256()
         for name, size in sorted(sizes.items()):
-            if name.endswith(".md") and not cards:
+            if name.endswith((".md", "tunewright.json")) and not cards:
                 continue
             with (folder / name).open() as file:
                 total.update(f"{name} {size}".encode() + file.read(_HASHED_BYTES))

@@ -36,6 +36,17 @@ def choose_precision(wanted: str, compute: Compute) -> str:
     return wanted if wanted != "auto" else "bf16" if has_bf16 else "fp32"
 
 
+def gpu_memory() -> int:
+    """In bytes: that of the smallest GPU among the workers."""
+
+    def of_this_node() -> int:
+        import torch
+
+        return int(torch.cuda.get_device_properties(0).total_memory)
+
+    return min(cluster.on_each_node(of_this_node, gpus=1))
+
+
 def cpus_per_process(compute: Compute) -> float:
     """An even share of the cores. Without GPUs, that is what puts one process in each pod."""
     share = cluster.total("CPU") / compute.replicas

@@ -197,13 +197,13 @@ def _differences(record: RunRecord, run: Run) -> str:
     # A field of a later release is not in the record, which is no difference while it is unset.
     computation = run.spec.computation()
     paths = dict.fromkeys([*stored, *(path for path, _ in _leaves(computation))])
-    aside = {"tracking", *map(to_camel, run.spec.mutable)}
+    aside = {"tracking", "evaluation.require", *map(to_camel, run.spec.mutable)}
     found = [
         f"{path} is {stored.get(path, 'unset')} there and {own.get(path, 'unset')} here"
         for path in paths
-        if path.partition(".")[0] not in aside and stored.get(path) != own.get(path)
+        if aside.isdisjoint([path, path.partition(".")[0]]) and stored.get(path) != own.get(path)
     ]
-    return "; ".join(found[:5]) or "model.from or training.fromSweep differs"
+    return "; ".join(found[:5]) or "a job that it names differs"
 
 
 def _leaves(section: Json, prefix: str = "") -> Iterator[tuple[str, str]]:

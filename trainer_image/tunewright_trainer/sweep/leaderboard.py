@@ -77,7 +77,10 @@ class Leaderboard:
         paths, ranking = list(self.spec.search.dimensions), self.store.ranking()
         writer = csv.writer(text := StringIO())
         figures = ["trial", "state", "evalLoss", "step", "lastStep", "seconds"]
-        writer.writerow([*figures, *paths, "reason", "message"])
+        scored = any(
+            trial.training.best and trial.training.best.selected is not None for trial in ranking
+        )
+        writer.writerow([*figures, *paths, "reason", "message", *["score"] * scored])
         for trial in [*ranking, *(t for t in self.store.trials.values() if t.score is None)]:
             row, state = self._standing(trial), trial.training
             values = (trial.params.get(path, "") for path in paths)
@@ -87,6 +90,7 @@ class Leaderboard:
                     *(state.step, round(state.seconds, 1)),
                     *(each if isinstance(each, str) else json.dumps(each) for each in values),
                     *(row.reason, trial.failure and trial.failure.message),
+                    *[row.score] * scored,
                 ]
             )
         return text.getvalue().encode(errors="backslashreplace")
@@ -121,6 +125,7 @@ class Leaderboard:
                 for path, value in trial.params.items()
             },
             eval_loss=metrics_of(trial.training).eval_loss,
+            score=best.selected if best else None,
             step=best.step if best else None,
             reason=failure.reason if failure else None,
             message=shorten(failure.message, 500) if failure else None,
@@ -133,6 +138,7 @@ class Leaderboard:
             trial=str(trial.number),
             config=inheritable(settings_of(self.spec, trial.params)),
             eval_loss=round(best.eval_loss, 5),
+            score=best.selected,
             step=best.step,
             checkpoint_uri=self.store.checkpoints(trial).location(best.checkpoint).uri,
             model_uri=exported.model_uri,

@@ -123,7 +123,8 @@ class TrialStore:
 
     def _ranked(self, trials: Iterable[TrialRecord]) -> list[TrialRecord]:
         """The best first, and of equals the earliest."""
-        scored = [(cost, t.number, t) for t in trials if (cost := self.cost(t)) is not None]
+        bests = ((None if trial.failure else trial.training.best, trial) for trial in trials)
+        scored = [(best.rank_by(self._selection), t.number, t) for best, t in bests if best]
         return [trial for _, _, trial in sorted(scored)]
 
     def _best_ended(self, *trials: TrialRecord) -> TrialRecord | None:

@@ -18,6 +18,7 @@ from tunewright_api.spec.compute import Compute
 from tunewright_trainer.acceleration.choice import PathChoice
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError, explaining_full_disk
+from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.storage.artifacts import Manifest, Staging
 from tunewright_trainer.storage.location import Location, download_folder
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -39,6 +40,10 @@ class BestCheckpoint(Record):
     def score(self) -> float:
         return self.eval_loss if self.selected is None else self.selected
 
+    def rank_by(self, selection: SelectionMetric) -> tuple[float, float]:
+        """Lower is better. Scores of answers are often equal, and then the loss decides."""
+        return selection.cost(self.score), self.eval_loss
+
 
 class TrainerState(Record):
     """Where a run stands. With the weights and the optimizer, it is all that a resume needs."""
@@ -55,6 +60,8 @@ class TrainerState(Record):
     seconds: float = 0
     """Spent in optimizer steps."""
     acceleration: PathChoice | None = None
+    evaluation_is_due: bool | None = None
+    """If this step was saved because its evaluation had failed."""
 
 
 class Sharding(Record):

@@ -18,6 +18,7 @@ from tunewright_trainer.training.checkpoints import (
     TrainerState,
     Upload,
 )
+from tunewright_trainer.training.generation import AnswerScorer
 from tunewright_trainer.training.graphs.choice import choose_path
 from tunewright_trainer.training.metrics_logger import Emit, MetricsLogger
 from tunewright_trainer.training.microbatches import MicrobatchRunner
@@ -71,6 +72,9 @@ class TrainingLoop:
         folder = task.directory.folder(task.within)
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.logger = MetricsLogger(metrics_file, emit, self.state, self.schedule.steps)
+        self._scorer = None
+        if task.by_score and not only_to_export:
+            self._scorer = AnswerScorer(task, task.by_score, self.strategy)
         self._saved_at = self._asked_at = time.monotonic()
         self._upload: Upload | None = None
 
@@ -95,6 +99,11 @@ class TrainingLoop:
         if self.eval_rows and self.state.base_eval_loss is None:
             self._evaluate_base_model()
             self.logger.show("Training", self.state)
+
+        if self.state.evaluation_is_due:
+            overdue = self._evaluate_and_select()
+            self._save_if(True)
+            yield overdue
 
         for step, positions in self.schedule.batches(after=self.state.step):
             if self._should_stop_early():
@@ -161,42 +170,63 @@ class TrainingLoop:
 
     def _evaluate_base_model(self) -> None:
         if self._base_eval_loss is None:
-            self._base_eval_loss = self._evaluate()[EVAL_LOSS.name]
+            self._base_eval_loss = self._evaluate({})[EVAL_LOSS.name]
         else:
             self.logger.record(0, evalLoss=self._base_eval_loss)
         self.state = self.state.but(base_eval_loss=self._base_eval_loss)
 
     def _evaluate_and_select(self) -> float:
         """Returns the selection metric, and notes whether these weights are the best so far."""
-        metrics, state, selection = self._evaluate(), self.state, self._selection
+        metrics = self._evaluate(self._score_answers())
+        state, selection = self.state, self._selection
         score = metrics[selection.name]
         if stopping := self.settings.early_stopping:
             if selection.improves(score, state.score_to_beat, by=stopping.min_delta):
                 self.state = state.but(score_to_beat=score, evaluations_without_gain=0)
             else:
                 self.state = state.but(evaluations_without_gain=state.evaluations_without_gain + 1)
-        if selection.improves(score, state.best.score if state.best else None):
+        best, loss = state.best, metrics[EVAL_LOSS.name]
+        if best is None or (selection.cost(score), loss) < best.rank_by(selection):
             best = BestCheckpoint(
                 step=state.step,
-                eval_loss=metrics[EVAL_LOSS.name],
+                eval_loss=loss,
                 checkpoint=self.checkpoints.name_for(state.step),
                 selected=None if selection == EVAL_LOSS else score,
             )
             self.state = self.state.but(best=best)
         return score
 
+    def _score_answers(self) -> dict[str, float]:
+        """If the user's scorer fails, the step is saved first."""
+        if self._scorer is None:
+            return {}
+        self.runner.release()
+        try:
+            score = self._scorer()
+        except JobError:
+            if not self.state.evaluation_is_due:
+                self.state = self.state.but(evaluation_is_due=True)
+                self._save_if(True)
+                self._finish_upload()
+                self.group.barrier()
+            raise
+        self.state = self.state.but(evaluation_is_due=None)
+        return {self._selection.name: score}
+
     def _is_best(self) -> bool:
         return self.state.best is not None and self.state.best.step == self.state.step
 
     def _is_over(self) -> bool:
+        if self.state.evaluation_is_due:
+            return False
         return self.state.step == self.schedule.steps or self._should_stop_early()
 
     def _should_stop_early(self) -> bool:
         stopping = self.settings.early_stopping
         return stopping is not None and self.state.evaluations_without_gain >= stopping.patience
 
-    def _evaluate(self) -> dict[str, float]:
-        metrics = _prefixed("eval", self._metrics_on(self.eval_rows))
+    def _evaluate(self, scores: dict[str, float]) -> dict[str, float]:
+        metrics = _prefixed("eval", self._metrics_on(self.eval_rows)) | scores
         self.logger.record(self.state.step, **metrics)
         return metrics
 

@@ -3,16 +3,27 @@
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 from tunewright_api.spec.compute import Compute
+from tunewright_api.spec.generation import DecodingSettings
 from tunewright_api.spec.training import Training
 from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.metrics.scoring import Metrics
 from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.pretrained import Variant
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives.base import Objective
+
+
+class SelectionByScore(NamedTuple):
+    """For `evaluation.selectBy`, unless that is the loss."""
+
+    metrics: Metrics
+    """Only that one."""
+    generation: DecodingSettings
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,7 @@ class TrainingPlan:
     """The name of a complete checkpoint. The driver picks it, so that all ranks agree."""
     quantization: str | None = None
     merge: bool = False
+    by_score: SelectionByScore | None = None
     export_dtype: str | None = None
     as_format_2: bool = False
     """For a run that began before format 3: it keeps its model's class and its trained weights."""

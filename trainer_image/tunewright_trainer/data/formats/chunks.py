@@ -14,6 +14,7 @@ from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.ratings import Ratings
+from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.formats.unused_columns import unused_columns
 from tunewright_trainer.data.issues import (
     FLAG_UNDER_LOSS_ON_ALL,
@@ -74,6 +75,8 @@ class SampleReader:
     data: Data
     source: Source
     listing: FileListing
+    teacher: Teacher | None = None
+    """If the rows are the predictions of a BatchInference."""
 
     def first(self) -> OpenedFile:
         if opened := next(self._opened(RowWarnings()), None):
@@ -103,6 +106,16 @@ class SampleReader:
         ratings.conclude(warnings, columns_are_named=self.data.named_format != "auto")
         yield Chunk(self.source.shown, [], warnings)
 
+    def rows_at(self, places: set[RowLocation]) -> Iterator[tuple[RowLocation, Sample, RowValues]]:
+        """Rows that `chunks` has found usable, with their cells."""
+        left = len(places)
+        for file in self._opened(RowWarnings()) if left else ():
+            for number, (line, cells) in enumerate(file.rows, start=1):
+                if (place := RowLocation(file.uri, number, line)) in places:
+                    yield place, file.layout.sample(cells), cells
+                    if not (left := left - 1):
+                        return
+
     def _inspect(
         self,
         warnings: RowWarnings,
@@ -129,6 +142,7 @@ class SampleReader:
         self, file: DataFile, detector: LayoutDetector, warnings: RowWarnings
     ) -> OpenedFile | None:
         rows = read_rows(file, self.source, detector.wanted, notes=(notes := FileNotes(warnings)))
+        rows = map(self.teacher.taught, rows) if self.teacher else rows
         top = first_rows(rows, self.source)
         if not top:
             return None

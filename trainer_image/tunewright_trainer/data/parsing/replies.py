@@ -27,11 +27,17 @@ class Reply(NamedTuple):
     """None if they cannot be told."""
     problem: str | None = None
     """Why a call does not parse."""
+    content: str | None = None
+    """What follows the reasoning, if there is any. It may have special tokens."""
 
 
-class _ReasoningTags(NamedTuple):
+class ReasoningTags(NamedTuple):
+    """What a chat template puts around reasoning."""
+
     opener: str
     closer: str
+    then: str = ""
+    """What the template writes from there up to the answer."""
 
     def split(self, prompt: str, text: str) -> tuple[str | None, str]:
         """The reasoning, and what follows it. The prompt may have opened it already."""
@@ -46,19 +52,24 @@ def parse_reply(renderer: Renderer, chat: Conversation, prompt: str, text: str) 
     messages, reasoning = renderer.message_format(chat.template_args), None
     try:
         if response_template := renderer.format.response_template:
-            reasoning, _ = _reasoning_tags(messages).split(prompt, text)  # in case a call fails
+            reasoning, rest = reasoning_tags(messages).split(prompt, text)  # in case a call fails
             message = parse_response(text, response_template, prefix=prompt, tools=[*chat.tools])
             reasoning = next(filter(None, map(message.get, REASONING_KEYS)), None)
-            calls = _functions(message.get("tool_calls"))
+            calls, rest = _functions(message.get("tool_calls")), message.get("content") or ""
         else:
-            reasoning, rest = _reasoning_tags(messages).split(prompt, text)
+            reasoning, rest = reasoning_tags(messages).split(prompt, text)
             if not (call_format := _call_format(messages)):
-                return Reply(reasoning)
+                return Reply(reasoning, content=_content(messages, rest, text))
             calls = call_format.parse(rest, chat.tools)
     except (ValueError, LookupError, TypeError, RecursionError, UnusableRowError) as error:
         cause = shorten(str(error).partition("\n")[0], 200)
         return Reply(reasoning, None, f"a tool call does not parse: {cause}")
-    return Reply(reasoning, [{"type": "function", "function": call} for call in calls])
+    found = [{"type": "function", "function": call} for call in calls]
+    return Reply(reasoning, found, content=_content(messages, rest, text))
+
+
+def _content(messages: MessageFormat, rest: str, text: str) -> str | None:
+    return None if rest == text else rest.removeprefix(reasoning_tags(messages).then).lstrip()
 
 
 def unparsable_calls(renderer: Renderer) -> Iterator[JobWarning]:
@@ -79,12 +90,13 @@ _call_format = lru_cache(64)(CallFormat.of)
 
 
 @lru_cache(64)
-def _reasoning_tags(messages: MessageFormat) -> _ReasoningTags:
+def reasoning_tags(messages: MessageFormat) -> ReasoningTags:
     """`<think>`, unless the template shows others."""
     for answer in (ChatMessage(role="assistant", content=ANSWER), calling({})):
         answer["reasoning"] = THOUGHT
         before, found, after = (messages.probe(answer) or "").partition(THOUGHT)
         opener = before.strip() or open_block(messages.template.prompt)
         if found and opener and (closer := MARKER.search(after)):
-            return _ReasoningTags(opener, closer[0])
-    return _ReasoningTags("<think>", "</think>")
+            then, answered, _ = after[closer.end() :].partition(ANSWER)
+            return ReasoningTags(opener, closer[0], then if answered else "")
+    return ReasoningTags("<think>", "</think>")

@@ -5,14 +5,19 @@ temperature or a repetition penalty that nobody asked for.
 """
 
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from transformers import LogitsProcessorList, TopKLogitsWarper, TopPLogitsWarper
 
 from tunewright_api.base import Json
-from tunewright_api.spec.generation import Generation
+from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.models.pretrained import Tokenizer
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+    from tunewright_trainer.inference.engines.grammar import Grammars
 
 _SEED_STRIDE = 0x9E3779B1
 """Keeps the rows of neighbouring seeds apart. A generator on the CPU takes only 32 bits."""
@@ -27,6 +32,8 @@ class Answer(NamedTuple):
     """Beside a prediction, it says why a tool call does not parse."""
     tool_calls: list[Json] | None = None
     reasoning: str | None = None
+    content: str | None = None
+    """The prediction without its reasoning, if it has any. It is no column of the output."""
 
     @classmethod
     def failed(cls, error: object) -> "Answer":
@@ -47,6 +54,10 @@ class Request:
     generator: torch.Generator | None = None
     answer_prefix: str | None = None
     """In place of the job's, for a row with arguments of its own for the chat template."""
+    grammar: str | None = None
+    matcher: "LLMatcher | None" = None
+    problem: str | None = None
+    """Why the grammar could not go on."""
 
     @property
     def size(self) -> int:
@@ -55,18 +66,20 @@ class Request:
     def reset(self) -> None:
         """All that an engine has done with it."""
         self.tokens, self.ended, self.overflowed, self.generator = [], False, False, None
+        self.matcher = self.problem = None
 
 
 @dataclass(frozen=True)
 class Decoding:
     """A job's sampling settings and stopping criteria."""
 
-    generation: Generation
+    generation: DecodingSettings
     tokenizer: Tokenizer
     stop_ids: frozenset[int]
     answer_prefix: str = ""
     answer_suffix: str = ""
     """What the chat template has around an answer, which is no part of a prediction."""
+    grammars: "Grammars | None" = None
 
     def seed_of(self, row_index: int) -> int:
         return (self.generation.seed * _SEED_STRIDE + row_index) % 2**32
@@ -77,6 +90,10 @@ class Decoding:
     def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
         """Gives each request its next token, from its row of `logits`."""
         logits = logits.float()
+        if self.grammars:
+            for request in requests:
+                request.matcher = request.matcher or self.grammars.matcher(str(request.grammar))
+            logits = self.grammars.mask(logits, [r.matcher for r in requests if r.matcher])
         best = logits.amax(-1, keepdim=True)
         if self.generation.temperature:
             logits = self._perturbed(requests, logits - best)
@@ -86,18 +103,28 @@ class Decoding:
         for request, token, finite in zip(requests, chosen, is_finite, strict=True):
             request.tokens.append(token)
             request.overflowed = not finite
-            if not finite or len(request.tokens) == request.limit or self._stops(request):
-                request.ended, request.generator = True, None
+            ended = not finite or len(request.tokens) == request.limit or self._stops(request)
+            if (matcher := request.matcher) and (
+                matcher.is_error() or not (ended or matcher.consume_token(token))
+            ):
+                request.problem = matcher.get_error().partition("\n")[0]
+            if ended or request.problem:
+                request.ended, request.generator, request.matcher = True, None, None
 
     def answer(self, request: Request) -> Answer:
+        if request.problem:
+            return Answer.failed(f"the answer cannot be kept to its grammar: {request.problem}")
         if request.overflowed:
             return Answer.failed("the model's logits are NaN; try a higher precision")
         stopped = bool(self.stop_ids.intersection(request.tokens[-1:]))
         text = self._decode(request.tokens[:-1] if stopped else request.tokens)
         text = text.removeprefix(self.prefix_of(request))
         text = text.removesuffix(self.answer_suffix) if stopped else text
-        cuts = [text.index(stop) for stop in self.generation.stop if stop in text]
+        cuts = self.cuts_in(text)
         return Answer(text[: min(cuts, default=None)], "stop" if stopped or cuts else "length")
+
+    def cuts_in(self, text: str) -> list[int]:
+        return [text.index(stop) for stop in self.generation.stop if stop in text]
 
     def _perturbed(self, requests: list[Request], logits: torch.Tensor) -> torch.Tensor:
         """With Gumbel noise added, the largest score is a sample.

@@ -15,7 +15,16 @@ _START_TOKENS = ("bos_token_id", "decoder_start_token_id", "forced_bos_token_id"
 class GenerateEngine:
     """Generates with transformers' `generate`, on padded batches."""
 
-    def __init__(self, model: Model, decoding: Decoding, rows: int, slots: int) -> None:
+    def __init__(
+        self,
+        model: Model,
+        decoding: Decoding,
+        rows: int,
+        slots: int,
+        device: torch.device | None = None,
+    ) -> None:
+        """`device` computes, if the weights are offloaded from it."""
+        self._device = device or model.device
         self._model, self._decoding, self._rows, self._slots = model, decoding, rows, slots
         self._filler = min(decoding.stop_ids)
         kept = {name: getattr(model.generation_config, name) for name in _START_TOKENS}
@@ -55,11 +64,11 @@ class GenerateEngine:
             return torch.zeros_like(scores).scatter_(1, picked, 1.0)
 
         def ended(*_: Any, **__: Any) -> torch.Tensor:
-            return on_device([request.ended for request in batch], model.device, torch.bool)
+            return on_device([request.ended for request in batch], self._device, torch.bool)
 
         model.generate(
-            input_ids=on_device([padded(r.prompt, self._filler) for r in batch], model.device),
-            attention_mask=on_device([padded([1] * len(r.prompt), 0) for r in batch], model.device),
+            input_ids=on_device([padded(r.prompt, self._filler) for r in batch], self._device),
+            attention_mask=on_device([padded([1] * len(r.prompt), 0) for r in batch], self._device),
             max_new_tokens=batch[0].limit,
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([ended]),

@@ -34,6 +34,8 @@ def prepack_weights(model: Model) -> None:
         return
     if hasattr(model, "peft_config"):  # an adapter that is not merged reads its layers' weights
         return
+    if any(weight.grad is not None for weight in model.parameters()):  # it is being trained
+        return
     names = [name for name, layer in text_modules(model).items() if type(layer) in _LINEAR]
     for name in names:  # one at a time, so that each old weight is freed
         layer = model.get_submodule(name)

@@ -7,25 +7,29 @@ writers, which retype JSON and CSV cells.
 """
 
 import csv
+import json
 import re
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from io import StringIO
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tunewright_api.inference import OutputFormat
-from tunewright_trainer.data.readers.json_rows import DECODER
+from tunewright_trainer.errors import DamagedFileError
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.engines.decoding import Answer
 from tunewright_trainer.inference.output.part_files import PartFiles
 from tunewright_trainer.inference.output.preview import PredictionPreview
 from tunewright_trainer.inference.output.stats import PartStats
+from tunewright_trainer.inference.output.turns import turn_of_answer
 from tunewright_trainer.inference.staging import ADDED, StagedRows
+from tunewright_trainer.metrics.built_in import Turn
 from tunewright_trainer.storage.location import TEMPORARY_FILE, Location
 from tunewright_trainer.storage.run_directory import RunDirectory
 
@@ -33,6 +37,14 @@ _FORMULA = re.compile(r"['\t\r]|\s*(?![-+][0-9]+([.][0-9]+)?\Z)[-+=@\uff0b\uff0d
 """Or what begins with the mark that disarms one, so that the mark can always be taken off."""
 _MAX_NULLS = 1000
 """With more columns, a line of JSON leaves out the keys that its row lacks."""
+
+
+class StoredAnswer(NamedTuple):
+    """A row's answer, as it is read back for scoring."""
+
+    prediction: str | None
+    finish_reason: str
+    turn: Turn | None
 
 
 @dataclass(frozen=True)
@@ -43,6 +55,10 @@ class Parts:
     format: OutputFormat
     reply_columns: tuple[str, ...] = ()
     """The names of the columns for tool calls and reasoning, if there are any."""
+    prefix: str = ""
+    """`output.columnPrefix`."""
+    keeps_turns: bool = False
+    """Whether the answers are also stored as metrics take them, whatever the output's format."""
 
     @property
     def folder(self) -> Location:
@@ -53,12 +69,15 @@ class Parts:
     ) -> PartStats:
         """The part goes last, and vouches for the rest."""
         inputs = rows.inputs()
-        content = _serialized(rows, answers, columns, self.format, self.reply_columns)
+        content = _serialized(rows, answers, columns, self.format, self._added)
         stats = PartStats.of(rows.indices, inputs, answers)
         stats = stats.but(unspellable=unspellable, size=len(content))
         self.directory.ensure_current()
         if rows.first == 0:
             PredictionPreview.of(inputs, answers).save(self.directory.root)
+        if self.keeps_turns:
+            kept = [(a.prediction, a.finish_reason, turn_of_answer(a)) for a in answers]
+            self._turns_file(rows.indices).write(json.dumps(kept).encode())
         self._files.stats_file(rows.indices).write(stats.model_dump_json().encode())
         self._files.file(rows.indices).write(content)
         return stats
@@ -78,6 +97,25 @@ class Parts:
         files = map(self._files.stats_file, stored)
         return sum((PartStats.model_validate_json(file.read()) for file in files), PartStats())
 
+    def answers(self) -> Iterator[StoredAnswer]:
+        """Those of all rows, in order, if it `keeps_turns`."""
+        for file in map(self._turns_file, self._files.complete()):
+            try:
+                kept = json.loads(file.read())
+            except (FileNotFoundError, ValueError) as error:
+                raise DamagedFileError.at(file.uri, "delete its part and retry") from error
+            for prediction, finish_reason, turn in kept:
+                yield StoredAnswer(prediction, finish_reason, turn and Turn(*turn))
+
+    def _turns_file(self, rows: range) -> Location:
+        return self.directory / "tallies" / f"{rows[0]}-{rows[-1]}-answers.json"
+
+    @property
+    def _added(self) -> pa.Schema:
+        """Each call has arguments of its own, so that in a table the calls are JSON text."""
+        usual = (column.with_name(self.prefix + column.name) for column in ADDED)
+        return pa.schema([*usual, *((name, pa.string()) for name in self.reply_columns)])
+
     @property
     def _files(self) -> PartFiles:
         return PartFiles(self.directory.root, self.format)
@@ -93,11 +131,9 @@ def _serialized(
     answers: list[Answer],
     columns: pa.Schema,
     kind: OutputFormat,
-    reply_columns: tuple[str, ...],
+    ours: pa.Schema,
 ) -> bytes:
     """Work is spent on the cells that rows have, since each may have keys of its own."""
-    # Each call has arguments of its own, so that in a table the calls are JSON text.
-    ours = pa.schema([*ADDED, *((name, pa.string()) for name in reply_columns)])
     added = [
         [index, *(map(_escape_formula, answer) if kind == "csv" else answer)][: len(ours)]
         for index, answer in zip(rows.indices, answers, strict=True)
@@ -107,7 +143,7 @@ def _serialized(
     names = [*columns.names, *ours.names]
     objects = (
         own | dict(zip(ours.names, more, strict=True))
-        for own, more in zip(_objects(rows), added, strict=True)
+        for own, more in zip(rows.objects(), added, strict=True)
     )
     if kind == "jsonl":
         keys = {name: cells.as_json(name) for name in names}
@@ -128,14 +164,6 @@ def _serialized(
     return text.getvalue().encode()
 
 
-def _objects(rows: StagedRows) -> list[dict[str, Any]]:
-    stored = rows.table["cells"]
-    if not pa.types.is_struct(stored.type):
-        return [DECODER.decode(text) for text in stored.to_pylist()]
-    lines = zip(*(cells.finite(cells.values_of(c)) for c in stored.flatten()), strict=True)
-    return [dict(zip(stored.type.names, line, strict=True)) for line in lines]
-
-
 def _parquet(
     rows: StagedRows, added: list[list[Any]], columns: pa.Schema, ours: pa.Schema
 ) -> bytes:
@@ -144,7 +172,7 @@ def _parquet(
         own = dict(zip(stored.type.names, stored.flatten(), strict=True))
     else:
         sparse = defaultdict[str, dict[int, Any]](dict)
-        for number, each in enumerate(_objects(rows)):
+        for number, each in enumerate(rows.objects()):
             for name, cell in each.items():
                 sparse[name][number] = cell
         own = {name: _spread(sparse[name], nulls(columns.field(name).type)) for name in sparse}

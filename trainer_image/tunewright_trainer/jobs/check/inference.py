@@ -3,6 +3,7 @@
 from array import array
 from collections.abc import Sequence
 from itertools import islice
+from pathlib import Path
 from statistics import median_low
 from tempfile import TemporaryDirectory
 
@@ -22,6 +23,7 @@ from tunewright_trainer.jobs.check.findings import Resources
 from tunewright_trainer.jobs.check.inference_memory import assess_inference
 from tunewright_trainer.jobs.check.resources import assess
 from tunewright_trainer.jobs.check.stages import ModelSize, inference_needs
+from tunewright_trainer.jobs.inference import try_scorers
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 
@@ -81,6 +83,7 @@ def check_inference(
 
         stats = failures_among(map(measured, plan.requests(request_builder, prompt_warnings)))
         plan.ensure_few_failed(stats)
+        try_scorers(run, plan)
         usable = (each for each in plan.requests(request_builder) if isinstance(each, Request))
         texts = [
             request_builder.renderer.tokenizer.decode(
@@ -109,3 +112,14 @@ def check_inference(
         lengths=PromptLengths.of(lengths) if lengths else None,
         warnings=bounded([*plan.warnings, *prompt_warnings.summary()]) or None,
     )
+
+
+def stand_in_predictions(run: Run, folder: Path, trained: PromptFormat | None) -> str:
+    """Writes the output that a job is yet to make, with a placeholder for each answer."""
+    run = run.but(uri=str(folder))
+    plan = InferencePlan.of(run, RunDirectory.claim(run), checking=True, trained=trained)
+    choices = plan.spec.generation.choices
+    answer = Answer(choices[0] if choices else f"(the answer of {run.name})", "stop")
+    for rows in map(plan.chunk, plan.bounds[:-1]):
+        plan.parts.write(rows, [answer] * len(rows.indices), plan.columns)
+    return plan.parts.folder.uri

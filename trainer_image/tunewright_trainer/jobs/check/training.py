@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -22,6 +23,7 @@ from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.evaluation.held_out import save_rows
 from tunewright_trainer.jobs.base_adapter import starting_point
 from tunewright_trainer.jobs.check.advice import assess_memory
 from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
@@ -42,6 +44,7 @@ from tunewright_trainer.jobs.check.memory import (
 )
 from tunewright_trainer.jobs.check.resources import assess
 from tunewright_trainer.jobs.check.stages import ModelSize, Output, training_needs
+from tunewright_trainer.jobs.evaluation import check_evaluation
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.pretrained import Tokenizer
 from tunewright_trainer.models.tensors import DTYPES
@@ -74,8 +77,13 @@ def check_training(
         preparation = DataPreparation.of(run, spec.data, model, pins={})
         preparation = replace(preparation, trained=trained or preparation.trained)
         data = preparation.write(
-            folder, objective_for(spec).encode, spec.training.seed, start_ray=None
+            folder,
+            objective_for(spec).encode,
+            spec.training.seed,
+            start_ray=None,
+            keep_rows=partial(save_rows, spec.evaluation) if spec.evaluation else None,
         )
+        check_evaluation(run, model, data.prompts, data.summary, Location.local(folder))
         training, compute, search = spec.training, spec.compute, None
         warnings = list(data.warnings)
         if isinstance(spec, SweepSpec):

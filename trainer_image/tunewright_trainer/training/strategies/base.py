@@ -1,6 +1,7 @@
 """What the loop needs of a strategy."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import cast
 
@@ -57,6 +58,10 @@ class Strategy(ABC):
 
         No step may follow `weights_only`, which leaves out the optimizer's state.
         """
+
+    def generating(self) -> AbstractContextManager[None]:
+        """Meanwhile any part of the model may be called, as `generate` does with an encoder."""
+        return nullcontext()
 
     def close(self) -> None:  # noqa: B027 (few have anything to do)
         """Let go of whatever would keep the model's memory."""

@@ -77,6 +77,17 @@ class Fsdp(Strategy):
         weight = weight.detach().to(self.group.device)
         return weight.full_tensor() if isinstance(weight, DTensor) else weight
 
+    @contextmanager
+    def generating(self) -> Iterator[None]:
+        """What is outside the blocks stays gathered."""
+        self.model.set_reshard_after_forward(False, recurse=False)
+        self.model.unshard()
+        try:
+            yield
+        finally:
+            self.model.reshard()
+            self.model.set_reshard_after_forward(True, recurse=False)
+
     def save(self, folder: Path) -> None:
         state_dict_saver.save(
             self._state(), storage_writer=FileSystemWriter(folder, sync_files=False)

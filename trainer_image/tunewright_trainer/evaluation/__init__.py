@@ -1,0 +1,1 @@
+"""A model's scores against its baseline's: which rows, their intervals, and what is stored."""

@@ -1,0 +1,104 @@
+"""From the scores of rows to those of a model, with 95% intervals from a Bayesian bootstrap.
+
+A plain bootstrap is sure of itself when few rows, or all, have one score: 10 of 10 would give an
+interval from 1 to 1. So each end of the scale gets a fraction of a made-up row. For right and wrong
+answers, that is Jeffreys' interval. Rows with equal scores are drawn together, which saves time.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tunewright_api.status import Interval, MetricScore
+from tunewright_trainer.metrics.scoring import MACRO_F1, RowScores
+
+Array = NDArray[np.float64]
+Statistic = Callable[[Array, Array], Array]
+"""From some kinds of rows, and weights for those in each draw, to the score of each draw."""
+
+_DRAWS = 2000
+_WEIGHTS_AT_ONCE = 1 << 22
+_DIGITS = 6
+
+
+def summarize(name: str, own: RowScores, baseline: RowScores | None = None) -> MetricScore | None:
+    """None if the metric applies to no row."""
+    models = [own, *([baseline] if baseline else [])]
+    if not (rows := _rows(name, models)).size:
+        return None
+    if name == MACRO_F1:
+        labels = int(rows[:, 0].max()) + 1
+        statistic: Statistic = partial(_macro_f1, labels=labels)
+        ends = np.array([(n, guess) for n in range(labels) for guess in (n, labels)], float)
+        score = _interval(statistic, rows[:, :2], ends, 1)
+    else:
+        statistic, is_binary = _mean, np.isin(rows, (0, 1)).all()
+        scale = (0, 1) if is_binary else (rows.min(), rows.max())
+        score = _interval(_mean, rows[:, :1], np.array(scale, float)[:, None], 1)
+    found = MetricScore(**dict(score), rows=len(rows))
+    if baseline is None:
+        return found
+    if name == MACRO_F1:
+        swapped = np.column_stack([ends, np.where(ends[:, 1] == labels, ends[:, 0], labels)])
+        gain = _interval(lambda r, w: statistic(r, w) - statistic(r[:, ::2], w), rows, swapped, 2)
+        theirs = statistic(rows[:, ::2], np.ones((1, len(rows))))[0]
+    else:
+        gains, theirs = rows[:, :1] - rows[:, 1:], rows[:, 1].mean()
+        most = 1 if is_binary else np.abs(gains).max()
+        gain = _interval(_mean, gains, np.array([[-most], [most]], float), 2)
+    return found.but(baseline=round(float(theirs), _DIGITS), gain=gain)
+
+
+def row_values(name: str, models: list[RowScores]) -> Array:
+    """A column for each model, with NaN where the metric does not apply.
+
+    A user's scale is not known, so a missing answer gets the lowest score of any model.
+    """
+    values = np.array([each.values[name] for each in models], float).T
+    return np.where(np.isneginf(values), min(m.lowest.get(name, 0) for m in models), values)
+
+
+def _rows(name: str, models: list[RowScores]) -> Array:
+    """For macroF1: the reference's label, and then each model's. Any other answer has one more."""
+    values = row_values(name, models)
+    applies = ~np.isnan(values[:, 0])
+    if name != MACRO_F1:
+        return np.asarray(values[applies])
+    references = [reference for reference, _ in models[0].labels]
+    known = {text: n for n, text in enumerate(sorted(set(filter(None, references))))}
+    columns = [references, *([answer or "" for _, answer in each.labels] for each in models)]
+    codes = np.array([[known.get(text, len(known)) for text in each] for each in columns], float)
+    return np.asarray(codes.T[applies])
+
+
+def _interval(statistic: Statistic, rows: Array, made_up: Array, worth: float) -> Interval:
+    """The `made_up` rows count as `worth` rows together."""
+    kinds, counts = np.unique(rows, axis=0, return_counts=True)
+    value = float(statistic(kinds, counts[None].astype(float))[0])
+    kinds = np.concatenate([kinds, made_up])
+    shapes = np.concatenate([counts, np.full(len(made_up), worth / len(made_up))])
+    random, at_once = np.random.default_rng(0), min(_DRAWS, max(1, _WEIGHTS_AT_ONCE // len(kinds)))
+    draws = [
+        statistic(kinds, random.standard_gamma(shapes, (at_once, len(kinds))))
+        for _ in range(0, _DRAWS, at_once)
+    ]
+    low, high = np.quantile(np.concatenate(draws), (0.025, 0.975)).tolist()
+    ends = {"value": value, "low": min(low, value), "high": max(high, value)}
+    return Interval(**{name: round(each, _DIGITS) for name, each in ends.items()})
+
+
+def _mean(rows: Array, weights: Array) -> Array:
+    return np.asarray(weights @ rows[:, 0] / weights.sum(1))
+
+
+def _macro_f1(rows: Array, weights: Array, labels: int) -> Array:
+    def totals(keys: Array, own: Array) -> Array:
+        sums = np.zeros((labels + 1, len(own)))
+        np.add.at(sums, keys.astype(int), own.T)
+        return sums[:labels]
+
+    wanted, given = rows[:, 0], rows[:, 1]
+    right = totals(wanted, weights * (wanted == given))
+    return np.asarray((2 * right / (totals(wanted, weights) + totals(given, weights))).mean(0))

@@ -1,0 +1,106 @@
+"""Structured answers: llguidance says which tokens may come next. vLLM takes the same grammar."""
+
+import json
+import re
+from typing import Any
+
+import numpy as np
+import torch
+from llguidance import LLMatcher
+from llguidance.hf import from_tokenizer
+from llguidance.numpy import allocate_token_bitmask, fill_next_token_bitmask
+
+from tunewright_api.spec.generation import DecodingSettings
+from tunewright_api.status import shorten
+from tunewright_trainer.data.parsing.replies import ReasoningTags
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.models.pretrained import Tokenizer
+
+_ON_ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
+"""Free white space would let a model write nothing else."""
+_NOT_SCHEMAS = ("const", "enum", "default", "examples")
+
+
+class Grammars:
+    """A job's choices or JSON Schema, for one tokenizer."""
+
+    def __init__(
+        self, settings: DecodingSettings, tokenizer: Tokenizer, stop_ids: frozenset[int]
+    ) -> None:
+        """Raises for what cannot be enforced."""
+        field = "choices" if settings.choices else "jsonSchema"
+        try:
+            self._tokens = from_tokenizer(tokenizer, eos_token=sorted(stop_ids))
+        except ValueError as error:
+            message = f"generation.{field} cannot be enforced with this model's tokenizer: {error}."
+            raise JobError("ModelUnsupported", f"{message} Remove it.") from error
+        added = tokenizer.get_added_vocab().items()
+        self._special = {text: n for text, n in added if self._tokens.is_special_token(n)}
+        if settings.choices:
+            self._answer = " | ".join(map(self._literal, settings.choices))
+        else:
+            schema = _ordered(settings.json_schema) | {"x-guidance": _ON_ONE_LINE}
+            self._answer = f"%json {json.dumps(schema)}"
+        self._matchers: dict[str, LLMatcher] = {}
+        is_error, notes = LLMatcher.validate_grammar_with_warnings(self.text(""), self._tokens)
+        if is_error or notes:
+            cause = shorten(" ".join(notes[0].partition("\n")[0].split()), 300)
+            message = f"generation.{field} cannot be enforced: {cause}. Change or remove that part."
+            raise JobError("SettingsInvalid", message)
+
+    def text(self, prefix: str, reasoning: ReasoningTags | None = None, prompt: str = "") -> str:
+        """In Lark. `prefix` is what the template writes before an answer that has no reasoning."""
+        leads, rules = [self._literal(prefix)] if prefix else [], []
+        if reasoning and not prompt.rstrip().endswith(reasoning.closer):
+            if reasoning.closer in self._special:
+                rules = [f"thought: /(?s:.*)/ {self._literal(reasoning.closer)}"]
+            else:
+                rules = [f"thought[suffix={json.dumps(reasoning.closer)}]: /(?s:.*)/"]
+            then = self._literal(reasoning.then) if reasoning.then.strip() else r"/\n{1,2}/?"
+            if prompt.rstrip().endswith(reasoning.opener):
+                return "\n".join([f"start: thought {then} answer", *rules, self._rule])
+            leads.append(f"{self._literal(reasoning.opener)} thought {then}")
+        lead = f"({' | '.join(leads)})?" if leads else ""
+        return "\n".join([f"start: {lead} answer", *rules, self._rule])
+
+    def matcher(self, text: str) -> LLMatcher:
+        """A new one, for one answer."""
+        if text not in self._matchers:
+            self._matchers[text] = LLMatcher(self._tokens, text, log_level=0)
+        return self._matchers[text].deep_copy()
+
+    def mask(self, logits: torch.Tensor, matchers: list[LLMatcher]) -> torch.Tensor:
+        """With -inf for each token that would break its row's grammar."""
+        bits = allocate_token_bitmask(len(matchers), self._tokens.vocab_size)
+        for row, matcher in enumerate(matchers):
+            fill_next_token_bitmask(matcher, bits, row)
+        allowed = np.unpackbits(bits.view(np.uint8), 1, logits.shape[1], "little").view(bool)
+        return logits.where(torch.from_numpy(allowed).to(logits.device), -torch.inf)
+
+    @property
+    def _rule(self) -> str:
+        return f"answer: {self._answer}"
+
+    def _literal(self, text: str) -> str:
+        """Added tokens are named by their ids, since their text would be spelt in pieces."""
+        inside = sorted((token for token in self._special if token in text), key=len, reverse=True)
+        pieces = re.split(f"({'|'.join(map(re.escape, inside))})", text) if inside else [text]
+        return " ".join(
+            f"<[{self._special[piece]}]>"
+            if piece in inside
+            else json.dumps(piece, ensure_ascii=False)
+            for piece in pieces
+            if piece
+        )
+
+
+def _ordered(schema: Any) -> Any:
+    """The API server sorts keys, so the order as written cannot be kept."""
+    if not isinstance(schema, dict):
+        return list(map(_ordered, schema)) if isinstance(schema, list) else schema
+    found = {key: own if key in _NOT_SCHEMAS else _ordered(own) for key, own in schema.items()}
+    if isinstance(properties := schema.get("properties"), dict):
+        required = schema["required"] if isinstance(schema.get("required"), list) else []
+        names = [name for name in required if isinstance(name, str) and name in properties]
+        found["properties"] = {n: _ordered(properties[n]) for n in [*names, *sorted(properties)]}
+    return found

@@ -1,0 +1,71 @@
+"""A BatchInference's rows and answers in the form that metrics take."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from tunewright_api.base import Json
+from tunewright_trainer.data.formats import tools, turns
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, as_text
+from tunewright_trainer.data.formats.conversation import ChatMessage
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.readers.rows import fold
+from tunewright_trainer.inference import cells
+from tunewright_trainer.inference.staging import StagedRows
+from tunewright_trainer.metrics.built_in import Turn
+from tunewright_trainer.metrics.scoring import Question
+
+if TYPE_CHECKING:
+    from tunewright_trainer.inference.engines.decoding import Answer
+
+
+def turn_of_answer(answer: "Answer") -> Turn | None:
+    """None if it failed or was cut short."""
+    if answer.prediction is None or answer.finish_reason != "stop":
+        return None
+    calls = None if answer.error else [call["function"] for call in answer.tool_calls or ()]
+    text = answer.prediction if answer.content is None else answer.content
+    return Turn(_without_reasoning(text), calls)
+
+
+def turn_of_message(message: ChatMessage) -> Turn:
+    calls = [dict(call["function"]) for call in message.get("tool_calls", ())]
+    return Turn(_without_reasoning(message["content"]), calls)
+
+
+def plain_cells(row: dict[str, Any]) -> Json:
+    """As `json.loads` would give them."""
+    return dict(json.loads(cells.storable(cells.as_json(cells.finite(row)))))
+
+
+def questions(rows: StagedRows, layout: Layout, column: str | None) -> Iterator[Question]:
+    """`column` has the references. A row whose own is unusable has an empty one."""
+    is_chat = layout.format == "chat" and fold(layout.columns[0]) == fold(column or "")
+    for index, row in zip(rows.indices, rows.objects(), strict=True):
+        reference = Turn("")
+        with suppress(UnusableRowError):
+            if column and (cell := Cells(row).get(column)) is not None:
+                reference = _last_turn(cell, column) if is_chat else _of_cell(cell, column)
+        yield Question(f"row_index {index}", reference, plain_cells(row))
+
+
+def _last_turn(cell: Any, column: str) -> Turn:
+    last = turns.read_turns(cell, column)[-1]
+    return turn_of_message(last) if last["role"] == "assistant" else Turn("")
+
+
+def _of_cell(cell: Any, column: str) -> Turn:
+    with suppress(UnusableRowError):  # a completion may be a list of messages
+        if isinstance(cell, list) and cell and any(last := _last_turn(cell, column)):
+            return last
+    text = cells.as_json(cell) if isinstance(cell, dict | list) else as_text(cell, column)
+    calls = []
+    with suppress(UnusableRowError):  # an object that merely has a name is no call
+        calls = tools.read_calls(cell) if '"arguments"' in text else []
+    return Turn(_without_reasoning(text), [dict(call["function"]) for call in calls])
+
+
+def _without_reasoning(text: str) -> str:
+    found = turns.INLINE_REASONING.fullmatch(text)
+    return found[2] if found else text

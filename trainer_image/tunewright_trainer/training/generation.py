@@ -1,0 +1,128 @@
+"""Scores the answers of a model that is being trained, and leaves the model as it was."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from tunewright_trainer.acceleration.choice import CONTINUOUS, GRAPHS
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.renderer import Renderer
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.evaluation.held_out import load_rows
+from tunewright_trainer.evaluation.intervals import summarize
+from tunewright_trainer.inference.engines.choice import Engine, path_for, slot_bytes
+from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
+from tunewright_trainer.inference.engines.fallback import FallbackEngine
+from tunewright_trainer.inference.engines.generate import GenerateEngine
+from tunewright_trainer.inference.inputs import InputRow
+from tunewright_trainer.inference.output.turns import turn_of_answer
+from tunewright_trainer.inference.prompting import RequestBuilder, decoding_for
+from tunewright_trainer.metrics.built_in import Turn
+from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.attention import set_attention
+from tunewright_trainer.models.tensors import DTYPES, Model, autocast
+from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.task import SelectionByScore, TrainingTask
+
+_ROWS_IN_LOCKSTEP, _CACHE_IN_LOCKSTEP = 64, 2 << 30
+
+
+class AnswerScorer:
+    """Under ddp the ranks share the rows. Sharded, each takes all, and so makes the same passes."""
+
+    def __init__(self, task: TrainingTask, by: SelectionByScore, strategy: Strategy) -> None:
+        self._task, self._by, self._strategy = task, by, strategy
+        self._rows, prompts = load_rows(task.directory / "data", "eval"), task.data.prompts
+        model = pretrained.Pretrained.of(task.model_folder, task.source.name, prompts.added_tokens)
+        self._attention = pretrained.skeleton(model.config).config._attn_implementation
+        tokenizer, context = model.tokenizer(), pretrained.context_length(model.config)
+        decoding = decoding_for(
+            by.generation, tokenizer, prompts, model.stop_token_ids(), is_text=False
+        )
+        if strategy.in_lockstep and strategy.group.size > 1:
+            decoding = _AsOnRankZero(**vars(decoding))
+        longest = max(
+            len(row.input_ids) for row in task.data.open(task.directory / "data").eval.sequences()
+        )
+        self._requests = RequestBuilder(
+            Renderer(tokenizer, prompts, Limits(longest := max(longest, (context or 0) - 1))),
+            decoding,
+            longest,
+            context,
+            model.config.is_encoder_decoder,
+            model.config.get_text_config().vocab_size,
+            parses=True,
+        )
+
+    def __call__(self) -> float:
+        """All ranks call this, and get the same score or the same error."""
+        group, everyone = self._strategy.group, self._strategy.in_lockstep
+        every = range(len(self._rows))
+        own = self._answer(every if everyone else every[group.rank :: group.size])
+        shares = [own] if everyone else group.gather(own)
+        turns = {index: turn for share in shares for index, turn in share.items()}
+        outcome: float | JobError = 0.0
+        if group.rank == 0:
+            try:
+                outcome = self._score([turns[index] for index in every])
+            except JobError as error:
+                outcome = error
+        if isinstance(outcome := group.gather(outcome)[0], JobError):
+            raise outcome
+        return outcome
+
+    def _score(self, turns: list[Turn | None]) -> float:
+        questions = (row.question for row in self._rows)
+        scores = self._by.metrics.score(zip(questions, turns, strict=True))
+        [name] = scores.values
+        if (found := summarize(name, scores)) is None:
+            message = f"No eval row has a reference for {name}. Choose another evaluation.selectBy."
+            raise JobError("SettingsInvalid", message)
+        return found.value
+
+    def _answer(self, indices: range) -> dict[int, Turn | None]:
+        chats, builder = [self._rows[index].chat for index in indices], self._requests
+        asked = list(builder.requests_for(indices, [InputRow(chat, None, None) for chat in chats]))
+        with self._generating() as engine:
+            engine.generate([each for each in asked if isinstance(each, Request)])
+        return {
+            index: turn_of_answer(each if isinstance(each, Answer) else builder.answer(each, chat))
+            for index, each, chat in zip(indices, asked, chats, strict=True)
+        }
+
+    @contextmanager
+    def _generating(self) -> Iterator[Engine]:
+        strategy, precision = self._strategy, self._task.precision
+        inner = getattr(strategy.model.eval(), "get_base_model", lambda: strategy.model)()
+        attention, settings = inner.config._attn_implementation, inner.generation_config
+        set_attention(inner, self._attention)
+        try:
+            with (
+                autocast(precision if strategy.autocasts else "fp32", strategy.group.device),
+                strategy.generating(),
+            ):
+                yield self._engine(inner)
+        finally:
+            set_attention(inner, attention)
+            inner.generation_config = settings
+
+    def _engine(self, inner: Model) -> Engine:
+        strategy, decoding = self._strategy, self._requests.decoding
+        if strategy.in_lockstep:
+            slots = _CACHE_IN_LOCKSTEP // slot_bytes(inner.config, DTYPES[self._task.precision])
+            sizes = _ROWS_IN_LOCKSTEP, slots, strategy.group.device
+            return GenerateEngine(inner, decoding, *sizes)
+        choice = path_for(inner, self._task.compute.acceleration)
+        choice = choice.but(path=CONTINUOUS) if choice.path == GRAPHS else choice
+        return FallbackEngine(inner, decoding, choice, None)
+
+
+@dataclass(frozen=True)
+class _AsOnRankZero(Decoding):
+    """If rounding ended an answer on one rank alone, the others would wait for it for ever."""
+
+    def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
+        torch.distributed.broadcast(logits := logits.contiguous(), src=0)
+        super().advance(requests, logits)
