@@ -4,23 +4,28 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory, mkdtemp
 from typing import Any, cast
 
 from pydantic import ValidationError
 
 from tunewright import answers_view, display, findings_view
-from tunewright.loading import Entry, Manifests
+from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright_api.base import Json, Record
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run, resolve
-from tunewright_api.spec.job import FROM_MODEL, FROM_SWEEP
+from tunewright_api.spec.job import FROM_INPUT, FROM_MODEL, FROM_SWEEP, FROM_TRAIN
 from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import SweepSpec
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError, explaining_full_disk
 from tunewright_trainer.jobs.check.findings import TrainingFindings
-from tunewright_trainer.jobs.check.inference import InferenceFindings, check_inference
+from tunewright_trainer.jobs.check.inference import (
+    InferenceFindings,
+    check_inference,
+    stand_in_predictions,
+)
 from tunewright_trainer.jobs.check.training import check_training, prompt_format_of
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
@@ -37,7 +42,8 @@ class Checker:
     ) -> None:
         self._workdir, self._as_text = workdir.resolve(), as_text
         self._rows, self._gpu_memory = rows, gpu_memory
-        self._manifests = manifests
+        self._manifests, self._scratch = manifests, TemporaryDirectory()
+        self._predictions: dict[Address, str] = {}
         for entry in manifests.in_order():
             mount_config_maps(entry.resource.spec, manifests, self._workdir)
 
@@ -79,8 +85,19 @@ class Checker:
 
     def _run_of(self, entry: Entry) -> Run:
         stand_in = replace(entry.resource, spec=self._stand_in(entry))
-        run = resolve(stand_in, default_output=str(self._workdir), origin="", attempt=1)
+        named, upstream = self._manifests.named_by(entry), None
+        if teacher := named.get(FROM_TRAIN) or named.get(FROM_INPUT):
+            upstream = Upstream(predictions_uri=self._predictions_of(teacher))
+        output = str(self._workdir)
+        run = resolve(stand_in, default_output=output, origin="", attempt=1, upstream=upstream)
         return run.but(mounts=self._workdir, base=entry.folder)
+
+    def _predictions_of(self, entry: Entry) -> str:
+        if entry.address not in self._predictions:
+            run, folder = self._run_of(entry), Path(mkdtemp(dir=self._scratch.name))
+            trained = self._upstream_format(entry)
+            self._predictions[entry.address] = stand_in_predictions(run, folder, trained)
+        return self._predictions[entry.address]
 
     def _stand_in(self, entry: Entry) -> FineTuneSpec:
         """With what can be known of the results that it waits for.

@@ -16,6 +16,7 @@ from rich.text import Text
 
 from tunewright import sweep_view
 from tunewright.escaping import printable
+from tunewright.scores_view import score_table
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.status import JobWarning, Phase, Results, Status
@@ -128,7 +129,7 @@ def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
     values = {
         name: json.dumps(value) if isinstance(value, dict) else str(value)
         for key, found in kind.results.model_validate(results.to_json()).to_json().items()
-        if key not in ("progress", "warning")  # the last is among the warnings
+        if key not in ("progress", "scores", "warning")  # these are shown in other ways
         for name, value in _flattened(key, found)
         if not isinstance(value, list)
     }
@@ -137,11 +138,11 @@ def figures(kind: Kind, results: Results) -> list[tuple[str, str]]:
 
 def _table(kind: Kind, results: Results) -> list[RenderableType]:
     draw = _TABLES.get(kind.name)
-    return [table] if draw and (table := draw(results)) else []
+    return [table for table in (draw and draw(results), score_table(results)) if table]
 
 
 def _flattened(key: str, found: object) -> list[tuple[str, object]]:
-    if not isinstance(found, dict):
+    if not isinstance(found, dict) or key == "choices":
         return [(key, found)]
     prefix = "" if key in ("data", "metrics") else f"{key} "
     if sources := found.get("sources"):
@@ -159,7 +160,8 @@ def _detail(results: Json) -> str:
     if rate := results.get("metrics", {}).get("rowsPerSecond"):
         parts.append(f"{rate:,.1f} rows/s")
     if best := results.get("best"):
-        parts.append(f"best eval loss {best['evalLoss']:.4f}")
+        name, key = ("score", "score") if "score" in best else ("eval loss", "evalLoss")
+        parts.append(f"best {name} {best[key]:.4f}")
     if eta := state.get("etaSeconds"):
         parts.append(f"{timedelta(seconds=eta)} left")
     return ", ".join(parts)

@@ -16,7 +16,7 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.manifests import load_documents
 from tunewright_api.resource import InvalidResourceError, Resource
-from tunewright_api.spec.model import Reference
+from tunewright_api.spec.model import AnyReference
 
 _KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+")
 
@@ -44,7 +44,7 @@ class Entry:
     def title(self) -> str:
         return "{0} {2}".format(*self.address)
 
-    def address_of(self, reference: Reference) -> Address:
+    def address_of(self, reference: AnyReference) -> Address:
         return reference.kind, self.address[1], reference.name
 
 

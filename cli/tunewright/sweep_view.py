@@ -14,9 +14,11 @@ def leaderboard(results: SweepResults) -> Table | None:
     if not trials:
         return None
     paths = list(dict.fromkeys(path for each in trials for path in each.params))
-    rows = [_cells(each, paths) for each in trials]
+    scored = any(each.score is not None for each in trials)
+    rows = [_cells(each, paths, scored) for each in trials]
+    headings = "trial", "state", *["score"] * scored, "eval loss", "step", *paths
     table = Table(box=None, header_style="dim", padding=(0, 0, 0, 2))
-    for name, *cells in zip(("trial", "state", "eval loss", "step", *paths), *rows, strict=True):
+    for name, *cells in zip(headings, *rows, strict=True):
         width = min(max(map(len, cells)), _LONGEST_UNBROKEN)
         table.add_column(name, justify="right", overflow="fold", min_width=width)
     for each, cells in zip(trials, rows, strict=True):
@@ -25,7 +27,9 @@ def leaderboard(results: SweepResults) -> Table | None:
     return table
 
 
-def _cells(row: Standing, paths: list[str]) -> list[str]:
-    loss = None if row.eval_loss is None else f"{row.eval_loss:.4f}"
-    cells = row.trial, row.reason or row.state, loss, row.step, *map(row.params.get, paths)
+def _cells(row: Standing, paths: list[str], scored: bool) -> list[str]:
+    figures = (
+        None if each is None else f"{each:.4f}" for each in (*[row.score] * scored, row.eval_loss)
+    )
+    cells = row.trial, row.reason or row.state, *figures, row.step, *map(row.params.get, paths)
     return ["" if cell is None else str(cell) for cell in cells]

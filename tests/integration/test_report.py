@@ -9,6 +9,8 @@ from typer.testing import CliRunner
 
 from support.browser import chromium
 from support.manifests import ROOT, jsonl
+from support.scoring import BRIEFLY, LEARNING, labelled, trained_and_scored
+from support.training import local_run
 from tunewright.main import app
 from tunewright_trainer.storage.location import Location
 
@@ -158,3 +160,20 @@ def test_what_cannot_be_read_or_written_gets_a_message(tmp_path, file, content, 
     (run / file.partition("/")[0]).write_text(content)
     result = report(run, "-o", run / "report.html/in-the-way")
     assert (result.exit_code, words in result.stderr) == (2, True)
+
+
+def test_scores_and_changed_rows_are_shown_as_text(opened, tmp_path, tiny_model, monkeypatch):
+    data = [row | {"prompt": f"<script>{row['prompt']}"} for row in labelled(60)]
+    evaluation = {"metrics": ["macroF1"], "selectBy": "macroF1", "generation": BRIEFLY}
+    run = local_run(
+        tmp_path, tiny_model, data, {"evalRows": 8}, training=LEARNING, evaluation=evaluation
+    )
+    results = trained_and_scored(run, monkeypatch)
+    (tmp_path / run.uri / "result.json").write_text(json.dumps(results.to_json()))
+    page, score = opened(tmp_path / run.uri), results.scores["macroF1"]
+    assert rows(page, "Scores")[1] == ["macroF1", "8", "0", str(score), str(score.gain)]
+    heading, no, yes = rows(page, "Confusion matrix")
+    assert (heading[1:], no[2], yes[1], int(no[1]) + int(yes[2])) == (["no", "yes"], "0", "0", 8)
+    better = rows(page, "Rows that got better")[1:]
+    assert [row[0][:8] for row in better] == ["<script>"] * 8
+    assert "Score on the eval rows (evaluation.selectBy)" in charts(page)

@@ -57,6 +57,13 @@ def losses(curves: Curves) -> Chart:
     return chart
 
 
+def selection(curves: Curves) -> Chart:
+    with _drawing(chart := Chart("Score on the eval rows (evaluation.selectBy)"), _WIDE) as axes:
+        _line(axes, curves.of(curves.selected or ""), None, _ORANGE)
+        _by_step(axes)
+    return chart
+
+
 def learning_rate(curves: Curves) -> Chart:
     with _drawing(chart := Chart("Learning rate"), _WIDE) as axes:
         _line(axes, curves.of("learningRate"), None, _BLUE)

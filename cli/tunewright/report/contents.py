@@ -12,10 +12,12 @@ from tunewright.runs import RECORD, OnCluster, Run
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
+from tunewright_api.spec.evaluation import BY_LOSS
 from tunewright_api.status import Results
+from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.storage.run_directory import FORMAT_VERSION, RESULT_FILE, RunRecord
 
-_FILES = (RESULT_FILE, "metrics.jsonl", "examples.json")
+_FILES = (RESULT_FILE, "metrics.jsonl", "examples.json", "evaluation/highlights.json")
 _OF_TRIALS = ("trials/*/trial.json", "trials/*/metrics.jsonl")
 
 
@@ -27,6 +29,8 @@ class Point(NamedTuple):
 @dataclass(frozen=True)
 class Curves:
     points: dict[str, list[Point]]
+    selected: str | None = None
+    """The curve of `evaluation.selectBy`, unless that is the loss."""
 
     def of(self, name: str) -> list[Point]:
         return self.points.get(name, [])
@@ -38,8 +42,14 @@ class Curves:
 
     @property
     def best(self) -> Point | None:
-        trained = (point for point in self.of("evalLoss") if point.step)
-        return min(trained, key=lambda point: point.value, default=None)
+        """The eval loss of the best checkpoint."""
+        return min((p for p in self.of("evalLoss") if p.step), key=self.rank, default=None)
+
+    def score_at(self, step: int) -> float | None:
+        return dict(self.of(self.selected or "")).get(step)
+
+    def rank(self, loss: Point) -> tuple[float, float]:
+        return -(self.score_at(loss.step) or 0), loss.value
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,7 @@ class Contents:
     trials: list[Trial]
     """The best first."""
     examples: list[Json]
+    highlights: Json
 
     @property
     def kind(self) -> Kind:
@@ -82,8 +93,13 @@ class Contents:
             kind = KINDS[record.kind]
         with files.parsing("examples.json") as content:
             examples = [dict(row) for row in json.loads(content or "{}").get("rows", [])]
+        with files.parsing("evaluation/highlights.json") as content:
+            highlights = dict(json.loads(content or "{}"))
         results, problem = _outcome(run, kind, files)
-        return cls(run.uri, record, results, problem, _curves(files, ""), _trials(files), examples)
+        by = record.spec.get("evaluation", {}).get("selectBy", BY_LOSS)
+        selected = None if by == BY_LOSS else SelectionMetric.of_score(by).name
+        curves, trials = _curves(files, "", selected), _trials(files, selected)
+        return cls(run.uri, record, results, problem, curves, trials, examples, highlights)
 
 
 class _Files(NamedTuple):
@@ -110,22 +126,24 @@ def _outcome(run: Run, kind: Kind, files: _Files) -> tuple[Results, str | None]:
     return kind.results(), "This run has failed or has not finished; `tunewright logs` tells which."
 
 
-def _curves(files: _Files, folder: str) -> Curves:
+def _curves(files: _Files, folder: str, selected: str | None) -> Curves:
     points = defaultdict(list)
     with files.parsing(f"{folder}metrics.jsonl") as content:
         for line in map(json.loads, content.splitlines()):
             step = int(line.pop("step"))
             for name, value in line.items():
                 points[name].append(Point(step, float(value)))
-    return Curves(dict(points))
+    return Curves(dict(points), selected)
 
 
-def _trials(files: _Files) -> list[Trial]:
+def _trials(files: _Files, selected: str | None) -> list[Trial]:
     trials = []
     for name in (name for name in files.contents if name.endswith("/trial.json")):
-        curves = _curves(files, name.removesuffix("trial.json"))
+        curves = _curves(files, name.removesuffix("trial.json"), selected)
         with files.parsing(name) as content:
             each = json.loads(content)
             problem = each.get("failure", {}).get("message")
             trials.append(Trial(each["number"], each["state"], each["params"], problem, curves))
-    return sorted(trials, key=lambda t: (not t.best, t.best.value if t.best else 0, t.number))
+    return sorted(
+        trials, key=lambda t: (not t.best, t.curves.rank(t.best) if t.best else (), t.number)
+    )

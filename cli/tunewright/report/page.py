@@ -1,6 +1,7 @@
 """Puts a report together. A part is shown if the run has what it needs, whatever its kind."""
 
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,12 +12,14 @@ from tunewright.errors import UsageError
 from tunewright.report import charts
 from tunewright.report.contents import Contents, Trial
 from tunewright.runs import Run
+from tunewright.scores_view import score_rows
+from tunewright_api.base import Json
 from tunewright_api.manifests import dump_documents
 
 _MOST_ROWS = 100
 _HEADLINES = (
-    *("eval loss", "best eval loss", "base eval loss", "test loss", "perplexity", "best trial"),
-    *("trials total", "exact match", "rouge l", "rows succeeded", "rows failed"),
+    *("score", "eval loss", "best eval loss", "base eval loss", "test loss", "perplexity"),
+    *("best trial", "trials total", "exact match", "rouge l", "rows succeeded", "rows failed"),
 )
 
 
@@ -47,6 +50,7 @@ def render(contents: Contents) -> str:
     )
     figures = dict(display.figures(contents.kind, contents.results))
     ranked = [trial for trial in contents.trials if trial.best]
+    tables = _leaderboard(contents), *_highlights(contents.highlights), _samples(contents)
     return templates.get_template("page.html").render(
         run=contents,
         headlines={name: figures[name] for name in _HEADLINES if name in figures},
@@ -55,7 +59,8 @@ def render(contents: Contents) -> str:
             charts.against_setting(path, [trial for trial in ranked if path in trial.params])
             for path in _paths(ranked)
         ],
-        tables=[table for table in (_leaderboard(contents), _samples(contents)) if table.rows],
+        scores=score_rows(contents.results),
+        tables=[table for table in tables if table.rows],
         figures=figures,
         spec=dump_documents([_unsigned(contents.record.spec)]),
     )
@@ -72,6 +77,8 @@ def _curves(contents: Contents, ranked: list[Trial]) -> list[charts.Chart]:
     drawn, curves = [], ranked[0].curves if ranked else contents.curves
     if curves.points:
         drawn.append(charts.losses(curves))
+    if curves.of(curves.selected or ""):
+        drawn.append(charts.selection(curves))
     if curves.of("learningRate") and not ranked:
         drawn.append(charts.learning_rate(curves))
     if ranked:
@@ -86,11 +93,13 @@ def _paths(trials: list[Trial]) -> list[str]:
 
 def _leaderboard(contents: Contents) -> Table:
     trials, paths = contents.trials, _paths(contents.trials)
+    scored = contents.curves.selected is not None
     failed = [trial for trial in trials if trial.problem]
     shown = [trial for trial in trials if not trial.problem][:_MOST_ROWS] + failed[:_MOST_ROWS]
     rows: list[list[object]] = [
         [
             *(trial.number, trial.state),
+            *[trial.curves.score_at(trial.best.step) if trial.best else ""] * scored,
             *((f"{trial.best.value:.4f}", trial.best.step) if trial.best else ("", "")),
             *(charts.spelt(trial.params.get(path, "")) for path in paths),
             *([trial.problem or ""] if failed else []),
@@ -98,8 +107,20 @@ def _leaderboard(contents: Contents) -> Table:
         for trial in shown
     ]
     part = f": {len(shown)} of {len(trials):,} trials" if len(shown) < len(trials) else ""
-    columns = ["trial", "state", "eval loss", "step", *paths, *(["failure"] if failed else [])]
+    columns = ["trial", "state", *["score"] * scored, "eval loss", "step", *paths]
+    columns += ["failure"] * bool(failed)
     return Table(f"Leaderboard{part}", columns, rows)
+
+
+def _highlights(found: Json) -> Iterator[Table]:
+    if confusion := found.get("confusion"):
+        rows = [[label, *counts.values()] for label, counts in confusion.items()]
+        title = "Confusion matrix: a row for each reference, and a column for each answer"
+        yield Table(title, ["", *next(iter(confusion.values()))], rows)
+    for way in ("better", "worse"):
+        if changed := found.get(way):
+            title = f"Rows that got {way}, by {found['metric']}"
+            yield Table(title, list(changed[0]), [list(row.values()) for row in changed])
 
 
 def _samples(contents: Contents) -> Table:
