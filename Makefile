@@ -29,7 +29,7 @@ export UV_SYSTEM_CERTS := 1
 .PHONY: quickstart test test-unit test-slow test-examples test-packaging lint e2e bench-operator bench-startup bench-storage bench-gpu generate constraints dist images push setup e2e-setup
 
 quickstart: $(ENV)
-	$(BIN)/tunewright run -f examples/finetune.yaml -f examples/before-and-after.yaml
+	$(BIN)/tunewright run -f examples/finetune.yaml
 
 test: setup
 	$(PYTEST) -m 'not slow' $(PYTEST_ARGS)
@@ -42,6 +42,7 @@ test-slow: setup
 
 test-examples: e2e-setup
 	-$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
+		ModelRepo('HuggingFaceTB/SmolLM2-360M-Instruct', None).fetch_weights(); \
 		ModelRepo('ibm-granite/granite-3.1-1b-a400m-instruct', None).fetch_weights()"
 	scripts/offline $(BIN)/pytest tests/examples $(PYTEST_ARGS)
 

@@ -22,11 +22,17 @@ spec:
   data:
     train:
       uri: configmap://tickets/train.jsonl
-    evalRows: 16
+    evalRows: 32
     systemPrompt: Route the ticket.
   training:
     learningRate: 1.0e-3
     batchSize: 4
+  evaluation: # scores the exported model and the starting one on the eval rows
+    metrics: [exactMatch]
+    generation:
+      maxNewTokens: 16
+    require:
+      - {metric: exactMatch, beatsBaseline: true}
   output:
     uri: pvc://models/runs
 ---

@@ -52,11 +52,17 @@ spec:
   data:
     train:
       uri: configmap://tickets/train.jsonl
-    evalRows: 16
+    evalRows: 32
     systemPrompt: Route the ticket.
   training:
     learningRate: 1.0e-3
     batchSize: 4
+  evaluation: # scores the exported model and the starting one on the eval rows
+    metrics: [exactMatch]
+    generation:
+      maxNewTokens: 16
+    require:
+      - {metric: exactMatch, beatsBaseline: true}
   output:
     uri: pvc://models/runs
 ---
@@ -157,6 +163,7 @@ def generated_files() -> dict[Path, str]:
         "recipes/data/calls.jsonl": _jsonl(calls),
         "recipes/data/new-calls.jsonl": _jsonl(unseen_calls),
         "recipes/data/alpaca.csv": _csv(alpaca[:40]),
+        "recipes/data/tickets.jsonl": _jsonl([{"ticket": each.words} for each in shuffled[:160]]),
         "recipes/data/notes.jsonl": _jsonl([ticket.as_text() for ticket in shuffled]),
     }
     return {Path("examples", name): content for name, content in files.items()}

@@ -13,8 +13,9 @@ each_recipe = pytest.mark.parametrize("recipe", RECIPES, ids=lambda path: path.s
 @each_recipe
 def test_it_fits_at_every_stage_with_rows_of_the_greatest_length(recipe, tmp_path, models):
     jobs = load_documents(recipe.read_bytes())
-    [name] = {job["spec"]["model"].get("name") for job in jobs} - {None}
+    first = jobs[0]["spec"]["model"]["name"]
     for number, job in enumerate(jobs):
+        name = job["spec"]["model"].get("name", first)
         (folder := tmp_path / str(number)).mkdir()
         status = check_at_full_size(folder, job, name, models)
         assert status["memory"]["device"] == "cuda"
@@ -32,7 +33,7 @@ def outline(path):
         yield compute.strategy, compute.stage, compute.offload, compute.activation_checkpointing
         if training := getattr(spec, "training", None):
             yield training.method, training.lora, training.scheduler, spec.output.merge
-            yield spec.output.dtype
+            yield spec.output.dtype, spec.evaluation
             yield spec.data.named_format, spec.data.concatenate, bool(spec.tracking.mlflow)
         if search := getattr(spec, "search", None):
             yield search.trials, list(search.dimensions), bool(search.asha)

@@ -15,7 +15,7 @@ from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokeni
 
 from support import servers
 from support.command import PROGRAM, run_command
-from support.manifests import RECIPES, ROOT
+from support.manifests import RECIPES, ROOT, SMOLLM_360M
 from support.training import read_jsonl
 
 GRANITE_MOE = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -31,7 +31,7 @@ def run(tmp_path):
         done = subprocess.run(command, capture_output=True, text=True, timeout=1200)
         print(done.stderr)
         assert done.returncode == 0
-        assert not re.search("\x1b|pid=|INFO|WARN|Warn", done.stderr)
+        assert not re.search("\x1b|pid=|INFO|WARN|Warn(?!ing \\(AnswersCutShort)", done.stderr)
         statuses = [item["status"] for item in json.loads(done.stdout)["items"]]
         for status in statuses:
             subprocess.run([PROGRAM, "report", status["runUri"], "-o", tmp_path], check=True)
@@ -45,7 +45,7 @@ def has_learnt(status):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 9
+    assert len(RECIPES) == 10
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
@@ -130,3 +130,12 @@ def test_a_borrowed_template_teaches_a_model_to_call_tools(run, example_model):
     print(f"valid calls before: {sum(map(bool, untrained))}; right after: {right} of {len(rows)}")
     assert not any(untrained)
     assert right >= 0.9 * len(rows)
+
+
+def test_a_student_learns_its_teachers_answers_and_passes_its_gates(run, example_model):
+    if not try_to_load_from_cache(SMOLLM_360M, "config.json"):
+        pytest.skip(f"`make test-examples` could not get {SMOLLM_360M}")
+    teacher, student = run("distill")
+    answers = pq.read_table(teacher["outputUri"])["prediction"].to_pylist()
+    assert {tuple(json.loads(answer)) for answer in answers} == {("problem", "urgent")}
+    assert student["scores"]["jsonFields"]["gain"]["low"] > 0

@@ -87,6 +87,7 @@ def test_the_quickstart_teaches_a_model_its_task_from_a_wheel_and_from_git(
 
     tuned, before, after = quickstart(install(f"tunewright[trainer] @ {wheel}"))
     assert tuned["metrics"]["evalLoss"] < tuned["metrics"]["baseEvalLoss"] / 10
+    assert tuned["scores"]["exactMatch"]["gain"]["low"] > 0.7
     assert before["metrics"]["exactMatch"] < 0.1 < 0.9 < after["metrics"]["exactMatch"]
 
     shutil.rmtree(tmp_path / after["runUri"].replace("pvc://", "home/.tunewright/volumes/"))
