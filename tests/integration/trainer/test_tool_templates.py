@@ -222,7 +222,7 @@ def test_an_agent_that_reasons_before_its_calls(name, reasons):
         turns, ([call("get_weather", city="Zürich", days=3)], []), strict=True
     ):
         reply = parse_reply(encoder_for(name), chat, context, target)
-        assert reply == (THOUGHT if THOUGHT in target else None, calls, None)
+        assert reply[:3] == (THOUGHT if THOUGHT in target else None, calls, None)
 
 
 @pytest.mark.parametrize(
@@ -346,7 +346,11 @@ def test_a_call_that_is_cut_short_is_a_finding(name):
 )
 def test_a_json_call_is_told_by_its_keys_in_any_order(name, text, calls):
     chat = LAYOUT.sample({"messages": transcript(), "tools": TOOLS})
-    assert parse_reply(encoder_for(name), chat, "", text) == (None, list(map(call, calls)), None)
+    assert parse_reply(encoder_for(name), chat, "", text)[:3] == (
+        None,
+        list(map(call, calls)),
+        None,
+    )
 
 
 @pytest.mark.parametrize(
@@ -389,7 +393,7 @@ def test_gpt_oss_is_read_also_as_the_model_itself_writes():
     )
     chat = LAYOUT.sample({"messages": transcript(), "tools": TOOLS})
     reply = parse_reply(encoder_for("gptoss"), chat, "<|start|>assistant", text)
-    assert reply == ("Look.", [call("set_alarm", loud=True)], None)
+    assert reply[:3] == ("Look.", [call("set_alarm", loud=True)], None)
 
 
 @pytest.mark.parametrize("name", ["qwen3", "qwen3_5_think", "gptoss", "gemma4", "llama3_1"])

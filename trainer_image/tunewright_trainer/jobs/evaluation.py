@@ -71,7 +71,7 @@ def _refusal(whose: str, refused: PartStats) -> str:
     return f"The {whose} cannot be given {refused.failed:,} of the rows; for the first, {cause}."
 
 
-class Exported(JsonArtifact):
+class ResultsOfTraining(JsonArtifact):
     """The results of a job that has only its scoring left."""
 
     file_name = "exported.json"
@@ -92,9 +92,9 @@ def train_and_score(
         train()
         return
     directory = planned.directory
-    stored = Exported.load(directory / "evaluation")
+    stored = ResultsOfTraining.load(directory / "evaluation")
     if stored is None or ExportManifest.load(directory / "model") is None:
-        stored = Exported(precision=train(), results=reporter.results.to_json())
+        stored = ResultsOfTraining(precision=train(), results=reporter.results.to_json())
         directory.ensure_current()
         stored.save(directory / "evaluation")
     reporter.update(**type(reporter.results).model_validate(stored.results).known())
