@@ -10,7 +10,6 @@ import argparse
 import time
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -27,6 +26,7 @@ from tunewright_trainer.inference.engines.decoding import Decoding, Request
 from tunewright_trainer.inference.engines.grammar import Grammars
 from tunewright_trainer.jobs.finetune import plan
 from tunewright_trainer.metrics.built_in import Turn
+from tunewright_trainer.models.attention import set_attention
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.tensors import HOST, Model
 from tunewright_trainer.runtime.reporting import Reporter
@@ -51,16 +51,24 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def cost_of_a_schema(model: Model, free: Decoding, prompts: list[list[int]]) -> float:
-    """The share of tokens a second that is lost. Free answers are made just as long."""
+    """The share of tokens a second that is lost: in one run, each step also picks free tokens.
+
+    Two separate runs differ by more than that on a shared machine.
+    """
     settings = Generation(json_schema=SCHEMA, max_new_tokens=free.generation.max_new_tokens)
     grammars = Grammars(settings, free.tokenizer, free.stop_ids)
-    limit, grammar = settings.max_new_tokens, grammars.text("")
+    limit, grammar, spent = settings.max_new_tokens, grammars.text(""), {"free": 0.0, "bound": 0.0}
+
+    class Timed(Decoding):
+        def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
+            others = [Request(0, [], limit) for _ in requests]
+            spent["free"] += seconds_of(partial(free.advance, others, logits))
+            spent["bound"] += seconds_of(partial(super().advance, requests, logits))
+
+    engine = engine_for(model, Timed(settings, free.tokenizer, free.stop_ids, grammars=grammars))
     bound = [Request(n, prompt, limit, grammar=grammar) for n, prompt in enumerate(prompts)]
-    engine = engine_for(deepcopy(model), replace(free, generation=settings, grammars=grammars))
-    with_schema = seconds_of(partial(engine.generate, bound))
-    alike = [Request(n, each.prompt, len(each.tokens)) for n, each in enumerate(bound)]
-    engine = engine_for(deepcopy(model), replace(free, stop_ids=frozenset()))
-    return 1 - seconds_of(partial(engine.generate, alike)) / with_schema
+    total = seconds_of(partial(engine.generate, bound)) - spent["free"]
+    return (spent["bound"] - spent["free"]) / total
 
 
 def measure(file: Path, rows: int, new_tokens: int, scratch: Path) -> None:
@@ -77,6 +85,7 @@ def measure(file: Path, rows: int, new_tokens: int, scratch: Path) -> None:
     assert by
     strategy = start_strategy(task, ProcessGroup(HOST))
     merged = deepcopy(strategy.model).eval().merge_and_unload()
+    set_attention(merged, "sdpa")  # in place of that for packed rows
     settings = Pretrained.of(task.model_folder, SMOLLM_CHAT)
     tokenizer, held_out = settings.tokenizer(), load_rows(task.directory / "data", "eval")
     decoding = Decoding(by.generation, tokenizer, frozenset(settings.stop_token_ids()))
