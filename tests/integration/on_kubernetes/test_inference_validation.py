@@ -111,4 +111,4 @@ def test_generation_cannot_be_edited_and_kubectl_shows_the_rows(kubectl):
     with pytest.raises(RefusedError, match=r"spec.generation: .*use a new metadata.name"):
         kubectl.patch("infer", "fixed", {"spec": {"generation": {"seed": 1}}})
     header, _ = kubectl("get", "batchinferences").splitlines()
-    assert header.split() == ["NAME", "PHASE", "PROGRESS", "ANSWERED", "FAILED", "REASON", "AGE"]
+    assert " ".join(header.split()) == "NAME PHASE PROGRESS ANSWERED FAILED SCORE REASON AGE"
