@@ -22,7 +22,7 @@ MODEL := .venv/.model-fetched
 E2E_MODELS := .venv/.e2e-models-fetched
 # Tests start many processes, which must not each compile the source where Python keeps no bytecode.
 PYTEST := $(BIN)/python -m compileall -q api cli operator trainer_image tests/support \
-	&& scripts/offline $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder
+	&& scripts/offline $(BIN)/pytest -n 2 --dist loadgroup --no-loadscope-reorder --timeout 600
 export PATH := $(CURDIR)/$(BIN):$(CURDIR)/.venv/tools/bin:$(PATH)
 export UV_SYSTEM_CERTS := 1
 

@@ -70,9 +70,9 @@ def test_one_failure_too_many_stops_the_trials_that_run(tmp_path, tiny_model):
     eventually(have_released, 60)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="class")
 def worker_on(tmp_path_factory):
-    """One worker for the tests below, which holds a CPU of Ray until the module ends."""
+    """It holds a CPU of Ray, for which a test outside its class would wait for ever."""
     folder = tmp_path_factory.mktemp("me@lab é")  # which a file:// URL would escape
     with ExitStack() as stack, pytest.MonkeyPatch.context() as patch:
         patch.setattr(tempfile, "tempdir", str(folder))
@@ -92,49 +92,55 @@ def run_next(sweep, group):
         group.resume()
 
 
-@pytest.mark.parametrize("strategy", ["ddp", "fsdp", "deepspeed"])
-def test_the_processes_of_one_worker_train_a_trial_as_one_does(
-    tmp_path, tiny_model, strategy, device, worker_on
-):
-    """Trial after trial in the same processes: one that is pruned, and one that diverges."""
-    search = grid(lora_alpha=[32, 1e-3, 1e38, 64]) | {"asha": {}}
-    training = TRAINING | {"learningRate": 0.005}
-    group, size = worker_on(device)
-    compute = {"strategy": strategy, "gpusPerWorker": size}
-    sections = {"training": training, "search": search, "compute": compute}
-    sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
-    while not sweep.controller.done:
-        run_next(sweep, group)
-    states = [trial.state for trial in sweep.store.trials.values()]
-    assert states == ["Completed", "Pruned", "Failed", "Completed"]
-
-    best = sweep.results.best
-    alone = local_run(tmp_path / "job", tiny_model, sums(30), DATA, training=training | best.config)
-    assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
-
-
 def kill_a_process_of(group):
     pid = ray.get(group._ranks[1].__ray_call__.remote(lambda _: os.getpid()))
     os.kill(pid, signal.SIGKILL)
 
 
-@pytest.mark.slow
-def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(tmp_path, tiny_model, worker_on):
-    """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
-    sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
-    sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
-    group, _ = worker_on("cpu")
-    group.start(sweep.controller.next_assignment())
-    assert sweep.controller.handle(1, next_event(group))
-    kill_a_process_of(group)
-    group.resume()
-    assert not sweep.controller.handle(1, next_event(group))
-    run_next(sweep, group)
-    kill_a_process_of(group)
-    run_next(sweep, group)
-    assert sweep.controller.done
-    assert [(each.trial, each.reason) for each in sweep.results.failures] == [("1", "WorkerDied")]
-    assert sweep.results.best.trial == "2"
+class TestOneWorker:
+    @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "deepspeed"])
+    def test_the_processes_of_one_worker_train_a_trial_as_one_does(
+        self, tmp_path, tiny_model, strategy, device, worker_on
+    ):
+        """Trial after trial in the same processes: one that is pruned, and one that diverges."""
+        search = grid(lora_alpha=[32, 1e-3, 1e38, 64]) | {"asha": {}}
+        training = TRAINING | {"learningRate": 0.005}
+        group, size = worker_on(device)
+        compute = {"strategy": strategy, "gpusPerWorker": size}
+        sections = {"training": training, "search": search, "compute": compute}
+        sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
+        while not sweep.controller.done:
+            run_next(sweep, group)
+        states = [trial.state for trial in sweep.store.trials.values()]
+        assert states == ["Completed", "Pruned", "Failed", "Completed"]
+
+        best = sweep.results.best
+        alone = local_run(
+            tmp_path / "job", tiny_model, sums(30), DATA, training=training | best.config
+        )
+        assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
+
+    @pytest.mark.slow
+    def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(
+        self, tmp_path, tiny_model, worker_on
+    ):
+        """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
+        sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
+        sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
+        group, _ = worker_on("cpu")
+        group.start(sweep.controller.next_assignment())
+        assert sweep.controller.handle(1, next_event(group))
+        kill_a_process_of(group)
+        group.resume()
+        assert not sweep.controller.handle(1, next_event(group))
+        run_next(sweep, group)
+        kill_a_process_of(group)
+        run_next(sweep, group)
+        assert sweep.controller.done
+        assert [(each.trial, each.reason) for each in sweep.results.failures] == [
+            ("1", "WorkerDied")
+        ]
+        assert sweep.results.best.trial == "2"
 
 
 @pytest.mark.slow
