@@ -531,6 +531,16 @@ spec:
                     description: 'Delete the resource this long after it succeeds or fails, but not before
                       the jobs that depend on it have succeeded. Its results are kept. Unset: never.'
                 description: Retries, deadlines and suspension.
+              objective:
+                enum:
+                - sft
+                - dpo
+                - orpo
+                - kto
+                type: string
+                description: 'What training minimizes. sft is supervised fine-tuning. dpo and orpo learn
+                  from pairs of a chosen and a rejected answer, and kto from answers labelled good or
+                  bad. Default: sft.'
               model:
                 type: object
                 properties:
@@ -872,11 +882,36 @@ spec:
                               minLength: 1
                               maxLength: 256
                               description: The plain text column.
+                            chosen:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: 'For preference tuning: the column with the better answer of
+                                a pair.'
+                            rejected:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: 'For preference tuning: the column with the worse answer.'
+                            label:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: 'For kto: the column that says whether the answer is good:
+                                true or false, 1 or 0, yes or no.'
                           x-kubernetes-validations:
-                          - rule: '[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)].exists_one(set,
-                              set)'
+                          - rule: '[has(self.prompt) || has(self.completion) || !has(self.messages) &&
+                              (has(self.chosen) || has(self.rejected) || has(self.label)), has(self.messages),
+                              has(self.text)].exists_one(set, set)'
                             message: 'name the columns of one format: prompt and completion, or messages,
                               or text'
+                          - rule: '!(has(self.chosen) || has(self.rejected)) || !(has(self.completion)
+                              || has(self.label))'
+                            message: a row has a pair or one answer; name chosen and rejected, or completion
+                              and label
+                          - rule: '!has(self.chosen) || !has(self.rejected) || self.chosen != self.rejected'
+                            message: chosen and rejected are the same column; name two
+                            fieldPath: .rejected
                           - rule: '!has(self.prompt) || !has(self.completion) || self.prompt != self.completion'
                             message: prompt and completion are the same column; to train on one column,
                               set it as text
@@ -1196,11 +1231,34 @@ spec:
                         minLength: 1
                         maxLength: 256
                         description: The plain text column.
+                      chosen:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'For preference tuning: the column with the better answer of a pair.'
+                      rejected:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'For preference tuning: the column with the worse answer.'
+                      label:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'For kto: the column that says whether the answer is good: true or
+                          false, 1 or 0, yes or no.'
                     x-kubernetes-validations:
-                    - rule: '[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)].exists_one(set,
+                    - rule: '[has(self.prompt) || has(self.completion) || !has(self.messages) && (has(self.chosen)
+                        || has(self.rejected) || has(self.label)), has(self.messages), has(self.text)].exists_one(set,
                         set)'
                       message: 'name the columns of one format: prompt and completion, or messages, or
                         text'
+                    - rule: '!(has(self.chosen) || has(self.rejected)) || !(has(self.completion) || has(self.label))'
+                      message: a row has a pair or one answer; name chosen and rejected, or completion
+                        and label
+                    - rule: '!has(self.chosen) || !has(self.rejected) || self.chosen != self.rejected'
+                      message: chosen and rejected are the same column; name two
+                      fieldPath: .rejected
                     - rule: '!has(self.prompt) || !has(self.completion) || self.prompt != self.completion'
                       message: prompt and completion are the same column; to train on one column, set
                         it as text
@@ -1412,11 +1470,43 @@ spec:
                       message: alpha and alphaRatio cannot both be set; remove one of them
                       fieldPath: .alphaRatio
                     description: The LoRA configuration.
+                  preference:
+                    type: object
+                    properties:
+                      beta:
+                        type: number
+                        maximum: 1000
+                        exclusiveMinimum: true
+                        description: 'For dpo and kto: higher keeps the model closer to the reference
+                          model. For orpo: the weight of the odds ratio loss (lambda in the paper). Default:
+                          0.1.'
+                        minimum: 0
+                      sftWeight:
+                        type: number
+                        maximum: 1000
+                        minimum: 0
+                        description: 'For dpo: the weight of the supervised loss on the chosen answers.
+                          Unset: 0.'
+                      desirableWeight:
+                        type: number
+                        maximum: 1000
+                        exclusiveMinimum: true
+                        description: 'For kto: the weight of the loss of good answers. Unset: 1.'
+                        minimum: 0
+                      undesirableWeight:
+                        type: number
+                        maximum: 1000
+                        exclusiveMinimum: true
+                        description: 'For kto: the weight of the loss of bad answers. Unset: 1.'
+                        minimum: 0
+                    description: The settings of the objectives dpo, orpo and kto.
                   learningRate:
                     type: number
                     maximum: 1
                     exclusiveMinimum: true
-                    description: 'The peak learning rate. Unset: 0.0002 for lora, and 0.00002 for full.'
+                    description: 'The peak learning rate. Unset, for lora and for full: 0.0002 and 0.00002
+                      under sft, 0.00005 and 0.000001 under dpo and kto, and 0.00008 and 0.000008 under
+                      orpo.'
                     minimum: 0
                   scheduler:
                     enum:
@@ -1578,7 +1668,9 @@ spec:
                           - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
                             message: start with a lowercase letter, and use only letters, digits and _
                           - rule: '!(self in [''exactMatch'', ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'',
-                              ''number'', ''jsonFields'', ''toolCalls'', ''evalLoss'', ''loss''])'
+                              ''number'', ''jsonFields'', ''toolCalls'', ''preferenceAccuracy'', ''evalLoss'',
+                              ''loss'', ''rewardMargin'', ''chosenLogprob'', ''rejectedLogprob'', ''baseChosenLogprob'',
+                              ''kl''])'
                             message: a built-in metric has this name; choose another
                           description: The metric's name, in status.scores and under require and selectBy.
                         uri:
@@ -1613,7 +1705,8 @@ spec:
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
                             message: start with a lowercase letter, and use only letters, digits and _
-                          description: One of metrics or custom.
+                          description: One of metrics or custom. Under dpo and orpo, also preferenceAccuracy
+                            on the eval rows.
                         atLeast:
                           type: number
                           description: The lowest score that passes.
@@ -1628,9 +1721,12 @@ spec:
                         message: 'set atLeast, or beatsBaseline: true'
                       - rule: '!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in [''exactMatch'',
                           ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'', ''number'', ''jsonFields'',
-                          ''toolCalls''])'
+                          ''toolCalls'', ''preferenceAccuracy''])'
                         message: built-in metrics range from 0 to 1; write 90% as 0.9
                         fieldPath: .atLeast
+                      - rule: self.metric != 'preferenceAccuracy' || !has(self.beatsBaseline) || !self.beatsBaseline
+                        message: a baseline has no preferenceAccuracy; use atLeast
+                        fieldPath: .beatsBaseline
                     maxItems: 16
                     description: Quality gates. If one is missed, the job fails and keeps its result.
                       Change them and runPolicy.retryToken to decide again from the stored scores.
@@ -1711,8 +1807,9 @@ spec:
                     - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
                       message: start with a lowercase letter, and use only letters, digits and _
                     description: 'The metric that picks the best checkpoint, stops early, and ranks and
-                      prunes trials. Any other than evalLoss generates answers for the eval rows at each
-                      evaluation. Default: evalLoss.'
+                      prunes trials: evalLoss; preferenceAccuracy under dpo and orpo; or one of metrics
+                      and custom, which generates answers for the eval rows at each evaluation. Default:
+                      evalLoss.'
                   baseline:
                     type: object
                     properties:
@@ -1826,19 +1923,21 @@ spec:
                     description: 'The model to compare with, such as the one in production. Unset: the
                       starting model.'
                 x-kubernetes-validations:
-                - rule: has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
-                    > 0
+                - rule: (has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
+                    > 0) || !has(self.baseline) && (has(self.require) && self.require.exists(r, r.metric
+                    == 'preferenceAccuracy') || has(self.selectBy) && self.selectBy == 'preferenceAccuracy')
                   message: list at least one metric, under metrics or custom
                 - rule: '!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))'
                   message: two scorers have the same name; rename one
                   fieldPath: .custom
-                - rule: '!has(self.require) || self.require.all(r, (has(self.metrics) && r.metric in self.metrics
-                    || has(self.custom) && self.custom.exists(c, c.name == r.metric)))'
+                - rule: '!has(self.require) || self.require.all(r, (r.metric == ''preferenceAccuracy''
+                    || has(self.metrics) && r.metric in self.metrics || has(self.custom) && self.custom.exists(c,
+                    c.name == r.metric)))'
                   message: a required metric is not computed; list it under metrics or custom
                   fieldPath: .require
-                - rule: '!has(self.selectBy) || self.selectBy == ''evalLoss'' || (has(self.metrics) &&
-                    self.selectBy in self.metrics || has(self.custom) && self.custom.exists(c, c.name
-                    == self.selectBy))'
+                - rule: '!has(self.selectBy) || self.selectBy == ''evalLoss'' || (self.selectBy == ''preferenceAccuracy''
+                    || has(self.metrics) && self.selectBy in self.metrics || has(self.custom) && self.custom.exists(c,
+                    c.name == self.selectBy))'
                   message: this metric is not computed; list it under metrics or custom
                   fieldPath: .selectBy
                 description: Scores the export's answers against a baseline's, on the test rows or else
@@ -2194,6 +2293,269 @@ spec:
                         required:
                         - choice
                         description: The values of training.lora.dora to try.
+                      preference.beta:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: number
+                              maximum: 1000
+                              exclusiveMinimum: true
+                              minimum: 0
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                          uniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            description: Sample uniformly from a range.
+                          logUniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            - rule: double(self.min) > 0.0
+                              message: a logUniform range must be above zero; raise min, or use uniform
+                              fieldPath: .min
+                            description: Sample from a range, uniformly on a log scale.
+                        x-kubernetes-validations:
+                        - rule: '[has(self.choice), has(self.uniform), has(self.logUniform)].exists_one(set,
+                            set)'
+                          message: set exactly one of choice, uniform and logUniform
+                        description: The values of training.preference.beta to try.
+                      preference.sftWeight:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: number
+                              maximum: 1000
+                              minimum: 0
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                          uniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                minimum: 0
+                                description: The smallest value.
+                              max:
+                                type: number
+                                maximum: 1000
+                                minimum: 0
+                                description: The largest value.
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            description: Sample uniformly from a range.
+                          logUniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                minimum: 0
+                                description: The smallest value.
+                              max:
+                                type: number
+                                maximum: 1000
+                                minimum: 0
+                                description: The largest value.
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            - rule: double(self.min) > 0.0
+                              message: a logUniform range must be above zero; raise min, or use uniform
+                              fieldPath: .min
+                            description: Sample from a range, uniformly on a log scale.
+                        x-kubernetes-validations:
+                        - rule: '[has(self.choice), has(self.uniform), has(self.logUniform)].exists_one(set,
+                            set)'
+                          message: set exactly one of choice, uniform and logUniform
+                        description: The values of training.preference.sftWeight to try.
+                      preference.desirableWeight:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: number
+                              maximum: 1000
+                              exclusiveMinimum: true
+                              minimum: 0
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                          uniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            description: Sample uniformly from a range.
+                          logUniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            - rule: double(self.min) > 0.0
+                              message: a logUniform range must be above zero; raise min, or use uniform
+                              fieldPath: .min
+                            description: Sample from a range, uniformly on a log scale.
+                        x-kubernetes-validations:
+                        - rule: '[has(self.choice), has(self.uniform), has(self.logUniform)].exists_one(set,
+                            set)'
+                          message: set exactly one of choice, uniform and logUniform
+                        description: The values of training.preference.desirableWeight to try.
+                      preference.undesirableWeight:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: number
+                              maximum: 1000
+                              exclusiveMinimum: true
+                              minimum: 0
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                          uniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            description: Sample uniformly from a range.
+                          logUniform:
+                            type: object
+                            properties:
+                              min:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The smallest value.
+                                minimum: 0
+                              max:
+                                type: number
+                                maximum: 1000
+                                exclusiveMinimum: true
+                                description: The largest value.
+                                minimum: 0
+                            required:
+                            - min
+                            - max
+                            x-kubernetes-validations:
+                            - rule: self.min < self.max
+                              message: the range is empty; make max larger than min, or use choice
+                              fieldPath: .max
+                            - rule: double(self.min) > 0.0
+                              message: a logUniform range must be above zero; raise min, or use uniform
+                              fieldPath: .min
+                            description: Sample from a range, uniformly on a log scale.
+                        x-kubernetes-validations:
+                        - rule: '[has(self.choice), has(self.uniform), has(self.logUniform)].exists_one(set,
+                            set)'
+                          message: set exactly one of choice, uniform and logUniform
+                        description: The values of training.preference.undesirableWeight to try.
                       learningRate:
                         type: object
                         properties:
@@ -3419,11 +3781,13 @@ spec:
                     x-kubernetes-validations:
                     - rule: has(self.method) || has(self.lora__dot__rank) || has(self.lora__dot__alpha)
                         || has(self.lora__dot__alphaRatio) || has(self.lora__dot__dropout) || has(self.lora__dot__targetModules)
-                        || has(self.lora__dot__targetExperts) || has(self.lora__dot__dora) || has(self.learningRate)
-                        || has(self.scheduler) || has(self.warmupSteps) || has(self.adam__dot__beta1)
-                        || has(self.adam__dot__beta2) || has(self.adam__dot__epsilon) || has(self.weightDecay)
-                        || has(self.maxGradNorm) || has(self.batchSize) || has(self.epochs) || has(self.maxSteps)
-                        || has(self.evalEverySteps) || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
+                        || has(self.lora__dot__targetExperts) || has(self.lora__dot__dora) || has(self.preference__dot__beta)
+                        || has(self.preference__dot__sftWeight) || has(self.preference__dot__desirableWeight)
+                        || has(self.preference__dot__undesirableWeight) || has(self.learningRate) || has(self.scheduler)
+                        || has(self.warmupSteps) || has(self.adam__dot__beta1) || has(self.adam__dot__beta2)
+                        || has(self.adam__dot__epsilon) || has(self.weightDecay) || has(self.maxGradNorm)
+                        || has(self.batchSize) || has(self.epochs) || has(self.maxSteps) || has(self.evalEverySteps)
+                        || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
                         || has(self.checkpointEverySteps) || has(self.checkpointEverySeconds) || has(self.keepCheckpoints)
                         || has(self.logEverySteps) || has(self.precision) || has(self.seed)
                       message: name at least one setting by its path under training, such as lora.rank
@@ -3492,8 +3856,16 @@ spec:
                     && has(self.space.lora__dot__alphaRatio.uniform) || has(self.space.lora__dot__alphaRatio)
                     && has(self.space.lora__dot__alphaRatio.logUniform) || has(self.space.lora__dot__dropout)
                     && has(self.space.lora__dot__dropout.uniform) || has(self.space.lora__dot__dropout)
-                    && has(self.space.lora__dot__dropout.logUniform) || has(self.space.learningRate) &&
-                    has(self.space.learningRate.uniform) || has(self.space.learningRate) && has(self.space.learningRate.logUniform)
+                    && has(self.space.lora__dot__dropout.logUniform) || has(self.space.preference__dot__beta)
+                    && has(self.space.preference__dot__beta.uniform) || has(self.space.preference__dot__beta)
+                    && has(self.space.preference__dot__beta.logUniform) || has(self.space.preference__dot__sftWeight)
+                    && has(self.space.preference__dot__sftWeight.uniform) || has(self.space.preference__dot__sftWeight)
+                    && has(self.space.preference__dot__sftWeight.logUniform) || has(self.space.preference__dot__desirableWeight)
+                    && has(self.space.preference__dot__desirableWeight.uniform) || has(self.space.preference__dot__desirableWeight)
+                    && has(self.space.preference__dot__desirableWeight.logUniform) || has(self.space.preference__dot__undesirableWeight)
+                    && has(self.space.preference__dot__undesirableWeight.uniform) || has(self.space.preference__dot__undesirableWeight)
+                    && has(self.space.preference__dot__undesirableWeight.logUniform) || has(self.space.learningRate)
+                    && has(self.space.learningRate.uniform) || has(self.space.learningRate) && has(self.space.learningRate.logUniform)
                     || has(self.space.warmupSteps) && has(self.space.warmupSteps.logUniform) || has(self.space.adam__dot__beta1)
                     && has(self.space.adam__dot__beta1.uniform) || has(self.space.adam__dot__beta1) &&
                     has(self.space.adam__dot__beta1.logUniform) || has(self.space.adam__dot__beta2) &&
@@ -3538,6 +3910,74 @@ spec:
                 == 1'
               message: gpusPerModel applies only to a BatchInference; to shard a model, set strategy fsdp
               fieldPath: .compute.gpusPerModel
+            - rule: '!(has(self.training) && has(self.training.preference)) || (has(self.objective) &&
+                self.objective in [''dpo'', ''orpo'', ''kto''])'
+              message: preference needs the objective dpo or orpo or kto; set objective, or remove it
+              fieldPath: .training.preference
+            - rule: '!(has(self.training) && has(self.training.preference) && has(self.training.preference.sftWeight))
+                || (has(self.objective) && self.objective in [''dpo''])'
+              message: sftWeight needs the objective dpo; set objective, or remove it
+              fieldPath: .training.preference.sftWeight
+            - rule: '!(has(self.training) && has(self.training.preference) && has(self.training.preference.desirableWeight))
+                || (has(self.objective) && self.objective in [''kto''])'
+              message: desirableWeight needs the objective kto; set objective, or remove it
+              fieldPath: .training.preference.desirableWeight
+            - rule: '!(has(self.training) && has(self.training.preference) && has(self.training.preference.undesirableWeight))
+                || (has(self.objective) && self.objective in [''kto''])'
+              message: undesirableWeight needs the objective kto; set objective, or remove it
+              fieldPath: .training.preference.undesirableWeight
+            - rule: '!(has(self.data) && has(self.data.columns) && has(self.data.columns.chosen)) || (has(self.objective)
+                && self.objective in [''dpo'', ''orpo'', ''kto''])'
+              message: chosen needs the objective dpo or orpo or kto; set objective, or remove it
+              fieldPath: .data.columns.chosen
+            - rule: '!(has(self.data) && has(self.data.columns) && has(self.data.columns.rejected)) ||
+                (has(self.objective) && self.objective in [''dpo'', ''orpo'', ''kto''])'
+              message: rejected needs the objective dpo or orpo or kto; set objective, or remove it
+              fieldPath: .data.columns.rejected
+            - rule: '!(has(self.data) && has(self.data.columns) && has(self.data.columns.label)) || (has(self.objective)
+                && self.objective in [''kto''])'
+              message: label needs the objective kto; set objective, or remove it
+              fieldPath: .data.columns.label
+            - rule: '!(has(self.evaluation) && has(self.evaluation.selectBy) && self.evaluation.selectBy
+                == ''preferenceAccuracy'' || has(self.evaluation) && has(self.evaluation.require) && self.evaluation.require.exists(r,
+                r.metric == ''preferenceAccuracy'')) || (has(self.objective) && self.objective in [''dpo'',
+                ''orpo''])'
+              message: preferenceAccuracy needs the objective dpo or orpo; set objective, or remove it
+              fieldPath: .evaluation
+            - rule: '!(has(self.objective) && self.objective in [''dpo'', ''orpo'', ''kto'']) || !(has(self.data.lossOn)
+                && self.data.lossOn == ''all'')'
+              message: preference tuning compares answers, and never learns the prompt; remove lossOn
+              fieldPath: .data.lossOn
+            - rule: '!(has(self.objective) && self.objective in [''dpo'', ''orpo'', ''kto'']) || !(has(self.data.concatenate)
+                && self.data.concatenate || has(self.data.format) && self.data.format == ''text'' || has(self.data)
+                && has(self.data.columns) && has(self.data.columns.text))'
+              message: plain text has no answers to prefer; remove objective, or the settings for text
+              fieldPath: .data
+            - rule: '!(has(self.search.space.preference__dot__beta)) || (has(self.objective) && self.objective
+                in [''dpo'', ''orpo'', ''kto''])'
+              message: preference.beta needs the objective dpo or orpo or kto; set objective, or remove
+                it
+              fieldPath: .search.space
+            - rule: '!(has(self.search.space.preference__dot__sftWeight)) || (has(self.objective) && self.objective
+                in [''dpo''])'
+              message: preference.sftWeight needs the objective dpo; set objective, or remove it
+              fieldPath: .search.space
+            - rule: '!(has(self.search.space.preference__dot__desirableWeight)) || (has(self.objective)
+                && self.objective in [''kto''])'
+              message: preference.desirableWeight needs the objective kto; set objective, or remove it
+              fieldPath: .search.space
+            - rule: '!(has(self.search.space.preference__dot__undesirableWeight)) || (has(self.objective)
+                && self.objective in [''kto''])'
+              message: preference.undesirableWeight needs the objective kto; set objective, or remove
+                it
+              fieldPath: .search.space
+            - rule: '!(has(self.search.space.preference__dot__beta) || has(self.search.space.preference__dot__sftWeight)
+                || has(self.search.space.preference__dot__desirableWeight) || has(self.search.space.preference__dot__undesirableWeight))
+                || has(self.evaluation) && has(self.evaluation.selectBy) && self.evaluation.selectBy !=
+                ''evalLoss'''
+              message: losses under different preference settings cannot be compared; set evaluation.selectBy
+                to preferenceAccuracy (dpo, orpo) or to one of evaluation.metrics
+              fieldPath: .search.space
             - rule: '!has(self.output) || !has(self.output.dtype) || has(self.output.merge) && self.output.merge
                 || (has(self.training) && has(self.training.method) && self.training.method == ''full'')
                 || has(self.training) && has(self.training.fromSweep) || (has(self.search.space.method)
@@ -3561,6 +4001,10 @@ spec:
             - rule: has(self.output) == has(oldSelf.output) && (!has(self.output) || self.output == oldSelf.output)
               message: output cannot be changed; for a new run, use a new metadata.name
               fieldPath: .output
+            - rule: has(self.objective) == has(oldSelf.objective) && (!has(self.objective) || self.objective
+                == oldSelf.objective)
+              message: objective cannot be changed; for a new run, use a new metadata.name
+              fieldPath: .objective
             - rule: has(self.model) == has(oldSelf.model) && (!has(self.model) || self.model == oldSelf.model)
               message: model cannot be changed; for a new run, use a new metadata.name
               fieldPath: .model
@@ -4030,6 +4474,25 @@ spec:
               metrics:
                 type: object
                 properties:
+                  preferenceAccuracy:
+                    type: number
+                    minimum: 0
+                    description: 'Under dpo and orpo: the share of pairs whose chosen answer has the higher
+                      reward. This and the next four are from the best checkpoint''s evaluation, or without
+                      one from the latest step.'
+                  rewardMargin:
+                    type: number
+                    description: The mean reward of the chosen answers, less that of the rejected ones.
+                  chosenLogprob:
+                    type: number
+                    description: The mean log-probability of a chosen answer. Under kto, those are the
+                      good ones.
+                  rejectedLogprob:
+                    type: number
+                    description: The mean log-probability of a rejected answer.
+                  baseChosenLogprob:
+                    type: number
+                    description: 'Under dpo and kto: chosenLogprob before training, on the same rows.'
                   baseEvalLoss:
                     type: number
                     minimum: 0
@@ -4038,7 +4501,7 @@ spec:
                     type: number
                     minimum: 0
                     description: The best trial's loss on the test split.
-                description: The base model's eval loss, and the best trial's test loss.
+                description: The base model's eval loss, and the best trial's other metrics.
               best:
                 type: object
                 properties:

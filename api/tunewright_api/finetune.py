@@ -8,10 +8,12 @@ from pydantic import Field
 from tunewright_api.base import Json, Record
 from tunewright_api.kind import SCORE, Column, Kind
 from tunewright_api.rules import Rule
+from tunewright_api.spec import objective_rules
 from tunewright_api.spec.data import Data
-from tunewright_api.spec.evaluation import TrainingEvaluation
+from tunewright_api.spec.evaluation import Requirement, TrainingEvaluation
 from tunewright_api.spec.job import FROM_BASELINE, FROM_SWEEP, FROM_TRAIN, JobSpec, Output
 from tunewright_api.spec.model import AnsweringModel, AnyReference, ModelSource, Reference
+from tunewright_api.spec.objective import ObjectiveName
 from tunewright_api.spec.source import Source
 from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
@@ -49,6 +51,9 @@ def dtype_needs_a_model(may_be_full: str, holds: Callable[[Any], object]) -> Rul
 class FineTuneSpec(JobSpec):
     output: FineTuneOutput = FineTuneOutput()
     """Where results are stored. Deleting the resource never deletes them."""
+    objective: ObjectiveName = "sft"
+    """What training minimizes. sft is supervised fine-tuning. dpo and orpo learn from pairs of a
+    chosen and a rejected answer, and kto from answers labelled good or bad."""
     model: ModelSource
     """The model to start from."""
     data: Data
@@ -88,6 +93,7 @@ class FineTuneSpec(JobSpec):
             field="compute.gpusPerModel",
         ),
         dtype_needs_a_model("", lambda spec: False),
+        *objective_rules.OF_A_JOB,
     )
 
     @property
@@ -99,7 +105,11 @@ class FineTuneSpec(JobSpec):
 
     @property
     def scoring(self) -> TrainingEvaluation | None:
-        return self.evaluation
+        return self.evaluation if self.evaluation and self.evaluation.names else None
+
+    @property
+    def gates(self) -> list[Requirement]:
+        return self.evaluation.require if self.evaluation else []
 
     @property
     def references(self) -> dict[str, AnyReference]:
@@ -126,7 +136,8 @@ class FineTuneSpec(JobSpec):
 
     def computation(self) -> Json:
         written = {"training": self.training.as_written()} if self.training.from_sweep else {}
-        return super().computation() | written
+        found = super().computation() | written
+        return {name: part for name, part in found.items() if (name, part) != ("evaluation", {})}
 
     def model_uris(self) -> list[str]:
         return [self.model.uri] if self.model.uri else []
@@ -177,17 +188,31 @@ class DataSummary(Record):
     """With data.mix: the training rows from data.train, and from each source in the list."""
 
 
-class Metrics(Record):
+class PreferenceMetrics(Record):
+    preference_accuracy: Figure | None = None
+    """Under dpo and orpo: the share of pairs whose chosen answer has the higher reward. This and
+    the next four are from the best checkpoint's evaluation, or without one from the latest step."""
+    reward_margin: float | None = None
+    """The mean reward of the chosen answers, less that of the rejected ones."""
+    chosen_logprob: float | None = None
+    """The mean log-probability of a chosen answer. Under kto, those are the good ones."""
+    rejected_logprob: float | None = None
+    """The mean log-probability of a rejected answer."""
+    base_chosen_logprob: float | None = None
+    """Under dpo and kto: chosenLogprob before training, on the same rows."""
+
+
+class Metrics(PreferenceMetrics):
     train_loss: Figure | None = None
     """The training loss of the latest step."""
     eval_loss: Figure | None = None
-    """The best eval loss so far, averaged over supervised tokens."""
+    """The best eval loss so far, averaged over supervised tokens, pairs or rated answers."""
     base_eval_loss: Figure | None = None
     """The eval loss before training."""
     test_loss: Figure | None = None
     """The loss of the exported weights on the test split."""
     perplexity: Figure | None = None
-    """exp(evalLoss)."""
+    """Under sft: exp(evalLoss)."""
     tokens_per_second: Figure | None = None
     """Training throughput over all workers, excluding padding."""
 
@@ -244,6 +269,8 @@ class FineTuneResults(ScoredResults):
         if (metrics := self.metrics) and metrics.base_eval_loss is not None:
             best = "" if metrics.eval_loss is None else f"{metrics.eval_loss:.4f}, "
             parts.append(f"Eval loss {best}{metrics.base_eval_loss:.4f} before training.")
+        if metrics and metrics.preference_accuracy is not None:
+            parts.append(f"Preference accuracy {metrics.preference_accuracy:.4g}.")
         parts += self.describe_scores()
         if self.checkpoint_uri:
             parts.append(f"Checkpoint: {self.checkpoint_uri}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tunewright_api.report import Failure, Retry
-from tunewright_api.spec.evaluation import Requirement
+from tunewright_api.spec.evaluation import PREFERENCE_ACCURACY, Requirement
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.status import MetricScore, Results
 
@@ -13,7 +13,10 @@ FEW_ROWS = 30
 
 
 def missed_gates(spec: JobSpec, results: Results) -> Failure | None:
-    scores, gates = results.scores or {}, spec.gates
+    scores, gates = dict(results.scores or {}), spec.gates
+    accuracy = results.to_json().get("metrics", {}).get(PREFERENCE_ACCURACY)
+    if accuracy is not None:
+        scores[PREFERENCE_ACCURACY] = MetricScore(value=accuracy, low=0, high=1)
     if not (misses := [miss for gate in gates for miss in _misses(gate, scores.get(gate.metric))]):
         return None
     fix = "The result is kept. To decide again, change evaluation.require and runPolicy.retryToken."

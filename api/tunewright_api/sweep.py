@@ -9,12 +9,14 @@ from tunewright_api.base import Json, Record
 from tunewright_api.finetune import (
     DataSummary,
     FineTuneSpec,
+    PreferenceMetrics,
     ScoredResults,
     Tracked,
     dtype_needs_a_model,
 )
 from tunewright_api.kind import SCORE, Column, Kind
 from tunewright_api.rules import Rule
+from tunewright_api.spec import objective_rules
 from tunewright_api.spec.search import Search
 from tunewright_api.spec.space import DIMENSIONS, in_cel
 from tunewright_api.spec.training import Training
@@ -45,6 +47,7 @@ class SweepSpec(FineTuneSpec):
 
     rules = (
         *(rule for rule in FineTuneSpec.rules if rule.field != "output.dtype"),
+        *objective_rules.OF_A_SWEEP,
         dtype_needs_a_model(f" || {_TRIES_FULL}", lambda s: "full" in s.search.choices("method")),
         Rule(
             "!has(self.data.evalFraction) || self.data.evalFraction > 0.0",
@@ -151,7 +154,7 @@ class Winner(Record):
     """With output.merge: the verified transformers model with the adapter merged in."""
 
 
-class SweepMetrics(Record):
+class SweepMetrics(PreferenceMetrics):
     base_eval_loss: Figure | None = None
     """The base model's eval loss, on the same eval split as the trials."""
     test_loss: Figure | None = None
@@ -168,7 +171,7 @@ class SweepResults(ScoredResults):
     trials: TrialCounts | None = None
     """How many trials are in each state."""
     metrics: SweepMetrics | None = None
-    """The base model's eval loss, and the best trial's test loss."""
+    """The base model's eval loss, and the best trial's other metrics."""
     best: Winner | None = None
     """The best checkpoint so far."""
     leaderboard: Annotated[list[Standing], Field(max_length=LISTED)] | None = None

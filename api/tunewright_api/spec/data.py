@@ -28,6 +28,9 @@ PromptTemplate = Annotated[
 ]
 
 
+_RATES = "(has(self.chosen) || has(self.rejected) || has(self.label))"
+
+
 class Columns(Section):
     prompt: ColumnName | None = None
     """The prompt column."""
@@ -37,13 +40,37 @@ class Columns(Section):
     """The column with a list of chat messages."""
     text: ColumnName | None = None
     """The plain text column."""
+    chosen: ColumnName | None = None
+    """For preference tuning: the column with the better answer of a pair."""
+    rejected: ColumnName | None = None
+    """For preference tuning: the column with the worse answer."""
+    label: ColumnName | None = None
+    """For kto: the column that says whether the answer is good: true or false, 1 or 0, yes or
+    no."""
 
     rules = (
         Rule(
-            "[has(self.prompt) || has(self.completion), has(self.messages), has(self.text)]"
-            ".exists_one(set, set)",
-            lambda c: sum(map(bool, (c.prompt or c.completion, c.messages, c.text))) == 1,
+            f"[has(self.prompt) || has(self.completion) || !has(self.messages) && {_RATES},"
+            " has(self.messages), has(self.text)].exists_one(set, set)",
+            lambda c: (
+                bool(c.prompt or c.completion or (c.are_for_preferences and not c.messages))
+                + bool(c.messages)
+                + bool(c.text)
+                == 1
+            ),
             "name the columns of one format: prompt and completion, or messages, or text",
+        ),
+        Rule(
+            "!(has(self.chosen) || has(self.rejected))"
+            " || !(has(self.completion) || has(self.label))",
+            lambda c: not ((c.chosen or c.rejected) and (c.completion or c.label)),
+            "a row has a pair or one answer; name chosen and rejected, or completion and label",
+        ),
+        Rule(
+            "!has(self.chosen) || !has(self.rejected) || self.chosen != self.rejected",
+            lambda columns: not columns.chosen or columns.chosen != columns.rejected,
+            "chosen and rejected are the same column; name two",
+            field="rejected",
         ),
         Rule(
             "!has(self.prompt) || !has(self.completion) || self.prompt != self.completion",
@@ -52,6 +79,10 @@ class Columns(Section):
             field="completion",
         ),
     )
+
+    @property
+    def are_for_preferences(self) -> bool:
+        return bool(self.chosen or self.rejected or self.label)
 
     @property
     def format(self) -> Literal["completion", "chat", "text"]:

@@ -14,7 +14,7 @@ BuiltInMetric = Literal[
     "exactMatch", "macroF1", "rougeL", "chrF", "jsonValid", "number", "jsonFields", "toolCalls"
 ]
 BUILT_IN_METRICS: tuple[str, ...] = get_args(BuiltInMetric)
-BY_LOSS = "evalLoss"
+BY_LOSS, PREFERENCE_ACCURACY = "evalLoss", "preferenceAccuracy"
 MetricName = Annotated[
     str,
     Field(max_length=63),
@@ -22,12 +22,14 @@ MetricName = Annotated[
         "[a-z][a-zA-Z0-9_]*", "start with a lowercase letter, and use only letters, digits and _"
     ),
 ]
-_TAKEN = [*BUILT_IN_METRICS, BY_LOSS, "loss"]
+_FROM_0_TO_1 = [*BUILT_IN_METRICS, PREFERENCE_ACCURACY]
+_OF_CURVES = ["loss", "rewardMargin", "chosenLogprob", "rejectedLogprob", "baseChosenLogprob", "kl"]
+_TAKEN = [*_FROM_0_TO_1, BY_LOSS, *_OF_CURVES]
 
 
 def _is_listed(name: str) -> str:
     return (
-        f"(has(self.metrics) && {name} in self.metrics"
+        f"({name} == '{PREFERENCE_ACCURACY}' || has(self.metrics) && {name} in self.metrics"
         f" || has(self.custom) && self.custom.exists(c, c.name == {name}))"
     )
 
@@ -49,7 +51,7 @@ class Scorer(Section):
 
 class Requirement(Section):
     metric: MetricName
-    """One of metrics or custom."""
+    """One of metrics or custom. Under dpo and orpo, also preferenceAccuracy on the eval rows."""
     at_least: float | None = None
     """The lowest score that passes."""
     beats_baseline: bool = False
@@ -62,12 +64,40 @@ class Requirement(Section):
             "set atLeast, or beatsBaseline: true",
         ),
         Rule(
-            f"!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in {[*BUILT_IN_METRICS]})",
-            lambda gate: (gate.at_least or 0) <= 1 or gate.metric not in BUILT_IN_METRICS,
+            f"!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in {_FROM_0_TO_1})",
+            lambda gate: (gate.at_least or 0) <= 1 or gate.metric not in _FROM_0_TO_1,
             "built-in metrics range from 0 to 1; write 90% as 0.9",
             field="atLeast",
         ),
+        Rule(
+            f"self.metric != '{PREFERENCE_ACCURACY}' || !has(self.beatsBaseline)"
+            " || !self.beatsBaseline",
+            lambda gate: gate.metric != PREFERENCE_ACCURACY or not gate.beats_baseline,
+            "a baseline has no preferenceAccuracy; use atLeast",
+            field="beatsBaseline",
+        ),
     )
+
+
+_HAS_METRICS = (
+    "(has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom) > 0)"
+)
+_NO_METRIC = "list at least one metric, under metrics or custom"
+_GATES_ACCURACY = (
+    f"has(self.require) && self.require.exists(r, r.metric == '{PREFERENCE_ACCURACY}')"
+)
+_DISTINCT_SCORERS = Rule(
+    "!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))",
+    lambda evaluation: len({c.name for c in evaluation.custom}) == len(evaluation.custom),
+    "two scorers have the same name; rename one",
+    field="custom",
+)
+_GATES_ARE_COMPUTED = Rule(
+    f"!has(self.require) || self.require.all(r, {_is_listed('r.metric')})",
+    lambda e: all(gate.metric in (*e.names, PREFERENCE_ACCURACY) for gate in e.require),
+    "a required metric is not computed; list it under metrics or custom",
+    field="require",
+)
 
 
 class Evaluation(Section):
@@ -80,22 +110,13 @@ class Evaluation(Section):
     runPolicy.retryToken to decide again from the stored scores."""
 
     rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(_HAS_METRICS, lambda evaluation: evaluation.names, _NO_METRIC),
+        _DISTINCT_SCORERS,
+        _GATES_ARE_COMPUTED,
         Rule(
-            "has(self.metrics) && size(self.metrics) > 0"
-            " || has(self.custom) && size(self.custom) > 0",
-            lambda evaluation: evaluation.names,
-            "list at least one metric, under metrics or custom",
-        ),
-        Rule(
-            "!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))",
-            lambda evaluation: len({c.name for c in evaluation.custom}) == len(evaluation.custom),
-            "two scorers have the same name; rename one",
-            field="custom",
-        ),
-        Rule(
-            f"!has(self.require) || self.require.all(r, {_is_listed('r.metric')})",
-            lambda evaluation: all(gate.metric in evaluation.names for gate in evaluation.require),
-            "a required metric is not computed; list it under metrics or custom",
+            f"!({_GATES_ACCURACY})",
+            lambda evaluation: all(g.metric != PREFERENCE_ACCURACY for g in evaluation.require),
+            "preferenceAccuracy comes from training under dpo or orpo; require another metric",
             field="require",
         ),
     )
@@ -114,16 +135,26 @@ class TrainingEvaluation(Evaluation):
     generation: DecodingSettings = DecodingSettings()
     """How the answers to score are generated."""
     select_by: MetricName = BY_LOSS
-    """The metric that picks the best checkpoint, stops early, and ranks and prunes trials. Any
-    other than evalLoss generates answers for the eval rows at each evaluation."""
+    """The metric that picks the best checkpoint, stops early, and ranks and prunes trials:
+    evalLoss; preferenceAccuracy under dpo and orpo; or one of metrics and custom, which generates
+    answers for the eval rows at each evaluation."""
     baseline: AnsweringModel | None = None
     """The model to compare with, such as the one in production. Unset: the starting model."""
 
     rules = (
-        *Evaluation.rules,
+        Rule(
+            f"{_HAS_METRICS} || !has(self.baseline) && ({_GATES_ACCURACY}"
+            f" || has(self.selectBy) && self.selectBy == '{PREFERENCE_ACCURACY}')",
+            lambda e: e.names or (e.needs_pairs and not e.baseline),
+            _NO_METRIC,
+        ),
+        _DISTINCT_SCORERS,
+        _GATES_ARE_COMPUTED,
         Rule(
             f"!has(self.selectBy) || self.selectBy == '{BY_LOSS}' || {_is_listed('self.selectBy')}",
-            lambda evaluation: evaluation.select_by in (BY_LOSS, *evaluation.names),
+            lambda evaluation: (
+                evaluation.select_by in (BY_LOSS, PREFERENCE_ACCURACY, *evaluation.names)
+            ),
             "this metric is not computed; list it under metrics or custom",
             field="selectBy",
         ),
@@ -131,4 +162,12 @@ class TrainingEvaluation(Evaluation):
 
     @property
     def headline(self) -> str:
-        return self.names[0] if self.select_by == BY_LOSS else self.select_by
+        return self.select_by if self.selects_by_answers else self.names[0]
+
+    @property
+    def selects_by_answers(self) -> bool:
+        return self.select_by in self.names
+
+    @property
+    def needs_pairs(self) -> bool:
+        return PREFERENCE_ACCURACY in (self.select_by, *(gate.metric for gate in self.require))

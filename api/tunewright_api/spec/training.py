@@ -1,11 +1,12 @@
 """The settings that decide what is learnt. Hardware is in `compute`, and changes none of it."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from tunewright_api.base import Json, Section
 from tunewright_api.rules import Rule, exclusive
+from tunewright_api.spec.objective import LEARNING_RATES, Preference
 from tunewright_api.spec.pod import ObjectName
 from tunewright_api.spec.source import Count
 
@@ -77,8 +78,11 @@ class Training(Section):
     """lora trains an adapter; full is full fine-tuning."""
     lora: Lora = Lora()
     """The LoRA configuration."""
+    preference: Preference | None = None
+    """The settings of the objectives dpo, orpo and kto."""
     learning_rate: Annotated[float, Field(gt=0, le=1)] | None = None
-    """The peak learning rate. Unset: 0.0002 for lora, and 0.00002 for full."""
+    """The peak learning rate. Unset, for lora and for full: 0.0002 and 0.00002 under sft, 0.00005
+    and 0.000001 under dpo and kto, and 0.00008 and 0.000008 under orpo."""
     scheduler: Literal["linear", "cosine", "constant"] = "linear"
     """The learning rate schedule after warmup."""
     warmup_steps: Annotated[int, Field(ge=0, le=2**31 - 1)] = 0
@@ -132,7 +136,14 @@ class Training(Section):
 
     @property
     def peak_learning_rate(self) -> float:
-        return self.learning_rate or (2e-4 if self.method == "lora" else 2e-5)
+        return self.learning_rate or LEARNING_RATES["sft"][self.method]
+
+    def under(self, objective: str) -> Self:
+        """With that objective's defaults."""
+        if objective == "sft":
+            return self
+        rate = self.learning_rate or LEARNING_RATES[objective][self.method]
+        return self.but(learning_rate=rate, preference=self.preference or Preference())
 
     def in_effect(self) -> Json:
         """For people to read: with the defaults spelt out, and no adapter if none is trained."""

@@ -300,6 +300,32 @@ BAD += [
         "need an adapter",
     ),
 ]
+BETAS = {"search": {"space": {"preference.beta": {"choice": [0.1, 0.3]}}}}
+BY_ACCURACY = {"evaluation": {"selectBy": "preferenceAccuracy"}}
+DPO, KTO = {"objective": "dpo"}, {"objective": "kto"}
+PREFERENCE = "spec.training.preference"
+BAD += [
+    ({"training": {"preference": {}}}, PREFERENCE, "set objective"),
+    (KTO | {"training": {"preference": {"sftWeight": 0}}}, f"{PREFERENCE}.sftWeight", "dpo;"),
+    (
+        DPO | {"training": {"preference": {"desirableWeight": 2}}},
+        f"{PREFERENCE}.desirableWeight",
+        "kto;",
+    ),
+    ({"data": TRAIN | {"columns": {"chosen": "a"}}}, "spec.data.columns.chosen", "set objective"),
+    (DPO | {"data": TRAIN | {"columns": {"label": "a"}}}, "spec.data.columns.label", "kto;"),
+    (
+        KTO | {"data": TRAIN | {"columns": {"chosen": "a", "label": "b"}}},
+        "spec.data.columns",
+        "pair",
+    ),
+    (DPO | {"data": TRAIN | {"lossOn": "all"}}, "spec.data.lossOn", "remove lossOn"),
+    (DPO | {"data": TRAIN | {"concatenate": True}}, "spec.data", "plain text"),
+    (KTO | BY_ACCURACY, "spec.evaluation", "dpo or orpo"),
+    (gated(metric="preferenceAccuracy", atLeast=0.5), "spec.evaluation", "dpo or orpo"),
+    (DPO | BETAS, SPACE, "cannot be compared"),
+    (BETAS | {"evaluation": SCORED | {"selectBy": "number"}}, SPACE, "set objective"),
+]
 
 
 @pytest.fixture(scope="module")

@@ -1020,7 +1020,9 @@ spec:
                           - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
                             message: start with a lowercase letter, and use only letters, digits and _
                           - rule: '!(self in [''exactMatch'', ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'',
-                              ''number'', ''jsonFields'', ''toolCalls'', ''evalLoss'', ''loss''])'
+                              ''number'', ''jsonFields'', ''toolCalls'', ''preferenceAccuracy'', ''evalLoss'',
+                              ''loss'', ''rewardMargin'', ''chosenLogprob'', ''rejectedLogprob'', ''baseChosenLogprob'',
+                              ''kl''])'
                             message: a built-in metric has this name; choose another
                           description: The metric's name, in status.scores and under require and selectBy.
                         uri:
@@ -1055,7 +1057,8 @@ spec:
                           x-kubernetes-validations:
                           - rule: self.matches(r'^([a-z][a-zA-Z0-9_]*)$')
                             message: start with a lowercase letter, and use only letters, digits and _
-                          description: One of metrics or custom.
+                          description: One of metrics or custom. Under dpo and orpo, also preferenceAccuracy
+                            on the eval rows.
                         atLeast:
                           type: number
                           description: The lowest score that passes.
@@ -1070,22 +1073,29 @@ spec:
                         message: 'set atLeast, or beatsBaseline: true'
                       - rule: '!has(self.atLeast) || self.atLeast <= 1.0 || !(self.metric in [''exactMatch'',
                           ''macroF1'', ''rougeL'', ''chrF'', ''jsonValid'', ''number'', ''jsonFields'',
-                          ''toolCalls''])'
+                          ''toolCalls'', ''preferenceAccuracy''])'
                         message: built-in metrics range from 0 to 1; write 90% as 0.9
                         fieldPath: .atLeast
+                      - rule: self.metric != 'preferenceAccuracy' || !has(self.beatsBaseline) || !self.beatsBaseline
+                        message: a baseline has no preferenceAccuracy; use atLeast
+                        fieldPath: .beatsBaseline
                     maxItems: 16
                     description: Quality gates. If one is missed, the job fails and keeps its result.
                       Change them and runPolicy.retryToken to decide again from the stored scores.
                 x-kubernetes-validations:
-                - rule: has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
-                    > 0
+                - rule: (has(self.metrics) && size(self.metrics) > 0 || has(self.custom) && size(self.custom)
+                    > 0)
                   message: list at least one metric, under metrics or custom
                 - rule: '!has(self.custom) || self.custom.all(a, self.custom.exists_one(b, a.name == b.name))'
                   message: two scorers have the same name; rename one
                   fieldPath: .custom
-                - rule: '!has(self.require) || self.require.all(r, (has(self.metrics) && r.metric in self.metrics
-                    || has(self.custom) && self.custom.exists(c, c.name == r.metric)))'
+                - rule: '!has(self.require) || self.require.all(r, (r.metric == ''preferenceAccuracy''
+                    || has(self.metrics) && r.metric in self.metrics || has(self.custom) && self.custom.exists(c,
+                    c.name == r.metric)))'
                   message: a required metric is not computed; list it under metrics or custom
+                  fieldPath: .require
+                - rule: '!(has(self.require) && self.require.exists(r, r.metric == ''preferenceAccuracy''))'
+                  message: preferenceAccuracy comes from training under dpo or orpo; require another metric
                   fieldPath: .require
                 description: Scores the predictions, with confidence intervals and quality gates.
             required:
