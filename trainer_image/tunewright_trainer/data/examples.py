@@ -2,10 +2,11 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from os.path import commonprefix
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
@@ -45,10 +46,25 @@ class Example(NamedTuple):
 
     sequences: list[TokenSequence]
     extras: Extras = {}  # noqa: RUF012 (a Mapping is not written to)
+    shared: tuple[int, ...] = ()
+    """For each sequence: how many of its first tokens are computed as part of an earlier one."""
 
     @property
     def length(self) -> int:
-        return sum(each.length for each in self.sequences)
+        return sum(each.length for each in self.sequences) - sum(self.shared)
+
+    def with_extras(self, **more: float) -> "Example":
+        return self._replace(extras={**self.extras, **more})
+
+    def sharing_its_prompt(self) -> "Example":
+        """A sequence shares with the last one that shares nothing, and only what predicts no
+        supervised token."""
+        shared, root = [], list[int]()
+        for ids, supervised in self.sequences:
+            prompt = ids[: supervised.index(True) - 1]
+            shared.append(len(commonprefix([root, prompt])))  # noqa: RUF071 (these are tokens)
+            root = root if shared[-1] else prompt
+        return self._replace(shared=tuple(shared))
 
     @property
     def supervised_tokens(self) -> int:
@@ -57,6 +73,10 @@ class Example(NamedTuple):
 
 def sequences_of(examples: Sequence[Example]) -> list[TokenSequence]:
     return [each for example in examples for each in example.sequences]
+
+
+def shared_of(examples: Sequence[Example]) -> list[int]:
+    return [n for each in examples for n in each.shared or [0] * len(each.sequences)]
 
 
 class MaskedIds(NamedTuple):
@@ -117,8 +137,19 @@ class TokenRows:
     def __len__(self) -> int:
         return len(self.indices)
 
-    def select(self, positions: Indices | slice) -> "TokenRows":
-        return TokenRows(self.table, self.indices[positions])
+    def select(self, positions: Indices | slice) -> Self:
+        return replace(self, indices=self.indices[positions])
+
+    def with_extras(self, columns: Mapping[str, NDArray[np.float64]]) -> Self:
+        """Each has a value for every row of the table."""
+        table = self.table
+        for name, values in columns.items():
+            table = table.append_column(name, pa.array(values))
+        return replace(self, table=table)
+
+    def extra(self, name: str) -> Indices:
+        """One that is a count."""
+        return self._own(self.table[name])
 
     def examples(self) -> list[Example]:
         extras = [name for name in self.table.schema.names if name not in SCHEMA.names]

@@ -5,7 +5,7 @@ All indices are worked out on the host, so with packed sequences or T5 it never 
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import chain, compress
+from itertools import chain, compress, repeat
 from typing import Any, Protocol, TypeVar
 
 import torch
@@ -61,11 +61,13 @@ class Forward:
         wrapper: Wrapper = None,
         *,
         by_row: bool = False,
+        shared: Sequence[int] = (),
     ) -> "Forward":
+        """`shared` is that of `packed_inputs`, for a model that shares prompts."""
         if model.config.is_encoder_decoder:
             inputs, predicts = _encoder_decoder(model, sequences, device)
         else:
-            inputs, predicts = _causal(model, sequences, device, by_row)
+            inputs, predicts = _causal(model, sequences, device, by_row, shared)
         positions = [at for at, hit in enumerate(chain(*predicts)) if hit]
         targets = [t for each in sequences for t in compress(each.input_ids, each.supervised)]
         return cls(model, inputs, on_device(positions, device), on_device(targets, device), wrapper)
@@ -79,9 +81,12 @@ class Forward:
             return self._run()
 
     def logprobs(self) -> torch.Tensor:
-        """Of each supervised token, and zero for padding. Their logits are kept for backward."""
-        logits = self.logits()
-        return -cross_entropy(logits, self.targets, ignore_index=IGNORE_INDEX, reduction="none")
+        """Of each supervised token, and zero for padding. Again, no logits need be kept."""
+        if not can_fuse(self.model):
+            logits = self.logits()
+            return -cross_entropy(logits, self.targets, ignore_index=IGNORE_INDEX, reduction="none")
+        with fused_with_loss(self.model, self.targets, self.token_loss, by_token=True):
+            return -self._run()
 
     def logits(self) -> torch.Tensor:
         """In fp32, a row for each supervised token."""
@@ -97,10 +102,13 @@ class Forward:
         return logits
 
 
-def _causal(model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool) -> _Inputs:
+def _causal(
+    model: Model, rows: Sequence[Tokens], device: torch.device, by_row: bool, shared: Sequence[int]
+) -> _Inputs:
     ids, predicts = [row.input_ids[:-1] for row in rows], [row.supervised[1:] for row in rows]
     if is_packed(model):
-        return packed_inputs(ids, device, by_row), predicts
+        own = [row[n:] for row, n in zip(predicts, shared or repeat(0), strict=False)]
+        return packed_inputs(ids, device, by_row, shared), own
     # Padding is on the right, where causal attention hides it without a mask. It is told from
     # the stop token by position, never by id.
     return {"input_ids": on_device(_padded(ids, 0), device)}, _padded(predicts, False)

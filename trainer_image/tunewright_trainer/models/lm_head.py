@@ -77,13 +77,16 @@ def masked_cross_entropy_and_grad(
 
 
 @contextmanager
-def fused_with_loss(model: Model, targets: torch.Tensor, token_loss: TokenLoss) -> Iterator[None]:
-    """Meanwhile the model's `logits` are the summed cross-entropy."""
+def fused_with_loss(
+    model: Model, targets: torch.Tensor, token_loss: TokenLoss, *, by_token: bool = False
+) -> Iterator[None]:
+    """Meanwhile the model's `logits` are the cross-entropy: summed, or else `by_token`."""
     head, losses = model.get_output_embeddings(), list[torch.Tensor]()
     how = targets, model.logit_transform, token_loss
 
     def forward(hidden: torch.Tensor) -> Any:
-        return _HeadLoss.apply(hidden[0], *_weights_of(head), *how, torch.is_grad_enabled())
+        function = _TokenLosses if by_token else _HeadLoss
+        return function.apply(hidden[0], *_weights_of(head), *how, torch.is_grad_enabled())
 
     def set_aside(_: torch.nn.Module, __: Any, loss: torch.Tensor) -> torch.Tensor:
         losses.append(loss)
@@ -155,9 +158,8 @@ class _HeadLoss(torch.autograd.Function):
         ]
         if kind in _CHUNK and torch.is_autocast_enabled(kind):
             weight = weight.to(torch.get_autocast_dtype(kind))  # once, and not for each chunk
-        total, size = hidden.new_zeros((), dtype=torch.float32), _CHUNK.get(kind, len(hidden))
-        for start in range(0, len(hidden), size):
-            chunk = slice(start, start + size)
+        total = hidden.new_zeros((), dtype=torch.float32)
+        for chunk in _chunks(hidden):
             part, wanted = hidden[chunk].to(weight.dtype), targets[chunk, None]
             losses, grad = _through(transform, token_loss, part, weight, bias, wanted, training)
             total += losses.sum()
@@ -165,12 +167,7 @@ class _HeadLoss(torch.autograd.Function):
                 continue
             if by_hidden is not None:
                 by_hidden[chunk] = grad @ weight
-            if by_weight is not None and by_weight.dtype == grad.dtype:
-                by_weight.addmm_(grad.T, part)
-            elif by_weight is not None:
-                by_weight += grad.T @ part
-            if by_bias is not None:
-                by_bias += grad.sum(0, dtype=torch.float32)
+            _add_gradients(by_weight, by_bias, grad, part)
             del grad
         return total
 
@@ -179,3 +176,79 @@ class _HeadLoss(torch.autograd.Function):
         gradients, ctx.gradients = ctx.gradients, None
         scaled = (None if each is None else each.mul_(factor) for each in gradients)
         return *scaled, None, None, None, None
+
+
+class _TokenLosses(torch.autograd.Function):
+    """A token's loss depends on its own hidden state alone, so that gradient is known in the
+    forward pass, up to a factor. Only a head that is trained needs its logits once more."""
+
+    @staticmethod
+    def forward(
+        ctx: Any,
+        hidden: torch.Tensor,
+        weight: torch.Tensor,
+        bias: torch.Tensor | None,
+        targets: torch.Tensor,
+        transform: LogitTransform,
+        token_loss: TokenLoss,
+        training: bool,
+    ) -> torch.Tensor:
+        kind = hidden.device.type
+        autocasts = kind in _CHUNK and torch.is_autocast_enabled(kind)
+        ctx.how = (
+            transform,
+            token_loss,
+            torch.get_autocast_dtype(kind) if autocasts else weight.dtype,
+        )
+        if any(ctx.needs_input_grad[1:3]):
+            ctx.save_for_backward(hidden, weight, bias, targets)
+        needed = training and ctx.needs_input_grad[0]
+        ctx.by_hidden = torch.zeros_like(hidden, dtype=torch.float32) if needed else None
+        losses, weight = hidden.new_zeros(len(hidden), dtype=torch.float32), weight.to(ctx.how[2])
+        for chunk in _chunks(hidden):
+            part, wanted = hidden[chunk].to(weight.dtype), targets[chunk, None]
+            own, grad = _through(transform, token_loss, part, weight, bias, wanted, needed)
+            losses[chunk] = own[:, 0]
+            if grad is not None:
+                ctx.by_hidden[chunk] = grad @ weight
+            del grad
+        return losses
+
+    @staticmethod
+    def backward(ctx: Any, factors: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        by_hidden, ctx.by_hidden = ctx.by_hidden, None
+        by_hidden = None if by_hidden is None else by_hidden.mul_(factors[:, None])
+        if not any(ctx.needs_input_grad[1:3]):
+            return by_hidden, *[None] * 6
+        (hidden, weight, bias, targets), (transform, token_loss, dtype) = ctx.saved_tensors, ctx.how
+        by_weight, by_bias = (
+            torch.zeros_like(tensor, dtype=torch.float32) if needed else None
+            for tensor, needed in zip((weight, bias), ctx.needs_input_grad[1:], strict=False)
+        )
+        weight, bias = weight.to(dtype), None if bias is None else bias.to(dtype)
+        for chunk in _chunks(hidden):
+            part, wanted = hidden[chunk].to(dtype), targets[chunk, None]
+            _, grad = _through(transform, token_loss, part, weight, bias, wanted, True)
+            assert grad is not None
+            _add_gradients(by_weight, by_bias, grad.mul_(factors[chunk, None]), part)
+            del grad
+        return by_hidden, by_weight, by_bias, *[None] * 4
+
+
+def _chunks(hidden: torch.Tensor) -> Iterator[slice]:
+    size = _CHUNK.get(hidden.device.type, len(hidden))
+    return (slice(start, start + size) for start in range(0, len(hidden), size))
+
+
+def _add_gradients(
+    by_weight: torch.Tensor | None,
+    by_bias: torch.Tensor | None,
+    by_logits: torch.Tensor,
+    hidden: torch.Tensor,
+) -> None:
+    if by_weight is not None and by_weight.dtype == by_logits.dtype:
+        by_weight.addmm_(by_logits.T, hidden)
+    elif by_weight is not None:
+        by_weight += by_logits.T @ hidden
+    if by_bias is not None:
+        by_bias += by_logits.sum(0, dtype=torch.float32)

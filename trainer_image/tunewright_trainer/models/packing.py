@@ -4,7 +4,8 @@ transformers can tell such rows apart by their positions, but it builds a mask a
 square of the sequence, and lets them see each other if a cache or a mask is passed.
 """
 
-from itertools import accumulate
+from collections.abc import Sequence
+from itertools import accumulate, chain
 from typing import Any
 
 import torch
@@ -26,17 +27,50 @@ def is_packed(model: Model) -> bool:
     return bool(model.config._attn_implementation == PACKED_ATTENTION)
 
 
-def packed_inputs(rows: list[list[int]], device: torch.device, by_row: bool) -> dict[str, Any]:
-    """`by_row` does without the kernel that takes all rows, even where there is one."""
-    lengths = tuple(map(len, rows))
+def shares_prompts(model: Model) -> bool:
+    return is_packed(model) and getattr(model, "shares_prompts", False)
+
+
+def keys_of(lengths: Sequence[int], shared: Sequence[int]) -> list[list[int]]:
+    """Where the tokens are that each row attends to. `lengths` are of the rows' own tokens, and
+    those that a row shares are the first of the last row that shares none."""
+    keys, root = [], 0
+    for start, length, count in zip(accumulate(lengths, initial=0), lengths, shared, strict=False):
+        root = root if count else start
+        keys.append([*range(root, root + count), *range(start, start + length)])
+    return keys
+
+
+def key_inputs(keys: list[list[int]], device: torch.device) -> dict[str, torch.Tensor]:
     return {
-        "input_ids": on_device([[token for row in rows for token in row]], device),
-        "position_ids": on_device([[at for length in lengths for at in range(length)]], device),
+        "key_index": on_device(list(chain(*keys)), device),
+        "key_bounds": on_device(list(accumulate(map(len, keys), initial=0)), device, torch.int32),
+    }
+
+
+def packed_inputs(
+    rows: list[list[int]], device: torch.device, by_row: bool, shared: Sequence[int] = ()
+) -> dict[str, Any]:
+    """`by_row` does without the kernel that takes all rows, even where there is one.
+
+    `shared` is how many of each row's first tokens are left out, since an earlier row has them.
+    """
+    spans = [range(n, len(row)) for row, n in zip(rows, shared or [0] * len(rows), strict=True)]
+    lengths = tuple(map(len, spans))
+    inputs = {
+        "input_ids": on_device(
+            [[r[at] for r, s in zip(rows, spans, strict=True) for at in s]], device
+        ),
+        "position_ids": on_device([list(chain(*spans))], device),
         "by_row": by_row,
         "row_lengths": lengths,
-        "longest_row": max(lengths),
+        "longest_row": max(map(len, rows)),
         "row_bounds": on_device(list(accumulate(lengths, initial=0)), device, torch.int32),
     }
+    if any(shared):
+        inputs |= key_inputs(keys_of(lengths, shared), device)
+        inputs["key_lengths"] = tuple(map(len, rows))
+    return inputs
 
 
 def packed_attention(
@@ -49,6 +83,9 @@ def packed_attention(
     row_bounds: torch.Tensor,
     longest_row: int,
     row_lengths: tuple[int, ...] = (),
+    key_index: torch.Tensor | None = None,
+    key_bounds: torch.Tensor | None = None,
+    key_lengths: tuple[int, ...] = (),
     by_row: bool = False,
     dropout: float = 0.0,
     **more: Any,
@@ -59,6 +96,10 @@ def packed_attention(
     """
     if attention_mask is not None:
         raise NotImplementedError("the model makes a mask of its own")
+    if key_index is not None:  # each row gets a copy of its shared prompt's keys and values
+        key, value = (
+            part.transpose(1, 2).index_select(1, key_index).transpose(1, 2) for part in (key, value)
+        )
     parts = query.to(value.dtype), key.to(value.dtype), value  # rotary positions may widen them
     options = AttentionOptions.of(query, more)
     if not row_lengths or (
@@ -67,13 +108,14 @@ def packed_attention(
         output = varlen_attention(
             *(part[0].transpose(0, 1) for part in parts),
             bounds=row_bounds,
-            starts=row_bounds,
+            starts=row_bounds if key_bounds is None else key_bounds,
             longest=(longest_row, longest_row),
             scale=options.scale,
             window=options.window,
         )
         return output[None], None
-    rows = zip(*(part.split(list(row_lengths), dim=2) for part in parts), strict=True)
+    lengths = row_lengths, *[key_lengths or row_lengths] * 2
+    rows = zip(*(p.split(list(n), dim=2) for p, n in zip(parts, lengths, strict=True)), strict=True)
     outputs = [row_attention(q, k, v, options, dropout) for q, k, v in rows]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
 

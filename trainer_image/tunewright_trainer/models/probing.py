@@ -43,6 +43,8 @@ class FastPaths:
     against_chunked_loss: str | None = None
     against_kernel: str | None = None
     """Against flash attention over all rows, whatever the GPU."""
+    shares_prompts: bool = False
+    """Whether a packed row can take its first tokens from an earlier one."""
     logit_transform: LogitTransform | None = None
     """What the model does to its head's output, if the loss can be chunked."""
 
@@ -100,7 +102,7 @@ def against_graphs(config: PreTrainedConfig) -> str | None:
 
 def enable_fast_paths(model: Model, paths: FastPaths) -> None:
     """For training. If it is packed, it then takes only the inputs of `packed_inputs`."""
-    model.logit_transform = paths.logit_transform
+    model.logit_transform, model.shares_prompts = paths.logit_transform, paths.shares_prompts
     if not paths.against_packing:
         set_attention(model, PACKED_ATTENTION)
 
@@ -140,7 +142,18 @@ def _try_packing(model: Model, alone: torch.Tensor) -> FastPaths:
         )
     if not error_of(packed, alone) <= TOLERANCE:
         return FastPaths("packed rows get other logits than rows alone, as with chunked attention")
-    return FastPaths(against_kernel=next(filter(None, obstacles), None))
+    against_kernel = next(filter(None, obstacles), None)
+    return FastPaths(against_kernel=against_kernel, shares_prompts=_can_share(model))
+
+
+def _can_share(model: Model) -> bool:
+    first, count = ROWS[0], len(ROWS[0]) // 2
+    rows = [first, first[:count] + ROWS[1]]
+    apart, together = (
+        model(**packed_inputs(rows, _CPU, True, shared), use_cache=False).logits[0, -len(ROWS[1]) :]
+        for shared in ((), (0, count))
+    )
+    return error_of(together, apart) <= TOLERANCE
 
 
 def _logit_transform(model: Model, config: PreTrainedConfig) -> LogitTransform | None:

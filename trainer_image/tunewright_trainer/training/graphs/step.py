@@ -7,7 +7,7 @@ Micro-batches are padded to one of a few shapes: tokens with an unsupervised seq
 with empty ones, and targets with ones that are ignored.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from itertools import accumulate, chain, compress
@@ -16,10 +16,11 @@ from typing import Any
 import torch
 
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache, Tensors, length_bound, rounded
-from tunewright_trainer.data.examples import Example, TokenSequence, sequences_of
+from tunewright_trainer.data.examples import Example, TokenSequence, sequences_of, shared_of
 from tunewright_trainer.models.blocks import blocks_of
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.lm_head import IGNORE_INDEX, TokenLoss, masked_cross_entropy_and_grad
+from tunewright_trainer.models.packing import key_inputs, keys_of
 from tunewright_trainer.models.tensors import autocast, on_device
 from tunewright_trainer.training.objectives.base import Objective
 from tunewright_trainer.training.strategies.base import Strategy
@@ -32,7 +33,14 @@ _TRACING = {
 }
 
 _TOKENS, _TARGETS, _ROWS = 256, 512, 64
-_MODEL_INPUTS = ("input_ids", "position_ids", "row_bounds", "longest_row")
+_MODEL_INPUTS = (
+    "input_ids",
+    "position_ids",
+    "row_bounds",
+    "longest_row",
+    "key_index",
+    "key_bounds",
+)
 
 
 class GraphedStep:
@@ -55,7 +63,7 @@ class GraphedStep:
 
     def backward(self, batch: list[Example], normalizer: int, seed: int) -> torch.Tensor:
         """Adds the gradient of the loss over `normalizer`. Returns the objective's stacked sums."""
-        inputs, longest = in_fixed_shape(sequences_of(batch), self._device)
+        inputs, longest = in_fixed_shape(sequences_of(batch), self._device, shared_of(batch))
         for name, column in self._objective.collate(batch).items():
             padded = column + [0] * (len(inputs["targets"]) - len(column))
             inputs[name] = on_device(padded, self._device, torch.float32)
@@ -67,7 +75,8 @@ class GraphedStep:
     def _run(
         self, supervised: torch.Tensor, targets: torch.Tensor, loss_scale: torch.Tensor, **rest: Any
     ) -> torch.Tensor:
-        model, inputs = self._strategy.model.train(), {key: rest.pop(key) for key in _MODEL_INPUTS}
+        model = self._strategy.model.train()
+        inputs = {key: rest.pop(key) for key in _MODEL_INPUTS if key in rest}
         forward = Forward(model, inputs, supervised, targets, token_loss=self._token_loss)
         with self._compiled():
             with autocast(self._precision, self._device):
@@ -87,16 +96,19 @@ class GraphedStep:
                 del block.forward
 
 
-def in_fixed_shape(rows: list[TokenSequence], device: torch.device) -> tuple[Tensors, int]:
+def in_fixed_shape(
+    rows: list[TokenSequence], device: torch.device, shared: Sequence[int] = ()
+) -> tuple[Tensors, int]:
     """The tensors, and a bound on the length of their rows."""
-    lengths = [row.length - 1 for row in rows]
-    ids = list(chain.from_iterable(row.input_ids[:-1] for row in rows))
-    positions = list(chain.from_iterable(map(range, lengths)))
-    predicts = chain.from_iterable(row.supervised[1:] for row in rows)
+    own = list(zip(rows, shared or [0] * len(rows), strict=True))
+    lengths = [row.length - 1 - skipped for row, skipped in own]
+    ids = [token for row, skipped in own for token in row.input_ids[skipped:-1]]
+    positions = [at for row, skipped in own for at in range(skipped, row.length - 1)]
+    predicts = chain.from_iterable(row.supervised[1 + skipped :] for row, skipped in own)
     supervised = list(compress(range(len(ids)), predicts))
     targets = list(chain.from_iterable(compress(*row) for row in rows))
 
-    tokens = rounded(len(ids), _TOKENS)
+    tokens = rounded(len(ids) + any(shared), _TOKENS)
     scored = min(rounded(len(targets), _TARGETS), tokens)
     lengths = _filled([*lengths, tokens - len(ids)], rounded(len(rows) + 1, _ROWS))
     tensors = {
@@ -106,6 +118,12 @@ def in_fixed_shape(rows: list[TokenSequence], device: torch.device) -> tuple[Ten
         "supervised": on_device(_filled(supervised, scored), device),
         "targets": on_device(_filled(targets, scored, IGNORE_INDEX), device),
     }
+    if any(shared):
+        # Spare keys go to the padding row, since the kernel gives no gradient to those of no row.
+        keys = keys_of(lengths, _filled(list(shared), len(lengths)))
+        keys[len(rows)] += [tokens - 1] * (-sum(shared) % tokens)
+        tensors |= key_inputs(keys, device)
+        lengths = list(map(len, keys))
     return tensors, length_bound(max(lengths))
 
 
