@@ -30,8 +30,9 @@ def show(title: str, findings: TrainingFindings) -> None:
         _heading(console, "First rows, with the supervised tokens between [[ and ]]")
     for role, rows in groupby(findings.preview, key=lambda row: row.source):
         for number, row in enumerate(rows, start=1):
-            console.print(Text(f"  --- {number}{f' of {role}' if role else ''}", "dim"))
-            console.print(Text("  ") + Text("\n  ").join(_row(row).split(allow_blank=True)))
+            for what, answer in _answers(row).items():
+                console.print(Text(f"  --- {number}{f' of {role}' if role else ''}{what}", "dim"))
+                console.print(Text("  ") + Text("\n  ").join(_row(answer).split(allow_blank=True)))
 
     _lengths(console, findings.lengths)
 
@@ -70,6 +71,12 @@ def _source(source: SourceSummary) -> str:
     unread = {"columns": source.unused_columns, "files": source.skipped_files}
     lines += [f"{what} not used: {shorten(', '.join(n), 200)}" for what, n in unread.items() if n]
     return "\n    ".join(lines)
+
+
+def _answers(row: Preview) -> dict[str, Preview]:
+    if row.rejected:
+        return {", chosen": row, ", rejected": row.rejected}
+    return {{None: "", True: ", labelled good", False: ", labelled bad"}[row.label]: row}
 
 
 def _row(row: Preview) -> Text:

@@ -32,11 +32,11 @@ ROWS = [
 ]
 EXAMPLES = [Example([row]) for row in ROWS]
 # With these and a rate of 1, AdamW moves a weight by g / (|g| + 1), which gives g away.
-_TRANSPARENT = {"adam": {"beta1": 0, "beta2": 0, "epsilon": 1}, "maxGradNorm": 0}
+TRANSPARENT = {"adam": {"beta1": 0, "beta2": 0, "epsilon": 1}, "maxGradNorm": 0}
 
 
 def task_for(folder, model, method="lora", **compute):
-    training = _TRANSPARENT | {"method": method}
+    training = TRANSPARENT | {"method": method}
     return start(local_run(folder, model, sums(8), training=training, compute=compute))
 
 
@@ -56,7 +56,10 @@ def applied(task, prepare=lambda strategy: None, device="cpu", examples=EXAMPLES
     runner.backward(examples[2:5], seed=(0,))
     strategy.optimizer_step(0.1)  # so that no half of an adapter is zero
     for rows in (examples, examples[:1]):
-        before, stored = weights(), pa.table(as_batch(*zip(*rows, strict=True)))
+        before, stored = (
+            weights(),
+            pa.table(as_batch([r.sequences for r in rows], [r.extras for r in rows])),
+        )
         evaluated = runner.evaluate(TokenRows(stored, np.arange(len(rows))))
         loss, norm = runner.backward(rows, seed=(0,)), strategy.optimizer_step(1)
         moves = {name: before[name].double() - after for name, after in weights().items()}
@@ -83,7 +86,8 @@ def stock_sft(model, examples):
     return {"loss": stock_loss(model, sequences_of(examples))}
 
 
-def assert_as_stock(task, steps, reference=stock_sft):
+def assert_as_stock(task, steps, reference=stock_sft, rel=0):
+    """`rel` is for metrics too large for fp32 to hold within 1e-5."""
     config = pretrained.Pretrained.of(task.model_folder, "").config
     model = make_trainable(task, pretrained.auto_class(config).from_pretrained(task.model_folder))
     for rows, weights, evaluated, loss, norm, gradient in steps:
@@ -94,6 +98,7 @@ def assert_as_stock(task, steps, reference=stock_sft):
         flat = torch.cat([each.flatten() for each in wanted.values()])
         assert flat.abs().max() > 1e-2
         for found in (evaluated, loss):
-            assert found == pytest.approx({k: v.item() for k, v in expected.items()}, abs=1e-5)
+            values = {name: value.item() for name, value in expected.items()}
+            assert found == pytest.approx(values, abs=1e-5, rel=rel)
         assert norm == pytest.approx(flat.norm().item(), rel=1e-4)
         torch.testing.assert_close(gradient, wanted, atol=1e-5, rtol=0)

@@ -121,6 +121,9 @@ def check_at_full_size(folder, job, name, models, *options):
     if "input" in data or not (data.get("concatenate") or "columns" in data):
         length = longest - 40 if "input" in data else longest - 8 if is_t5 else 8
         rows = [{"instruction": tokenizer.decode(tokenizer.encode(long)[:length]), "output": long}]
+    if "objective" in spec:
+        answers = {"chosen": f"Yes. {long}", "rejected": f"No. {long}"}
+        rows = [{data["columns"][name]: text for name, text in (answers | {"prompt": "?"}).items()}]
     if "input" in data:
         spec["data"] = {"input": source}
     else:

@@ -57,6 +57,25 @@ def losses(curves: Curves) -> Chart:
     return chart
 
 
+def answer_logprobs(curves: Curves) -> Chart:
+    split = "eval" if curves.of("evalLoss") else "train"
+    with _drawing(
+        chart := Chart(f"Log-probability of an answer, on the {split} rows"), _WIDE
+    ) as axes:
+        _line(axes, curves.of(f"{split}ChosenLogprob"), "chosen", _BLUE)
+        _line(axes, curves.of(f"{split}RejectedLogprob"), "rejected", _ORANGE)
+        _against_base(axes, None)
+    return chart
+
+
+def reward_margin(curves: Curves) -> Chart:
+    with _drawing(chart := Chart("Reward margin"), _WIDE) as axes:
+        _line(axes, curves.of("trainRewardMargin"), "train", _BLUE)
+        _line(axes, curves.of("evalRewardMargin"), "eval", _ORANGE)
+        _against_base(axes, None)
+    return chart
+
+
 def selection(curves: Curves) -> Chart:
     with _drawing(chart := Chart("Score on the eval rows (evaluation.selectBy)"), _WIDE) as axes:
         _line(axes, curves.of(curves.selected or ""), None, _ORANGE)

@@ -19,6 +19,7 @@ from tunewright_api.manifests import dump_documents
 _MOST_ROWS = 100
 _HEADLINES = (
     *("score", "eval loss", "best eval loss", "base eval loss", "test loss", "perplexity"),
+    "preference accuracy",
     *("best trial", "trials total", "exact match", "rouge l", "rows succeeded", "rows failed"),
 )
 
@@ -77,6 +78,8 @@ def _curves(contents: Contents, ranked: list[Trial]) -> list[charts.Chart]:
     drawn, curves = [], ranked[0].curves if ranked else contents.curves
     if curves.points:
         drawn.append(charts.losses(curves))
+    if curves.of("trainChosenLogprob") or curves.of("trainRejectedLogprob"):
+        drawn += [charts.answer_logprobs(curves), charts.reward_margin(curves)]
     if curves.of(curves.selected or ""):
         drawn.append(charts.selection(curves))
     if curves.of("learningRate") and not ranked:

@@ -217,3 +217,31 @@ def test_on_a_gpu_an_engine_answers_as_the_cpu_does(tmp_path, example_model, eng
     report = run_on_ray(run)[-1]
     assert report.succeeded, json.dumps(report.to_json())
     assert read(report.results.output_uri) == expected
+
+
+@pytest.mark.slow
+def test_vllm_is_sent_a_grammar_that_llguidance_takes_as_vllm_would(tmp_path, tiny_model):
+    import llguidance
+    import llguidance.hf
+
+    from tunewright_trainer.inference import vllm
+    from tunewright_trainer.runtime.ray_data import as_block
+
+    generation = VLLM | {"choices": ["yes", "no"], "stop": []}
+    plan = plan_of(
+        inference_run(tmp_path, tiny_model, ROWS, None, generation, compute={"gpusPerWorker": 1})
+    )
+    [stage] = vllm.processor(plan, weights := plan.model.fetch(), "bf16").stages.values()
+    engine = stage.fn_constructor_kwargs["engine_kwargs"]
+    assert engine["structured_outputs_config"] == {"backend": "guidance"}
+    [asked] = vllm.BuildRequests(pickle.dumps(plan), weights)(as_block(WorkItem(0, range(1))))
+    sent = asked.to_pylist()[0]["sampling_params"]["structured_outputs"]["grammar"]
+    tokenizer = plan.model.settings().tokenizer()
+
+    def allows(text):
+        matcher = llguidance.LLMatcher(
+            llguidance.hf.from_tokenizer(tokenizer), llguidance.grammar_from("grammar", sent), 0
+        )
+        return matcher.consume_tokens(tokenizer.encode(text)) and matcher.is_accepting()
+
+    assert list(map(allows, ("yes", "no", "ye", "maybe"))) == [True, True, False, False]

@@ -124,7 +124,7 @@ class TestOneWorker:
     def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(
         self, tmp_path, tiny_model, worker_on
     ):
-        """One trial's crash must not discard the sweep. A process that dies while idle fails none."""
+        """A crash must not discard the sweep. A process that dies while idle fails no trial."""
         sections = {"training": TRAINING, "search": grid(seed=[1, 2])}
         sweep = Sweep(local_run(tmp_path, tiny_model, sums(30), DATA, **sections))
         group, _ = worker_on("cpu")

@@ -2,13 +2,15 @@
 
 from pathlib import Path
 
+import pyarrow.parquet as pq
 import pytest
 import torch
+from peft import AutoPeftModelForCausalLM
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import templates, tiny
 from support.inference import answer, chat_ids, column, generated, inference_run, read, work
-from support.manifests import resource, sums
+from support.manifests import jsonl, resource, sums
 from support.scoring import BRIEFLY, LEARNING, labelled, trained_and_scored
 from support.sweeps import Sweep, grid
 from support.training import (
@@ -25,6 +27,7 @@ from tunewright_api.run import resolve
 from tunewright_api.status import Upstream
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.check.training import check_training
+from tunewright_trainer.storage.location import Location
 
 EXACT = {"metrics": ["exactMatch"], "generation": BRIEFLY}
 OWN = {
@@ -292,3 +295,36 @@ def test_a_judge_keeps_the_columns_of_the_answers_that_it_reads(tmp_path, tiny_m
     rows = read(answer(judge))
     assert column(rows) == column(read(answer(teacher)))
     assert set(column(rows, "judge_prediction")) <= {"yes", "no"}
+
+
+def test_a_mixed_job_in_a_bucket_is_scored_against_an_earlier_jobs_adapter(
+    tmp_path, tiny_model, monkeypatch, s3
+):
+    opposite = [row | {"completion": "no"} for row in labelled(60)]
+    earlier = local_run(tmp_path, tiny_model, opposite, training=LEARNING | {"method": "lora"})
+    served = train(start(earlier))[0].model
+    (tmp_path / "labels.jsonl").write_text(jsonl(labelled(60)))
+    (tmp_path / "more.jsonl").write_text(jsonl(sums(4)))
+    owner = resource(
+        uid="uid-2",
+        model={"uri": str(tiny_model)},
+        data={"train": {"uri": "labels.jsonl"}, "mix": [{"uri": "more.jsonl"}], "evalRows": 10},
+        training=LEARNING,
+        evaluation=EXACT | {"baseline": {"from": {"name": "job"}}},
+        output={"uri": f"{s3}/scored"},
+    )
+    upstream = Upstream(baseline_uri=served.model_uri, baseline_base_uri=served.base_model_uri)
+    run = resolve(owner, default_output="", origin="b", attempt=1, upstream=upstream)
+    results = trained_and_scored(run := run.but(base=tmp_path, mounts=tmp_path), monkeypatch)
+    with (Location.of(results.predictions_uri, run) / "part-0.parquet").open() as file:
+        rows = pq.read_table(file).to_pylist()
+    assert set(column(rows, "reference")) == {"yes", "no"}
+    adapter = AutoPeftModelForCausalLM.from_pretrained(served.model_uri)
+    tokenizer = AutoTokenizer.from_pretrained(served.model_uri)
+    wanted = [generated(adapter, tokenizer, chat_ids(tokenizer, row["prompt"])) for row in rows]
+    assert (
+        column(rows, "baseline_prediction")
+        == wanted
+        != plain_answers(tiny_model, column(rows, "prompt"))
+    )
+    assert (results.score, len(rows)) == (1, 10)

@@ -15,9 +15,11 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs import room as rooms
 from tunewright_trainer.jobs.check import resources, training
 from tunewright_trainer.jobs.check.training import check_training
+from tunewright_trainer.jobs.evaluation import ensure_scorable
 from tunewright_trainer.jobs.least_room import room_to_answer, room_to_train
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.runtime import hardware
 
 LLAMA_70B, GIB = "meta-llama/Llama-3.3-70B-Instruct", 2**30
 WEIGHTS = 70_553_706_496
@@ -150,3 +152,23 @@ def test_the_disk_is_that_of_the_fullest_stage_and_the_download_comes_first(
     monkeypatch.setattr(ModelRepo, "is_downloaded", True)
     with pytest.raises(JobError, match=r"takes 15\.3 GiB, and compute\.ephemeralStorage is 10\.0"):
         room.ensure_download(plan.source)
+
+
+def test_a_model_that_only_all_workers_hold_cannot_be_scored(tmp_path, tiny_model, monkeypatch):
+    compute = {"strategy": "fsdp", "workers": 4, "gpusPerWorker": 1}
+    sections = {"compute": compute, "evaluation": {"metrics": ["chrF"]}}
+    run = local_run(tmp_path, tiny_model, sums(8), training={"precision": "fp32"}, **sections)
+    weights = kibibytes(tiny_model, "*.safetensors")
+    monkeypatch.setattr(resources, "GIB", 1024)
+    scoring = check_training(run, 0, None).stages[-1]
+    cache = 128 * (2 * 2 * 2 * 8 * 4) / 1024  # layers, keys and values, heads, channels, bytes
+    assert (scoring.name, scoring.gpu_memory) == (
+        "scoring",
+        pytest.approx(weights + cache, rel=0.03),
+    )
+
+    monkeypatch.setattr(hardware, "gpu_memory", lambda: 1.05 * weights * 1024)
+    ensure_scorable(run, plan := planned(run)[0], "fp32")
+    monkeypatch.setattr(hardware, "gpu_memory", lambda: 0.9 * weights * 1024)
+    with pytest.raises(JobError, match="must fit on one worker"):
+        ensure_scorable(run, plan, "fp32")

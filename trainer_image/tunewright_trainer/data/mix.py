@@ -12,7 +12,9 @@ from tunewright_trainer.data.sources.files import FileListing
 from tunewright_trainer.errors import JobError
 
 
-def reader_of(data: Data, source: MixSource, role: str, listing: FileListing) -> SampleReader:
+def reader_of(
+    data: Data, source: MixSource, role: str, listing: FileListing, objective: str
+) -> SampleReader:
     """By the source's own format; else by the job's if that fits; else by the one detected."""
     system = data.system_prompt if source.system_prompt is None else source.system_prompt or None
     inherited = data.but(system_prompt=system)
@@ -27,10 +29,10 @@ def reader_of(data: Data, source: MixSource, role: str, listing: FileListing) ->
     last = own.but(system_prompt=source.system_prompt or None)
     for settings in [inherited, own] if says_nothing else [own]:
         with suppress(JobError):
-            (reader := SampleReader(settings, source, listing)).first()
+            (reader := SampleReader(settings, source, listing, objective=objective)).first()
             return reader
     try:
-        (reader := SampleReader(last, source, listing)).first()
+        (reader := SampleReader(last, source, listing, objective=objective)).first()
     except JobError as error:  # its advice is to go into the source's own entry
         message = re.sub(
             r"(?<=spec\.)data\b|\bdata(?=\.(columns|promptTemplate|format))",

@@ -6,10 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
-from tunewright_api.finetune import DataSummary, SourceRows
+from tunewright_api.finetune import DataSummary, FineTuneSpec, SourceRows
 from tunewright_api.run import Run
 from tunewright_api.spec.data import Data, MixSource
 from tunewright_api.status import JobWarning, bounded
@@ -85,21 +86,22 @@ class DataPreparation:
     ) -> "DataPreparation":
         """Looks at the top of every source, so that a wrong one fails before any is read whole."""
         readers, teacher, taught = {}, None, data
+        objective = cast(FineTuneSpec, run.spec).objective
         if run.upstream and run.upstream.predictions_uri:
             teacher, taught = Teacher.of(Location.of(run.upstream.predictions_uri, run), data)
             data = data.but(system_prompt=taught.system_prompt)
         for role, source in data.sources.items():
             listing = list_files(source, role, run, pins.get(key_of(source)))
             if isinstance(source, MixSource):
-                readers[role] = mix.reader_of(data, source, role, listing)
+                readers[role] = mix.reader_of(data, source, role, listing, objective)
             elif role == "train":
-                readers[role] = SampleReader(taught, source, listing, teacher)
+                readers[role] = SampleReader(taught, source, listing, teacher, objective)
             else:
                 # Rows that people have labelled get the teacher's prompt, and keep their answers.
                 own = data.but(prompt_template=taught.prompt_template)
-                readers[role] = SampleReader(own, source, listing)
+                readers[role] = SampleReader(own, source, listing, objective=objective)
         tops = {role: reader.first() for role, reader in readers.items()}
-        layout, tokenizer = tops["train"].layout, model.tokenizer()
+        layout, tokenizer = tops["train"].layout.supervised, model.tokenizer()
         choice = template_choice(data, run, pins, fetch)
         choose = partial(
             PromptFormat.choose,
@@ -217,6 +219,7 @@ class DataPreparation:
             held_out=len(held.eval),
             held_for_test=len(held.test),
             seed=seed,
+            max_length=None if self.prompts.encoder_decoder else self.limits.length,
             repeats=tuple(source.repeat for source in data.mix),
             warnings=tuple(bounded(warnings)),
         )
@@ -248,7 +251,11 @@ class DataPreparation:
                 for w in dataset_warnings.pooled_splits(f.listing, r)
             ),
             *prompts_differ(self.trained, self.prompts.layout, self.prompts.system_digests),
-            *dataset_warnings.conflicting_answers(traces["train"]),
+            *(
+                dataset_warnings.conflicting_answers(traces["train"])
+                if self.readers["train"].objective == "sft"
+                else ()
+            ),
             *dataset_warnings.of_counts(
                 summary, usable + summary.dropped_rows, self.renderer.truncation_reason
             ),

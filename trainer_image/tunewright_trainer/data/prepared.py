@@ -31,6 +31,8 @@ class PreparedData(Manifest):
     seed: int
     repeats: tuple[float, ...] = ()
     """Of each source in `data.mix`."""
+    max_length: int | None = None
+    """Of a sequence. Unset for an encoder-decoder model, and in earlier releases."""
     token: str = ""
     """Tells this preparation from any other at the same URI."""
     warnings: tuple[JobWarning, ...] = ()

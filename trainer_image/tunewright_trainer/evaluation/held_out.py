@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tunewright_api.base import Json
 from tunewright_api.spec.evaluation import Evaluation
 from tunewright_trainer.data.formats.chunks import SampleReader
-from tunewright_trainer.data.formats.conversation import Conversation
+from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.output.turns import plain_cells, turn_of_message
@@ -35,12 +35,17 @@ def file_name(split: str) -> str:
 def save_rows(
     settings: Evaluation, folder: Path, split: str, reader: SampleReader, places: set[RowLocation]
 ) -> None:
-    """With toolCalls, each earlier turn that calls a tool is one more row."""
+    """With toolCalls, each earlier turn that calls a tool is one more row.
+
+    An answer that is labelled bad is no reference, and its row is left out.
+    """
     with (folder / file_name(split)).open("w", encoding="utf-8") as file:
         for place, chat, cells in reader.rows_at(places):
             if not isinstance(chat, Conversation):
                 message = "evaluation scores answers, and the data is plain text. Remove evaluation"
                 raise JobError("SettingsInvalid", f"{message}, or name a prompt in data.columns.")
+            if isinstance(chat, RatedConversation) and not chat.is_chosen:
+                continue
             for end, turn in enumerate(chat.messages, start=1):
                 is_call = "toolCalls" in settings.metrics and "tool_calls" in turn
                 if end == len(chat.messages) or (is_call and turn.get("learn", True)):

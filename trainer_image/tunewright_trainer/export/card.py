@@ -56,7 +56,7 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
     header = {
         "library_name": library,
         "pipeline_tag": "text-generation",
-        "tags": [config.training.method],
+        "tags": [config.training.method, *{config.objective} - {"sft"}],
     }
     if config.source.folder is None:
         header["base_model"] = config.source.name
@@ -67,6 +67,8 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
             f"loss of {config.eval_loss:.4f} against the base model's {config.base_eval_loss:.4f}."
         )
     settings = config.training.in_effect() | {"precision": config.precision}
+    if config.objective != "sft":
+        settings = {"objective": config.objective} | settings
     if config.quantization:
         settings["quantization"] = config.quantization
     what = "A LoRA adapter for" if is_adapter else "A LoRA adapter merged into"

@@ -28,6 +28,7 @@ class ExportConfig:
     dtype: str | None
     """`output.dtype`."""
     training: Training
+    objective: str = "sft"
     precision: str
     prompts: PromptFormat
     train_rows: int

@@ -14,7 +14,7 @@ from typing import cast
 from tunewright_api.base import Json
 from tunewright_api.finetune import DataSummary, FineTuneSpec, ScoredResults
 from tunewright_api.run import Run
-from tunewright_api.spec.evaluation import BY_LOSS, TrainingEvaluation
+from tunewright_api.spec.evaluation import BY_LOSS, PREFERENCE_ACCURACY, TrainingEvaluation
 from tunewright_api.status import JobWarning, Progress, Results
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
@@ -27,7 +27,8 @@ from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.prompting import decoding_for
 from tunewright_trainer.jobs.answering import Answering, refused_prompts
 from tunewright_trainer.jobs.check.capacity import GIB
-from tunewright_trainer.jobs.check.stages import weights_per_device
+from tunewright_trainer.jobs.check.memory import MemorySettings
+from tunewright_trainer.jobs.check.stages import weights_per_device, weights_to_score
 from tunewright_trainer.jobs.inference import generate
 from tunewright_trainer.metrics.scoring import ROWS_TO_TRY, Metrics
 from tunewright_trainer.models import pretrained
@@ -35,6 +36,7 @@ from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.artifacts import JsonArtifact
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.task import TrainingPlan
 
 _SHARE_FOR_WEIGHTS = 0.85
@@ -53,7 +55,15 @@ def check_evaluation(
     if not (data.eval_rows or (data.test_rows and settings.select_by == BY_LOSS)):
         message = "evaluation needs rows to score. Set data.evalRows, or remove evaluation."
         raise JobError("SettingsInvalid", message)
+    if settings.needs_pairs and not data.eval_rows:
+        message = "preferenceAccuracy is taken on the eval rows, and there are none."
+        raise JobError("SettingsInvalid", f"{message} Set data.evalRows.")
+    if not settings.names:
+        return
     held_out = load_rows(rows, split_to_score(data))
+    if not held_out or (settings.selects_by_answers and not load_rows(rows, "eval")):
+        message = "Only answers that are labelled good are references, and none is held out."
+        raise JobError("SettingsInvalid", f"{message} Hold out more rows, or remove evaluation.")
     Metrics.of(run).try_scorers([row.question for row in held_out[:ROWS_TO_TRY]])
     decoding_for(settings.generation, model.tokenizer(), prompts, [], is_text=False)
     if settings.baseline and not settings.baseline.from_:
@@ -88,17 +98,40 @@ def train_and_score(
     train: Callable[[], str],
 ) -> None:
     """`train` leaves an export in the reporter's results, and returns its precision."""
-    if (settings := cast(FineTuneSpec, run.spec).evaluation) is None:
+    spec = cast(FineTuneSpec, run.spec)
+    if spec.scoring:
+        precision = _train_once(planned.directory, reporter, train)
+        Evaluator(run, planned, spec.scoring, reporter, start_ray).score(precision)
+    else:
         train()
+    if spec.evaluation and spec.evaluation.select_by == PREFERENCE_ACCURACY:
+        reporter.update(score=reporter.results.to_json()["metrics"][PREFERENCE_ACCURACY])
+
+
+def ensure_scorable(run: Run, planned: TrainingPlan, precision: str) -> None:
+    """Sharded training may hold a model that no worker holds alone. Call it on a cluster."""
+    spec, compute = cast(FineTuneSpec, run.spec), planned.compute
+    if not (spec.scoring and compute.gpus_per_worker and compute.stage == 3):
         return
-    directory = planned.directory
+    model = pretrained.Pretrained.of(planned.source.fetch_config(), planned.source.name)
+    setup = MemorySettings.of(spec, planned.training.but(precision=precision), compute, model)
+    if (needed := weights_to_score(model, setup)) > (available := hardware.gpu_memory()):
+        raise JobError(
+            "GpuOutOfMemory",
+            f"For evaluation the model must fit on one worker. That takes {needed / GIB:.1f} GiB "
+            f"on each of its {compute.gpus_per_worker} GPU(s), which have {available / GIB:.1f}. "
+            "Raise compute.gpusPerWorker, use larger GPUs, or remove evaluation.",
+        )
+
+
+def _train_once(directory: RunDirectory, reporter: Reporter, train: Callable[[], str]) -> str:
     stored = ResultsOfTraining.load(directory / "evaluation")
     if stored is None or ExportManifest.load(directory / "model") is None:
         stored = ResultsOfTraining(precision=train(), results=reporter.results.to_json())
         directory.ensure_current()
         stored.save(directory / "evaluation")
     reporter.update(**type(reporter.results).model_validate(stored.results).known())
-    Evaluator(run, planned, settings, reporter, start_ray).score(stored.precision)
+    return stored.precision
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,8 @@ from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
 from tunewright_trainer.jobs.check.memory import quantization_warnings
-from tunewright_trainer.jobs.evaluation import train_and_score
+from tunewright_trainer.jobs.collapse import warn_of_collapse
+from tunewright_trainer.jobs.evaluation import ensure_scorable, train_and_score
 from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
@@ -32,6 +33,7 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
 
     def relay(updates: FineTuneResults) -> None:
         reporter.update(**updates.known(), mlflow=mlflow_state())
+        warn_of_collapse(reporter)
         step = updates.progress.completed if updates.progress else 0
         if updates.checkpoint_uri or step % training.log_every_steps == 0:
             log.info("%s", updates.describe())
@@ -47,6 +49,7 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
             from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
 
             precision = hardware.pin_precision(directory, training.precision, planned.compute)
+            ensure_scorable(run, planned, precision)
             room = room_to_train(run, planned, training, precision)
             launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
             return precision

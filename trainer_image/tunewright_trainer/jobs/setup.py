@@ -11,7 +11,7 @@ from typing import cast
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.evaluation import BY_LOSS
-from tunewright_api.status import shorten
+from tunewright_api.status import bounded, shorten
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.sources.fingerprints import pin_inputs
@@ -24,6 +24,7 @@ from tunewright_trainer.metrics.selection import EVAL_LOSS, SelectionMetric
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo, pin_model
 from tunewright_trainer.runtime import cluster
+from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.task import SelectionByScore, TrainingPlan, TrainingTask
@@ -68,9 +69,10 @@ class TrainingSetup:
         selection, by_score = EVAL_LOSS, None
         if (evaluation := spec.evaluation) and (metric := evaluation.select_by) != BY_LOSS:
             selection = SelectionMetric.of_score(metric)
-            by_score = SelectionByScore(Metrics.of(self.run, metric), evaluation.generation)
+            if evaluation.selects_by_answers:
+                by_score = SelectionByScore(Metrics.of(self.run, metric), evaluation.generation)
         return TrainingPlan(
-            training=spec.training,
+            training=spec.training.under(spec.objective),
             compute=spec.compute,
             directory=self.directory,
             data=data,
@@ -95,18 +97,31 @@ class TrainingSetup:
                 log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
         as_format_1 = self.directory.format_version == 1
         with TemporaryDirectory() as scratch:
-            encode, seed = objective_for(spec).encode, spec.training.seed
-            data = preparation.write(
-                Path(scratch),
-                encode,
-                seed,
-                start_ray,
-                as_format_1=as_format_1,
-                keep_rows=partial(save_rows, spec.evaluation) if spec.evaluation else None,
-            )
+            data = write_data(spec, preparation, Path(scratch), start_ray, as_format_1=as_format_1)
             self.directory.ensure_current()
             data = data.but(token=self.directory.token)
             return data.publish(Path(scratch), self.directory / "data")
+
+
+def write_data(
+    spec: FineTuneSpec,
+    preparation: DataPreparation,
+    folder: Path,
+    start_ray: Callable[[], object] | None,
+    *,
+    as_format_1: bool = False,
+) -> PreparedData:
+    objective = objective_for(spec)
+    data = preparation.write(
+        folder,
+        objective.encode,
+        spec.training.seed,
+        start_ray,
+        as_format_1=as_format_1,
+        keep_rows=partial(save_rows, spec.scoring) if spec.scoring else None,
+    )
+    own = objective.warnings(data.open(Location.local(folder)).train)
+    return data.but(warnings=tuple(bounded([*data.warnings, *own])))
 
 
 def fetch_on_workers(

@@ -13,7 +13,8 @@ from tunewright_api.status import Results
 from tunewright_api.sweep import SweepResults, SweepSpec, search_warning
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
 from tunewright_trainer.jobs.check.memory import quantization_warnings
-from tunewright_trainer.jobs.evaluation import train_and_score
+from tunewright_trainer.jobs.collapse import warn_of_collapse
+from tunewright_trainer.jobs.evaluation import ensure_scorable, train_and_score
 from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
@@ -45,6 +46,7 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
 
         def report(updates: SweepResults) -> None:
             reporter.update(**updates.known(), mlflow=mlflow_state())
+            warn_of_collapse(reporter)
 
         def search() -> str:
             nonlocal trials
@@ -55,6 +57,7 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
 
             precisions = _pin_precisions(spec, directory)
             widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
+            ensure_scorable(run, planned, widest)
             smallest = Training.model_validate(smallest_trial(spec))
             room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16 if any
             shared = fetch_on_workers(planned, base_adapter, widest, room)

@@ -30,6 +30,7 @@ from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import settings_of, trials_per_compilation
 from tunewright_trainer.sweep.trial_store import TimeBudget, TrialRecord, TrialStore
 from tunewright_trainer.training.checkpoints import TrainerState
+from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import TrainingTask
 
@@ -173,17 +174,23 @@ class SweepController:
         return Assignment(winner.number, self._task(winner, winner.best_checkpoint), export=True)
 
     def _training(self, trial: TrialRecord) -> Training:
-        return Training.model_validate(settings_of(self._spec, trial.params))
+        return Training.model_validate(settings_of(self._spec, trial.params)).under(
+            self._spec.objective
+        )
 
     def _task(self, trial: TrialRecord, resume_from: str | None) -> TrainingTask:
-        training = self._training(trial)
+        training, is_sft = self._training(trial), self._spec.objective == "sft"
+        objective = (
+            self._shared.objective if is_sft else objective_for(self._spec.but(training=training))
+        )
         return replace(
             self._shared,
+            objective=objective,
             training=training,
             precision=self._precisions[training.precision],
             within=trial.within,
             resume_from=resume_from,
-            base_eval_loss=self.leaderboard.base_eval_loss,
+            base_eval_loss=self.leaderboard.base_eval_loss if is_sft else None,
             trials_per_compilation=trials_per_compilation(self._spec, self._sampler.total),
         )
 

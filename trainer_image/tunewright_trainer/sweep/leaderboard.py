@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from io import StringIO
 
-from tunewright_api.finetune import FineTuneResults
+from tunewright_api.finetune import FineTuneResults, PreferenceMetrics
 from tunewright_api.spec.training import Training
 from tunewright_api.status import Progress, shorten
 from tunewright_api.sweep import (
@@ -38,7 +38,12 @@ class Leaderboard:
 
     @property
     def base_eval_loss(self) -> float | None:
-        known = (trial.training.base_eval_loss for trial in self.store.trials.values())
+        """The best trial's, since preference settings change it."""
+        trials = [
+            *self.store.ranking()[:1] * (self.spec.objective != "sft"),
+            *self.store.trials.values(),
+        ]
+        known = (trial.training.base_eval_loss for trial in trials)
         return next((loss for loss in known if loss is not None), None)
 
     def results(
@@ -58,12 +63,14 @@ class Leaderboard:
         eta = budget.spent / counts.ended * (of_all - counts.ended) if counts.ended else None
         eta = min((each for each in (eta, budget.left) if each is not None), default=None)
         base = self.base_eval_loss
+        of_the_best = metrics_of(ranking[0].training).to_json() if ranking else {}
         choice = most_relevant(trial.training.acceleration for trial in self.store.trials.values())
         return SweepResults(
             acceleration=choice.status if choice else None,
             progress=Progress.of(stage, counts.ended, of_all, eta),
             trials=counts,
             metrics=SweepMetrics(
+                **dict(PreferenceMetrics.model_validate(of_the_best)),
                 base_eval_loss=base and round(base, 5),
                 test_loss=exported.metrics.test_loss if exported and exported.metrics else None,
             ),

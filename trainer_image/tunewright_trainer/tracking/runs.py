@@ -59,7 +59,13 @@ def parameters(spec: FineTuneSpec, training: Training) -> dict[str, str]:
     data |= {f"mix[{number}]": each for number, each in enumerate(mixed)}
     for role, source in spec.files.items():
         data[role]["uri"] = source.shown  # without the query, which may be a signature
-    sections = {"model": spec.model.to_json(), "data": data, "training": training.in_effect()}
+    settings = training.under(spec.objective).in_effect()
+    sections = {
+        "objective": spec.objective,
+        "model": spec.model.to_json(),
+        "data": data,
+        "training": settings,
+    }
     return dict(_flat(sections))
 
 

@@ -35,6 +35,8 @@ class BestCheckpoint(Record):
     checkpoint: str
     selected: float | None = None
     """The value of that metric, unless it is the eval loss."""
+    metrics: dict[str, float] | None = None
+    """The objective's, besides its loss."""
 
     @property
     def score(self) -> float:
@@ -50,6 +52,7 @@ class TrainerState(Record):
 
     step: int = 0
     train_loss: float | None = None
+    train_metrics: dict[str, float] | None = None
     base_eval_loss: float | None = None
     best: BestCheckpoint | None = None
     score_to_beat: float | None = Field(default=None, alias="lossToBeat")

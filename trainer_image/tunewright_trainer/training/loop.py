@@ -23,6 +23,7 @@ from tunewright_trainer.training.graphs.choice import choose_path
 from tunewright_trainer.training.metrics_logger import Emit, MetricsLogger
 from tunewright_trainer.training.microbatches import MicrobatchRunner
 from tunewright_trainer.training.process_group import ProcessGroup
+from tunewright_trainer.training.reference import ReferenceStore
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.strategies import start_strategy
 from tunewright_trainer.training.strategies.base import Strategy
@@ -50,7 +51,9 @@ class TrainingLoop:
     ) -> None:
         self.settings, self._precision = task.training, task.precision
         self._selection, self._stop_requested = task.selection, stop_requested
-        self.train_rows, self.eval_rows, self.test_rows = task.data.open(task.directory / "data")
+        self.train_rows, self.eval_rows, self.test_rows = task.objective.open(
+            task.data.open(task.directory / "data"), task.data.seed, task.data.max_length
+        )
         self.schedule = Schedule(self.settings, len(self.train_rows))
         self.checkpoints = Checkpoints(task.directory, task.within)
         self._sharding, self._base_eval_loss = Sharding.of(task.compute), task.base_eval_loss
@@ -67,11 +70,13 @@ class TrainingLoop:
             self.strategy, task.objective, compute.micro_batch_size, task.precision, by_row=by_row
         )
         self._accelerate(task)
-        if task.resume_from:
-            self._load(task.resume_from, weights_only=only_to_export or self._is_over())
         folder = task.directory.folder(task.within)
         metrics_file = folder / "metrics.jsonl" if self.group.rank == 0 else None
         self.logger = MetricsLogger(metrics_file, emit, self.state, self.schedule.steps)
+        if task.objective.reference_columns:
+            self._attach_reference(task, to_train=not (only_to_export or self._is_over()))
+        if task.resume_from:
+            self._load(task.resume_from, weights_only=only_to_export or self._is_over())
         self._scorer = None
         if task.by_score and not only_to_export:
             self._scorer = AnswerScorer(task, task.by_score, self.strategy)
@@ -95,6 +100,7 @@ class TrainingLoop:
             yield score
 
     def _steps(self) -> Iterator[float | None]:
+        self.logger.start_clock()
         self.logger.show("Training", self.state)
         if self.eval_rows and self.state.base_eval_loss is None:
             self._evaluate_base_model()
@@ -147,6 +153,19 @@ class TrainingLoop:
         self.runner.choose_path(choice, self.train_rows.select(first).examples())
         self.state = self.state.but(acceleration=self.runner.choice)
 
+    def _attach_reference(self, task: TrainingTask, *, to_train: bool) -> None:
+        """While the model still has the weights that the job starts from."""
+
+        def computing() -> None:
+            self.logger.show("ComputingReference", self.state)
+
+        store = ReferenceStore(task, self.group, self.runner.logprobs, computing)
+        if to_train:
+            ahead = self.schedule.rows_after(self.state.step)
+            self.train_rows = store.attach("train", self.train_rows, ahead)
+        self.eval_rows = store.attach("eval", self.eval_rows, slice(None))
+        self.test_rows = store.attach("test", self.test_rows, slice(None))
+
     def _step(self, step: int, rows: list[Example]) -> None:
         began, rate = time.monotonic(), self.schedule.rate_at(step)
         for _ in range(_TRIES_IN_FP16 if self._precision == "fp16" else 1):
@@ -159,6 +178,7 @@ class TrainingLoop:
         self.state = self.state.but(
             step=step,
             train_loss=loss,
+            train_metrics=_besides_the_loss(metrics),
             acceleration=self.runner.choice,
             tokens=self.state.tokens + sum(row.length for row in rows),
             seconds=self.state.seconds + time.monotonic() - began,
@@ -170,28 +190,29 @@ class TrainingLoop:
 
     def _evaluate_base_model(self) -> None:
         if self._base_eval_loss is None:
-            self._base_eval_loss = self._evaluate({})[EVAL_LOSS.name]
+            self._base_eval_loss = self._evaluate({})["loss"]
         else:
             self.logger.record(0, evalLoss=self._base_eval_loss)
         self.state = self.state.but(base_eval_loss=self._base_eval_loss)
 
     def _evaluate_and_select(self) -> float:
         """Returns the selection metric, and notes whether these weights are the best so far."""
-        metrics = self._evaluate(self._score_answers())
+        metrics = self._evaluate(scores := self._score_answers())
         state, selection = self.state, self._selection
-        score = metrics[selection.name]
+        score = (_prefixed("eval", metrics) | scores)[selection.name]
         if stopping := self.settings.early_stopping:
             if selection.improves(score, state.score_to_beat, by=stopping.min_delta):
                 self.state = state.but(score_to_beat=score, evaluations_without_gain=0)
             else:
                 self.state = state.but(evaluations_without_gain=state.evaluations_without_gain + 1)
-        best, loss = state.best, metrics[EVAL_LOSS.name]
+        best, loss = state.best, metrics["loss"]
         if best is None or (selection.cost(score), loss) < best.rank_by(selection):
             best = BestCheckpoint(
                 step=state.step,
                 eval_loss=loss,
                 checkpoint=self.checkpoints.name_for(state.step),
                 selected=None if selection == EVAL_LOSS else score,
+                metrics=_besides_the_loss(metrics),
             )
             self.state = self.state.but(best=best)
         return score
@@ -226,8 +247,8 @@ class TrainingLoop:
         return stopping is not None and self.state.evaluations_without_gain >= stopping.patience
 
     def _evaluate(self, scores: dict[str, float]) -> dict[str, float]:
-        metrics = _prefixed("eval", self._metrics_on(self.eval_rows)) | scores
-        self.logger.record(self.state.step, **metrics)
+        metrics = self._metrics_on(self.eval_rows)
+        self.logger.record(self.state.step, **_prefixed("eval", metrics) | scores)
         return metrics
 
     def _metrics_on(self, rows: TokenRows) -> dict[str, float]:
@@ -293,6 +314,10 @@ class TrainingLoop:
             f"The loss or its gradient is not finite at step {step}. Start a run with a lower "
             f"training.learningRate{', or not in fp16' if self._precision == 'fp16' else ''}.",
         )
+
+
+def _besides_the_loss(metrics: dict[str, float]) -> dict[str, float] | None:
+    return {name: value for name, value in metrics.items() if name != "loss"} or None
 
 
 def _prefixed(split: str, metrics: dict[str, float]) -> dict[str, float]:

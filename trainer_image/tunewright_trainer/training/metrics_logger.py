@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 
 from tunewright_api.base import Json
-from tunewright_api.finetune import FineTuneResults, Metrics
+from tunewright_api.finetune import FineTuneResults, Metrics, PreferenceMetrics
 from tunewright_api.status import Progress
 from tunewright_trainer.errors import DamagedFileError
 from tunewright_trainer.storage.location import Location
@@ -28,6 +28,10 @@ class MetricsLogger:
         if file and start.step:
             # Steps after the checkpoint are about to be taken again.
             self._lines = [f"{json.dumps(line)}\n" for line in read_metrics(file, start.step)]
+
+    def start_clock(self) -> None:
+        """What came before says nothing of how long the steps will take."""
+        self._began = time.monotonic()
 
     def show(self, stage: str, state: TrainerState, checkpoint: Location | None = None) -> None:
         if self._file is None:
@@ -72,12 +76,15 @@ def read_metrics(file: Location, last_step: int) -> list[Json]:
 
 def metrics_of(state: TrainerState) -> Metrics:
     loss = state.best.eval_loss if state.best else None
+    more = (state.best.metrics if state.best else state.train_metrics) or {}
+    has_perplexity = loss is not None and loss <= 700 and not more  # or it would overflow
     return Metrics(
+        **dict(PreferenceMetrics.model_validate({k: _rounded(v) for k, v in more.items()})),
         train_loss=_rounded(state.train_loss),
         eval_loss=_rounded(loss),
         base_eval_loss=_rounded(state.base_eval_loss),
         test_loss=_rounded(state.test_loss),
-        perplexity=None if loss is None or loss > 700 else _rounded(math.exp(loss)),  # no overflow
+        perplexity=_rounded(math.exp(loss or 0)) if has_perplexity else None,
         tokens_per_second=round(state.tokens / state.seconds, 1) if state.seconds else None,
     )
 

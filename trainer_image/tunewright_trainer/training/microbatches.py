@@ -6,9 +6,10 @@ The gradient may take a fast path, which all ranks leave together if it fails on
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -16,9 +17,15 @@ import torch
 
 from tunewright_trainer.acceleration.choice import COMPILED, PLAIN, PathChoice
 from tunewright_trainer.acceleration.tolerances import parity_problem, summarize_error
-from tunewright_trainer.data.examples import Example, TokenRows, TokenSequence, sequences_of
+from tunewright_trainer.data.examples import (
+    Example,
+    TokenRows,
+    TokenSequence,
+    sequences_of,
+    shared_of,
+)
 from tunewright_trainer.models.forward import Forward
-from tunewright_trainer.models.packing import is_packed
+from tunewright_trainer.models.packing import is_packed, shares_prompts
 from tunewright_trainer.models.tensors import autocast, on_device
 from tunewright_trainer.training.batching import (
     RETRYABLE_TOKEN_BUDGET,
@@ -70,10 +77,14 @@ class MicrobatchRunner:
         """A fast path has to agree with the plain one, on a micro-batch of these rows."""
         self.choice = choice
         if choice.path != PLAIN:
+            found = self._objective.reference(rows, self.logprobs)
+            rows = [row.with_extras(**extras) for row, extras in zip(rows, found, strict=True)]
+            rows = self._objective.for_step(rows, self.logprobs)
             self._with_fallback(partial(self._start_graphed, choice.path == COMPILED, rows))
 
     def backward(self, rows: list[Example], seed: tuple[int, ...]) -> dict[str, float]:
         """Hands the gradient of the rows to the strategy, and returns their loss and metrics."""
+        rows = self._objective.for_step(rows, self.logprobs)
         normalizer, total = self._objective.normalizer(rows), self._zero()
 
         def run(batches: list[list[Example]]) -> None:
@@ -94,15 +105,33 @@ class MicrobatchRunner:
             self._has_stepped = True
         return self._means(total, normalizer)
 
-    @torch.no_grad()
     def evaluate(self, rows: TokenRows) -> dict[str, float]:
-        self._strategy.model.eval()
+        def add(total: torch.Tensor, batch: list[Example]) -> None:
+            total += self._objective.stack(self._sums(batch))
+
         normalizer, total = 0, self._zero()
         for start in range(0, len(rows), _EVAL_ROWS_IN_MEMORY):
             chunk = rows.select(slice(start, start + _EVAL_ROWS_IN_MEMORY)).examples()
+            chunk = self._objective.for_step(chunk, self.logprobs)
             normalizer += self._objective.normalizer(chunk)
-            total += self._within_memory(partial(self._own_batches, chunk), self._evaluate)
+            total += self._without_gradient(chunk, self._zero(), add)
         return self._means(total, normalizer)
+
+    def logprobs(self, rows: list[Example]) -> list[list[float]]:
+        """Of each sequence of each row. All ranks call this, and get the same."""
+
+        def add(total: torch.Tensor, batch: list[Example]) -> None:
+            with self._autocast():
+                found = self._forward(batch).logprobs().double().cpu()
+            places = [int(e.extras["first"]) + n for e in batch for n in range(len(e.sequences))]
+            if counts := [sum(each.supervised) for each in sequences_of(batch)]:
+                total[places] = torch.stack([each.sum() for each in found.split(counts)])
+
+        bounds = list(accumulate((len(row.sequences) for row in rows), initial=0))
+        rows = [row.with_extras(first=first) for row, first in zip(rows, bounds, strict=False)]
+        own = self._without_gradient(rows, torch.zeros(bounds[-1], dtype=torch.float64), add)
+        values = self._group.sum(own.to(self._group.device)).tolist()
+        return [values[start:end] for start, end in pairwise(bounds)]
 
     def release(self) -> None:
         """Frees the memory that graphs hold between steps. They are captured again as needed."""
@@ -167,6 +196,8 @@ class MicrobatchRunner:
 
     def _shares(self, rows: list[Example], ranks: int) -> list[list[Example]]:
         parts = [part for row in rows for part in self._objective.split(row)]
+        if self._objective.compares_answers and shares_prompts(self._strategy.model):
+            parts = parts if self._by_row else [part.sharing_its_prompt() for part in parts]
         return split_across_ranks(parts, ranks)
 
     def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
@@ -183,15 +214,30 @@ class MicrobatchRunner:
         while True:
             yield int(draws.integers(2**32))
 
-    def _evaluate(self, batches: list[list[Example]]) -> torch.Tensor:
-        def total() -> torch.Tensor:
-            return sum((self._objective.stack(self._sums(each)) for each in batches), self._zero())
+    @torch.no_grad()
+    def _without_gradient(
+        self,
+        rows: list[Example],
+        zero: torch.Tensor,
+        add: Callable[[torch.Tensor, list[Example]], None],
+    ) -> torch.Tensor:
+        """What `add` makes of this rank's micro-batches."""
 
-        if self._graphed and self._graphed.graphs:  # graphs give way before micro-batches shrink
-            with suppress(torch.OutOfMemoryError):
-                return total()
-            self.release()
-        return total()
+        def total(batches: list[list[Example]]) -> torch.Tensor:
+            found = zero.clone()
+            for batch in batches:
+                add(found, batch)
+            return found
+
+        def run(batches: list[list[Example]]) -> torch.Tensor:
+            if self._graphed and self._graphed.graphs:  # they give way before micro-batches shrink
+                with suppress(torch.OutOfMemoryError):
+                    return total(batches)
+                self.release()
+            return total(batches)
+
+        self._strategy.model.eval()
+        return self._within_memory(partial(self._own_batches, rows), run)
 
     def _plain_backward(
         self, batch: list[Example], normalizer: int, seed: int, *, by_row: bool = False
@@ -202,21 +248,35 @@ class MicrobatchRunner:
         return self._objective.stack(sums)
 
     def _sums(self, batch: list[Example], *, by_row: bool = False) -> dict[str, torch.Tensor]:
-        strategy, device, objective = self._strategy, self._group.device, self._objective
-        sequences, by_row = sequences_of(batch) or [_DUMMY], by_row or self._by_row
-        forward = Forward.of(strategy.model, sequences, device, strategy.wrapper, by_row=by_row)
-        with autocast(self._precision if strategy.autocasts else "fp32", device):
-            if not batch:
-                return dict.fromkeys(("loss", *objective.metrics), forward.cross_entropy() * 0)
+        device, objective = self._group.device, self._objective
+        forward = self._forward(batch, by_row=by_row)
+        with self._autocast():
+            if not batch:  # with the same pass as the other ranks
+                loss = forward.logprobs() if objective.compares_answers else forward.cross_entropy()
+                return dict.fromkeys(("loss", *objective.metrics), loss.sum() * 0)
             columns = objective.collate(batch).items()
             return objective.compute(
                 forward, **{name: on_device(each, device, torch.float32) for name, each in columns}
             )
 
+    def _forward(self, batch: list[Example], *, by_row: bool = False) -> Forward:
+        strategy, by_row = self._strategy, by_row or self._by_row
+        return Forward.of(
+            strategy.model,
+            sequences_of(batch) or [_DUMMY],
+            self._group.device,
+            strategy.wrapper,
+            by_row=by_row,
+            shared=() if by_row else shared_of(batch),
+        )
+
+    def _autocast(self) -> AbstractContextManager[object]:
+        return autocast(self._precision if self._strategy.autocasts else "fp32", self._group.device)
+
     def _means(self, total: torch.Tensor, normalizer: int) -> dict[str, float]:
         """Over all ranks."""
         sums = zip(("loss", *self._objective.metrics), self._group.sum(total).tolist(), strict=True)
-        return {name: value / normalizer for name, value in sums}
+        return self._objective.means(dict(sums), normalizer)
 
     def _zero(self) -> torch.Tensor:
         size = 1 + len(self._objective.metrics)

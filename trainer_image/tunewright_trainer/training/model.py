@@ -2,6 +2,7 @@
 
 import torch
 
+from tunewright_trainer.models.dropout import disable_dropout
 from tunewright_trainer.models.loading import enable_activation_checkpointing, load_model
 from tunewright_trainer.models.methods import Trainable, method_of
 from tunewright_trainer.models.tensors import Model
@@ -31,6 +32,8 @@ def make_trainable(task: TrainingTask, base: Model) -> Model:
     source = task.source
     if task.compute.activation_checkpointing:
         enable_activation_checkpointing(base)
+    if task.objective.compares_answers:
+        disable_dropout(base)
     torch.manual_seed(task.training.seed)
     return method_of(task.training).attach(
         base,

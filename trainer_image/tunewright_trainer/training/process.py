@@ -93,6 +93,7 @@ def save_export(
         quantization=task.quantization,
         dtype=task.export_dtype,
         training=task.training,
+        objective=task.objective.name,
         precision=task.precision,
         prompts=task.data.prompts,
         train_rows=task.data.summary.train_rows,

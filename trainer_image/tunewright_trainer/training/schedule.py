@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from typing import cast
 
 import numpy as np
@@ -46,6 +47,11 @@ class Schedule:
             if order is None or position == 0:
                 order = np.random.RandomState([self.training.seed, epoch]).permutation(self.rows)
             yield done + 1, order[position * size : (position + 1) * size]
+
+    def rows_after(self, step: int) -> Indices:
+        """Those that the later steps take. Two epochs' worth of steps take them all."""
+        batches = islice(self.batches(after=step), 2 * self.steps_per_epoch)
+        return np.concatenate([np.empty(0, np.int64), *(rows for _, rows in batches)])
 
     def rate_at(self, step: int) -> float:
         return self.training.peak_learning_rate * self._rate_curve(step - 1)

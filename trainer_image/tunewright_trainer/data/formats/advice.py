@@ -2,7 +2,7 @@
 
 import json
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from difflib import get_close_matches
 
 from tunewright_api.spec.data import TEMPLATE_PART, Data
@@ -53,10 +53,10 @@ def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str
 
 
 def for_columns(
-    cells: RowValues, data: Data, candidates: list[Layout], file_type: FileType | None
+    cells: RowValues, data: Data, candidates: Sequence[Layout], file_type: FileType | None
 ) -> str:
     if data.columns or data.prompt_template:
-        return _for_a_missing_one(cells, data, candidates, file_type)
+        return for_a_named_one(cells, data, candidates, file_type) or suggestion(cells, data)
     usual: dict[str, str] = {}
     for each in candidates:
         usual.setdefault(each.format, " and ".join(each.required))
@@ -112,18 +112,22 @@ def _of_the_file(cells: RowValues, file_type: FileType | None) -> str:
     return "".join(hints)
 
 
-def _for_a_missing_one(
-    cells: RowValues, data: Data, candidates: list[Layout], file_type: FileType | None
-) -> str:
+def for_a_named_one(
+    cells: RowValues, data: Data, candidates: Sequence[Layout], file_type: FileType | None
+) -> str | None:
+    """If a column that the job names is missing."""
     there = set(map(fold, cells))
     misses = ([name for name in each.required if fold(name) not in there] for each in candidates)
-    missing = min(misses, key=len)[0]
+    named = {*TEMPLATE_PART.findall(data.prompt_template or "")}
+    named |= {*data.columns.to_json().values()} if data.columns else set()
+    fewest = min(misses, key=len, default=[""])
+    missing = next((name for name in fewest if name in named), fewest[0])
     if data.prompt_template and f"{{{missing}}}" in data.prompt_template:
         prompt_builder = "data.promptTemplate (where a brace that is text is written twice)"
     elif data.columns and missing in data.columns.to_json().values():
         prompt_builder = "data.columns"
     else:
-        return suggestion(cells, data)
+        return None
     if file_type == "text":
         hint = "if this is a table and not plain text, set the source's fileType to csv."
     else:

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats.cells import UnusableRowError
-from tunewright_trainer.data.formats.conversation import Sample
+from tunewright_trainer.data.formats.conversation import RatedConversation, Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.preference_detection import detector_for
 from tunewright_trainer.data.formats.ratings import Ratings
 from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.formats.unused_columns import unused_columns
@@ -77,6 +78,7 @@ class SampleReader:
     listing: FileListing
     teacher: Teacher | None = None
     """If the rows are the predictions of a BatchInference."""
+    objective: str = "sft"
 
     def first(self) -> OpenedFile:
         if opened := next(self._opened(RowWarnings()), None):
@@ -125,7 +127,8 @@ class SampleReader:
         sample: Sample,
         place: RowLocation,
     ) -> None:
-        ratings.add(layout, cells, sample, place)
+        if self.objective == "sft":
+            ratings.add(layout, cells, sample, place)
         found = list(unused_columns(layout, cells, sample, answers_too=True))
         for message in () if isinstance(sample, str) else sample.messages:
             found += map(ignored_key, message.get("ignored", ()))
@@ -135,7 +138,7 @@ class SampleReader:
             warnings.add(warning, place)
 
     def _opened(self, warnings: RowWarnings) -> Iterator[OpenedFile]:
-        detector = LayoutDetector(self.data)
+        detector = detector_for(self.data, self.objective)
         return filter(None, (self._open(file, detector, warnings) for file in self.listing.files))
 
     def _open(
@@ -186,7 +189,8 @@ def _size(sample: Sample) -> int:
     for each in sample.messages:
         size += len(each["content"]) + len(each.get("reasoning", ""))
         size += len(str(each["tool_calls"])) if "tool_calls" in each else 0
-    return size
+    is_pair = isinstance(sample, RatedConversation) and sample.rejected
+    return 2 * size if is_pair else size
 
 
 def _chunked(

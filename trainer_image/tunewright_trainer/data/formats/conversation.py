@@ -51,5 +51,15 @@ class Conversation:
     template_args: dict[str, Any] = field(default_factory=dict)
 
 
+@dataclass(frozen=True, slots=True)
+class RatedConversation(Conversation):
+    """A row of preference data. Only the answers after its prompt are learnt."""
+
+    is_chosen: bool = True
+    """False for a lone answer that is labelled bad."""
+    rejected: Conversation | None = None
+    """For a pair: the same prompt with the worse answer."""
+
+
 Sample = str | Conversation
 """What a row becomes. A string is plain text."""

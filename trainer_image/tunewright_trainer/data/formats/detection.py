@@ -1,6 +1,6 @@
 """Finds a file's layout from its columns."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 
 from tunewright_api.spec.data import Columns, Data
 from tunewright_api.spec.source import FileType
@@ -8,10 +8,17 @@ from tunewright_trainer.data.formats import advice
 from tunewright_trainer.data.formats.layout import DataFormat, Layout
 from tunewright_trainer.data.readers.rows import RowValues, fold
 
+CHATS = ("messages", "conversations", "conversation")
+PAIRS = (
+    ("chosen", "rejected"),
+    ("preferred_output", "non_preferred_output"),
+    ("chosen_response", "rejected_response"),
+)
+LABELS = ("label", "kto_tag")
 _ANSWERS = ("completion", "output", "response")
 # In order of preference: Alpaca's own data set has a text column too.
 _KNOWN: list[tuple[DataFormat, tuple[str, ...]]] = [
-    *(("chat", (name,)) for name in ("messages", "conversations", "conversation")),
+    *(("chat", (name,)) for name in CHATS),
     *(("alpaca", ("instruction", answer, "input", "context")) for answer in ("output", "response")),
     ("completion", ("prompt", "completion")),
     ("completion", ("prompt", "response")),
@@ -27,7 +34,7 @@ class LayoutDetector:
 
     def __init__(self, data: Data) -> None:
         self._data = data
-        self._candidates = [
+        self._candidates: Sequence[Layout] = [
             Layout(
                 format=name,
                 columns=columns,
@@ -35,7 +42,7 @@ class LayoutDetector:
                 prompt_template=data.prompt_template,
                 system_and_history=True,
             )
-            for name, columns in _spellings(data)
+            for name, columns in spellings(data)
         ]
 
     def wanted(self, names: Collection[str]) -> int:
@@ -48,6 +55,8 @@ class LayoutDetector:
             cells.setdefault(name, value)
         layout = self._fitting(cells)
         problem = advice.for_shape(cells, layout, only_row=len(top) == 1)
+        if self._data.columns and self._data.columns.are_for_preferences:  # those of a mixed source
+            problem = "Its chosen, rejected or label need an objective: dpo, orpo or kto."
         if not problem and self._data.named_format == "auto":
             problem = self._ambiguity(cells, layout)
         if layout and not problem:
@@ -63,10 +72,10 @@ class LayoutDetector:
         """Why the format that fits may yet be the wrong one."""
         named = {fold(name): value for name, value in cells.items()}
         rated = "completion" in named and str(named.get("label")).lower() in ("true", "false")
-        if rated or {"chosen", "rejected"} <= named.keys():
+        if rated or any({*map(fold, pair)} <= named.keys() for pair in PAIRS):
             return (
-                "That is preference data, which is not supported. To train on good answers "
-                "alone, keep only those and name them with data.columns."
+                f"That is preference data. Set objective: {'kto' if rated else 'dpo'}. To train on "
+                "good answers alone, keep only those and name them with data.columns."
             )
         if layout and layout.format == "text" and self._data.system_prompt:
             return "That is plain text, which has no prompt. Remove data.systemPrompt."
@@ -81,7 +90,7 @@ def part_of_a_prompt(names: Iterable[str]) -> str | None:
     return next((n for n in names if any(part in fold(n) for part in _PART_OF_A_PROMPT)), None)
 
 
-def _spellings(data: Data) -> list[tuple[DataFormat, tuple[str, ...]]]:
+def spellings(data: Data) -> list[tuple[DataFormat, tuple[str, ...]]]:
     named = data.columns or Columns.model_construct()
     if column := named.messages or named.text:
         return [(named.format, (column,))]

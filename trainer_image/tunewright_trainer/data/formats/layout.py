@@ -53,6 +53,11 @@ class Layout(Record):
         return self.columns[0 if self.prompt_template else 1]
 
     @property
+    def supervised(self) -> "Layout":
+        """How the rows are prompted, which is all that an export records."""
+        return self
+
+    @property
     def _context_columns(self) -> tuple[str, ...]:
         if self.format != "completion":
             return _OPTIONAL.get(self.format, ())
@@ -65,17 +70,21 @@ class Layout(Record):
         row = Cells(values)
         if self.format == "text":
             return row.required(self.columns[0])
+        return self._conversation(self._messages(row), row)
+
+    def _messages(self, row: Cells) -> list[ChatMessage]:
         if self.format == "chat":
-            messages = turns.read_turns(row.get(self.columns[0]), self.columns[0])
-        elif self.prompt_template:
-            messages = _exchange(_filled(self.prompt_template, row), row.required(self.columns[0]))
-        elif self.format == "alpaca":
-            messages = [*turns.read_history(row.get("history")), *self._exchange(row)]
-        elif is_list_of_objects(row.get(self.columns[0])):
-            messages = self._continued(row)
-        else:
-            history = self._if_usable("history", lambda: turns.read_history(row.get("history")))
-            messages = [*(history or []), *self._exchange(row)]
+            return turns.read_turns(row.get(self.columns[0]), self.columns[0])
+        if self.prompt_template:
+            return _exchange(_filled(self.prompt_template, row), row.required(self.columns[0]))
+        if self.format == "alpaca":
+            return [*turns.read_history(row.get("history")), *self._exchange(row)]
+        if is_list_of_objects(row.get(self.columns[0])):
+            return self._continued(row)
+        history = self._if_usable("history", lambda: turns.read_history(row.get("history")))
+        return [*(history or []), *self._exchange(row)]
+
+    def _conversation(self, messages: list[ChatMessage], row: Cells) -> Conversation:
         messages = turns.up_to_last_answer(messages)
         if (system := self._system(row)) and messages[0]["role"] != "system":
             messages.insert(0, system)

@@ -71,7 +71,7 @@ class Ratings:
                 raise JobError(
                     "DataInvalid",
                     f"The column {quoted(name)} rates {column.bad_rows:,} answer(s) as bad, first "
-                    f"in {column.first_bad}. That is preference data, which is not supported. To "
+                    f"in {column.first_bad}. That is preference data, for objective: kto. To "
                     "train on the good answers alone, remove the other rows. If the column is no "
                     "rating, name the columns to use under data.columns.",
                 )

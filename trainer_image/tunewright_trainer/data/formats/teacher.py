@@ -48,7 +48,12 @@ class Teacher:
         found, answer = (layout, prefix, replies, output["format"] == "csv"), f"{prefix}prediction"
         if data.columns or data.prompt_template or data.format != "auto":
             named = data.columns or Columns(completion=answer)
-            if named.format == "completion" and data.format in ("auto", "completion"):
+            has_pairs = named.chosen or named.rejected
+            if (
+                named.format == "completion"
+                and data.format in ("auto", "completion")
+                and not has_pairs
+            ):
                 data = data.but(columns=named.but(completion=named.completion or answer))
             return cls(*found, own_columns=[each for _, each in named if each]), data
         settings: Json = {"system_prompt": data.system_prompt or layout.system_prompt}

@@ -28,7 +28,7 @@ TEMPLATE_ARGS = "chat_template_kwargs"
 RESERVED_ARGS = frozenset({"messages", "tools", "add_generation_prompt"})
 
 _CALL_ROLES = ("function_call", "tool_call")
-_ROLES = {
+ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
     **dict.fromkeys(("user", "human"), "user"),
     **dict.fromkeys(("assistant", "gpt", "model", *_CALL_ROLES), "assistant"),
@@ -115,7 +115,7 @@ def up_to_last_answer(messages: list[ChatMessage]) -> list[ChatMessage]:
 def _message(turn: dict[str, Any]) -> ChatMessage:
     cells = Cells(turn)
     written = cells.text("role") or cells.text("from")
-    if (role := _ROLES.get(name := written.strip().lower())) is None:
+    if (role := ROLES.get(name := written.strip().lower())) is None:
         known = "system, user, assistant or tool"
         raise UnusableRowError(f"the role {json.dumps(written)} is not {known}")
     if (content := cells.get("content")) is None:

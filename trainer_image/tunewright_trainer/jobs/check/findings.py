@@ -24,6 +24,10 @@ class Preview(Record):
     """In their order, if the row is more than its context and then what is supervised."""
     source: str | None = None
     """For a row of `data.mix`: its field, such as `mix[0]`."""
+    rejected: "Preview | None" = None
+    """For a pair, whose chosen answer the rest shows."""
+    label: bool | None = None
+    """For an answer that is labelled good or bad."""
 
     def in_order(self) -> list[PreviewPart]:
         plain = [

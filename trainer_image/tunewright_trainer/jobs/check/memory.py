@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
@@ -24,6 +25,7 @@ from tunewright_trainer.jobs.check.tracing import Trace, make_traceable, trace_m
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.blocks import blocks_of
+from tunewright_trainer.models.dropout import disable_dropout
 from tunewright_trainer.models.loading import enable_activation_checkpointing
 from tunewright_trainer.models.methods import Trainable, method_of
 from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
@@ -83,12 +85,33 @@ class SequenceShape(NamedTuple):
         )
 
 
+class PartShape(NamedTuple):
+    """Sequences that stay in one micro-batch."""
+
+    sequences: tuple[SequenceShape, ...]
+    shared: tuple[int, ...]
+
+    @property
+    def length(self) -> int:
+        return sum(each.length for each in self.sequences) - sum(self.shared)
+
+
 class MemoryEstimator:
     """Estimates peak memory for one model and data set, under any settings."""
 
     def __init__(
-        self, config: PreTrainedConfig, rows: TokenRows, tokens: AddedTokens | None = None
+        self,
+        config: PreTrainedConfig,
+        rows: TokenRows,
+        tokens: AddedTokens | None = None,
+        *,
+        compares_answers: bool = False,
     ) -> None:
+        """`compares_answers` is for an objective that compares the answers of a row."""
+        self._compares_answers, self._can_share = (
+            compares_answers,
+            compares_answers and fast_paths(config).shares_prompts,
+        )
         self._config, self._trainable = config, Trainable(tokens) if tokens else Trainable()
         self._rows, self._sequences = rows.indices, rows.shapes()
         self._models: dict[tuple[object, ...], Model] = {}
@@ -112,12 +135,14 @@ class MemoryEstimator:
             **{name: round(size, 2) for name, size in parts.items()},
         )
 
-    def trace_microbatch(self, setup: MemorySettings, rows: list[TokenSequence]) -> Trace:
+    def trace_microbatch(
+        self, setup: MemorySettings, rows: list[TokenSequence], shared: list[int] | None = None
+    ) -> Trace:
         """A trace takes a fifth of a second a block, so like blocks are counted, not all traced."""
 
         def traced(depth: int | None) -> Trace:
             model = self.model(setup, depth, traceable=True)
-            return trace_microbatch(model, rows, setup.precision)
+            return trace_microbatch(model, rows, setup.precision, shared)
 
         depth = self._config.get_text_config().num_hidden_layers
         if depth <= _TRACED_DEPTH or not self._has_like_blocks(setup):
@@ -138,14 +163,20 @@ class MemoryEstimator:
             log.debug("Cannot trace the model", exc_info=True)
             return None
 
-    def _trace(self, setup: MemorySettings, shapes: tuple[SequenceShape, ...]) -> Trace:
+    def _trace(self, setup: MemorySettings, shapes: tuple[PartShape, ...]) -> Trace:
         """Most settings that are tried for the advice leave the trace as it is."""
         key = setup.training.method, setup.precision, setup.compute.activation_checkpointing, shapes
         if key not in self._traces:
-            self._traces[key] = self.trace_microbatch(setup, [each.example() for each in shapes])
+            rows = [each.example() for part in shapes for each in part.sequences]
+            shared = (
+                [count for part in shapes for count in part.shared]
+                if self._compares_answers
+                else None
+            )
+            self._traces[key] = self.trace_microbatch(setup, rows, shared)
         return self._traces[key]
 
-    def _largest_microbatches(self, setup: MemorySettings) -> set[tuple[SequenceShape, ...]]:
+    def _largest_microbatches(self, setup: MemorySettings) -> set[tuple[PartShape, ...]]:
         """Of those that the job will make: the one with most tokens, and with most logits."""
         training, compute = setup.training, setup.compute
         schedule = Schedule(training, len(self._rows))
@@ -161,19 +192,35 @@ class MemoryEstimator:
             for batch in batching.cut(share)
         ]
         if steps < schedule.steps:
-            batches += [
-                (self._shape(int(each.argmax()), setup),)
-                for each in (self._sequences.lengths, self._sequences.supervised)
-            ]
+            starts = self._sequences.bounds[:-1]
+            most = np.add if self._compares_answers else np.maximum
+            for counts in (self._sequences.lengths, self._sequences.supervised):
+                row = most.reduceat(counts, starts).argmax(0, keepdims=True)
+                batches += [(part,) for part in self._shapes(row, setup)]
 
-        def size(batch: tuple[SequenceShape, ...]) -> tuple[int, int]:
-            return batching.size(list(batch)), sum(shape.supervised for shape in batch)
+        def size(batch: tuple[PartShape, ...]) -> tuple[int, int]:
+            supervised = sum(each.supervised for part in batch for each in part.sequences)
+            return batching.size(list(batch)), supervised
 
         return {max(batches, key=size), max(batches, key=lambda batch: size(batch)[::-1])}
 
-    def _shapes(self, rows: Indices, setup: MemorySettings) -> list[SequenceShape]:
+    def _shapes(self, rows: Indices, setup: MemorySettings) -> list[PartShape]:
         bounds = self._sequences.bounds
-        return [self._shape(n, setup) for row in rows for n in range(bounds[row], bounds[row + 1])]
+        shapes = [[self._shape(n, setup) for n in range(*bounds[row : row + 2])] for row in rows]
+        if not self._compares_answers:
+            return [PartShape((each,), (0,)) for row in shapes for each in row]
+        return [PartShape(tuple(row), self._shared(row, setup)) for row in shapes]
+
+    def _shared(self, row: list[SequenceShape], setup: MemorySettings) -> tuple[int, ...]:
+        """Only two sequences with prompts of one length are sure to share them."""
+        prompts = {each.length - each.supervised for each in row}
+        if (
+            self._can_share
+            and setup.compute.acceleration != "none"
+            and (len(row), len(prompts)) == (2, 1)
+        ):
+            return 0, prompts.pop() - 1
+        return (0,) * len(row)
 
     def _shape(self, sequence: int, setup: MemorySettings) -> SequenceShape:
         """Under a lower maxLength than the rows were cut to, it is an upper bound."""
@@ -196,6 +243,8 @@ class MemoryEstimator:
                 config.num_hidden_layers = depth
             base = pretrained.skeleton(config, method.base_dtype(setup.precision))
             enable_fast_paths(base, fast_paths(self._config))
+            if self._compares_answers:
+                disable_dropout(base)
             if checkpointing:
                 enable_activation_checkpointing(base)
             with torch.device("meta"):

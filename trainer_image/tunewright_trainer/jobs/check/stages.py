@@ -13,6 +13,7 @@ import torch
 
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.spec.compute import Compute
+from tunewright_trainer.inference.engines.choice import slot_bytes
 from tunewright_trainer.jobs.check.memory import (
     MemorySettings,
     saved_by_four_bits,
@@ -25,8 +26,8 @@ from tunewright_trainer.models.quantization import FP8, MXFP4
 from tunewright_trainer.models.tensors import DTYPES, Model
 from tunewright_trainer.storage.location import Location
 
-LOADING, TRAINING, CHECKPOINT, EXPORT, MERGE, GENERATING = (
-    "loading", "training", "checkpoint", "export", "merge", "generating",
+LOADING, TRAINING, CHECKPOINT, EXPORT, MERGE, GENERATING, SCORING = (
+    "loading", "training", "checkpoint", "export", "merge", "generating", "scoring",
 )  # fmt: skip
 CHECKPOINT_BYTES = 12
 """For each trained weight: itself and AdamW's two moments, in fp32."""
@@ -214,6 +215,21 @@ def inference_needs(
         }
     reading = compute.gpus_per_worker // compute.gpus_per_model * size.reading
     return {LOADING: Need(weights, reading, 0, reading), GENERATING: Need(weights, 0)}
+
+
+def weights_to_score(model: pretrained.Pretrained, setup: MemorySettings) -> float:
+    """Those of the fullest device, for a replica that takes all of a worker's GPUs."""
+    compute = setup.compute.but(gpus_per_model=max(1, setup.compute.gpus_per_worker))
+    qlora = bool(setup.quantization)
+    return weights_per_device(model, compute, setup.precision, "transformers", qlora=qlora)
+
+
+def scoring_need(size: ModelSize, model: pretrained.Pretrained, setup: MemorySettings) -> Need:
+    """With the KV cache of the longest row."""
+    compute, weights = setup.compute, weights_to_score(model, setup)
+    need = _larger(*inference_needs(size, weights, compute, setup.precision).values())
+    cache = setup.max_length * slot_bytes(model.config, DTYPES[setup.precision])
+    return need._replace(device=need.device + cache / max(1, compute.gpus_per_worker))
 
 
 def _larger(first: Need, second: Need) -> Need:

@@ -45,10 +45,14 @@ class Trace(NamedTuple):
     """All that the forward pass allocates in pieces for which malloc maps no pages of their own."""
 
 
-def trace_microbatch(model: Model, rows: list[TokenSequence], precision: str) -> Trace:
+def trace_microbatch(
+    model: Model, rows: list[TokenSequence], precision: str, shared: list[int] | None = None
+) -> Trace:
+    """`shared` is set for an objective that compares answers."""
     with _MemoryTracker() as tracker:
         with autocast(precision, model.device):
-            loss = Forward.of(model, rows, model.device).cross_entropy()
+            forward = Forward.of(model, rows, model.device, shared=shared or ())
+            loss = forward.cross_entropy() if shared is None else forward.logprobs().sum()
         from_the_heap = tracker.from_the_heap
         loss.backward()
     return Trace(tracker.peak, from_the_heap)

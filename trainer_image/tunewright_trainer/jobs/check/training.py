@@ -3,7 +3,6 @@
 import re
 from collections import Counter
 from dataclasses import replace
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,14 +15,13 @@ from tunewright_api.run import Run
 from tunewright_api.spec.training import Training
 from tunewright_api.status import bounded
 from tunewright_api.sweep import SweepSpec, search_warning
-from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
+from tunewright_trainer.data.examples import Example, Indices, TokenRows, TokenSequence
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
-from tunewright_trainer.evaluation.held_out import save_rows
 from tunewright_trainer.jobs.base_adapter import starting_point
 from tunewright_trainer.jobs.check.advice import assess_memory
 from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
@@ -43,8 +41,15 @@ from tunewright_trainer.jobs.check.memory import (
     quantization_warnings,
 )
 from tunewright_trainer.jobs.check.resources import assess
-from tunewright_trainer.jobs.check.stages import ModelSize, Output, training_needs
+from tunewright_trainer.jobs.check.stages import (
+    SCORING,
+    ModelSize,
+    Output,
+    scoring_need,
+    training_needs,
+)
 from tunewright_trainer.jobs.evaluation import check_evaluation
+from tunewright_trainer.jobs.setup import write_data
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.pretrained import Tokenizer
 from tunewright_trainer.models.tensors import DTYPES
@@ -52,7 +57,7 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.sweep.preflight import check_space_against_data, check_space_against_model
 from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import largest_trial
-from tunewright_trainer.training.objectives import objective_for
+from tunewright_trainer.training.objectives.preference import CHOSEN_SEQUENCES, by_answer
 from tunewright_trainer.training.preflight import check_data, check_model
 from tunewright_trainer.training.schedule import Schedule
 
@@ -76,13 +81,7 @@ def check_training(
             check_model(spec, model)
         preparation = DataPreparation.of(run, spec.data, model, pins={})
         preparation = replace(preparation, trained=trained or preparation.trained)
-        data = preparation.write(
-            folder,
-            objective_for(spec).encode,
-            spec.training.seed,
-            start_ray=None,
-            keep_rows=partial(save_rows, spec.evaluation) if spec.evaluation else None,
-        )
+        data = write_data(spec, preparation, folder, start_ray=None)
         check_evaluation(run, model, data.prompts, data.summary, Location.local(folder))
         training, compute, search = spec.training, spec.compute, None
         warnings = list(data.warnings)
@@ -95,7 +94,7 @@ def check_training(
         train = data.open(Location.local(folder)).train
         schedule = Schedule(training, len(train))
         preview = [
-            _preview(row.sequences, preparation.renderer.tokenizer).but(source=mixed)
+            _preview(row, preparation.renderer.tokenizer).but(source=mixed)
             for mixed in (None, *(role for role in preparation.readers if role.startswith("mix")))
             for rows in [TokenRows.open(folder / file_name(mixed or "train"))]
             for row in rows.select(slice(preview_rows)).examples()
@@ -103,9 +102,13 @@ def check_training(
         setup = MemorySettings.of(spec, training, as_assessed(compute, gpu_memory), model)
         setup = replace(setup, max_length=preparation.limits.length)
         tokens = AddedTokens.of(model.added_tokens, model.folder, model.name)
-        estimator = MemoryEstimator(model.config, train, tokens)
+        estimator = MemoryEstimator(
+            model.config, train, tokens, compares_answers=spec.objective != "sft"
+        )
         size, output = ModelSize.of(model), Output.of(spec, Location.of(run.uri, run))
         needs = training_needs(size, estimator.model(setup), setup, output)
+        if spec.scoring:
+            needs.stages[SCORING] = scoring_need(size, model, setup)
         download = size.stored * start.is_downloaded
         # An adapter is first merged into `base/`, which each worker then fetches from a bucket.
         base = size.total * DTYPES[setup.precision].itemsize * start.is_adapter
@@ -137,7 +140,16 @@ def prompt_format_of(run: Run) -> PromptFormat:
         return DataPreparation.of(run, spec.data, start.model, pins={}).prompts
 
 
-def _preview(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:
+def _preview(row: Example, tokenizer: Tokenizer) -> Preview:
+    if CHOSEN_SEQUENCES not in row.extras:
+        return _shown(row.sequences, tokenizer)
+    chosen, rejected = by_answer(row, row.sequences)
+    if chosen and rejected:
+        return _shown(chosen, tokenizer).but(rejected=_shown(rejected, tokenizer))
+    return _shown(row.sequences, tokenizer).but(label=bool(chosen))
+
+
+def _shown(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:
     parts = []
     for number, sequence in enumerate(sequences, start=1):
         # Decoded alone, a part could lose its first space, so it is cut from the text so far.

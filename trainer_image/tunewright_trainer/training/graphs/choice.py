@@ -40,9 +40,8 @@ def choose_path(
         **asdict(replace(own, hardware=hardware, has_kernel=all(kernels))),
         against_chunked_loss=paths.against_chunked_loss,
         strategy=compute.strategy,
-        attention_dropout=any(
-            getattr(layer_configs(model.config)[0], name, 0) for name in _ATTENTION_DROPOUT
-        ),
+        attention_dropout=not task.objective.compares_answers
+        and any(getattr(layer_configs(model.config)[0], name, 0) for name in _ATTENTION_DROPOUT),
         dropout=any(isinstance(m, Dropout) and m.p for m in model.modules()),
         quantized=getattr(model, "is_quantized", False),
         has_compiler=all(compilers),

@@ -1,17 +1,23 @@
 """What the loop needs of an objective."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import torch
 
-from tunewright_trainer.data.examples import Example
+from tunewright_api.status import JobWarning
+from tunewright_trainer.data.examples import Example, TokenRows
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
+from tunewright_trainer.data.split import Splits
 
 if TYPE_CHECKING:  # a process that only tokenizes is spared transformers' models
     from tunewright_trainer.models.forward import Forward
+
+Logprobs = Callable[[list[Example]], list[list[float]]]
+"""Of each sequence of each row, under the weights as they are. All ranks call it together."""
 
 
 class Objective(ABC):
@@ -21,14 +27,36 @@ class Objective(ABC):
     the gradient.
     """
 
+    name = "sft"
+    """As `spec.objective` has it."""
     metrics: tuple[str, ...] = ()
     """Further sums of `compute`. `accuracy` is logged as `trainAccuracy` and `evalAccuracy`."""
+    reference_columns: tuple[str, ...] = ()
+    """The extras that `reference` gives each row."""
+    compares_answers = False
+    """If so, dropout is off, and the sequences of a row share their prompt's computation."""
 
     @abstractmethod
     def encode(
         self, renderer: Renderer, samples: list[Sample]
     ) -> list[RenderedRow | UnusableRowError]:
         """The sequences and extras of each row. It runs once, when the data is prepared."""
+
+    def warnings(self, train: TokenRows) -> list[JobWarning]:
+        """Of the prepared rows. Raises if they cannot be trained on."""
+        return []
+
+    def open(self, splits: Splits, seed: int, max_length: int | None) -> Splits:
+        """The prepared rows as the loop is to read them. The rest is from their preparation."""
+        return splits
+
+    def reference(self, examples: list[Example], logprobs: Logprobs) -> list[dict[str, float]]:
+        """What is kept of the model that the job starts from. It is computed once for each row."""
+        return [{} for _ in examples]
+
+    def for_step(self, examples: list[Example], logprobs: Logprobs) -> list[Example]:
+        """With the extras that depend on all the rows of a step, or of an evaluation."""
+        return examples
 
     def split(self, example: Example) -> list[Example]:
         """The parts of a row that may go to different micro-batches."""
@@ -39,7 +67,7 @@ class Objective(ABC):
         """What these examples add to the count that the sums are divided by."""
 
     def collate(self, examples: list[Example]) -> dict[str, list[float]]:
-        """Columns for `compute`, with a value for each supervised token of a micro-batch."""
+        """Columns for `compute`, with a value for each row or each supervised token."""
         return {}
 
     @abstractmethod
@@ -49,6 +77,10 @@ class Objective(ABC):
         A CUDA graph may replay this, so it must read no tensor's value on the host. Columns and
         log-probabilities are then padded with zeros.
         """
+
+    def means(self, sums: dict[str, float], normalizer: int) -> dict[str, float]:
+        """What is logged, from the sums of all ranks."""
+        return {name: value / normalizer for name, value in sums.items()}
 
     def stack(self, sums: dict[str, torch.Tensor]) -> torch.Tensor:
         """Those of `compute` as one detached tensor, the loss first."""

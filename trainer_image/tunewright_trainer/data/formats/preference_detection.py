@@ -1,0 +1,121 @@
+"""Finds the layout of preference data from its columns."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from tunewright_api.spec.data import Columns, Data
+from tunewright_api.spec.source import FileType
+from tunewright_trainer.data.formats import advice
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.detection import (
+    CHATS,
+    LABELS,
+    PAIRS,
+    LayoutDetector,
+    part_of_a_prompt,
+    spellings,
+)
+from tunewright_trainer.data.formats.layout import DataFormat, Layout
+from tunewright_trainer.data.formats.preferences import PreferenceLayout, messages_in
+from tunewright_trainer.data.readers.rows import RowValues, fold
+
+_PROMPTS = ("prompt", "question", "query", "input")
+_NAME_PAIRS = "prompt, chosen and rejected"
+
+
+def detector_for(data: Data, objective: str) -> LayoutDetector:
+    return LayoutDetector(data) if objective == "sft" else PreferenceDetector(data, objective)
+
+
+class PreferenceDetector(LayoutDetector):
+    """Pairs serve every objective, and labels only kto."""
+
+    def __init__(self, data: Data, objective: str) -> None:
+        self._data, self._objective = data, objective
+        named = data.columns or Columns.model_construct()
+        pairs = [] if named.completion or named.label else list(self._pairs(named))
+        takes_labels = objective == "kto" and not (named.chosen or named.rejected)
+        self._candidates = [*pairs, *(self._labelled(named) if takes_labels else ())]
+
+    def detect(self, top: list[RowValues], uri: str, file_type: FileType | None = None) -> Layout:
+        cells = {name: value for row in reversed(top) for name, value in row.items()}
+        cells = {name: cells[name] for row in top for name in row}
+        layout = self._fitting(cells)
+        problem = advice.for_shape(cells, layout, only_row=len(top) == 1 and not layout)
+        if layout is None:
+            raise advice.refusal(uri, cells, problem or self._advice(cells, file_type))
+        if isinstance(layout, PreferenceLayout) and (problem := self._no_prompt(top, layout)):
+            raise advice.refusal(uri, cells, problem)
+        return layout
+
+    def _no_prompt(self, top: list[RowValues], layout: PreferenceLayout) -> str | None:
+        fix = "Name the prompt's column as data.columns.prompt, or set data.promptTemplate."
+        if layout.has_no_prompt_column and not any(_is_a_chat(row, layout) for row in top):
+            return f"{layout.chosen} is not a whole conversation, so it needs a prompt. {fix}"
+        others = (name for row in top for name in row if name not in layout.required)
+        is_guessed = layout.columns[0] == "input" and not self._data.columns
+        if is_guessed and (other := part_of_a_prompt(others)):
+            return f"Reading input alone would leave out {other}. {fix}"
+        return None
+
+    def _advice(self, cells: RowValues, file_type: FileType | None) -> str:
+        there, named = set(map(fold, cells)), self._data.columns
+        if self._objective != "kto" and (there & {*LABELS} or (named and named.completion)):
+            return (
+                f"{self._objective} needs pairs: {_NAME_PAIRS}. For single answers that are "
+                "labelled good or bad, set objective: kto."
+            )
+        if problem := advice.for_a_named_one(cells, self._data, self._candidates, file_type):
+            return problem
+        labels = ", or prompt, completion and label" * (self._objective == "kto")
+        return (
+            f"{self._objective} needs {_NAME_PAIRS}{labels}. Name the columns under "
+            "spec.data.columns. To train on good answers alone, remove objective."
+        )
+
+    def _pairs(self, named: Columns) -> Iterator[PreferenceLayout]:
+        for chosen, rejected in dict.fromkeys(
+            (named.chosen or first, named.rejected or second) for first, second in PAIRS
+        ):
+            for name, columns in self._prompts(named, chosen):
+                yield self._layout(name, columns, chosen=chosen, rejected=rejected)
+
+    def _prompts(self, named: Columns, chosen: str) -> list[tuple[DataFormat, tuple[str, ...]]]:
+        if self._data.prompt_template:
+            return [("completion", (chosen,))]
+        if named.messages:
+            return [("chat", (named.messages,))]
+        if named.prompt:
+            return [("completion", (named.prompt, chosen))]
+        usual: list[tuple[DataFormat, tuple[str, ...]]] = [
+            ("completion", ("prompt", chosen)),
+            *(("chat", (name,)) for name in CHATS),
+            ("alpaca", ("instruction", chosen, "input", "context")),
+            *(("completion", (name, chosen)) for name in _PROMPTS[1:]),
+            ("chat", (chosen,)),
+        ]
+        return [(name, columns) for name, columns in usual if self._data.format in ("auto", name)]
+
+    def _labelled(self, named: Columns) -> Iterator[PreferenceLayout]:
+        has_own = named.prompt or named.completion or named.messages
+        for name, columns in spellings(self._data if has_own else self._data.but(columns=None)):
+            for label in ([named.label] if named.label else LABELS) if name != "text" else ():
+                yield self._layout(name, columns, label=label)
+
+    def _layout(self, name: DataFormat, columns: tuple[str, ...], **own: str) -> PreferenceLayout:
+        return PreferenceLayout(
+            format=name,
+            columns=columns,
+            system_prompt=self._data.system_prompt,
+            prompt_template=self._data.prompt_template,
+            system_and_history=True,
+            **own,
+        )
+
+
+def _is_a_chat(row: RowValues, layout: Layout) -> bool:
+    """One that cannot be read is dropped later, with its reason."""
+    with suppress(UnusableRowError):
+        found = messages_in(Cells(row), layout.columns[0], transcript=True)
+        return found is not None and found[0]["role"] != "assistant"
+    return True
