@@ -33,10 +33,13 @@ def lora_task(
     targets: list[str] | None = None,
     *,
     with_weights: bool = True,
+    objective: str = "sft",
 ) -> TrainingTask:
+    length = MAX_LENGTH if objective == "sft" else None
     spec = {
+        "objective": objective,
         "model": {"uri" if model.startswith("/") else "name": model},
-        "data": {"train": {"uri": rows}, "evalFraction": 0, "maxLength": MAX_LENGTH},
+        "data": {"train": {"uri": rows}, "evalFraction": 0, "maxLength": length},
         "training": {
             "batchSize": batch_size,
             "maxSteps": steps,
@@ -80,6 +83,28 @@ def _matmul_flops(size: int, dtype: torch.dtype, device: torch.device) -> float:
     return float(2 * size**3 / timer.blocked_autorange(min_run_time=0.5).median)
 
 
+def trainer_settings(
+    task: TrainingTask, device: torch.device, micro_batch: int, steps: int
+) -> dict[str, Any]:
+    training = task.training
+    return {
+        "output_dir": mkdtemp(dir=task.directory.root.path),
+        "use_cpu": device.type == "cpu",
+        "bf16": task.precision == "bf16",
+        "activation_checkpointing": False,
+        "per_device_train_batch_size": micro_batch,
+        "gradient_accumulation_steps": training.batch_size // micro_batch,
+        "max_steps": steps,
+        "learning_rate": training.peak_learning_rate,
+        "lr_scheduler_type": training.scheduler,
+        "optim": "adamw_torch_fused",
+        "train_sampling_strategy": "sequential",
+        "logging_steps": 1,
+        "save_strategy": "no",
+        "disable_tqdm": True,
+    }
+
+
 def peer(
     task: TrainingTask,
     device: torch.device,
@@ -108,23 +133,8 @@ def peer(
             if "loss" in details["logs"]:  # the closing line has none
                 turn.end(loss=details["logs"]["loss"])
 
-    training, steps = task.training, steps or steps_of(task)
-    settings: dict[str, Any] = extra | {
-        "output_dir": mkdtemp(dir=task.directory.root.path),
-        "use_cpu": device.type == "cpu",
-        "bf16": task.precision == "bf16",
-        "activation_checkpointing": False,
-        "per_device_train_batch_size": micro_batch,
-        "gradient_accumulation_steps": training.batch_size // micro_batch,
-        "max_steps": len(steps),
-        "learning_rate": training.peak_learning_rate,
-        "lr_scheduler_type": training.scheduler,
-        "optim": "adamw_torch_fused",
-        "train_sampling_strategy": "sequential",
-        "logging_steps": 1,
-        "save_strategy": "no",
-        "disable_tqdm": True,
-    }
+    steps = steps or steps_of(task)
+    settings = extra | trainer_settings(task, device, micro_batch, len(steps))
     # Within a step the order is free, and by length it needs the least padding.
     rows = [row for step in steps for row in sorted(step, key=lambda row: -row.length)]
     labels = [[t if learn else -100 for t, learn in zip(*row, strict=True)] for row in rows]

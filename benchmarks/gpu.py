@@ -23,6 +23,7 @@ import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import gpu_generation
+import gpu_preference
 import gpu_training
 from contenders import lora_task, steps_of
 from harness import SMOLLM_CHAT, answer, child_arguments, in_child
@@ -55,6 +56,7 @@ class Case(NamedTuple):
 CASES = {
     "train-0.5b": Case(gpu_training, "Qwen2.5-0.5B", 16, "tokens", 4),
     "train-7b": Case(gpu_training, "Llama-2-7B", 16, "tokens", 1.35),
+    "dpo-0.5b": Case(gpu_preference, "Qwen2.5-0.5B", 16, "pairs", 1.6),
     "generate-7b": Case(gpu_generation, "Llama-2-7B", 32, "rows", 3),
 }
 

@@ -139,6 +139,16 @@ class Ticket(NamedTuple):
     def as_alpaca(self) -> dict[str, str]:
         return {"instruction": "Route the ticket.", "input": self.words, "output": self.route}
 
+    def as_pair(self) -> dict[str, str]:
+        return {
+            "Ticket": self.words,
+            "Sent": f"Sorry about that. Our {self.team} team will help you.",
+            "Draft": f"Ask the {self.team} team.",
+        }
+
+    def as_reply(self, *, polite: bool) -> dict[str, str]:
+        return {"prompt": self.words, "completion": self.as_pair()["Sent" if polite else "Draft"]}
+
     def as_text(self) -> dict[str, str]:
         sent = f"We sent it to the {self.team} team, with {self.level} priority."
         return {"text": f"A customer wrote: {self.words} {sent}"}
@@ -155,6 +165,7 @@ def generated_files() -> dict[Path, str]:
     completions = [ticket.as_completion() for ticket in shuffled]
     unseen = completions[ROWS:][:UNSEEN_ROWS]
     alpaca = [ticket.as_alpaca() for ticket in shuffled[:92]]
+    replies = [ticket.as_reply(polite=n % 4 == 0) for n, ticket in enumerate(shuffled[:120])]
     calls, unseen_calls = tool_rows()
     files = {
         "finetune.yaml": FINE_TUNE + indent(_jsonl(completions[:ROWS]), "    "),
@@ -164,6 +175,8 @@ def generated_files() -> dict[Path, str]:
         "recipes/data/new-calls.jsonl": _jsonl(unseen_calls),
         "recipes/data/alpaca.csv": _csv(alpaca[:40]),
         "recipes/data/tickets.jsonl": _jsonl([{"ticket": each.words} for each in shuffled[:160]]),
+        "recipes/data/replies.jsonl": _jsonl(replies),
+        "recipes/data/pairs.csv": _csv([ticket.as_pair() for ticket in shuffled[120:]]),
         "recipes/data/notes.jsonl": _jsonl([ticket.as_text() for ticket in shuffled]),
     }
     return {Path("examples", name): content for name, content in files.items()}

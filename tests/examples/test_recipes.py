@@ -33,7 +33,7 @@ def outline(path):
         yield compute.strategy, compute.stage, compute.offload, compute.activation_checkpointing
         if training := getattr(spec, "training", None):
             yield training.method, training.lora, training.scheduler, spec.output.merge
-            yield spec.output.dtype, spec.evaluation
+            yield spec.output.dtype, spec.evaluation, spec.objective
             yield spec.data.named_format, spec.data.concatenate, bool(spec.tracking.mlflow)
         if search := getattr(spec, "search", None):
             yield search.trials, list(search.dimensions), bool(search.asha)

@@ -1,6 +1,7 @@
 """Each recipe's twin, run as its first line says, with a real model."""
 
 import json
+import math
 import re
 import shutil
 import subprocess
@@ -45,7 +46,7 @@ def has_learnt(status):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 10
+    assert len(RECIPES) == 11
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
@@ -139,3 +140,17 @@ def test_a_student_learns_its_teachers_answers_and_passes_its_gates(run, example
     answers = pq.read_table(teacher["outputUri"])["prediction"].to_pylist()
     assert {tuple(json.loads(answer)) for answer in answers} == {("problem", "urgent")}
     assert student["scores"]["jsonFields"]["gain"]["low"] > 0
+
+
+def test_dpo_after_supervised_training_turns_curt_replies_into_polite_ones(run, example_model):
+    _, polite = run("dpo")
+    answers = pq.read_table(polite["predictionsUri"])
+    before, after = (
+        sum(text.startswith("Sorry") for text in answers[column].to_pylist())
+        for column in ("baseline_prediction", "prediction")
+    )
+    print(f"polite replies: {before}, then {after}", polite["scores"], polite["metrics"])
+    assert before < 8
+    assert after > 24
+    assert polite["metrics"]["baseEvalLoss"] == pytest.approx(math.log(2), abs=1e-4)
+    assert "warnings" not in polite
