@@ -15,7 +15,7 @@ from tunewright_trainer.training.loop import TrainingLoop
 SETTINGS = {
     "dpo": {"beta": 0.02, "sftWeight": 0.3},
     "orpo": {"beta": 0.4},
-    "kto": {"beta": 0.02, "desirableWeight": 2.0, "undesirableWeight": 3.5},
+    "kto": {"beta": 0.02, "desirableWeight": 3.0, "undesirableWeight": 5.0},
 }
 
 

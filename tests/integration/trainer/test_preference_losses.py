@@ -12,6 +12,7 @@ from support.objective import applied
 from support.preferences import (
     assert_as_the_paper,
     examples_of,
+    kto,
     pairs,
     preference_run,
     step_task,
@@ -20,7 +21,7 @@ from support.preferences import (
 )
 from support.training import CPU, curve, start, train
 from tunewright_api.spec.objective import Preference
-from tunewright_trainer.data.examples import Example, TokenSequence
+from tunewright_trainer.data.examples import Example, TokenSequence, sequences_of
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
 from tunewright_trainer.training.loop import TrainingLoop
@@ -88,6 +89,26 @@ def moved(task):
     return loop, examples
 
 
+def with_a_kl(task):
+    """Both kinds of answer have become likelier after any prompt, so the KL is not clamped to 0."""
+    loop = TrainingLoop(task, CPU, lambda _: None)
+    examples = loop.train_rows.examples()
+    Forward.of(loop.strategy.model, sequences_of(examples), CPU).cross_entropy().backward()
+    loop.strategy.optimizer_step(0.01)
+    assert loop.runner.backward(examples, seed=(0,))["kl"] > 1
+    return loop, examples
+
+
+@pytest.mark.parametrize("max_rows", [1, 8])
+def test_the_kl_is_that_of_the_step_whatever_its_micro_batches(tmp_path, tiny_model, max_rows):
+    task, _ = step_task(tmp_path, tiny_model, "kto", "full", microBatchSize=max_rows)
+    loop, examples = with_a_kl(task)
+    (model := stock_model(task)).load_state_dict(loop.strategy.model.state_dict())
+    wanted = kto(stock_model(task), task.training.preference, model, examples)
+    found = loop.runner.backward(examples, seed=(0,))
+    assert found == pytest.approx({k: v.item() for k, v in wanted.items()}, rel=1e-5, abs=1e-5)
+
+
 def as_chats(rows):
     roles = {
         "prompt": "user",
@@ -144,13 +165,13 @@ def test_dpo_is_trls_from_the_text_on(tmp_path, like_trl):
 def test_kto_is_trls_given_the_same_partners(tmp_path, like_trl):
     trl = pytest.importorskip("trl")
     task, _ = step_task(tmp_path, like_trl, "kto", "full")
-    loop, examples = moved(task)
+    loop, examples = with_a_kl(task)
 
     def with_our_partner(numbered):
         number, row = numbered
         return row | {"KL_completion_ids": list(compress(*examples[number].sequences[-1]))}
 
-    settings = {"beta": 0.02, "desirable_weight": 2.0, "undesirable_weight": 3.5}
+    settings = {"beta": 0.02, "desirable_weight": 3.0, "undesirable_weight": 5.0}
     peer = trl.KTOTrainer, trl.KTOConfig, with_our_partner
     assert_as_trl(loop, examples, task, thumbs(8), *peer, **settings)
 
