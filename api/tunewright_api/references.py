@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
+from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.inference import InferenceResults
 from tunewright_api.report import Failure, Retry
 from tunewright_api.spec.job import FROM_BASELINE, FROM_MODEL, FROM_SWEEP, JobSpec
@@ -25,6 +26,8 @@ def gather(spec: JobSpec, statuses: Mapping[Any, Status]) -> Upstream | Blocked 
         part = upstream_of(reference, statuses.get(reference), field)
         if isinstance(part, Blocked):
             return part
+        if field == FROM_SWEEP and (problem := _of_another_objective(spec, statuses[reference])):
+            return Failure.of("SettingsInvalid", problem, Retry.NEVER)
         found |= {name: value for name, value in part if value is not None}
     upstream = Upstream.model_validate(found)
     try:
@@ -36,6 +39,18 @@ def gather(spec: JobSpec, statuses: Mapping[Any, Status]) -> Upstream | Blocked 
         )
         return Failure.of("SettingsInvalid", message, Retry.NEVER)
     return upstream
+
+
+def _of_another_objective(spec: JobSpec, sweep: Status) -> str | None:
+    if not (isinstance(spec, FineTuneSpec) and isinstance(sweep, SweepResults) and sweep.best):
+        return None
+    inherits_rate = "learningRate" in sweep.best.config and not spec.training.learning_rate
+    if (objective := sweep.best.objective or "sft") == spec.objective or not inherits_rate:
+        return None
+    return (
+        f"{FROM_SWEEP} would give this {spec.objective} job a learning rate that was found for "
+        f"{objective}. Set training.learningRate, or remove fromSweep."
+    )
 
 
 def upstream_of(

@@ -138,6 +138,8 @@ class Winner(Record):
     config: Annotated[Json, AfterValidator(_of_training)]
     """The settings that training.fromSweep inherits: the trial's, except for training length and
     evaluation, checkpoint and logging settings. They can be pasted under training."""
+    objective: Annotated[str, Field(max_length=16)] | None = None
+    """The objective that those settings are for, unless it is sft."""
     eval_loss: Figure
     """The eval loss of the best checkpoint: the lowest of all, unless selectBy picks it."""
     score: float | None = None

@@ -1,15 +1,24 @@
 """Preference data as people have it."""
 
 import json
+from io import BytesIO
 
+import datasets
 import pytest
 
 from support import templates
+from support.manifests import resource
+from tunewright_api.references import gather
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.objective import Preference
+from tunewright_api.spec.questions import Questions
+from tunewright_api.sweep import SweepStatus
 from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.preference_detection import detector_for
+from tunewright_trainer.data.readers import parquet
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.inputs import PromptBuilder
 from tunewright_trainer.training.objectives.dpo import Dpo
 
 
@@ -68,6 +77,10 @@ WITH_A_HISTORY = {
         "rejected": share_gpt(BAD),
     },
     "HH-RLHF": {"chosen": transcript(*EARLIER, Q, GOOD), "rejected": transcript(*EARLIER, Q, BAD)},
+    "a transcript as prompt": PLAIN | {"prompt": f"{transcript(*EARLIER, Q)}\n\nAssistant:"},
+    "transcripts beside a prompt": PLAIN
+    | {"chosen": transcript(*EARLIER, Q, GOOD), "rejected": transcript(*EARLIER, Q, BAD)},
+    "messages beside a prompt": PLAIN | {"messages": [*EARLIER, Q]},
     "Alpaca": {
         "instruction": "Q?",
         "input": "",
@@ -140,6 +153,7 @@ def test_a_label_in_any_spelling(label, is_good):
     ("row", "data"),
     [
         ({"messages": [*EARLIER, Q, BAD], "kto_tag": False}, {}),
+        ({"messages": [*EARLIER, Q, BAD, said("user", "Thanks.")], "label": 0}, {}),
         ({"prompt": [*EARLIER, Q], "completion": [BAD], "label": False}, {}),
         ({"messages": [*EARLIER, Q, BAD], "helpful": "no"}, {"columns": {"label": "helpful"}}),
     ],
@@ -153,8 +167,16 @@ def test_a_label_rates_only_the_last_answer(row, data):
     ("row", "reason"),
     [
         (PLAIN | {"rejected": "Good."}, "are the same"),
+        (PLAIN | {"rejected": "Good. \n"}, "are the same"),
+        (PLAIN | {"chosen": json.dumps([Q, GOOD])[:-9]}, "not valid JSON"),
+        (PLAIN | {"chosen": str([{"name": None, **GOOD}])}, "json.dumps"),
+        (
+            PLAIN | {"chosen": json.dumps([said("bot", "A")]), "rejected": json.dumps([BAD])},
+            "only one",
+        ),
+        ({"prompt": [*EARLIER, Q], "chosen": [Q, GOOD], "rejected": [Q, BAD]}, "its own prompt"),
         (PLAIN | {"rejected": " "}, "rejected is empty"),
-        (PLAIN | {"prompt": [Q, GOOD]}, "ends with a message of the assistant"),
+        (PLAIN | {"prompt": EARLIER}, "ends with a message of the assistant"),
         (PLAIN | {"chosen": str([GOOD])}, "json.dumps"),
         ({"chosen": [Q, GOOD], "rejected": [EARLIER[0], BAD]}, "not have the same prompt"),
         ({"chosen": [Q, GOOD], "rejected": [Q]}, "no assistant message"),
@@ -184,6 +206,50 @@ def test_a_row_is_dropped_with_its_reason(row, reason):
 def test_a_file_is_refused_with_the_fix(row, objective, data, advice):
     with pytest.raises(JobError, match=advice):
         sample(row, objective, **data)
+
+
+def test_a_call_in_the_prompt_is_not_rated():
+    call = said("assistant", "Wait.", tool_calls=[templates.call("add", a=1)])
+    row = {"prompt": [Q, call, said("tool", "2")], "completion": "Bad.", "label": False}
+    assert learnt(sample(row, "kto")) == ["Q?", "Wait.", "2", "[Bad.]"]
+
+
+def test_a_class_label_is_read_by_its_name():
+    features = {"label": datasets.ClassLabel(names=["good", "bad"])}
+    rows = datasets.Dataset.from_dict(
+        {"prompt": ["a", "b"], "completion": ["c", "d"], "label": [0, 1]}
+    )
+    rows.cast_column("label", features["label"]).to_parquet(file := BytesIO())
+    found = [sample(row.cells, "kto").is_chosen for row in parquet.read(file, all_columns=False)]
+    assert found == [True, False]
+
+
+@pytest.mark.parametrize("in_a_table", [False, True])
+@pytest.mark.parametrize(
+    "name", ["messages", "OpenAI", "ShareGPT", "a transcript as prompt", "UltraFeedback"]
+)
+def test_inference_builds_the_prompt_that_was_trained(name, in_a_table):
+    row = WITH_A_HISTORY[name]
+    if in_a_table:
+        row = {k: v if isinstance(v, str) else json.dumps(v) for k, v in row.items()}
+    layout = detector_for(Data(train={"uri": "a"}), "dpo").detect([row, row], "a").supervised
+    recorded = Layout.model_validate(layout.to_json())
+    builder = PromptBuilder(Questions(input={"uri": "a"}), recorded, encoder_decoder=False)
+    asked = builder.build(builder.layout_of(row, "a"), row).sample
+    assert [each["content"] for each in asked.messages[:-1]] == ["Hi.", "Hello.", "Q?"]
+
+
+def test_a_learning_rate_is_not_inherited_from_another_objective():
+    best = {"trial": "1", "config": {"learningRate": 1e-3}, "evalLoss": 1, "step": 1}
+    best |= {"checkpointUri": "s3://a/b", "modelUri": "s3://a/c"}
+    sweep = SweepStatus.model_validate({"phase": "Succeeded", "best": best})
+
+    def outcome(objective, **training):
+        spec = resource(objective=objective, training={"fromSweep": "s", **training}).spec
+        return gather(spec, dict.fromkeys(spec.references.values(), sweep))
+
+    assert "found for sft" in outcome("dpo").message
+    assert outcome("sft").training == outcome("dpo", learningRate=1e-5).training == best["config"]
 
 
 @pytest.fixture(scope="module")

@@ -67,7 +67,9 @@ class PromptBuilder:
         self._batch_requests = batch_requests.LAYOUT.but(system_prompt=system)
         self._candidates = [
             (_prompt_in(each.columns[0]) if each.format == "text" and as_prompt else each).but(
-                system_prompt=system, system_and_history=not trained or trained.system_and_history
+                system_prompt=system,
+                system_and_history=not trained or trained.system_and_history,
+                messages_in_text=bool(trained and trained.messages_in_text),
             )
             for each in layouts
         ]
@@ -107,7 +109,7 @@ class PromptBuilder:
                 if batch_requests.is_request(layout, values):
                     values = shown = batch_requests.unwrapped(values)
                 reference = None if fold(column) == hidden else reference
-                messages = turns.read_turns(Cells(values).get(column), column)
+                messages = turns.read_turns(Cells(layout.prepared(values)).get(column), column)
                 last = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
                 reference = last if fold(column) == hidden else reference
                 shown[column] = [*messages, _PLACEHOLDER]

@@ -9,6 +9,7 @@ from itertools import accumulate, chain
 from typing import Any
 
 import torch
+from torch.nn.functional import pad
 from transformers import AttentionInterface
 
 from tunewright_trainer.models.attention import (
@@ -41,9 +42,11 @@ def keys_of(lengths: Sequence[int], shared: Sequence[int]) -> list[list[int]]:
     return keys
 
 
-def key_inputs(keys: list[list[int]], device: torch.device) -> dict[str, torch.Tensor]:
+def key_inputs(
+    keys: list[list[int]], device: torch.device, padding: Sequence[int] = ()
+) -> dict[str, torch.Tensor]:
     return {
-        "key_index": on_device(list(chain(*keys)), device),
+        "key_index": on_device(list(chain(*keys, padding)), device),
         "key_bounds": on_device(list(accumulate(map(len, keys), initial=0)), device, torch.int32),
     }
 
@@ -97,9 +100,7 @@ def packed_attention(
     if attention_mask is not None:
         raise NotImplementedError("the model makes a mask of its own")
     if key_index is not None:  # each row gets a copy of its shared prompt's keys and values
-        key, value = (
-            part.transpose(1, 2).index_select(1, key_index).transpose(1, 2) for part in (key, value)
-        )
+        key, value = _gathered(key, key_index), _gathered(value, key_index)
     parts = query.to(value.dtype), key.to(value.dtype), value  # rotary positions may widen them
     options = AttentionOptions.of(query, more)
     if not row_lengths or (
@@ -118,6 +119,11 @@ def packed_attention(
     rows = zip(*(p.split(list(n), dim=2) for p, n in zip(parts, lengths, strict=True)), strict=True)
     outputs = [row_attention(q, k, v, options, dropout) for q, k, v in rows]
     return torch.cat([output.transpose(1, 2) for output in outputs], dim=1), None
+
+
+def _gathered(part: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """An index past the last token is padding, whose gradient the kernel leaves undefined."""
+    return pad(part.transpose(1, 2), (0, 0, 0, 0, 0, 1)).index_select(1, index).transpose(1, 2)
 
 
 def _has_flash(value: torch.Tensor) -> bool:

@@ -144,6 +144,7 @@ class Leaderboard:
         return Winner(
             trial=str(trial.number),
             config=inheritable(settings_of(self.spec, trial.params)),
+            objective=None if self.spec.objective == "sft" else self.spec.objective,
             eval_loss=round(best.eval_loss, 5),
             score=best.selected,
             step=best.step,

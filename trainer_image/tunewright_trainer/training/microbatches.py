@@ -144,14 +144,15 @@ class MicrobatchRunner:
         self._strategy.model.train()
 
         def compare(batches: list[list[Example]]) -> dict[str, float]:
-            count = self._objective.normalizer(batch := batches[0])
+            count = self._objective.normalizer(batch := self._sharing(batches[0]))
             return parity_errors(
                 lambda: graphed.backward(batch, count, 0)[0] / count,
                 lambda: self._plain_backward(batch, count, 0, by_row=True)[0] / count,
                 self._strategy,
             )
 
-        [longest_first] = self._shares(rows, 1)
+        # Cut as for the plain side, which shares no prompt.
+        [longest_first] = split_across_ranks(self._parts(rows), 1)
         errors = self._within_memory(lambda: self.batching.cut(longest_first)[:1], compare)
         self.release()  # that graph has no dropout
         log.info("The fast path differs from the plain one by %s", errors)
@@ -194,14 +195,19 @@ class MicrobatchRunner:
             else:
                 self._spare_tries -= 1
 
-    def _shares(self, rows: list[Example], ranks: int) -> list[list[Example]]:
-        parts = [part for row in rows for part in self._objective.split(row)]
-        if self._objective.compares_answers and shares_prompts(self._strategy.model):
-            parts = parts if self._by_row else [part.sharing_its_prompt() for part in parts]
-        return split_across_ranks(parts, ranks)
+    def _parts(self, rows: list[Example]) -> list[Example]:
+        return [part for row in rows for part in self._objective.split(row)]
+
+    def _sharing(self, parts: list[Example]) -> list[Example]:
+        can_share = self._objective.compares_answers and shares_prompts(self._strategy.model)
+        return (
+            [each.sharing_its_prompt() for each in parts]
+            if can_share and not self._by_row
+            else parts
+        )
 
     def _own_batches(self, rows: list[Example]) -> list[list[Example]]:
-        shares = self._shares(rows, self._group.size)
+        shares = split_across_ranks(self._sharing(self._parts(rows)), self._group.size)
         own = self.batching.cut(shares[self._group.rank])
         if not self._strategy.in_lockstep:
             return own

@@ -4518,6 +4518,10 @@ spec:
                       for training length and evaluation, checkpoint and logging settings. They can be
                       pasted under training.'
                     x-kubernetes-preserve-unknown-fields: true
+                  objective:
+                    type: string
+                    maxLength: 16
+                    description: The objective that those settings are for, unless it is sft.
                   evalLoss:
                     type: number
                     minimum: 0

@@ -11,6 +11,7 @@ from tunewright_trainer.data.formats import hermes, tools, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
 from tunewright_trainer.data.formats.json_values import is_list_of_objects
+from tunewright_trainer.data.formats.message_cells import with_messages
 from tunewright_trainer.data.readers.rows import fold
 
 DataFormat = Literal["alpaca", "completion", "chat", "text"]
@@ -33,6 +34,8 @@ class Layout(Record):
     system_and_history: bool = False
     """Whether a completion takes these columns. A model that was trained without them, by an
     earlier release, is prompted without them."""
+    messages_in_text: bool = False
+    """Whether the first column's text may be messages, as it may in preference data."""
 
     @property
     def required(self) -> list[str]:
@@ -66,8 +69,12 @@ class Layout(Record):
             return ()
         return tuple(name for name in _OPTIONAL["alpaca"] if name != fold(self.columns[1]))
 
+    def prepared(self, values: dict[str, Any]) -> dict[str, Any]:
+        may_have = self.messages_in_text and not self.prompt_template
+        return with_messages(values, self.columns[0]) if may_have else values
+
     def sample(self, values: dict[str, Any]) -> Sample:
-        row = Cells(values)
+        row = Cells(self.prepared(values))
         if self.format == "text":
             return row.required(self.columns[0])
         return self._conversation(self._messages(row), row)

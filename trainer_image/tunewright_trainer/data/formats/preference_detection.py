@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from tunewright_api.spec.data import Columns, Data
 from tunewright_api.spec.source import FileType
-from tunewright_trainer.data.formats import advice
+from tunewright_trainer.data.formats import advice, turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.detection import (
     CHATS,
@@ -16,7 +16,8 @@ from tunewright_trainer.data.formats.detection import (
     spellings,
 )
 from tunewright_trainer.data.formats.layout import DataFormat, Layout
-from tunewright_trainer.data.formats.preferences import PreferenceLayout, messages_in
+from tunewright_trainer.data.formats.message_cells import messages_in
+from tunewright_trainer.data.formats.preferences import PreferenceLayout
 from tunewright_trainer.data.readers.rows import RowValues, fold
 
 _PROMPTS = ("prompt", "question", "query", "input")
@@ -88,8 +89,8 @@ class PreferenceDetector(LayoutDetector):
         if named.prompt:
             return [("completion", (named.prompt, chosen))]
         usual: list[tuple[DataFormat, tuple[str, ...]]] = [
-            ("completion", ("prompt", chosen)),
             *(("chat", (name,)) for name in CHATS),
+            ("completion", ("prompt", chosen)),
             ("alpaca", ("instruction", chosen, "input", "context")),
             *(("completion", (name, chosen)) for name in _PROMPTS[1:]),
             ("chat", (chosen,)),
@@ -109,6 +110,7 @@ class PreferenceDetector(LayoutDetector):
             system_prompt=self._data.system_prompt,
             prompt_template=self._data.prompt_template,
             system_and_history=True,
+            messages_in_text=True,
             **own,
         )
 
@@ -116,6 +118,6 @@ class PreferenceDetector(LayoutDetector):
 def _is_a_chat(row: RowValues, layout: Layout) -> bool:
     """One that cannot be read is dropped later, with its reason."""
     with suppress(UnusableRowError):
-        found = messages_in(Cells(row), layout.columns[0], transcript=True)
-        return found is not None and found[0]["role"] != "assistant"
+        found = messages_in(Cells(row), layout.columns[0])
+        return found is not None and turns.read_turns(found, "")[0]["role"] != "assistant"
     return True

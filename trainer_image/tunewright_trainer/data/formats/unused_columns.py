@@ -82,7 +82,8 @@ def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
         return bool(is_offered) or not is_list_of_objects(parsed_list(value))
     if fold(name) == "history" and "history" in layout.optional:
         with suppress(UnusableRowError):
-            return all(turn in messages for turn in turns.read_history(value)[-1:])
+            said = [each["content"] for each in messages]
+            return all(turn["content"] in said for turn in turns.read_history(value)[-1:])
     if not isinstance(value, str):
         return isinstance(value, float) and math.isnan(value)  # what pandas writes for none
     texts = [sample] if isinstance(sample, str) else [each["content"] for each in messages]

@@ -1,5 +1,6 @@
 """Parquet. Numbers and dates become the text that Arrow writes for them."""
 
+import json
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, BinaryIO
@@ -12,6 +13,7 @@ from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.data.readers.rows import (
     MAX_DEPTH,
     MAX_ROW_SIZE,
+    ClassNumber,
     Row,
     Unreadable,
     ambiguous,
@@ -38,14 +40,31 @@ def read(stream: BinaryIO, *, all_columns: bool) -> Iterator[Row]:
         raise too_deep(None)
     names = file.schema_arrow.names
     twice = ambiguous(names, all_columns=all_columns)
+    classes = _class_labels(file.schema_arrow)
     for batch in file.iter_batches(_BATCH, use_threads=False):
         columns = [cells_of(column) for column in batch.columns]
+        for name, numbers in classes.items():
+            own = columns[names.index(name)]
+            own[:] = map(numbers.get, own, own)
         for index, values in enumerate(zip(*columns, strict=True)):
             number += 1
             if batch.nbytes > MAX_ROW_SIZE and _size(values) > MAX_ROW_SIZE:
                 raise too_large(number, "row")
             cells = dict(zip(names, values, strict=True)) | twice
             yield Row(None, TypedRow(cells, batch, index) if all_columns else cells)
+
+
+def _class_labels(schema: pa.Schema) -> dict[str, dict[str, ClassNumber]]:
+    """By column and number, from the metadata that `datasets` writes."""
+    found: dict[str, dict[str, ClassNumber]] = {}
+    with suppress(ValueError, LookupError, TypeError, AttributeError):
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        for column in (name for name in schema.names if "names" in features.get(name, ())):
+            if pa.types.is_integer(schema.field(column).type):
+                for number, name in enumerate(features[column]["names"]):
+                    (cell := ClassNumber(number)).name = str(name)
+                    found.setdefault(column, {})[cell] = cell
+    return found
 
 
 def cells_of(column: pa.Array) -> list[Any]:

@@ -38,6 +38,12 @@ class Number(str):
     __slots__ = ()
 
 
+class ClassNumber(str):
+    """The number of a `datasets.ClassLabel`, which knows its class's name."""
+
+    name: str
+
+
 class BadFileError(Exception):
     """The reader adds the file's URI."""
 

@@ -108,7 +108,7 @@ def in_fixed_shape(
     supervised = list(compress(range(len(ids)), predicts))
     targets = list(chain.from_iterable(compress(*row) for row in rows))
 
-    tokens = rounded(len(ids) + any(shared), _TOKENS)
+    tokens = rounded(len(ids), _TOKENS)
     scored = min(rounded(len(targets), _TARGETS), tokens)
     lengths = _filled([*lengths, tokens - len(ids)], rounded(len(rows) + 1, _ROWS))
     tensors = {
@@ -119,10 +119,8 @@ def in_fixed_shape(
         "targets": on_device(_filled(targets, scored, IGNORE_INDEX), device),
     }
     if any(shared):
-        # Spare keys go to the padding row, since the kernel gives no gradient to those of no row.
         keys = keys_of(lengths, _filled(list(shared), len(lengths)))
-        keys[len(rows)] += [tokens - 1] * (-sum(shared) % tokens)
-        tensors |= key_inputs(keys, device)
+        tensors |= key_inputs(keys, device, padding=[tokens] * (-sum(shared) % tokens))
         lengths = list(map(len, keys))
     return tensors, length_bound(max(lengths))
 
