@@ -1,6 +1,5 @@
 """The cluster that `scripts/e2e` has set up: a namespace on it, a volume and an S3 server."""
 
-import io
 import json
 import os
 import shutil
@@ -9,6 +8,7 @@ import tarfile
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryFile
 
 import pytest
 
@@ -116,10 +116,11 @@ class Volume:
         return cls(kubectl)
 
     def put(self, folder, name):
-        archive = io.BytesIO()
-        with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-            tar.add(folder, name, filter=lambda entry: entry.replace(mode=0o755))
-        self.kubectl("exec", "-i", "shell", "--", "tar", "-x", stdin=archive.getvalue())
+        with TemporaryFile() as archive:
+            with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
+                tar.add(folder, name, filter=lambda entry: entry.replace(mode=0o755))
+            archive.seek(0)
+            self.kubectl("exec", "-i", "shell", "--", "tar", "-x", stdin=archive)
 
     def run(self, *command):
         return self.kubectl("exec", "shell", "--", *command)

@@ -21,7 +21,8 @@ class Kubectl:
     def __call__(self, *arguments, stdin=None):
         command = ["kubectl", *self.target, "--namespace", self.namespace, *map(str, arguments)]
         content = stdin.encode() if isinstance(stdin, str) else stdin
-        done = subprocess.run(command, input=content, capture_output=True, timeout=600)
+        source = {"stdin" if hasattr(content, "fileno") else "input": content}
+        done = subprocess.run(command, **source, capture_output=True, timeout=600)
         if done.returncode:
             raise RefusedError(done.stderr.decode())
         return done.stdout.decode()
