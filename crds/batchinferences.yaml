@@ -655,7 +655,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -703,6 +703,7 @@ spec:
                         - csv
                         - json
                         - parquet
+                        - arrow
                         - xlsx
                         - text
                         type: string
@@ -729,6 +730,16 @@ spec:
                             type: boolean
                             description: 'Whether double quotes enclose fields. If false they are literal
                               text, as in many TSV files. Default: true.'
+                          columns:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                            minItems: 1
+                            maxItems: 256
+                            description: The names of all columns, for a table without a header. Its first
+                              row is then data.
                         description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
@@ -848,7 +859,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/

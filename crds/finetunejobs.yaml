@@ -601,6 +601,12 @@ spec:
                     maxItems: 4096
                     description: Tokens to add to the tokenizer. Their embeddings are trained, also with
                       LoRA. A token that the tokenizer already has keeps its id, and is trained too.
+                  continueAdapter:
+                    type: boolean
+                    description: 'If the model is a LoRA adapter: go on training it, on a new schedule.
+                      It keeps its rank, quantization, added tokens, system prompt and templates. By default
+                      it is merged into its base model, and a new adapter is trained on top. Default:
+                      false.'
                 x-kubernetes-validations:
                 - rule: has(self.name) || has(self.uri) || has(self.from)
                   message: set name (a model on the Hub), uri (a folder) or from (another job)
@@ -627,7 +633,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -675,6 +681,7 @@ spec:
                         - csv
                         - json
                         - parquet
+                        - arrow
                         - xlsx
                         - text
                         type: string
@@ -701,6 +708,16 @@ spec:
                             type: boolean
                             description: 'Whether double quotes enclose fields. If false they are literal
                               text, as in many TSV files. Default: true.'
+                          columns:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                            minItems: 1
+                            maxItems: 256
+                            description: The names of all columns, for a table without a header. Its first
+                              row is then data.
                         description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
@@ -753,7 +770,7 @@ spec:
                           x-kubernetes-validations:
                           - rule: self.matches(r'^(.*://.*)$')
                             message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                              s3://, gs:// or az://
+                              s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                           - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                             message: a URI cannot contain '..'; write the full path
                           - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -801,6 +818,7 @@ spec:
                           - csv
                           - json
                           - parquet
+                          - arrow
                           - xlsx
                           - text
                           type: string
@@ -827,6 +845,16 @@ spec:
                               type: boolean
                               description: 'Whether double quotes enclose fields. If false they are literal
                                 text, as in many TSV files. Default: true.'
+                            columns:
+                              type: array
+                              items:
+                                type: string
+                                minLength: 1
+                                maxLength: 200
+                              minItems: 1
+                              maxItems: 256
+                              description: The names of all columns, for a table without a header. Its
+                                first row is then data.
                           description: Parsing options for CSV and TSV files.
                         sheet:
                           type: string
@@ -850,7 +878,7 @@ spec:
                           - chat
                           - text
                           type: string
-                          description: 'The format of this source. If format, columns and promptTemplate
+                          description: 'The format of this source. If format, columns and the templates
                             are all unset, those under data apply where they fit, and otherwise the format
                             is detected. Default: auto.'
                         columns:
@@ -919,6 +947,14 @@ spec:
                             message: name at least one column, as in {question}, and escape other braces
                               by doubling them
                           description: Builds this source's prompts from column names in braces.
+                        completionTemplate:
+                          type: string
+                          maxLength: 16384
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
+                            message: name at least one column, as in {question}, and escape other braces
+                              by doubling them
+                          description: Builds this source's completions from column names in braces.
                         systemPrompt:
                           type: string
                           maxLength: 16384
@@ -950,6 +986,16 @@ spec:
                         message: promptTemplate applies only to the format alpaca or completion; remove
                           it
                         fieldPath: .promptTemplate
+                      - rule: '!(has(self.completionTemplate) && has(self.columns) && (has(self.columns.completion)
+                          || has(self.columns.chosen) || has(self.columns.rejected)))'
+                        message: completionTemplate and a column both set the answer; remove one of them
+                        fieldPath: .completionTemplate
+                      - rule: '!(has(self.completionTemplate)) || (has(self.columns) ? (has(self.columns.messages)
+                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                          ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
+                        message: completionTemplate applies only to the format alpaca or completion; remove
+                          it
+                        fieldPath: .completionTemplate
                       - rule: '!(has(self.systemPrompt) && self.systemPrompt != '''') || (has(self.columns)
                           ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text''
                           : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
@@ -970,7 +1016,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -1018,6 +1064,7 @@ spec:
                         - csv
                         - json
                         - parquet
+                        - arrow
                         - xlsx
                         - text
                         type: string
@@ -1044,6 +1091,16 @@ spec:
                             type: boolean
                             description: 'Whether double quotes enclose fields. If false they are literal
                               text, as in many TSV files. Default: true.'
+                          columns:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                            minItems: 1
+                            maxItems: 256
+                            description: The names of all columns, for a table without a header. Its first
+                              row is then data.
                         description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
@@ -1087,7 +1144,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -1135,6 +1192,7 @@ spec:
                         - csv
                         - json
                         - parquet
+                        - arrow
                         - xlsx
                         - text
                         type: string
@@ -1161,6 +1219,16 @@ spec:
                             type: boolean
                             description: 'Whether double quotes enclose fields. If false they are literal
                               text, as in many TSV files. Default: true.'
+                          columns:
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 200
+                            minItems: 1
+                            maxItems: 256
+                            description: The names of all columns, for a table without a header. Its first
+                              row is then data.
                         description: Parsing options for CSV and TSV files.
                       sheet:
                         type: string
@@ -1257,7 +1325,8 @@ spec:
                       message: prompt and completion are the same column; to train on one column, set
                         it as text
                       fieldPath: .completion
-                    description: Custom column names. They also determine the format.
+                    description: Custom column names, or paths into nested rows such as labels[0].name.
+                      They also determine the format.
                   promptTemplate:
                     type: string
                     maxLength: 16384
@@ -1267,6 +1336,23 @@ spec:
                         doubling them
                     description: Builds the prompt from column names in braces. The chat template is applied
                       to the result.
+                  completionTemplate:
+                    type: string
+                    maxLength: 16384
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(([^{}]|[{][{]|[}][}])*([{][^{}]+[}]([^{}]|[{][{]|[}][}])*)+)$')
+                      message: name at least one column, as in {question}, and escape other braces by
+                        doubling them
+                    description: Builds the completion from column names in braces.
+                  dedupe:
+                    type: boolean
+                    description: 'Keep only the first of rows that give the same tokens. Default: false.'
+                  groupBy:
+                    type: string
+                    minLength: 1
+                    maxLength: 256
+                    description: 'Rows with the same value in this column are held out together. Unset:
+                      rows with the same prompt.'
                   systemPrompt:
                     type: string
                     minLength: 1
@@ -1297,7 +1383,7 @@ spec:
                         x-kubernetes-validations:
                         - rule: self.matches(r'^(.*://.*)$')
                           message: a plain path works only with `tunewright run`; on a cluster use pvc://,
-                            s3://, gs:// or az://
+                            s3://, gs:// or az://, or hf://datasets/owner/name for the Hub
                         - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
                           message: a URI cannot contain '..'; write the full path
                         - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?|configmap://[a-z0-9]([-a-z0-9.]*[a-z0-9])?(/[^/]*)?|hf://datasets/[a-zA-Z0-9][-._a-zA-Z0-9]*/[a-zA-Z0-9][-._a-zA-Z0-9]*(/.*)?|https://[^/
@@ -1382,6 +1468,16 @@ spec:
                     ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
                   message: promptTemplate applies only to the format alpaca or completion; remove it
                   fieldPath: .promptTemplate
+                - rule: '!(has(self.completionTemplate) && has(self.columns) && (has(self.columns.completion)
+                    || has(self.columns.chosen) || has(self.columns.rejected)))'
+                  message: completionTemplate and a column both set the answer; remove one of them
+                  fieldPath: .completionTemplate
+                - rule: '!(has(self.completionTemplate)) || (has(self.columns) ? (has(self.columns.messages)
+                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
+                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']'
+                  message: completionTemplate applies only to the format alpaca or completion; remove
+                    it
+                  fieldPath: .completionTemplate
                 - rule: '!(has(self.systemPrompt) && self.systemPrompt != '''') || (has(self.columns)
                     ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
                     : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'',
@@ -1391,6 +1487,9 @@ spec:
                   fieldPath: .systemPrompt
                 - rule: '!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)'
                   message: concatenate is for plain text, which has no prompt; remove it or promptTemplate
+                  fieldPath: .concatenate
+                - rule: '!(has(self.concatenate) && self.concatenate && (has(self.groupBy) || has(self.completionTemplate)))'
+                  message: concatenate is for plain text; remove it, or groupBy and completionTemplate
                   fieldPath: .concatenate
                 - rule: '!(has(self.concatenate) && self.concatenate) || (has(self.columns) ? (has(self.columns.messages)
                     ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
@@ -1448,9 +1547,9 @@ spec:
                           maxLength: 256
                         minItems: 1
                         maxItems: 256
-                        description: 'The modules to adapt, such as q_proj. Unset: every linear layer
-                          of the language model except the LM head, and the router and routed experts
-                          of a mixture of experts.'
+                        description: 'The modules to adapt, such as q_proj. Unset, or [all-linear]: every
+                          linear layer of the language model except the LM head, and a mixture of experts''
+                          router and routed experts.'
                       targetExperts:
                         type: boolean
                         description: 'Also adapt the routed experts of a mixture of experts. This takes
@@ -1981,6 +2080,13 @@ spec:
                 == 1'
               message: gpusPerModel applies only to a BatchInference; to shard a model, set strategy fsdp
               fieldPath: .compute.gpusPerModel
+            - rule: '!(has(self.model.continueAdapter) && self.model.continueAdapter) || !((has(self.training)
+                && has(self.training.method) && self.training.method == ''full'') || has(self.training)
+                && has(self.training.lora) || has(self.model.addTokens) && size(self.model.addTokens)
+                > 0)'
+              message: the adapter keeps its shape; remove training.lora, training.method and model.addTokens,
+                or continueAdapter
+              fieldPath: .model.continueAdapter
             - rule: '!has(self.output) || !has(self.output.dtype) || has(self.output.merge) && self.output.merge
                 || (has(self.training) && has(self.training.method) && self.training.method == ''full'')
                 || has(self.training) && has(self.training.fromSweep)'
@@ -2411,6 +2517,11 @@ spec:
                     minimum: 0
                     description: Dropped rows. data/issues.jsonl in the run directory has the line and
                       reason for each.
+                  duplicateRows:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: 'With dedupe: rows left out because an earlier one is the same, if any.'
                   truncatedRows:
                     type: integer
                     maximum: 9007199254740992

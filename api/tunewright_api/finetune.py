@@ -19,6 +19,7 @@ from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
 from tunewright_api.status import Figure, Message, Results, Status, StoredUri, Tally, Upstream
 
+CONTINUES = "has(self.model.continueAdapter) && self.model.continueAdapter"
 _FULL = "(has(self.training) && has(self.training.method) && self.training.method == 'full')"
 
 
@@ -91,6 +92,23 @@ class FineTuneSpec(JobSpec):
             lambda spec: spec.compute.gpus_per_model == 1,
             "gpusPerModel applies only to a BatchInference; to shard a model, set strategy fsdp",
             field="compute.gpusPerModel",
+        ),
+        Rule(
+            f"!({CONTINUES}) || !({_FULL} || has(self.training) && has(self.training.lora)"
+            " || has(self.model.addTokens) && size(self.model.addTokens) > 0)",
+            lambda spec: (
+                not (
+                    spec.model.continue_adapter
+                    and (
+                        spec.training.method == "full"
+                        or "lora" in spec.training.model_fields_set
+                        or spec.model.add_tokens
+                    )
+                )
+            ),
+            "the adapter keeps its shape; remove training.lora, training.method and "
+            "model.addTokens, or continueAdapter",
+            field="model.continueAdapter",
         ),
         dtype_needs_a_model("", lambda spec: False),
         *objective_rules.OF_A_JOB,
@@ -173,6 +191,8 @@ class DataSummary(Record):
     """Rows in the test split, if there is one."""
     dropped_rows: Tally
     """Dropped rows. data/issues.jsonl in the run directory has the line and reason for each."""
+    duplicate_rows: Tally | None = None
+    """With dedupe: rows left out because an earlier one is the same, if any."""
     truncated_rows: Tally
     """Rows truncated to maxLength or maxTargetLength."""
     unspellable_rows: Tally | None = None
@@ -257,6 +277,10 @@ class FineTuneResults(ScoredResults):
     @property
     def model(self) -> Upstream | None:
         return Upstream.of(self.model_uri, self.base_model_uri, self.merged_model_uri)
+
+    @property
+    def unmerged_model(self) -> Upstream | None:
+        return Upstream.of(self.model_uri, self.base_model_uri, None)
 
     @property
     def saved(self) -> object:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterator
 from pathlib import Path
 
-from tunewright_api import editors
+from tunewright_api import editors, porting
 from tunewright_api.base import Json
 from tunewright_api.crd import crd, schema
 from tunewright_api.kinds import KINDS
@@ -36,6 +36,9 @@ def generated_files() -> dict[Path, str]:
     for name, content in editors.schemas().items():
         files[Path("schemas", name)] = f"{json.dumps({'$comment': _NOTICE, **content}, indent=1)}\n"
     files[Path("docs/fields.md")] = "\n".join(reference) + "\n"
+    page = Path(__file__).parents[2] / "docs/porting.md"
+    table = json.dumps(porting.table_of(page.read_text(encoding="utf-8")), indent=1)
+    files[Path("api/tunewright_api", porting.FILE_NAME)] = f"{table}\n"
     return files
 
 

@@ -26,6 +26,8 @@ def gather(spec: JobSpec, statuses: Mapping[Any, Status]) -> Upstream | Blocked 
         part = upstream_of(reference, statuses.get(reference), field)
         if isinstance(part, Blocked):
             return part
+        if field == FROM_MODEL and isinstance(spec, FineTuneSpec) and spec.model.continue_adapter:
+            part = statuses[reference].unmerged_model or part
         if field == FROM_SWEEP and (problem := _of_another_objective(spec, statuses[reference])):
             return Failure.of("SettingsInvalid", problem, Retry.NEVER)
         found |= {name: value for name, value in part if value is not None}

@@ -6,12 +6,14 @@ from difflib import get_close_matches
 from typing import Annotated, Any, NamedTuple, TypeVar, get_args
 
 from pydantic import BaseModel, Field, ValidationError
+from pydantic.alias_generators import to_camel
 from pydantic_core import ErrorDetails
 
 from tunewright_api import API_VERSION
 from tunewright_api.base import Json, Record
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
+from tunewright_api.porting import ported
 from tunewright_api.rules import ON_CLUSTER, Rule
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.spec.pod import ObjectName
@@ -99,12 +101,25 @@ def _problem(model: type[BaseModel], root: str, error: ErrorDetails) -> Problem:
         return Problem(path, "required; add it")
     if error["type"] == "extra_forbidden":
         known = _fields_at(model, error["loc"][:-1])
-        if close := get_close_matches(str(error["loc"][-1]), known, n=1, cutoff=0.75):
+        name = str(error["loc"][-1])
+        if to_camel(name) not in known and (advice := _for_a_setting_of_others(model, name)):
+            return Problem(path, f"unknown field; {advice}")
+        if close := get_close_matches(name, known, n=1, cutoff=0.75):
             return Problem(path, f"unknown field; did you mean {close[0]}?")
         return Problem(path, f"unknown field; this section has {', '.join(known)}")
     if error["type"] == "string_type" and isinstance(error["input"], int | float):
         return Problem(path, "must be a string; put the value in quotes")
+    if error["type"] == "list_type" and isinstance(error["input"], str):
+        return Problem(path, "must be a list; put the value in [ and ]")
     return Problem(path, error["msg"].removeprefix("Input "))
+
+
+def _for_a_setting_of_others(model: type[BaseModel], name: str) -> str | None:
+    if "training" not in model.model_fields or not (found := ported(name)):
+        return None
+    fields, note = found
+    advice = f"use {' or '.join(f'spec.{each}' for each in fields)}" if fields else "remove it"
+    return f"{advice}. {note}".strip()
 
 
 def _fields_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:

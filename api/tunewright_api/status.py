@@ -158,6 +158,11 @@ class Results(Record):
         return None
 
     @property
+    def unmerged_model(self) -> Upstream | None:
+        """What that job gets with model.continueAdapter."""
+        return None
+
+    @property
     def saved(self) -> object:
         """Stands for the work that a new attempt need not do again. None while there is none."""
         return None

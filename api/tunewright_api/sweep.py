@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from tunewright_api.base import Json, Record
 from tunewright_api.finetune import (
+    CONTINUES,
     DataSummary,
     FineTuneSpec,
     PreferenceMetrics,
@@ -48,6 +49,15 @@ class SweepSpec(FineTuneSpec):
     rules = (
         *(rule for rule in FineTuneSpec.rules if rule.field != "output.dtype"),
         *objective_rules.OF_A_SWEEP,
+        Rule(
+            f"!({CONTINUES}) || !(has(self.search.space.method) || {_TRIES_LORA})",
+            lambda spec: (
+                not spec.model.continue_adapter
+                or spec.search.dimensions.keys().isdisjoint(["method", *_LORA_PATHS])
+            ),
+            "model.continueAdapter keeps the adapter's shape; remove method and the lora paths",
+            field="search.space",
+        ),
         dtype_needs_a_model(f" || {_TRIES_FULL}", lambda s: "full" in s.search.choices("method")),
         Rule(
             "!has(self.data.evalFraction) || self.data.evalFraction > 0.0",
@@ -204,6 +214,11 @@ class SweepResults(ScoredResults):
         if (best := self.best) is None:
             return None
         return Upstream.of(best.model_uri, best.base_model_uri, best.merged_model_uri)
+
+    @property
+    def unmerged_model(self) -> Upstream | None:
+        best = self.best
+        return Upstream.of(best.model_uri, best.base_model_uri, None) if best else None
 
     @property
     def saved(self) -> object:

@@ -1,6 +1,7 @@
 """Storage URIs: which ones each field takes, and how they come apart."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -38,7 +39,11 @@ _NO_WAY_UP = Rule(
     "a URI cannot contain '..'; write the full path",
 )
 
-_Uri = Annotated[str, Field(min_length=1, max_length=1024), _NO_LOCAL_PATH, _NO_WAY_UP]
+_NO_LOCAL_DATA = replace(
+    _NO_LOCAL_PATH, message=f"{_NO_LOCAL_PATH.message}, or hf://datasets/owner/name for the Hub"
+)
+_Text = Annotated[str, Field(min_length=1, max_length=1024)]
+_Uri = Annotated[_Text, _NO_LOCAL_PATH, _NO_WAY_UP]
 FolderUri = Annotated[_Uri, _or_local_path(_FOLDER, f"{_BUCKETS} or pvc://claim/path")]
 FileUri = Annotated[
     _Uri,
@@ -48,7 +53,9 @@ FileUri = Annotated[
     ),
 ]
 DataUri = Annotated[
-    _Uri,
+    _Text,
+    _NO_LOCAL_DATA,
+    _NO_WAY_UP,
     _or_local_path(
         _DATA,
         f"{_BUCKETS}, pvc://claim/path, configmap://name/key, "

@@ -81,8 +81,12 @@ THEIRS = {
 }
 
 
+def test_every_porting_table_names_our_real_fields():
+    ours = names((ROOT / "docs/porting.md").read_text(), 2)
+    assert set() < ours <= names(section("fields.md", "FineTuneJob `spec`"), 1)
+
+
 @pytest.mark.parametrize("library", THEIRS)
 def test_the_porting_tables_name_real_settings(library):
     table = section("porting.md", library)
     assert set() < names(table, 1) <= THEIRS[library]
-    assert set() < names(table, 2) <= names(section("fields.md", "FineTuneJob `spec`"), 1)

@@ -120,6 +120,26 @@ _FORMAT_RULES = (
     _only_for(
         "promptTemplate", "has(self.promptTemplate)", "prompt_template", "alpaca", "completion"
     ),
+    Rule(
+        "!(has(self.completionTemplate) && has(self.columns) && (has(self.columns.completion)"
+        " || has(self.columns.chosen) || has(self.columns.rejected)))",
+        lambda data: (
+            not (
+                data.completion_template
+                and (c := data.columns)
+                and (c.completion or c.chosen or c.rejected)
+            )
+        ),
+        "completionTemplate and a column both set the answer; remove one of them",
+        field="completionTemplate",
+    ),
+    _only_for(
+        "completionTemplate",
+        "has(self.completionTemplate)",
+        "completion_template",
+        "alpaca",
+        "completion",
+    ),
     _only_for(
         "systemPrompt",
         "has(self.systemPrompt) && self.systemPrompt != ''",
@@ -134,12 +154,14 @@ class MixSource(Source):
     """How often an epoch sees each row. 2.5 is every row twice and half of them a third time; 0.1
     is a tenth of the rows. training.seed selects them."""
     format: Format = "auto"
-    """The format of this source. If format, columns and promptTemplate are all unset, those under
+    """The format of this source. If format, columns and the templates are all unset, those under
     data apply where they fit, and otherwise the format is detected."""
     columns: Columns | None = None
     """Custom column names of this source."""
     prompt_template: PromptTemplate | None = None
     """Builds this source's prompts from column names in braces."""
+    completion_template: PromptTemplate | None = None
+    """Builds this source's completions from column names in braces."""
     system_prompt: Annotated[str, Field(max_length=16384)] | None = None
     """The system message for this source's rows that have none. An empty string adds none. Unset:
     data.systemPrompt."""
@@ -173,9 +195,17 @@ class Data(Section):
     format: Format = "auto"
     """The dataset format. auto detects it from the column names."""
     columns: Columns | None = None
-    """Custom column names. They also determine the format."""
+    """Custom column names, or paths into nested rows such as labels[0].name. They also determine
+    the format."""
     prompt_template: PromptTemplate | None = None
     """Builds the prompt from column names in braces. The chat template is applied to the result."""
+    completion_template: PromptTemplate | None = None
+    """Builds the completion from column names in braces."""
+    dedupe: bool = False
+    """Keep only the first of rows that give the same tokens."""
+    group_by: ColumnName | None = None
+    """Rows with the same value in this column are held out together. Unset: rows with the same
+    prompt."""
     system_prompt: Annotated[str, Field(min_length=1, max_length=16384)] | None = None
     """The system message for rows that have none."""
     chat_template: ChatTemplateSource | None = None
@@ -206,6 +236,13 @@ class Data(Section):
             "!(has(self.promptTemplate) && has(self.concatenate) && self.concatenate)",
             lambda data: not (data.prompt_template and data.concatenate),
             "concatenate is for plain text, which has no prompt; remove it or promptTemplate",
+            field="concatenate",
+        ),
+        Rule(
+            "!(has(self.concatenate) && self.concatenate"
+            " && (has(self.groupBy) || has(self.completionTemplate)))",
+            lambda data: not (data.concatenate and (data.group_by or data.completion_template)),
+            "concatenate is for plain text; remove it, or groupBy and completionTemplate",
             field="concatenate",
         ),
         _only_for(

@@ -77,6 +77,10 @@ class ModelSource(NamedModel):
     ] = []
     """Tokens to add to the tokenizer. Their embeddings are trained, also with LoRA. A token that
     the tokenizer already has keeps its id, and is trained too."""
+    continue_adapter: bool = False
+    """If the model is a LoRA adapter: go on training it, on a new schedule. It keeps its rank,
+    quantization, added tokens, system prompt and templates. By default it is merged into its base
+    model, and a new adapter is trained on top."""
 
 
 class AdapterSource(Section):

@@ -10,7 +10,7 @@ from tunewright_api.spec.model import InferenceReference
 from tunewright_api.uris import DataUri
 
 Count = Annotated[int, Field(ge=1, le=2**31 - 1)]
-FileType = Literal["csv", "json", "parquet", "xlsx", "text"]
+FileType = Literal["csv", "json", "parquet", "arrow", "xlsx", "text"]
 _Name = Annotated[str, Field(min_length=1, max_length=200)]
 
 
@@ -30,6 +30,8 @@ class Csv(Section):
     quoted: bool = True
     """Whether double quotes enclose fields. If false they are literal text, as in many TSV
     files."""
+    columns: Annotated[list[_Name], Field(min_length=1, max_length=256)] | None = None
+    """The names of all columns, for a table without a header. Its first row is then data."""
 
 
 def _only_for_the_hub(field: str) -> Rule:

@@ -39,8 +39,8 @@ class Lora(Section):
     dropout: Share = 0.0
     """Dropout on the input of the LoRA layers."""
     target_modules: Annotated[list[ModuleName], Field(min_length=1, max_length=256)] | None = None
-    """The modules to adapt, such as q_proj. Unset: every linear layer of the language model
-    except the LM head, and the router and routed experts of a mixture of experts."""
+    """The modules to adapt, such as q_proj. Unset, or [all-linear]: every linear layer of the
+    language model except the LM head, and a mixture of experts' router and routed experts."""
     target_experts: bool = False
     """Also adapt the routed experts of a mixture of experts. This takes much more memory, and vLLM
     can then serve only the merged model."""
@@ -48,6 +48,11 @@ class Lora(Section):
     """Use DoRA, which also trains the magnitude of each adapted weight. Steps take longer."""
 
     rules = (exclusive("alpha", "alpha_ratio"),)
+
+    @property
+    def named_targets(self) -> list[str] | None:
+        """None for the default, which peft calls all-linear."""
+        return None if self.target_modules == ["all-linear"] else self.target_modules
 
     @property
     def effective_alpha(self) -> float:

@@ -303,6 +303,7 @@ BAD += [
 BETAS = {"search": {"space": {"preference.beta": {"choice": [0.1, 0.3]}}}}
 BY_ACCURACY = {"evaluation": {"selectBy": "preferenceAccuracy"}}
 DPO, KTO = {"objective": "dpo"}, {"objective": "kto"}
+CONTINUED = {"uri": "s3://models/a", "continueAdapter": True}
 PREFERENCE = "spec.training.preference"
 BAD += [
     ({"training": {"preference": {}}}, PREFERENCE, "set objective"),
@@ -323,6 +324,19 @@ BAD += [
     (DPO | {"data": TRAIN | {"concatenate": True}}, "spec.data", "plain text"),
     (KTO | BY_ACCURACY, "spec.evaluation", "dpo or orpo"),
     (gated(metric="preferenceAccuracy", atLeast=0.5), "spec.evaluation", "dpo or orpo"),
+    (
+        {"model": CONTINUED, "training": {"lora": {}}},
+        "spec.model.continueAdapter",
+        "keeps its shape",
+    ),
+    ({"model": CONTINUED, "search": {"space": {"lora.rank": {"choice": [8]}}}}, SPACE, "shape"),
+    (
+        {"data": TRAIN | {"completionTemplate": "{a}", "columns": {"completion": "b"}}},
+        "spec.data.completionTemplate",
+        "remove one",
+    ),
+    ({"data": TRAIN | {"groupBy": "a", "concatenate": True}}, "spec.data.concatenate", "groupBy"),
+    ({"data": {"train": {"uri": "tatsu-lab/alpaca"}}}, "spec.data.train.uri", "hf://datasets/"),
     (DPO | BETAS, SPACE, "cannot be compared"),
     (BETAS | {"evaluation": SCORED | {"selectBy": "number"}}, SPACE, "set objective"),
 ]
