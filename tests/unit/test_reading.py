@@ -235,9 +235,17 @@ def zipped(name):
     [
         ("a.csv", "input,output\nOne, two,3\n", "line 2: the row has 3 .*header on line 1 has 2"),
         ("a.csv", "q,a\nOne, two,3\nb,c\nd,e\n", "line 2: the row has 3"),
-        ("a.csv", f"Title\n{CSV}alone\n", "line 6: the row has 1 field"),
+        (
+            "a.csv",
+            f"Title\n{CSV}alone\n",
+            r"line 6 \(row 5 in a spreadsheet\): the row has 1 field",
+        ),
         ("a.csv", "input,output,note\nOne, two,3,\n", "line 2: the row has 4 field"),
-        ("a.csv", f'{CSV}a,"open\nb,c\n', "line 5: a quoted cell does not end"),
+        (
+            "a.csv",
+            f'{CSV}a,"open\nb,c\n',
+            r"line 5 \(row 4 in a spreadsheet\): a quoted cell does not end",
+        ),
         ("a.jsonl", f'{GOOD}{{"input": "a",\n{GOOD}', "line 7: not valid JSON"),
         ("a.jsonl", f'{GOOD}{{"input": "a'.replace("\n", "\r"), "line 7: not valid JSON"),
         ("a.jsonl", f'{GOOD}"text"\n', "line 7: .* is not a JSON object"),

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tunewright_api.finetune import DataSummary
+from tunewright_api.run import digest
 from tunewright_api.spec.data import TEMPLATE_PART, Data
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import Indices, TokenRows
@@ -82,7 +83,8 @@ def hold_out_size(data: Data, wanted: tuple[int, int], held: HoldOut) -> Iterato
             yield JobWarning.of(
                 "HoldOutResized",
                 f"{found:,} {name} rows are held out and not {count:,}, so that rows with the same "
-                f"prompt stay together. Remove the duplicates, or give data.{name} its own file.",
+                f"{data.group_by or 'prompt'} stay together. Remove the duplicates, or "
+                f"give data.{name} its own file.",
             )
 
 
@@ -140,6 +142,10 @@ class SplitRows(NamedTuple):
         belongs[self.rows.indices] = True
         for origins, positions in self.traces:
             yield origins, np.flatnonzero(belongs[positions])
+
+    def digest(self) -> str:
+        pairs = ((o.prompts[own].tolist(), o.answers[own].tolist()) for o, own in self.chunks())
+        return digest(sorted(row for both in pairs for row in zip(*both, strict=True)))[:16]
 
 
 def prompts_in_mix(train: dict[str, SplitRows], held_out: list[SplitRows]) -> Iterator[JobWarning]:

@@ -4,18 +4,22 @@ A status can be read by people who may not read the data, so no warning quotes a
 """
 
 import json
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from tunewright_api.base import Record
 from tunewright_api.status import JobWarning
 
 FILE_NAME = "issues.jsonl"
 
-Outcome = Literal["dropped", "truncated", "unspellable", "incomplete", "overlapping"]
+Outcome = Literal["dropped", "duplicate", "truncated", "unspellable", "incomplete", "overlapping"]
 
+_MAX_GROUPS = 20
+_PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*")
 _MAX_PER_REASON = 10
 """Of one reason. A file may have another key in every row."""
 
@@ -38,13 +42,21 @@ class RowLocation(NamedTuple):
     uri: str
     row: int
     line: int | None
+    sheet_row: int | None = None
 
     def __str__(self) -> str:
         return f"{self.uri}, {self.within_file}"
 
     @property
     def within_file(self) -> str:
-        return f"line {self.line}" if self.line else f"row {self.row}"
+        if not self.line:
+            return f"row {self.row}"
+        return f"line {self.line}{in_a_spreadsheet(self.line, self.sheet_row)}"
+
+
+def in_a_spreadsheet(line: int, sheet_row: int | None) -> str:
+    """The two numbers part after a cell of several lines."""
+    return f" (row {sheet_row} in a spreadsheet)" if sheet_row not in (None, line) else ""
 
 
 class Issue(NamedTuple):
@@ -67,14 +79,38 @@ class IssueLog:
         with self._path.open("a", encoding="utf-8", errors="backslashreplace") as file:
             for place, outcome, reason in issues:
                 self.counts[outcome] += 1
-                line = {**place._asdict(), "outcome": outcome, "reason": reason}
+                line = {"uri": place.uri, "row": place.row, "line": place.line}
+                line |= {"sheetRow": place.sheet_row} if place.sheet_row else {}
+                line |= {"outcome": outcome, "reason": reason}
                 file.write(f"{json.dumps(line, ensure_ascii=False)}\n")
 
     def __iter__(self) -> Iterator[Issue]:
         with self._path.open(encoding="utf-8") as file:
             for each in map(json.loads, file):
-                place = RowLocation(each["uri"], each["row"], each["line"])
+                place = RowLocation(each["uri"], each["row"], each["line"], each.get("sheetRow"))
                 yield Issue(place, each["outcome"], each["reason"])
+
+
+class IssueGroup(Record):
+    """The rows that have the same issue."""
+
+    outcome: Outcome
+    rows: int
+    first: str
+    reason: str
+    """That of the first."""
+
+
+def commonest(log: IssueLog) -> list[IssueGroup]:
+    counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], Issue]()
+    for issue in log:
+        key = issue.outcome, _PARTICULARS.sub("", issue.reason)
+        counts[key] += 1
+        firsts.setdefault(key, issue)
+    return [
+        IssueGroup(outcome=first.outcome, rows=rows, first=str(first.place), reason=first.reason)
+        for first, rows in ((firsts[key], n) for key, n in counts.most_common(_MAX_GROUPS))
+    ]
 
 
 class RowWarnings:

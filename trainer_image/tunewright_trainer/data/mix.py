@@ -22,9 +22,12 @@ def reader_of(
         format=source.format,
         columns=source.columns,
         prompt_template=source.prompt_template,
+        completion_template=source.completion_template,
         concatenate=False,
     )
-    says_nothing = own.named_format == "auto" and not own.prompt_template
+    says_nothing = own.named_format == "auto" and not (
+        own.prompt_template or own.completion_template
+    )
     # Plain text has no place for the job's system prompt.
     last = own.but(system_prompt=source.system_prompt or None)
     for settings in [inherited, own] if says_nothing else [own]:
@@ -35,7 +38,7 @@ def reader_of(
         (reader := SampleReader(last, source, listing, objective=objective)).first()
     except JobError as error:  # its advice is to go into the source's own entry
         message = re.sub(
-            r"(?<=spec\.)data\b|\bdata(?=\.(columns|promptTemplate|format))",
+            r"(?<=spec\.)data\b|\bdata(?=\.(columns|promptTemplate|completionTemplate|format))",
             f"data.{role}",
             str(error),
         )

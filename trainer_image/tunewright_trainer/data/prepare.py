@@ -22,11 +22,12 @@ from tunewright_trainer.data.borrowed_template import (
     unread_arguments,
 )
 from tunewright_trainer.data.dataset_warnings import SplitRows, overlaps
+from tunewright_trainer.data.duplicates import without_duplicates
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats.chunks import SampleReader, ensure_alike
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.teacher import Teacher
-from tunewright_trainer.data.issues import IssueLog, RowLocation, RowWarnings
+from tunewright_trainer.data.issues import IssueLog, RowLocation, RowWarnings, commonest
 from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import (
@@ -44,7 +45,7 @@ from tunewright_trainer.data.split import (
     rows_to_hold_out,
 )
 from tunewright_trainer.data.tokenizing import Encode, TokenizedChunk, in_process, token_hashes
-from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
+from tunewright_trainer.data.trained_format import TrainedFormat, as_trained, prompts_differ
 from tunewright_trainer.data.writing import WrittenChunk, write_tokens
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.pretrained import Pretrained
@@ -83,12 +84,19 @@ class DataPreparation:
         model: Pretrained,
         pins: dict[str, str],
         fetch: FetchConfig = ModelRepo.fetch_config,
+        continued: PromptFormat | None = None,
     ) -> "DataPreparation":
-        """Looks at the top of every source, so that a wrong one fails before any is read whole."""
-        readers, teacher, taught = {}, None, data
+        """Looks at the top of every source, so that a wrong one fails before any is read whole.
+
+        `continued` is the format of an adapter that the job goes on training.
+        """
+        readers, teacher = {}, None
+        if continued and not data.system_prompt:
+            data = data.but(system_prompt=continued.layout.system_prompt)
+        taught, data = data, data.but(group_by=None)
         objective = cast(FineTuneSpec, run.spec).objective
         if run.upstream and run.upstream.predictions_uri:
-            teacher, taught = Teacher.of(Location.of(run.upstream.predictions_uri, run), data)
+            teacher, taught = Teacher.of(Location.of(run.upstream.predictions_uri, run), taught)
             data = data.but(system_prompt=taught.system_prompt)
         for role, source in data.sources.items():
             listing = list_files(source, role, run, pins.get(key_of(source)))
@@ -96,6 +104,9 @@ class DataPreparation:
                 readers[role] = mix.reader_of(data, source, role, listing, objective)
             elif role == "train":
                 readers[role] = SampleReader(taught, source, listing, teacher, objective)
+                if continued and not teacher:
+                    readers[role] = as_trained(readers[role], continued.layout)
+                    data = (taught := readers[role].data).but(group_by=None)
             else:
                 # Rows that people have labelled get the teacher's prompt, and keep their answers.
                 own = data.but(prompt_template=taught.prompt_template)
@@ -103,6 +114,9 @@ class DataPreparation:
         tops = {role: reader.first() for role, reader in readers.items()}
         layout, tokenizer = tops["train"].layout.supervised, model.tokenizer()
         choice = template_choice(data, run, pins, fetch)
+        if continued and not choice.text:
+            own_text = continued.chat_template
+            choice = choice._replace(text=own_text, response_template=continued.response_template)
         choose = partial(
             PromptFormat.choose,
             tokenizer=tokenizer,
@@ -132,7 +146,7 @@ class DataPreparation:
                 ensure_alike(top, layout)
         trained = None
         with suppress(JobError):  # it serves only a warning
-            trained = TrainedFormat.of(model.folder, model.name).prompts
+            trained = continued or TrainedFormat.of(model.folder, model.name).prompts
         warnings = [*unread_arguments(choice, tokenizer), *split_markers(choice, tokenizer)]
         layouts = [top.layout for top in tops.values()]
         return cls(readers, renderers, prompts, layouts, trained, warnings)
@@ -163,7 +177,9 @@ class DataPreparation:
             role: write_tokens(
                 paths[role],
                 reader.source.shown,
-                self._tokenized(encode, role, start_ray),
+                (without_duplicates if reader.data.dedupe else iter)(
+                    self._tokenized(encode, role, start_ray)
+                ),
                 self.renderers[role].limits,
                 issues,
                 of_rows,
@@ -187,6 +203,7 @@ class DataPreparation:
             SourceRows(uri=data.sources[role].shown, train_rows=len(each.rows))
             for role, each in train.items()
         ]
+        eval_rows = SplitRows(sets.eval, traces.get("eval", traces["train"]))
         for role, part in (("eval", sets.eval), ("test", sets.test)):
             held_out = SplitRows(part, traces.get(role, traces["train"]))
             issues.add(overlaps(list(train.values()), held_out, role))
@@ -198,6 +215,7 @@ class DataPreparation:
             eval_rows=len(sets.eval),
             test_rows=len(sets.test) or None,
             dropped_rows=issues.counts["dropped"],
+            duplicate_rows=issues.counts["duplicate"] or None,
             truncated_rows=issues.counts["truncated"],
             unspellable_rows=issues.counts["unspellable"] or None,
             incomplete_rows=issues.counts["incomplete"] or None,
@@ -219,6 +237,9 @@ class DataPreparation:
             held_out=len(held.eval),
             held_for_test=len(held.test),
             seed=seed,
+            sources=tuple(data.sources[role].shown for role in train),
+            eval_digest=eval_rows.digest(),
+            issues=tuple(commonest(issues)),
             max_length=None if self.prompts.encoder_decoder else self.limits.length,
             repeats=tuple(source.repeat for source in data.mix),
             warnings=tuple(bounded(warnings)),
@@ -235,6 +256,12 @@ class DataPreparation:
         for each in keys:
             if held := by_group(np.concatenate(each), wanted, seed):
                 return held, each is keys[0]
+            if column := self.readers["train"].data.group_by:
+                raise JobError(
+                    "DataInvalid",
+                    f"The groups of {column} are too few or too large to hold {sum(wanted)} row(s) "
+                    "out. Hold out more, choose another data.groupBy, or set data.eval.",
+                )
         return by_permutation(len(rows), wanted, seed), False
 
     def _warnings(

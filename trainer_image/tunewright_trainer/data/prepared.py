@@ -5,6 +5,7 @@ from pathlib import Path
 from tunewright_api.finetune import DataSummary
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import TokenRows
+from tunewright_trainer.data.issues import IssueGroup
 from tunewright_trainer.data.mix import repeated
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.split import HoldOut, Splits, by_permutation, open_splits
@@ -33,6 +34,11 @@ class PreparedData(Manifest):
     """Of each source in `data.mix`."""
     max_length: int | None = None
     """Of a sequence. Unset for an encoder-decoder model, and in earlier releases."""
+    sources: tuple[str, ...] = ()
+    """The URIs of the training rows. This and the next two are unset in earlier releases."""
+    eval_digest: str | None = None
+    """Of the text of the eval rows, whatever their order and the tokenizer."""
+    issues: tuple[IssueGroup, ...] = ()
     token: str = ""
     """Tells this preparation from any other at the same URI."""
     warnings: tuple[JobWarning, ...] = ()

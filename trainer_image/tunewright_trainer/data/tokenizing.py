@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -44,16 +44,22 @@ class RowOrigins(NamedTuple):
     uri: str
     rows: NDArray[np.int32]
     lines: NDArray[np.int32]
+    sheet_rows: NDArray[np.int32]
     hashes: Hashes
     """Of its tokens."""
     prompts: Hashes
     """Of its text before the last answer. No model, template or date changes it."""
     answers: Hashes
     openings: Hashes
-    """Of its text before the first answer that is learnt."""
+    """Of its text before the first answer that is learnt, or of its cell of `data.groupBy`."""
 
     def place(self, index: int) -> RowLocation:
-        return RowLocation(self.uri, int(self.rows[index]), int(self.lines[index]) or None)
+        line, sheet_row = (int(each[index]) or None for each in (self.lines, self.sheet_rows))
+        return RowLocation(self.uri, int(self.rows[index]), line, sheet_row)
+
+    def select(self, mask: NDArray[np.bool_]) -> "RowOrigins":
+        columns: list[Any] = [each[mask] for each in self[1:]]
+        return RowOrigins(self.uri, *columns)
 
 
 class TokenizedChunk(NamedTuple):
@@ -69,10 +75,9 @@ def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk
     """Raises for a token that the model cannot take."""
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
     results = iter(encode(renderer, samples))
-    kept, places, issues = list[RenderedRow](), list[tuple[int, int]](), list[Issue]()
+    kept, places, issues = list[RenderedRow](), list[tuple[int, ...]](), list[Issue]()
     texts: list[tuple[bytes, ...]] = []
-    for row, line, sample in chunk.entries:
-        place = RowLocation(chunk.uri, row, line)
+    for place, sample, group in chunk.entries:
         if isinstance(sample, UnusableRowError):
             issues.append(Issue(place, "dropped", str(sample)))
         elif isinstance(result := next(results), UnusableRowError):
@@ -87,13 +92,14 @@ def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk
             if result.reasoning_as_text:
                 chunk.warnings.add(REASONING_AS_TEXT, place)
             kept.append(result)
-            places.append((row, line or 0))
-            texts.append(_prompt_answer_and_opening(sample, renderer.format.layout))
+            places.append((place.row, place.line or 0, place.sheet_row or 0))
+            prompt, answer, opening = _prompt_answer_and_opening(sample, renderer.format.layout)
+            texts.append((prompt, answer, group.encode() or opening))
     batch = as_batch([each.sequences for each in kept], [each.extras for each in kept])
-    rows, lines = np.array(places, np.int32).reshape(-1, 2).T
+    rows, lines, sheet_rows = np.array(places, np.int32).reshape(-1, 3).T
     prompts, answers, openings = (_hashes(each[n] for each in texts) for n in range(3))
     of_tokens = token_hashes(batch["input_ids"])
-    origins = RowOrigins(chunk.uri, rows, lines, of_tokens, prompts, answers, openings)
+    origins = RowOrigins(chunk.uri, rows, lines, sheet_rows, of_tokens, prompts, answers, openings)
     _ensure_embedded(batch["input_ids"], origins, renderer)
     return TokenizedChunk(batch, origins, issues, chunk.warnings)
 

@@ -2,13 +2,17 @@
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
 from pydantic import ValidationError
 
-from tunewright_api.base import Record
+from tunewright_api.base import Json, Record
+from tunewright_api.spec.data import TEMPLATE_PART, Columns
 from tunewright_api.status import JobWarning, shorten
+from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.prepared import PreparedData
@@ -55,6 +59,32 @@ class TrainedFormat(Record):
         return cls()
 
 
+def as_trained(reader: SampleReader, trained: Layout) -> SampleReader:
+    """With the columns and templates of an earlier job, where this one has none and they fit."""
+    data = reader.data
+    if data.format != "auto" or trained.format not in ("alpaca", "completion"):
+        return reader
+    named, prompt, answer = data.columns or Columns.model_construct(), Json(), Json()
+    if named.format != "completion":
+        return reader
+    if not (data.prompt_template or named.prompt):
+        prompt = {"prompt_template": trained.prompt_template}
+        if trained.format == "completion" and not trained.prompt_template:
+            prompt = {"prompt": trained.columns[0]}
+    if not (data.completion_template or named.completion) and reader.objective == "sft":
+        answer = {"completion_template": trained.completion_template}
+        if trained.format == "completion" and not trained.completion_template:
+            answer = {"completion": trained.answer_column}
+    for settings in (prompt | answer, prompt):
+        columns = {name: settings[name] for name in ("prompt", "completion") if name in settings}
+        templates = {name: text for name, text in settings.items() if name not in columns}
+        own = data.but(columns=named.but(**columns) if columns else data.columns, **templates)
+        with suppress(JobError):
+            (candidate := replace(reader, data=own)).first()
+            return candidate
+    return reader
+
+
 def prompts_differ(
     trained: PromptFormat | None, layout: Layout, systems: tuple[str, ...] | None
 ) -> Iterator[JobWarning]:
@@ -76,7 +106,7 @@ def prompts_differ(
         changes.append("another system message than this job's rows have, or lack")
     elif system_differs:
         changes.append(_change("systemPrompt", before.system_prompt, layout.system_prompt))
-    if before.prompt_template != layout.prompt_template:
+    if _wording(before.prompt_template) != _wording(layout.prompt_template):
         changes.append(_change("promptTemplate", before.prompt_template, layout.prompt_template))
     for change in changes:
         message = f"The model was fine-tuned with {change}."
@@ -91,6 +121,11 @@ def of_unknown_prompt(settings: Path, name: str) -> Iterator[JobWarning]:
             f"{name} is a checkpoint apart from its run directory, so its system prompt and prompt "
             "template are not known. Set them under data, or name the run's model/ folder.",
         )
+
+
+def _wording(template: str | None) -> str:
+    """What the model sees of it, which is not the columns' names."""
+    return TEMPLATE_PART.sub(lambda part: "{}" if part[1] else part[0], template or "{prompt}")
 
 
 def _change(field: str, *values: str | None) -> str:

@@ -1,12 +1,16 @@
 """The model card of an export: where it came from, and how to use it."""
 
 import json
+from collections.abc import Iterator
 
 import yaml
 from transformers import PreTrainedConfig
 
+from tunewright_api.base import Json
+from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_api.status import MetricScore
-from tunewright_trainer.data.formats.layout import Layout
+from tunewright_api.uris import Uri
+from tunewright_trainer.data.formats.layout import Layout, columns_in
 from tunewright_trainer.export.config import ExportConfig, ExportManifest
 from tunewright_trainer.models.methods import task_type
 from tunewright_trainer.models.pretrained import auto_class
@@ -19,7 +23,7 @@ _CARD = """\
 
 # {name}
 
-{what} `{base}`, trained with Tunewright on {rows} rows.{score}
+{what} `{base}`, trained with Tunewright on {rows} rows{sources}.{score}
 
 ```python
 from {library} import {loader}
@@ -60,13 +64,20 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
     }
     if config.source.folder is None:
         header["base_model"] = config.source.name
+    on_hub = (Uri.parse(each) for each in config.sources if each.startswith("hf://"))
+    if datasets := ["/".join(uri.path.split("/")[:2]) for uri in on_hub]:
+        header["datasets"] = datasets
+    sources = " and ".join(f"`{each.replace('`', '%60')}`" for each in config.sources)
     score = ""
     if config.eval_loss is not None:
         score = (
             f"\nIt holds the weights of step {config.step} of {config.last_step}, with an eval "
             f"loss of {config.eval_loss:.4f} against the base model's {config.base_eval_loss:.4f}."
         )
-    settings = config.training.in_effect() | {"precision": config.precision}
+    settings: Json = config.training.in_effect() | {"precision": config.precision}
+    if "lora" in settings:
+        settings["lora"].pop("alphaRatio", None)
+        settings["lora"]["alpha"] = config.training.lora.effective_alpha
     if config.objective != "sft":
         settings = {"objective": config.objective} | settings
     if config.quantization:
@@ -87,6 +98,7 @@ def model_card(config: ExportConfig, model: PreTrainedConfig, *, is_adapter: boo
         name=config.directory.root.name,
         base=config.source.name,
         rows=config.train_rows,
+        sources=sources and f" of {sources}",
         score=score,
         prompt=_prompt_code(prompts.layout),
         settings=yaml.safe_dump(settings, sort_keys=False),
@@ -118,11 +130,37 @@ def _base_quantization(config: ExportConfig) -> str | None:
 def _prompt_code(layout: Layout) -> str:
     if layout.format == "text":
         return 'prompt = tokenizer("...", return_tensors="pt")'
-    messages = [{"role": "user", "content": layout.prompt_template or "..."}]
+    lines, content = [], '"..."'
+    if template := layout.prompt_template:
+        lines.append(f"row = {_literal(dict.fromkeys(columns_in(template), '...'))}")
+        content = " + ".join(_pieces(template))
+    messages = [f'{{"role": "user", "content": {content}}}']
     if layout.system_prompt:
-        messages.insert(0, {"role": "system", "content": layout.system_prompt})
-    return (
-        f"messages = {json.dumps(messages, ensure_ascii=False)}\n"
+        messages.insert(0, _literal({"role": "system", "content": layout.system_prompt}))
+    lines += [
+        f"messages = [{', '.join(messages)}]",
         "prompt = tokenizer.apply_chat_template(messages, add_generation_prompt=True, "
-        'return_tensors="pt")'
-    )
+        'return_tensors="pt")',
+    ]
+    return "\n".join(lines)
+
+
+def _pieces(template: str) -> Iterator[str]:
+    """As Python expressions."""
+    text, end = "", 0
+    for part in TEMPLATE_PART.finditer(template):
+        text, end = (
+            text + template[end : part.start()] + ("" if part[1] else part[0][0]),
+            part.end(),
+        )
+        if part[1]:
+            yield from [_literal(text)] * bool(text)
+            yield f"row[{_literal(part[1])}]"
+            text = ""
+    if text := text + template[end:]:
+        yield _literal(text)
+
+
+def _literal(value: object) -> str:
+    """No backtick, which could end the card's code block."""
+    return json.dumps(value, ensure_ascii=False).replace("`", r"\x60")

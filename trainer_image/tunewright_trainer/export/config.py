@@ -32,6 +32,7 @@ class ExportConfig:
     precision: str
     prompts: PromptFormat
     train_rows: int
+    sources: tuple[str, ...] = ()
     step: int
     """That of the weights."""
     last_step: int

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tunewright_api.spec.questions import Questions
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import advice, turns
-from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.detection import part_of_a_prompt
 from tunewright_trainer.data.formats.layout import Layout
@@ -74,6 +74,11 @@ class PromptBuilder:
             for each in layouts
         ]
 
+    @property
+    def preferred(self) -> Layout:
+        """That of the job, or else of training."""
+        return self._candidates[0]
+
     def wanted(self, names: Collection[str]) -> int:
         layout = self._fitting(names)
         return len(prompt_columns(layout)) + self._has_reference(names) if layout else 0
@@ -99,6 +104,9 @@ class PromptBuilder:
         else:
             return layout
         raise advice.refusal(uri, names, problem)
+
+    def ensure_paths(self, layout: Layout, top: list[dict[str, Any]], uri: str) -> None:
+        advice.ensure_paths(uri, top, [*prompt_columns(layout), *filter(None, [self._reference])])
 
     def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
         reference, hidden = self._reference_in(values), fold(self._reference or _NO_ANSWER)
@@ -142,28 +150,24 @@ class PromptBuilder:
         return None
 
     def _has_reference(self, names: Collection[str]) -> bool:
-        return self._reference is not None and fold(self._reference) in map(fold, names)
+        return self._reference is not None and not missing([self._reference], names)
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
-        there = set(map(fold, names))
         is_batch = not self._own and batch_requests.COLUMNS.issubset(names)
         return next(
-            (c for c in self._candidates if there.issuperset(map(fold, prompt_columns(c)))),
+            (c for c in self._candidates if not missing(prompt_columns(c), names)),
             self._batch_requests if is_batch else None,
         )
 
     def _advice(self, names: Collection[str]) -> str:
         if not (self._own or self._trained):
             return f"None of {', '.join(each.columns[0] for each in _USUAL)} is among them. {_FIX}"
-        there = set(map(fold, names))
-        missing = next(
-            name for name in prompt_columns(self._candidates[0]) if fold(name) not in there
-        )
+        absent, *_ = missing(prompt_columns(self._candidates[0]), names)
         if self._own:
-            return f"The prompt needs {missing}; {advice.for_a_misspelling(missing, names)}"
+            return f"The prompt needs {absent}; {advice.for_a_misspelling(absent, names)}"
         template = self._candidates[0].prompt_template
         how = f" in the template {json.dumps(template[:200])}" if template else ""
-        return f"The model was trained on {missing}{how}, which is not among them. {_FIX}"
+        return f"The model was trained on {absent}{how}, which is not among them. {_FIX}"
 
 
 def prompt_columns(layout: Layout) -> list[str]:
@@ -198,4 +202,4 @@ def _unanswered(layout: Layout) -> Layout:
     if layout.format in ("chat", "text"):
         return layout
     prompt = () if layout.prompt_template else layout.columns[:1]
-    return layout.but(columns=(*prompt, _NO_ANSWER, *layout.columns[2:]))
+    return layout.but(columns=(*prompt, _NO_ANSWER, *layout.columns[2:]), completion_template=None)

@@ -180,8 +180,9 @@ def _rows_of(
         layout = prompt_builder.layout_of(
             dict.fromkeys(chain(*(row.cells for row in top))), file.uri
         )
-        for number, (line, values) in enumerate(chain(top, rows), start=1):
-            yield RowLocation(file.uri, number, line), layout, values
+        prompt_builder.ensure_paths(layout, [row.cells for row in top], file.uri)
+        for number, (line, values, sheet_row) in enumerate(chain(top, rows), start=1):
+            yield RowLocation(file.uri, number, line, sheet_row), layout, values
 
 
 @dataclass

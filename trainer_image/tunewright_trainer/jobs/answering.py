@@ -126,6 +126,9 @@ class _Prebuilt(PromptBuilder):
     def layout_of(self, names: Collection[str], uri: str) -> Layout:
         return self._layout
 
+    def ensure_paths(self, *_: object) -> None:
+        pass
+
     def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
         return InputRow.loads(values["conversation"])
 

@@ -2,13 +2,15 @@
 
 import json
 import shlex
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
 from difflib import get_close_matches
 
 from tunewright_api.spec.data import TEMPLATE_PART, Data
 from tunewright_api.spec.source import FileType
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing, steps_of
 from tunewright_trainer.data.formats.json_values import is_list_of_objects
-from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.layout import Layout, columns_in
 from tunewright_trainer.data.formats.unused_columns import words
 from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.errors import JobError
@@ -29,10 +31,47 @@ def refusal(uri: str, names: Collection[str], problem: str) -> JobError:
     return JobError("DataInvalid", f"{uri} has the columns {listed}. {problem}")
 
 
-def for_a_misspelling(missing: str, names: Collection[str]) -> str:
+def for_a_misspelling(absent: str, names: Collection[str]) -> str:
     folded = {fold(name): name for name in names}
-    close = get_close_matches(fold(missing), folded, n=1)
+    close = get_close_matches(fold(absent), folded, n=1)
     return f"did you mean {folded[close[0]]}?" if close else "name one that is there."
+
+
+def ensure_paths(uri: str, top: list[RowValues], columns: list[str]) -> None:
+    """A misspelt path in a template would be an empty text in every row."""
+    names = {name: cell for row in reversed(top) for name, cell in row.items()}
+    for path in columns:
+        if steps_of(path) and fold(path) not in map(fold, names):
+            with suppress(UnusableRowError):
+                if all(Cells(row).get(path) is None for row in top):
+                    known = _listed(leaves(names))
+                    problem = f"Its first rows have nothing at {path}; they have {known}."
+                    raise refusal(uri, names, problem)
+
+
+def leaves(value: object, path: str = "") -> dict[str, object]:
+    """By their paths. Of a list, only its first item."""
+    if isinstance(value, dict):
+        below = (leaves(each, f"{path}.{key}" if path else key) for key, each in value.items())
+        return {own: leaf for found in below for own, leaf in found.items()}
+    return leaves(value[0], f"{path}[0]") if isinstance(value, list) and value else {path: value}
+
+
+def _listed(paths: Collection[str]) -> str:
+    return ", ".join(map(_quoted, list(paths)[:8]))
+
+
+def _lists_of_lists(cells: RowValues) -> list[str]:
+    """The keys that lead to objects which look like rows, through at least two lists."""
+
+    def search(row: RowValues, keys: list[str]) -> Iterator[list[str]]:
+        if len(keys) > 1 and _is_row(row):
+            yield keys
+        for key, value in row.items():
+            if is_list_of_objects(value) and key not in chats(row):
+                yield from search(value[0], [*keys, key])
+
+    return next(search(cells, []), [])
 
 
 def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str | None:
@@ -43,6 +82,14 @@ def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str
         return None
     if {"role", "content"} <= cells.keys() or {"from", "value"} <= cells.keys():
         return 'Its rows are single messages. Write each conversation as {"messages": [...]}.'
+    if deep := _lists_of_lists(cells):
+        path = shlex.quote(
+            "".join(f".{key if key.isidentifier() else _quoted(key)}[]" for key in deep)
+        )
+        return (
+            "Its rows are nested in lists of lists, and a path picks only one of them. Write one "
+            f"object for each row, with what it needs from above it; `jq -c {path}` is a start."
+        )
     lists = [
         name for name, value in cells.items() if is_list_of_objects(value) and _is_row(value[0])
     ]
@@ -55,7 +102,7 @@ def for_shape(cells: RowValues, layout: Layout | None, *, only_row: bool) -> str
 def for_columns(
     cells: RowValues, data: Data, candidates: Sequence[Layout], file_type: FileType | None
 ) -> str:
-    if data.columns or data.prompt_template:
+    if data.columns or data.prompt_template or data.completion_template:
         return for_a_named_one(cells, data, candidates, file_type) or suggestion(cells, data)
     usual: dict[str, str] = {}
     for each in candidates:
@@ -69,9 +116,10 @@ def suggestion(cells: RowValues, data: Data) -> str:
     template, columns = _certain(cells, data)
     if not columns:
         nested = [name for name, value in cells.items() if isinstance(value, list | dict)]
-        if not nested or _chats(cells):
+        if not nested or chats(cells):
             return _BY_HAND
-        return f"{_BY_HAND} A list or an object, as in {_quoted(nested[0])}, must be flattened."
+        paths = _listed(leaves({name: cells[name] for name in nested}))
+        return f"{_BY_HAND} Either can name a path, such as {paths}."
     lines = [f"promptTemplate: {_quoted(template)}"] if template else []
     lines.append(f"columns: {{{', '.join(f'{k}: {_quoted(n)}' for k, n in columns.items())}}}")
     return "Name the columns under spec.data:" + "".join(f"\n  {line}" for line in lines)
@@ -81,7 +129,7 @@ def _certain(cells: RowValues, data: Data) -> tuple[str | None, dict[str, str]]:
     """A prompt template, if one is needed, and the columns. There are none if in doubt."""
     named = set(map(fold, TEMPLATE_PART.findall(data.prompt_template or "")))
     names = [name for name in cells if not words(name) & _IDS and fold(name) not in named]
-    if len(names) == 1 and names == _chats(cells):
+    if len(names) == 1 and names == chats(cells):
         return None, {"messages": names[0]}
     if any(isinstance(cells[name], list | dict) for name in names):
         return None, {}
@@ -108,7 +156,7 @@ def _of_the_file(cells: RowValues, file_type: FileType | None) -> str:
     several = file_type == "csv" and len(cells) == 1
     hints = ["If that is several columns, set the source's csv.delimiter. "] * several
     if file_type in ("csv", "xlsx") and not _is_row(cells):
-        hints.append("If those are cells and not names, add a header row. ")
+        hints.append("If those are cells and not names, add a header row or set csv.columns. ")
     return "".join(hints)
 
 
@@ -116,30 +164,31 @@ def for_a_named_one(
     cells: RowValues, data: Data, candidates: Sequence[Layout], file_type: FileType | None
 ) -> str | None:
     """If a column that the job names is missing."""
-    there = set(map(fold, cells))
-    misses = ([name for name in each.required if fold(name) not in there] for each in candidates)
-    named = {*TEMPLATE_PART.findall(data.prompt_template or "")}
+    misses = (missing(each.required, cells) for each in candidates)
+    named = {*columns_in(data.prompt_template), *columns_in(data.completion_template)}
     named |= {*data.columns.to_json().values()} if data.columns else set()
     fewest = min(misses, key=len, default=[""])
-    missing = next((name for name in fewest if name in named), fewest[0])
-    if data.prompt_template and f"{{{missing}}}" in data.prompt_template:
+    absent = next((name for name in fewest if name in named), fewest[0])
+    if absent in columns_in(data.prompt_template):
         prompt_builder = "data.promptTemplate (where a brace that is text is written twice)"
-    elif data.columns and missing in data.columns.to_json().values():
+    elif absent in columns_in(data.completion_template):
+        prompt_builder = "data.completionTemplate (where a brace that is text is written twice)"
+    elif data.columns and absent in data.columns.to_json().values():
         prompt_builder = "data.columns"
     else:
         return None
     if file_type == "text":
         hint = "if this is a table and not plain text, set the source's fileType to csv."
     else:
-        hint = for_a_misspelling(missing, cells)
-    return f"{_of_the_file(cells, file_type)}{prompt_builder} names {missing}; {hint}"
+        hint = for_a_misspelling(absent, cells)
+    return f"{_of_the_file(cells, file_type)}{prompt_builder} names {absent}; {hint}"
 
 
 def _is_row(cells: RowValues) -> bool:
-    return bool(_chats(cells) or set(map(fold, cells)) & {*_PROMPTS, *_ANSWERS, "text"})
+    return bool(chats(cells) or set(map(fold, cells)) & {*_PROMPTS, *_ANSWERS, "text"})
 
 
-def _chats(cells: RowValues) -> list[str]:
+def chats(cells: RowValues) -> list[str]:
     return [
         name
         for name, value in cells.items()

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
-from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats import advice
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing
 from tunewright_trainer.data.formats.conversation import RatedConversation, Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.layout import Layout
@@ -36,12 +37,12 @@ _MAX_KEYS = 200
 
 
 class SampleRow(NamedTuple):
-    """A row's number and line, with its sample or the reason why it has none."""
+    """A row's place, with its sample or the reason why it has none."""
 
-    row: int
-    """Counted from 1 in its file."""
-    line: int | None
+    place: RowLocation
     sample: Sample | UnusableRowError
+    group: str = ""
+    """Its cell of `data.groupBy`."""
 
 
 class Chunk(NamedTuple):
@@ -97,7 +98,10 @@ class SampleReader:
             rows = enumerate(file.rows, start=1)
             to_skip -= sum(1 for _ in islice(rows, to_skip))
             for chunk in _chunked(
-                file, islice(rows, left), partial(self._inspect, warnings, ratings)
+                file,
+                islice(rows, left),
+                partial(self._inspect, warnings, ratings),
+                self.data.group_by,
             ):
                 left, any_read = left and left - len(chunk.entries), True
                 yield chunk
@@ -112,8 +116,8 @@ class SampleReader:
         """Rows that `chunks` has found usable, with their cells."""
         left = len(places)
         for file in self._opened(RowWarnings()) if left else ():
-            for number, (line, cells) in enumerate(file.rows, start=1):
-                if (place := RowLocation(file.uri, number, line)) in places:
+            for number, (line, cells, sheet_row) in enumerate(file.rows, start=1):
+                if (place := RowLocation(file.uri, number, line, sheet_row)) in places:
                     yield place, file.layout.sample(cells), cells
                     if not (left := left - 1):
                         return
@@ -129,7 +133,8 @@ class SampleReader:
     ) -> None:
         if self.objective == "sft":
             ratings.add(layout, cells, sample, place)
-        found = list(unused_columns(layout, cells, sample, answers_too=True))
+        shown = {name: cell for name, cell in cells.items() if name != self.data.group_by}
+        found = list(unused_columns(layout, shown, sample, answers_too=True))
         for message in () if isinstance(sample, str) else sample.messages:
             found += map(ignored_key, message.get("ignored", ()))
             if "flagged" in message and self.data.loss_on == "all":
@@ -151,6 +156,11 @@ class SampleReader:
             return None
         layout = detector.detect([row.cells for row in top], file.uri, notes.file_type)
         seen = {name: value for row in top for name, value in row.cells.items()}
+        group_by = [self.data.group_by] if self.data.group_by else []
+        if missing(group_by, seen):
+            hint = advice.for_a_misspelling(group_by[0], seen)
+            raise advice.refusal(file.uri, seen, f"data.groupBy names {group_by[0]}; {hint}")
+        advice.ensure_paths(file.uri, [row.cells for row in top], [*layout.required, *group_by])
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
         return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top)
 
@@ -197,18 +207,21 @@ def _chunked(
     file: OpenedFile,
     rows: Iterator[tuple[int, Row]],
     inspect: Callable[[Layout, RowValues, Sample, RowLocation], None],
+    group_by: str | None,
 ) -> Iterator[Chunk]:
     entries, size = list[SampleRow](), 0
-    for number, (line, cells) in rows:
+    for number, (line, cells, sheet_row) in rows:
         sample: Sample | UnusableRowError
+        place, group = RowLocation(file.uri, number, line, sheet_row), ""
         try:
             sample = file.layout.sample(cells)
+            group = Cells(cells).text(group_by).strip() if group_by else ""
         except UnusableRowError as error:
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
         else:
-            inspect(file.layout, cells, sample, RowLocation(file.uri, number, line))
+            inspect(file.layout, cells, sample, place)
             size += _size(sample)
-        entries.append(SampleRow(number, line, sample))
+        entries.append(SampleRow(place, sample, group))
         if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:
             yield Chunk(file.uri, entries, RowWarnings())
             entries, size = [], 0

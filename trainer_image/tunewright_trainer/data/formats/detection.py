@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterable, Sequence
 from tunewright_api.spec.data import Columns, Data
 from tunewright_api.spec.source import FileType
 from tunewright_trainer.data.formats import advice
-from tunewright_trainer.data.formats.layout import DataFormat, Layout
+from tunewright_trainer.data.formats.cells import missing
+from tunewright_trainer.data.formats.layout import FROM_TEMPLATE, DataFormat, Layout
 from tunewright_trainer.data.readers.rows import RowValues, fold
 
 CHATS = ("messages", "conversations", "conversation")
@@ -26,6 +27,10 @@ _KNOWN: list[tuple[DataFormat, tuple[str, ...]]] = [
     ("text", ("text",)),
     ("completion", ("query", "response")),
 ]
+_UNANSWERED: list[tuple[DataFormat, tuple[str, ...]]] = [
+    ("alpaca", ("instruction", "input", "context")),
+    *(("completion", (name,)) for name in ("prompt", "question", "query", "input", "text")),
+]
 _PART_OF_A_PROMPT = ("instruc", "prompt", "question", "query", "context")
 
 
@@ -40,6 +45,7 @@ class LayoutDetector:
                 columns=columns,
                 system_prompt=data.system_prompt,
                 prompt_template=data.prompt_template,
+                completion_template=data.completion_template,
                 system_and_history=True,
             )
             for name, columns in spellings(data)
@@ -65,8 +71,7 @@ class LayoutDetector:
         raise advice.refusal(uri, cells, problem)
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
-        there = set(map(fold, names))
-        return next((c for c in self._candidates if there.issuperset(map(fold, c.required))), None)
+        return next((c for c in self._candidates if not missing(c.required, names)), None)
 
     def _ambiguity(self, cells: RowValues, layout: Layout | None) -> str | None:
         """Why the format that fits may yet be the wrong one."""
@@ -95,6 +100,10 @@ def spellings(data: Data) -> list[tuple[DataFormat, tuple[str, ...]]]:
     if column := named.messages or named.text:
         return [(named.format, (column,))]
     answers = [named.completion] if named.completion else _ANSWERS
+    if data.completion_template:
+        answers = [FROM_TEMPLATE]
+        if not (data.prompt_template or named.prompt):
+            return [(name, (first, FROM_TEMPLATE, *rest)) for name, (first, *rest) in _UNANSWERED]
     if data.prompt_template:
         return [("completion", (answer,)) for answer in answers]
     if data.columns:

@@ -17,6 +17,7 @@ from tunewright_trainer.data.readers.rows import fold
 DataFormat = Literal["alpaca", "completion", "chat", "text"]
 T = TypeVar("T")
 
+FROM_TEMPLATE = "completionTemplate"
 _OPTIONAL = {"alpaca": ("system", "history"), "chat": ("system",)}
 _USUAL_PROMPTS = ("prompt", "query", "question", "instruction", "input")
 """Among columns of the user's own, one named System may mean anything. Beside these it does not."""
@@ -31,6 +32,8 @@ class Layout(Record):
     is appended to the prompt."""
     system_prompt: str | None = None
     prompt_template: str | None = None
+    completion_template: str | None = None
+    """If set, the answer's column is `FROM_TEMPLATE`."""
     system_and_history: bool = False
     """Whether a completion takes these columns. A model that was trained without them, by an
     earlier release, is prompted without them."""
@@ -39,8 +42,9 @@ class Layout(Record):
 
     @property
     def required(self) -> list[str]:
-        named = filter(None, TEMPLATE_PART.findall(self.prompt_template or ""))
-        return list(dict.fromkeys([*named, *self.columns[:2]]))
+        own = (name for name in self.columns[:2] if name != FROM_TEMPLATE)
+        prompt, answer = map(columns_in, (self.prompt_template, self.completion_template))
+        return list(dict.fromkeys([*prompt, *own, *answer]))
 
     @property
     def optional(self) -> list[str]:
@@ -70,6 +74,10 @@ class Layout(Record):
         return tuple(name for name in _OPTIONAL["alpaca"] if name != fold(self.columns[1]))
 
     def prepared(self, values: dict[str, Any]) -> dict[str, Any]:
+        if self.completion_template:
+            values = values | {
+                FROM_TEMPLATE: _filled(self.completion_template, Cells(values), FROM_TEMPLATE)
+            }
         may_have = self.messages_in_text and not self.prompt_template
         return with_messages(values, self.columns[0]) if may_have else values
 
@@ -137,10 +145,14 @@ def _exchange(prompt: str, answer: str) -> list[ChatMessage]:
     return [ChatMessage(role="user", content=prompt), ChatMessage(role="assistant", content=answer)]
 
 
-def _filled(template: str, row: Cells) -> str:
-    cells = {column: row.text(column) for column in TEMPLATE_PART.findall(template) if column}
+def columns_in(template: str | None) -> list[str]:
+    return list(filter(None, TEMPLATE_PART.findall(template or "")))
+
+
+def _filled(template: str, row: Cells, field: str = "promptTemplate") -> str:
+    cells = {column: row.text(column) for column in columns_in(template)}
     if not any(map(str.strip, cells.values())):
-        raise UnusableRowError("every column of promptTemplate is empty")
+        raise UnusableRowError(f"every column of {field} is empty")
 
     def replacement(part: re.Match[str]) -> str:
         return cells[part[1]] if part[1] else part[0][0]

@@ -34,7 +34,11 @@ class PreferenceDetector(LayoutDetector):
     def __init__(self, data: Data, objective: str) -> None:
         self._data, self._objective = data, objective
         named = data.columns or Columns.model_construct()
-        pairs = [] if named.completion or named.label else list(self._pairs(named))
+        pairs = (
+            []
+            if named.completion or named.label or data.completion_template
+            else list(self._pairs(named))
+        )
         takes_labels = objective == "kto" and not (named.chosen or named.rejected)
         self._candidates = [*pairs, *(self._labelled(named) if takes_labels else ())]
 
@@ -109,6 +113,7 @@ class PreferenceDetector(LayoutDetector):
             columns=columns,
             system_prompt=self._data.system_prompt,
             prompt_template=self._data.prompt_template,
+            completion_template=self._data.completion_template,
             system_and_history=True,
             messages_in_text=True,
             **own,

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from tunewright_api.status import JobWarning
+from tunewright_trainer.data.formats.cells import with_roots
 from tunewright_trainer.data.formats.conversation import Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.unused_columns import words
@@ -84,7 +85,7 @@ class Ratings:
 
 @lru_cache(256)
 def _rating_columns(layout: Layout, names: tuple[str, ...]) -> list[str]:
-    used = set(map(fold, layout.required))
+    used = with_roots(layout.required)
     unused = (name for name in names if fold(name) not in used)
     return [name for name in unused if _is_named_as_thumbs(name) or words(name) & _SCORES]
 

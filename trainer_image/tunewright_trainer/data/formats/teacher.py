@@ -46,7 +46,12 @@ class Teacher:
             raise DamagedFileError.at(root.uri, "run that job again") from error
         prefix, replies = output.get("columnPrefix", ""), tuple(staged.get("replyColumns", ()))
         found, answer = (layout, prefix, replies, output["format"] == "csv"), f"{prefix}prediction"
-        if data.columns or data.prompt_template or data.format != "auto":
+        if (
+            data.columns
+            or data.prompt_template
+            or data.completion_template
+            or data.format != "auto"
+        ):
             named = data.columns or Columns(completion=answer)
             has_pairs = named.chosen or named.rejected
             if (
@@ -83,7 +88,7 @@ class Teacher:
         if self.own_columns is None and self.layout.format == "alpaca":
             cells = {k: cell for k, cell in cells.items() if fold(k) not in ("output", "response")}
             cells["output"] = cells.pop(column)
-        return Row(row.line, cells)
+        return row._replace(cells=cells)
 
     def _exchange(self, cells: RowValues, column: str) -> RowValues:
         """The cells that differ from the teacher's."""

@@ -9,7 +9,7 @@ from typing import Any
 
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import tools, turns
-from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.formats.cells import UnusableRowError, with_roots
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
@@ -21,11 +21,11 @@ _OF_A_PROMPT = {
     *("text", "passage", "paragraph", "document", "article", "background", "evidence", "table"),
     *("schema", "choice", "option", "premise", "hypothesis", "image", "audio"),
 }
-_OF_AN_ANSWER = {
+OF_AN_ANSWER = {
     *("answer", "completion", "output", "response", "reply", "target", "label", "summary"),
     *("translation", "sentiment", "solution"),
 }
-_OF_METADATA = {
+OF_METADATA = {
     *("id", "idx", "index", "hash", "uuid", "url", "name", "type", "source", "lang", "language"),
     *("len", "length", "count", "token", "num", "score", "quality", "version", "date", "category"),
 }
@@ -97,15 +97,15 @@ def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
 def _suspects(
     layout: Layout, names: tuple[str, ...], answers_too: bool
 ) -> list[tuple[str, JobWarning]]:
-    telling = _OF_A_PROMPT | (_OF_AN_ANSWER if answers_too and layout.format == "text" else set())
+    telling = _OF_A_PROMPT | (OF_AN_ANSWER if answers_too and layout.format == "text" else set())
     has_choices = set(map(fold, names)) >= _CHOICES
-    used = set(map(fold, [*layout.required, *layout.columns]))
+    used = with_roots([*layout.required, *layout.columns])
     return [
         (name, _warning(layout, name))
         for name in names
         if fold(name) not in used
         and (
-            (words(name) & telling and not words(name) & _OF_METADATA)
+            (words(name) & telling and not words(name) & OF_METADATA)
             or (layout.prompt_template and fold(name) in tools.COLUMNS)
             or (has_choices and re.fullmatch("[a-j]", fold(name)))
         )

@@ -37,11 +37,29 @@ csv.field_size_limit(MAX_ROW_SIZE)
 def read(
     text: TextFile, options: Csv, wanted: ColumnMatcher, warn: Warn, *, all_columns: bool
 ) -> Iterator[Row]:
-    if found := _header(text.head, options, wanted):
+    if (
+        found := _given(text.head, options)
+        if options.columns
+        else _header(text.head, options, wanted)
+    ):
         header, dialect = found
         yield from table.rows_under(
             header, _lines(text, header, dialect, warn), all_columns=all_columns
         )
+
+
+def _given(head: str, options: Csv) -> tuple[Line, dict[str, Any]] | None:
+    """`csv.columns` as a header on line 0, with the delimiter that gives most rows its width."""
+    names, quoting = options.columns or [], csv.QUOTE_MINIMAL if options.quoted else csv.QUOTE_NONE
+    delimiters = options.delimiter or (_DELIMITERS if names[1:] else _NO_DELIMITER)
+    dialects = [{"delimiter": each, "quoting": quoting} for each in delimiters]
+    fitting = [sum(len(line.cells) == len(names) for line in _top(head, d)) for d in dialects]
+    if head.strip() and not any(fitting):
+        problem = f"no row has the {len(names)} field(s) of csv.columns; name every column"
+        raise BadFileError(f"{problem}, or set csv.delimiter")
+    if fitting.count(max(fitting)) > 1 and head.strip():
+        raise BadFileError("several delimiters give the fields of csv.columns; set csv.delimiter")
+    return Line(0, names, 0), dialects[fitting.index(max(fitting))]
 
 
 def _header(head: str, options: Csv, wanted: ColumnMatcher) -> tuple[Line, dict[str, Any]] | None:
@@ -86,19 +104,20 @@ def _is_one_name(line: Line) -> bool:
 
 
 def _top(head: str, dialect: dict[str, Any]) -> list[Line]:
-    reader, top, number = csv.reader(StringIO(head, newline=""), **dialect), [], 1
+    reader, top, number = csv.reader(StringIO(head, newline=""), **dialect), list[Line](), 1
     for cells in islice(reader, table.TOP):
-        top.append(Line(number, cells))
+        top.append(Line(number, cells, len(top) + 1))
         number = reader.line_num + 1
     return top
 
 
 def _lines(text: TextFile, header: Line, dialect: dict[str, Any], warn: Warn) -> Iterator[Line]:
     """From the header on."""
-    lines = islice(text.lines(), header.number - 1, None)
+    start, sheet_row = max(header.number, 1), max(header.sheet_row or 0, 1)
+    lines = islice(text.lines(), start - 1, None)
     if "\n" not in text.head.replace("\r\n", ""):  # all line ends were converted, in cells too
         lines = (line.replace("\r\n", "\n") for line in lines)  # type: ignore[assignment]
-    number, size, delimiter = header.number, 0, dialect["delimiter"]
+    number, size, delimiter = start, 0, dialect["delimiter"]
 
     def measured() -> Iterator[str]:
         """The parser holds a whole record, and limits only each cell."""
@@ -112,7 +131,7 @@ def _lines(text: TextFile, header: Line, dialect: dict[str, Any], warn: Warn) ->
     reader = csv.reader(measured(), strict=True, **dialect)
     try:
         for cells in reader:
-            line, following = Line(number, cells), header.number + reader.line_num
+            line, following = Line(number, cells, sheet_row), start + reader.line_num
             if len(cells) != len(header.cells) and not line.blank:
                 raise _ragged(line, header, delimiter)
             if sum(map(len, cells)) > MAX_ROW_SIZE:
@@ -120,7 +139,7 @@ def _lines(text: TextFile, header: Line, dialect: dict[str, Any], warn: Warn) ->
             if following > number + 1 and _looks_like_rows(cells, dialect):
                 warn(_SWALLOWED, number)
             yield line
-            number, size = following, 0
+            number, size, sheet_row = following, 0, sheet_row + 1
     except csv.Error as error:
         if "field limit" in str(error):
             raise too_large(number) from error
@@ -128,7 +147,7 @@ def _lines(text: TextFile, header: Line, dialect: dict[str, Any], warn: Warn) ->
             "a quoted cell does not end with a quote. Double any quote inside it; if quotes are "
             "plain text in this file, set csv.quoted to false"
         )
-        raise BadFileError(problem, number) from error
+        raise BadFileError(problem, number, sheet_row=sheet_row) from error
 
 
 def _looks_like_rows(cells: list[str], dialect: dict[str, Any]) -> bool:
@@ -144,10 +163,12 @@ def _looks_like_rows(cells: list[str], dialect: dict[str, Any]) -> bool:
 
 
 def _ragged(line: Line, header: Line, delimiter: str) -> BadFileError:
+    names = f"the header on line {header.number}" if header.number else "csv.columns"
     return BadFileError(
-        f"the row has {len(line.cells)} field(s), and the header on line {header.number} has "
+        f"the row has {len(line.cells)} field(s), and {names} has "
         f"{len(header.cells)}; it begins {line.names[0][:30]!r}. "
         f"Remove it if it is not data. Put quotes around cells that hold {delimiter!r} or a line "
         "break; if something else separates the cells, set csv.delimiter",
         line.number,
+        sheet_row=line.sheet_row,
     )

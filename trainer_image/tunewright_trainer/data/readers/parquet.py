@@ -1,4 +1,4 @@
-"""Parquet. Numbers and dates become the text that Arrow writes for them."""
+"""Parquet and Arrow. Numbers and dates become the text that Arrow writes for them."""
 
 import json
 from collections.abc import Iterator
@@ -33,15 +33,27 @@ class TypedRow(dict[str, Any]):
 
 
 def read(stream: BinaryIO, *, all_columns: bool) -> Iterator[Row]:
-    number = 0
     # Without these two, Arrow holds a whole row group, which is often the whole file.
     file = pq.ParquetFile(stream, pre_buffer=False, buffer_size=1 << 20)
-    if any(_depth(field.type) >= MAX_DEPTH for field in file.schema_arrow):
+    yield from _rows(file.schema_arrow, file.iter_batches(_BATCH, use_threads=False), all_columns)
+
+
+def read_arrow(stream: BinaryIO, *, is_stream: bool, all_columns: bool) -> Iterator[Row]:
+    """Either of Arrow's IPC formats. The other one is also called Feather."""
+    file: Any = pa.ipc.open_stream(stream) if is_stream else pa.ipc.open_file(stream)
+    whole = file if is_stream else map(file.get_batch, range(file.num_record_batches))
+    batches = (each.slice(at, _BATCH) for each in whole for at in range(0, len(each), _BATCH))
+    yield from _rows(file.schema, batches, all_columns)
+
+
+def _rows(schema: pa.Schema, batches: Iterator[pa.RecordBatch], all_columns: bool) -> Iterator[Row]:
+    number = 0
+    if any(_depth(field.type) >= MAX_DEPTH for field in schema):
         raise too_deep(None)
-    names = file.schema_arrow.names
+    names = schema.names
     twice = ambiguous(names, all_columns=all_columns)
-    classes = _class_labels(file.schema_arrow)
-    for batch in file.iter_batches(_BATCH, use_threads=False):
+    classes = _class_labels(schema)
+    for batch in batches:
         columns = [cells_of(column) for column in batch.columns]
         for name, numbers in classes.items():
             own = columns[names.index(name)]

@@ -29,11 +29,15 @@ T = TypeVar("T")
 ROWS_TO_DETECT_BY = 20
 
 
-_BY_START: dict[bytes, FileType] = {b"PAR1": "parquet", b"PK\x03\x04": "xlsx"}
+_BY_START: dict[bytes, FileType] = {
+    b"PAR1": "parquet",
+    b"PK\x03\x04": "xlsx",
+    b"ARROW1": "arrow",
+    b"\xff\xff\xff\xff": "arrow",
+}
 _REFUSED = {
     rb"\x28\xb5\x2f\xfd|BZh\d1AY|\xfd7zXZ": "of compressed files only gzip is read; unpack it",
     rb"\xd0\xcf\x11\xe0": "it is an xls file, or has a password; save it as plain xlsx or CSV",
-    rb"ARROW1|\xff\xff\xff\xff": "it is an Arrow file; save it as Parquet",
     rb"%PDF-": "it is a PDF; save its text as a .txt file",
     rb"version https://git-lfs": "it is a Git LFS pointer; fetch the file with `git lfs pull`",
     rb"(?i)\s*<(!doctype html|html)": "it is a web page; use the address of the raw file",
@@ -97,7 +101,7 @@ def _read(
     if not stream.peek():
         return
     kind = _type_by_bytes(stream.peek(), source)
-    if kind not in ("parquet", "xlsx"):
+    if kind not in ("parquet", "arrow", "xlsx"):
         is_table = kind == "csv" or source.csv or file_type_of(file.name) == "csv"
         fix = "set csv.encoding (cp1252, if it comes from Excel in the West), or save it as UTF-8"
         options = source.csv or Csv()
@@ -120,12 +124,21 @@ def _read(
                 _seekable(stack, stream) if packed else stream, all_columns=all_columns
             )
             yield from _blaming(file, "Parquet", rows)
+        case "arrow":
+            is_stream = not stream.peek().startswith(b"ARROW1")
+            rows = parquet.read_arrow(
+                _seekable(stack, stream) if packed and not is_stream else stream,
+                is_stream=is_stream,
+                all_columns=all_columns,
+            )
+            yield from _blaming(file, "Arrow", rows)
         case "xlsx":
             rows = xlsx.read(
                 _seekable(stack, stream) if packed else stream,
                 source.sheet,
                 wanted,
                 all_columns=all_columns,
+                columns=source.csv.columns if source.csv else None,
             )
             is_named = "xlsx" in (source.file_type, file_type_of(file.name))
             yield from _blaming(file, "xlsx" if is_named else "zip or xlsx", rows)
@@ -161,11 +174,11 @@ def _type_by_bytes(start: bytes, source: Source) -> FileType | None:
     for pattern, problem in _REFUSED.items():
         if re.match(pattern, start):
             raise BadFileError(problem)
-    return _BY_START.get(start[:4])
+    return next((kind for magic, kind in _BY_START.items() if start.startswith(magic)), None)
 
 
 def _type_of_text(head: str, name: str, source: Source, wanted: ColumnMatcher) -> FileType:
-    if _JSON.match(head):
+    if _JSON.match(head) and not (source.csv and source.csv.columns):
         return "json"
     named = file_type_of(name)
     # Excel's "Unicode Text" is a table in a .txt file. Prose has spaces after its commas.

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from tunewright_trainer.data.issues import in_a_spreadsheet
+
 MAX_ROW_SIZE = 16 << 20
 """In characters. Tokenizing takes about a hundred times a text's size in memory."""
 MAX_DEPTH = 64
@@ -21,6 +23,8 @@ class Row(NamedTuple):
     line: int | None
     """Where it begins. None if the file has no lines, or the row shares its line."""
     cells: RowValues
+    sheet_row: int | None = None
+    """In a table: its number in a spreadsheet, where a cell may have several lines."""
 
 
 @dataclass(frozen=True)
@@ -47,8 +51,15 @@ class ClassNumber(str):
 class BadFileError(Exception):
     """The reader adds the file's URI."""
 
-    def __init__(self, problem: str, line: int | None = None, unit: str = "line") -> None:
-        super().__init__(f", {unit} {line}: {problem}." if line else f": {problem}.")
+    def __init__(
+        self,
+        problem: str,
+        line: int | None = None,
+        unit: str = "line",
+        sheet_row: int | None = None,
+    ) -> None:
+        where = f", {unit} {line}{in_a_spreadsheet(line, sheet_row)}" if line else ""
+        super().__init__(f"{where}: {problem}.")
 
 
 def too_large(line: int, unit: str = "line") -> BadFileError:

@@ -22,6 +22,7 @@ class Line(NamedTuple):
 
     number: int
     cells: Sequence[str | Unreadable]
+    sheet_row: int | None = None
 
     @property
     def names(self) -> list[str]:
@@ -80,7 +81,7 @@ def rows_under(header: Line, lines: Iterable[Line], *, all_columns: bool) -> Ite
         cells.pop("", None)  # such as the index that pandas writes
         if all_columns and len(cells) < len(line.cells):
             cells = _with_unnamed(names, line)
-        yield Row(line.number, cells)
+        yield Row(line.number, cells, line.sheet_row or line.number)
 
 
 def _with_unnamed(names: list[str], line: Line) -> RowValues:

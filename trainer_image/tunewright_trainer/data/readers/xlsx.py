@@ -33,8 +33,14 @@ warnings.filterwarnings("ignore", module="openpyxl")  # about styles that it wou
 
 
 def read(
-    stream: BinaryIO, sheet_name: str | None, wanted: ColumnMatcher, *, all_columns: bool
+    stream: BinaryIO,
+    sheet_name: str | None,
+    wanted: ColumnMatcher,
+    *,
+    all_columns: bool,
+    columns: list[str] | None = None,
 ) -> Iterator[Row]:
+    """`columns` name those of a sheet without a header."""
     parts = ZipFile(stream).infolist()
     if not any(part.filename.lower().startswith("xl/") for part in parts):
         raise BadFileError(
@@ -50,8 +56,8 @@ def read(
         sheets = {
             title: (results[title], formulas[title]) for title in _titles(results, sheet_name)
         }
-        if found := _choose(sheets, wanted):
-            title, header = found
+        if found := _choose(sheets, (lambda _: 1) if columns else wanted):
+            title, header = found[0], Line(0, columns) if columns else found[1]
             lines = islice(_lines(*sheets[title]), header.number, None)
             yield from table.rows_under(header, lines, all_columns=all_columns)
 

@@ -15,6 +15,8 @@ _BY_SUFFIX: dict[str, FileType] = {
     ".jsonl": "json",
     ".ndjson": "json",
     ".parquet": "parquet",
+    ".arrow": "arrow",
+    ".feather": "arrow",
     ".xlsx": "xlsx",
     ".txt": "text",
     ".text": "text",

@@ -1,5 +1,6 @@
 """A file, a folder or a glob in storage."""
 
+import json
 import re
 from glob import has_magic
 
@@ -28,17 +29,18 @@ def list_files(source: Source, run: Run) -> FileListing:
     except OSError as error:
         raise unreadable_input(location.uri, error) from error
     message = f"There is no file at {location.uri}. Correct the URI, or put it there."
+    if re.fullmatch(r"\w[-.\w]*/[-.\w]+", source.uri) and not file_type_of(source.uri):
+        message += f" For a dataset on the Hub, write hf://datasets/{source.uri}."
     raise JobError("InputNotFound", message)
 
 
 def _folder(folder: Location, sizes: dict[str, int], source: Source) -> FileListing:
-    if (
-        any(name.endswith(".arrow") for name in sizes)
-        and not source.file_type
-        and ({name.rpartition("/")[2] for name in sizes} >= {"state.json", "dataset_info.json"})
-    ):
-        message = f"{folder.uri} holds Arrow files from save_to_disk, which are not read."
-        raise JobError("DataInvalid", f"{message} Write the rows with to_parquet or to_json.")
+    if "dataset_dict.json" in sizes:
+        splits = sorted(name.partition("/")[0] for name in sizes if name.endswith("/state.json"))
+        message = f"{folder.uri} holds the splits {', '.join(splits)}. Add one's name to the uri."
+        raise JobError("DataInvalid", message)
+    if {"state.json", "dataset_info.json"} <= sizes.keys():
+        return _saved_to_disk(folder, sizes)
     types = {name: file_type_of(name) for name in sizes if not _NOTES.search(name)}
     if source.file_type:
         types = {
@@ -54,6 +56,16 @@ def _folder(folder: Location, sizes: dict[str, int], source: Source) -> FileList
         [_file(folder, name, size) for name, size in sizes.items() if types.get(name)],
         tuple(name for name in sizes if not types.get(name)),
     )
+
+
+def _saved_to_disk(folder: Location, sizes: dict[str, int]) -> FileListing:
+    """By `datasets`, which may since have put cache files beside the rows."""
+    try:
+        listed = json.loads((folder / "state.json").read())["_data_files"]
+        return FileListing([_file(folder, e["filename"], sizes[e["filename"]]) for e in listed])
+    except (ValueError, LookupError, TypeError) as error:
+        message = f"{folder.uri} is not all that save_to_disk wrote. Copy or save it again."
+        raise JobError("DataInvalid", message) from error
 
 
 def _glob(uri: str, run: Run) -> list[DataFile]:
