@@ -1,6 +1,7 @@
 """`tunewright run`, on a real Ray."""
 
 import json
+import os
 import signal
 import subprocess
 from functools import partial
@@ -44,21 +45,27 @@ def has_ended(process):
 
 @pytest.mark.slow
 @pytest.mark.slowest
-def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, tiny_model):
+def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tiny_model):
     document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
     write_manifest(tmp_path, document)
     # A test run in the background ignores Ctrl-C, and would pass that on.
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
 
     def stop_with(number, at_step, meanwhile=lambda: None):
-        options = {"stderr": subprocess.PIPE, "text": True, "preexec_fn": heed_ctrl_c}
+        options = {
+            "stderr": subprocess.PIPE,
+            "text": True,
+            "preexec_fn": heed_ctrl_c,
+            "start_new_session": True,
+        }
         with subprocess.Popen(run_command(tmp_path), **options) as command:
             try:
                 assert any(f"training {at_step}/" in line for line in command.stderr)
                 family = psutil.Process(command.pid).children(recursive=True)
                 assert worker_of(command) in family
                 meanwhile()
-                command.send_signal(number)
+                # A terminal sends Ctrl-C to Ray's processes too.
+                (os.killpg if number == signal.SIGINT else os.kill)(command.pid, number)
                 _, said = command.communicate(timeout=120)
             finally:
                 command.kill()
@@ -67,12 +74,17 @@ def test_sigterm_saves_the_step_and_a_run_holds_its_lock_until_ctrl_c(tmp_path, 
         assert "Traceback" not in said
         eventually(lambda: all(map(has_ended, family)), 60)
 
+    def saved_steps():
+        files = tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")
+        return [json.loads(file.read_text())["state"]["step"] for file in files]
+
     def run_again():
         assert run_locally(tmp_path, document, exit_code=1)["reason"] == "RunConflict"
 
     stop_with(signal.SIGTERM, at_step=0)
-    [manifest_file] = tmp_path.glob("work/runs/*/checkpoints/*/checkpoint.json")
-    stop_with(signal.SIGINT, json.loads(manifest_file.read_text())["state"]["step"], run_again)
+    [first] = saved_steps()
+    stop_with(signal.SIGINT, first, run_again)
+    assert max(saved_steps()) > first
 
 
 @pytest.mark.slow

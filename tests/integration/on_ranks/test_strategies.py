@@ -349,3 +349,13 @@ def test_newer_families_train_as_in_one_process(
     torch.testing.assert_close(
         weights(results.model_uri), weights(expected.model_uri), atol=1e-4, rtol=0
     )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("strategy", ["fsdp", "zero3"])
+def test_a_sharded_job_goes_on_with_an_adapter(job, tiny_model, strategy, device, ranks):
+    model = {"uri": str(tiny_model), "addTokens": ["<new>", "so"]}
+    first, _ = train(start(job(model, "ddp", lora={"rank": 4, "dora": True})))
+    model = {"uri": first.model_uri, "continueAdapter": True}
+    second, _ = train_on(ranks, start(job(model, strategy, "uid-2")), device=device)
+    assert second.metrics.base_eval_loss == pytest.approx(first.metrics.eval_loss, abs=1e-4)

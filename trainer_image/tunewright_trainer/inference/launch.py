@@ -24,7 +24,7 @@ from tunewright_trainer.runtime import cluster
 from tunewright_trainer.runtime.garbage_collection import heavy_imports
 from tunewright_trainer.runtime.hardware import cpus_per_process
 from tunewright_trainer.runtime.ray_data import as_block, items_of
-from tunewright_trainer.runtime.signals import stopping_on_sigterm
+from tunewright_trainer.runtime.signals import stopping_on_signals
 
 if TYPE_CHECKING:  # a worker imports these itself, out of the garbage collector's sight
     from tunewright_trainer.inference.model import ModelFolders
@@ -68,7 +68,7 @@ def run_pipeline(dataset: ray.data.Dataset, update: "Callable[[PartResult], None
     """Runs the pipeline to its end, or to the first error."""
     bundles = None
     try:
-        with stopping_on_sigterm():  # all that can be kept is stored already
+        with stopping_on_signals():  # all that can be kept is stored already
             bundles = dataset.iter_internal_ref_bundles()
             for bundle in bundles:
                 for block in ray.get(list(bundle.block_refs)):

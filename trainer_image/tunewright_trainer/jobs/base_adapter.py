@@ -20,6 +20,7 @@ from tunewright_trainer.data.sources.fingerprints import model_fingerprints
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.jobs.continued_adapter import ContinuedAdapter
 from tunewright_trainer.models.adapters import (
     base_of_adapter,
     base_variant,
@@ -130,6 +131,7 @@ class StartingPoint(NamedTuple):
     model: Pretrained
     is_adapter: bool
     is_downloaded: bool
+    continued: ContinuedAdapter | None = None
 
 
 @contextmanager
@@ -138,6 +140,11 @@ def starting_point(model: ModelSource, run: Run) -> Iterator[StartingPoint]:
     source = ModelRepo.of(model, run, model_fingerprints(run))
     with TemporaryDirectory() as merged:
         settings = source.fetch_config()
+        if model.continue_adapter:
+            own = ContinuedAdapter.of(source, settings, run)
+            base = Pretrained.of(own.base.fetch_config(), own.base.name, own.added_tokens)
+            yield StartingPoint(base, False, own.base.is_downloaded, own)
+            return
         if base_adapter := BaseAdapter.of(source, settings, run):
             base_adapter.write_config(settings := Path(merged))
         found = Pretrained.of(settings, source.name, model.add_tokens)

@@ -50,6 +50,8 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
             if directory:
                 trace = traceback.format_exc()
                 failure = with_traceback(failure, directory, "traceback.txt", trace)
+        if directory and failure.reason != "StorageUnavailable":
+            directory.fail(failure)
         reporter.fail(failure)
     else:
         if missed := missed_gates(run.spec, results):

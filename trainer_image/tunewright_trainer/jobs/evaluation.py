@@ -189,7 +189,9 @@ class Evaluator:
         if settings.baseline:
             baseline = answering.by_the_baseline(settings.baseline)
         else:
-            baseline = answering.by_the_starting_model(planned.source, planned.quantization)
+            baseline = answering.by_the_starting_model(
+                planned.adapter or planned.source, planned.quantization
+            )
         return [answering.by_the_export(uri), baseline]
 
     def _generate(self, plan: InferencePlan, number: int, count: int) -> None:

@@ -50,7 +50,7 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
 
             precision = hardware.pin_precision(directory, training.precision, planned.compute)
             ensure_scorable(run, planned, precision)
-            room = room_to_train(run, planned, training, precision)
+            room = room_to_train(run, planned, planned.training, precision)
             launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
             return precision
 
@@ -71,6 +71,7 @@ def plan(
     if latest:
         checkpoints.open(latest, Sharding.of(spec.compute))
     setup = TrainingSetup.create(run, directory, begun=latest is not None)
+    check_libraries(spec := setup.spec)
     check_model(spec, setup.model)
 
     reporter.stage("PreparingData")

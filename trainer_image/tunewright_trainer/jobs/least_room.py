@@ -21,6 +21,7 @@ from tunewright_trainer.training.task import TrainingPlan
 def room_to_train(run: Run, planned: TrainingPlan, training: Training, precision: str) -> Room:
     spec, method = cast(FineTuneSpec, run.spec), method_of(training)
     model = pretrained.Pretrained.of(planned.source.fetch_config(), planned.source.name)
+    spec = spec.but(model=spec.model.but(quantization=planned.quantization))
     setup = MemorySettings.of(spec, training.but(precision=precision), planned.compute, model)
     base = pretrained.skeleton(model.config, method.base_dtype(precision))
     with torch.device("meta"):

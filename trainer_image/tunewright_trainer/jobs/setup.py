@@ -17,6 +17,7 @@ from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.sources.fingerprints import pin_inputs
 from tunewright_trainer.evaluation.held_out import save_rows
 from tunewright_trainer.jobs.base_adapter import BaseAdapter
+from tunewright_trainer.jobs.continued_adapter import ContinuedAdapter
 from tunewright_trainer.jobs.evaluation import check_evaluation
 from tunewright_trainer.jobs.room import Room
 from tunewright_trainer.metrics.scoring import Metrics
@@ -42,6 +43,12 @@ class TrainingSetup:
     source: ModelRepo
     model: Pretrained
     base_adapter: BaseAdapter | None
+    continued: ContinuedAdapter | None = None
+
+    @property
+    def spec(self) -> FineTuneSpec:
+        """With what it takes from an adapter that it goes on training."""
+        return cast(FineTuneSpec, self.run.spec)
 
     @classmethod
     def create(cls, run: Run, directory: RunDirectory, *, begun: bool) -> "TrainingSetup":
@@ -53,6 +60,13 @@ class TrainingSetup:
         )
         named = ModelRepo.of(asked, run, fingerprints)
         source, settings = pin_model(named, directory)
+        directory.pin("startingModel", source.name)
+        if asked.continue_adapter:
+            continued = ContinuedAdapter.of(source, settings, run)
+            source, settings = pin_model(continued.base, directory, "baseCommit")
+            model = Pretrained.of(settings, source.name, continued.added_tokens)
+            run = run.but(spec=continued.applied_to(cast(FineTuneSpec, run.spec), model))
+            return cls(run, directory, fingerprints, source, model, None, continued)
         if base_adapter := BaseAdapter.of(source, settings, run):
             source = base_adapter.prepare(directory)
             settings = source.fetch_config()
@@ -63,7 +77,7 @@ class TrainingSetup:
         self, start_ray: Callable[[], object] | None, resume_from: str | None = None
     ) -> TrainingPlan:
         """Tokenizes the data, unless an earlier start has. Only large data needs Ray for that."""
-        spec = cast(FineTuneSpec, self.run.spec)
+        spec = self.spec
         data = PreparedData.load_complete(self.directory / "data") or self._prepare(spec, start_ray)
         check_evaluation(self.run, self.model, data.prompts, data.summary, self.directory / "data")
         selection, by_score = EVAL_LOSS, None
@@ -80,6 +94,7 @@ class TrainingSetup:
             selection=selection,
             by_score=by_score,
             source=self.source,
+            adapter=self.continued.adapter if self.continued else None,
             resume_from=resume_from,
             quantization=None if self.model.quantized else spec.model.quantization,
             merge=spec.output.merge,
@@ -91,7 +106,10 @@ class TrainingSetup:
         def fetch(lender: ModelRepo) -> Path:
             return pin_model(lender, self.directory, "chatTemplateCommit")[1]
 
-        preparation = DataPreparation.of(self.run, spec.data, self.model, self.fingerprints, fetch)
+        continued = self.continued.trained.prompts if self.continued else None
+        preparation = DataPreparation.of(
+            self.run, spec.data, self.model, self.fingerprints, fetch, continued
+        )
         for role, reader in preparation.readers.items():
             if skipped := reader.listing.skipped:
                 log.info("Not read in data.%s: %s", role, shorten(", ".join(skipped)))
@@ -128,7 +146,7 @@ def fetch_on_workers(
     planned: TrainingPlan, base_adapter: BaseAdapter | None, precision: str, room: Room
 ) -> TrainingTask:
     """Brings the weights to each node that has shown that it shares the run directory."""
-    directory, source = planned.directory, planned.source
+    directory, source, adapter = planned.directory, planned.source, planned.adapter
 
     def check() -> None:
         directory.ensure_shared()
@@ -137,6 +155,8 @@ def fetch_on_workers(
     def fetch() -> Path:  # one task for all, as each costs a new process
         check()
         room.ensure_download(source)
+        if adapter:
+            adapter.fetch_adapter()
         room.ensure_disk(folder := source.fetch_weights())
         return folder
 

@@ -59,6 +59,7 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
             widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
             ensure_scorable(run, planned, widest)
             smallest = Training.model_validate(smallest_trial(spec))
+            smallest = smallest.but(lora=planned.training.lora) if planned.adapter else smallest
             room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16 if any
             shared = fetch_on_workers(planned, base_adapter, widest, room)
             with closing(SweepController(spec, store, shared, precisions, report)) as controller:
@@ -79,7 +80,8 @@ def plan(
     spec = cast(SweepSpec, run.spec)
     check_libraries(spec)
     setup = TrainingSetup.create(run, directory, begun=bool((directory / "trials").children()))
-    check_space_against_model(spec, setup.model)
+    check_libraries(setup.spec)
+    check_space_against_model(cast(SweepSpec, setup.spec), setup.model)
     reporter.stage("PreparingData")
     planned = setup.plan(start_ray)
     log.info("Rows: %s.", planned.data.summary.to_json())

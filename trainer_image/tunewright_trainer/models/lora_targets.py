@@ -31,7 +31,7 @@ class LoraTargets(NamedTuple):
 
     @classmethod
     def by_peft(cls, lora: Lora) -> "LoraTargets":
-        return cls(lora.target_modules or "all-linear")
+        return cls(lora.named_targets or "all-linear")
 
     @classmethod
     def of(cls, lora: Lora, model: Model) -> "LoraTargets":
@@ -45,8 +45,8 @@ class LoraTargets(NamedTuple):
         if lora.target_experts and not mixtures:
             message = "The model is no mixture of experts. Remove training.lora.targetExperts."
             raise JobError("SettingsInvalid", message)
-        if lora.target_modules:
-            chosen = _named(lora.target_modules, model, has_experts=bool(mixtures))
+        if lora.named_targets:
+            chosen = _named(lora.named_targets, model, has_experts=bool(mixtures))
         else:
             head, skipped = model.get_output_embeddings(), () if lora.target_experts else experts
             chosen = [

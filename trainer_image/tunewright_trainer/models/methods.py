@@ -81,6 +81,11 @@ class LoraMethod:
         """Under the names that `stored_weights` will give them."""
         return dict(get_peft_model_state_dict(model, dict(weights), save_embedding_layers=False))
 
+    def trained(self, model: Model) -> Weights:
+        """The weights themselves, under those names."""
+        every = model.named_parameters(remove_duplicate=False)
+        return self.named(model, {name: weight for name, weight in every if weight.requires_grad})
+
     def save(self, model: Model, folder: Path, weights: Weights | None = None) -> None:
         model.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # an empty form

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, TypeVar
 from uuid import uuid4
@@ -12,6 +13,7 @@ from pydantic import ValidationError
 from pydantic.alias_generators import to_camel
 
 from tunewright_api.base import Json
+from tunewright_api.report import Failure
 from tunewright_api.run import Run, digest
 from tunewright_api.status import Results, shorten
 from tunewright_trainer.errors import DamagedFileError, JobError, storage_error
@@ -22,6 +24,7 @@ FORMAT_VERSION = 3
 """Since 2, `data/` lists its held-out rows, and a row may hold several sequences. Since 3, it may
 hold mixed sources, a multimodal model keeps its class, and LoRA leaves out experts and vision."""
 RESULT_FILE, EXPORT_MANIFEST = "result.json", "tunewright.json"
+FAILED = ".failed"
 _LIBRARIES = ("tunewright", "ray", "torch", "transformers", "peft")
 
 T = TypeVar("T")
@@ -40,6 +43,8 @@ class RunRecord(JsonArtifact):
     identity: str
     spec: Json
     versions: dict[str, str]
+    created: datetime | None = None
+    """Unset in earlier releases."""
     pins: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
 
@@ -135,6 +140,11 @@ class RunDirectory:
         content = results.but(warnings=results.warnings or None).to_json()
         (self.root / RESULT_FILE).write(f"{json.dumps(content, indent=2)}\n".encode())
 
+    def fail(self, failure: Failure) -> None:
+        """For `tunewright runs`. The status has it too, so an outage may lose it."""
+        with suppress(OSError):
+            (self.root / "starts" / f"{self.start}{FAILED}").write(failure.reason.encode())
+
     @property
     def _start_file(self) -> Location:
         return self.root / "starts" / str(self.start)
@@ -152,6 +162,7 @@ def _new_record(run: Run) -> RunRecord:
         identity=run.identity,
         spec=_stored_spec(run),
         versions=dict(_versions()),
+        created=datetime.now(UTC),
     )
 
 

@@ -174,9 +174,10 @@ class SweepController:
         return Assignment(winner.number, self._task(winner, winner.best_checkpoint), export=True)
 
     def _training(self, trial: TrialRecord) -> Training:
-        return Training.model_validate(settings_of(self._spec, trial.params)).under(
-            self._spec.objective
-        )
+        training = Training.model_validate(settings_of(self._spec, trial.params))
+        if self._shared.adapter:
+            training = training.but(lora=self._shared.training.lora)
+        return training.under(self._spec.objective)
 
     def _task(self, trial: TrialRecord, resume_from: str | None) -> TrainingTask:
         training, is_sft = self._training(trial), self._spec.objective == "sft"

@@ -16,7 +16,7 @@ from tunewright_api.spec.compute import Compute
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.runtime.hardware import cpus_per_process
-from tunewright_trainer.runtime.signals import seconds_to_save, stopping_on_sigterm
+from tunewright_trainer.runtime.signals import seconds_to_save, stopping_on_signals
 from tunewright_trainer.sweep.controller import SweepController
 from tunewright_trainer.sweep.messages import Failed
 from tunewright_trainer.sweep.worker_group import WorkerGroup, WorkerResources
@@ -26,7 +26,7 @@ def run_trials(controller: SweepController, compute: Compute) -> None:
     cpus = cpus_per_process(compute.but(gpus_per_worker=0))
     resources = WorkerResources(max(1, compute.gpus_per_worker), cpus, compute.gpus_per_worker > 0)
     sigterm = threading.Event()
-    with stopping_on_sigterm(sigterm.set), ExitStack() as stack:
+    with stopping_on_signals(sigterm.set), ExitStack() as stack:
         groups = [WorkerGroup(resources) for _ in range(compute.workers)]
         for group in groups:
             stack.callback(group.close)

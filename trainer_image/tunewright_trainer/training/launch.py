@@ -7,6 +7,7 @@ are not used: the operator decides what is retried, and a run directory outlives
 
 import pickle
 import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -21,10 +22,20 @@ from ray.util.queue import Empty, Queue
 from tunewright_api.report import Retry
 from tunewright_trainer.errors import JobError, failure_of
 from tunewright_trainer.runtime.hardware import cpus_per_process
-from tunewright_trainer.runtime.signals import stopping_on_sigterm
+from tunewright_trainer.runtime.signals import stopping_on_signals
 from tunewright_trainer.training.metrics_logger import Emit
 from tunewright_trainer.training.task import TrainingTask
 from tunewright_trainer.training.worker import WorkerFailure, train_loop_per_worker
+
+
+class _Trainer(ray.train.torch.TorchTrainer):
+    """Ray Train's own answer to Ctrl-C ends the workers unsaved, so it is left for the second."""
+
+    intercept_sigint: Callable[[], None]
+
+    def _register_sigint_handler(self, controller: Any) -> None:
+        super()._register_sigint_handler(controller)  # type: ignore[misc]
+        self.intercept_sigint()
 
 
 def launch(task: TrainingTask, emit: Emit) -> None:
@@ -32,7 +43,7 @@ def launch(task: TrainingTask, emit: Emit) -> None:
     cpus, gpus = cpus_per_process(task.compute), min(1, task.compute.gpus_per_worker)
     with TemporaryDirectory() as scratch:
         stop_file = Path(scratch, "stop")
-        trainer = ray.train.torch.TorchTrainer(
+        trainer = _Trainer(
             train_loop_per_worker,
             train_loop_config={
                 "task": pickle.dumps(task),
@@ -59,7 +70,7 @@ def launch(task: TrainingTask, emit: Emit) -> None:
         with ThreadPoolExecutor(1) as pool:
             relay = pool.submit(_relay, updates, emit, ended)
             try:
-                with stopping_on_sigterm(stop_file.touch):
+                with stopping_on_signals(stop_file.touch) as trainer.intercept_sigint:
                     error = _fit(trainer)
             finally:
                 ended.set()

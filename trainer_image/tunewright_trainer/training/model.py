@@ -6,6 +6,7 @@ from tunewright_trainer.models.dropout import disable_dropout
 from tunewright_trainer.models.loading import enable_activation_checkpointing, load_model
 from tunewright_trainer.models.methods import Trainable, method_of
 from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.training.initial_adapter import InitialAdapter
 from tunewright_trainer.training.task import TrainingTask
 
 
@@ -13,6 +14,7 @@ def build_model(task: TrainingTask, device: torch.device, base: Model = None) ->
     """The whole model, on one device. `base` spares it the loading."""
     model = make_trainable(task, load_base_model(task, device) if base is None else base)
     task.added_tokens.initialize(model)
+    InitialAdapter(task, model).copy_into(model)
     return model
 
 

@@ -20,7 +20,7 @@ def check_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
         raise JobError("PrecisionUnsupported", message)
     _check_quantized(spec, model)
     method_of(spec.training).preflight(model.config)
-    targets = spec.training.lora.target_modules
+    targets = spec.training.lora.named_targets
     if spec.output.merge and targets and (tied := tied_target(model.config, targets)):
         raise JobError(
             "SettingsInvalid",

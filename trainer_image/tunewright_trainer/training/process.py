@@ -97,6 +97,7 @@ def save_export(
         precision=task.precision,
         prompts=task.data.prompts,
         train_rows=task.data.summary.train_rows,
+        sources=task.data.sources,
         step=state.best.step if state.best else state.step,
         last_step=state.step,
         eval_loss=state.best.eval_loss if state.best else None,

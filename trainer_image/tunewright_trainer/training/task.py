@@ -39,6 +39,8 @@ class TrainingPlan:
     source: ModelRepo
     resume_from: str | None
     """The name of a complete checkpoint. The driver picks it, so that all ranks agree."""
+    adapter: ModelRepo | None = None
+    """The one that training goes on from, whose base is `source`."""
     quantization: str | None = None
     merge: bool = False
     by_score: SelectionByScore | None = None

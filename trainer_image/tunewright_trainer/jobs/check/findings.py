@@ -3,7 +3,7 @@
 from tunewright_api.base import Record
 from tunewright_api.finetune import DataSummary
 from tunewright_api.status import JobWarning
-from tunewright_trainer.data.issues import Outcome
+from tunewright_trainer.data.issues import IssueGroup
 
 
 class PreviewPart(Record):
@@ -62,16 +62,6 @@ class Lengths(Record):
     median: int
     longest: int
     histogram: list[Bin]
-
-
-class IssueGroup(Record):
-    """The rows that have the same issue."""
-
-    outcome: Outcome
-    rows: int
-    first: str
-    reason: str
-    """That of the first."""
 
 
 class Memory(Record):

@@ -11,6 +11,7 @@ from tunewright_api.base import Record
 from tunewright_api.inference import RowCounts
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, bounded
+from tunewright_trainer.data.formats.cells import with_roots
 from tunewright_trainer.data.issues import RowWarnings
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
@@ -91,7 +92,7 @@ def check_inference(
             )
             for each in islice(usable, preview_rows)
         ]
-    used = set(map(fold, prompt_columns(plan.layout) + plan.layout.optional))
+    used = with_roots(prompt_columns(plan.layout) + plan.layout.optional)
     if plan.layout.format != "chat":
         used.discard(fold(plan.spec.data.columns.reference or ""))
     longest = max(lengths, default=0) + plan.spec.generation.max_new_tokens

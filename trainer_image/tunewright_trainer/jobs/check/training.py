@@ -1,7 +1,5 @@
 """Checks a job that trains with the very code that prepares its data, and stores nothing."""
 
-import re
-from collections import Counter
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -16,8 +14,8 @@ from tunewright_api.spec.training import Training
 from tunewright_api.status import bounded
 from tunewright_api.sweep import SweepSpec, search_warning
 from tunewright_trainer.data.examples import Example, Indices, TokenRows, TokenSequence
+from tunewright_trainer.data.formats.cells import with_roots
 from tunewright_trainer.data.formats.chunks import SampleReader
-from tunewright_trainer.data.issues import Issue, IssueLog
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import file_name
 from tunewright_trainer.data.readers.rows import fold
@@ -27,7 +25,6 @@ from tunewright_trainer.jobs.check.advice import assess_memory
 from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
 from tunewright_trainer.jobs.check.findings import (
     Bin,
-    IssueGroup,
     Lengths,
     Preview,
     PreviewPart,
@@ -61,25 +58,34 @@ from tunewright_trainer.training.objectives.preference import CHOSEN_SEQUENCES, 
 from tunewright_trainer.training.preflight import check_data, check_model
 from tunewright_trainer.training.schedule import Schedule
 
-_MAX_GROUPS = 20
-_PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*")
-
 
 def check_training(
-    run: Run, preview_rows: int, gpu_memory: float | None, trained: PromptFormat | None = None
+    run: Run,
+    preview_rows: int,
+    gpu_memory: float | None,
+    trained: PromptFormat | None = None,
+    *,
+    continues: bool = False,
 ) -> TrainingFindings:
     """Raises the `JobError` that the job would fail with.
 
-    `trained` is the prompt format of the job that is yet to make the model.
+    `trained` is the prompt format of the job that is yet to make the model, and `continues` says
+    that this job is to go on with its adapter.
     """
     spec = cast(FineTuneSpec, run.spec)
     with starting_point(spec.model, run) as start, TemporaryDirectory() as scratch:
         folder, model = Path(scratch), start.model
+        continued = trained if continues else None
+        if start.continued:
+            spec, continued = (
+                start.continued.applied_to(spec, model),
+                start.continued.trained.prompts,
+            )
         if isinstance(spec, SweepSpec):
             check_space_against_model(spec, model)
         else:
             check_model(spec, model)
-        preparation = DataPreparation.of(run, spec.data, model, pins={})
+        preparation = DataPreparation.of(run, spec.data, model, pins={}, continued=continued)
         preparation = replace(preparation, trained=trained or preparation.trained)
         data = write_data(spec, preparation, folder, start_ray=None)
         check_evaluation(run, model, data.prompts, data.summary, Location.local(folder))
@@ -126,18 +132,19 @@ def check_training(
             preview=preview,
             sources={role: _source(reader) for role, reader in preparation.readers.items()},
             lengths=_lengths(train.shapes().longest()[train.indices]),
-            issues=_groups(IssueLog(folder)),
+            issues=list(data.issues),
             steps=schedule.steps,
             search=search,
             warnings=bounded(warnings) or None,
         )
 
 
-def prompt_format_of(run: Run) -> PromptFormat:
+def prompt_format_of(run: Run, continued: PromptFormat | None = None) -> PromptFormat:
     """That which a job that trains would export."""
     spec = cast(FineTuneSpec, run.spec)
     with starting_point(spec.model, run) as start:
-        return DataPreparation.of(run, spec.data, start.model, pins={}).prompts
+        continued = start.continued.trained.prompts if start.continued else continued
+        return DataPreparation.of(run, spec.data, start.model, {}, continued=continued).prompts
 
 
 def _preview(row: Example, tokenizer: Tokenizer) -> Preview:
@@ -169,7 +176,7 @@ def _shown(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:
 
 def _source(reader: SampleReader) -> SourceSummary:
     _, layout, columns, *_ = reader.first()
-    used = set(map(fold, layout.required + layout.optional))
+    used = with_roots(layout.required + layout.optional)
     return SourceSummary(
         uri=reader.source.shown,
         files=len(reader.listing.files),
@@ -190,16 +197,3 @@ def _lengths(lengths: Indices) -> Lengths:
         longest=int(lengths.max()),
         histogram=[Bin(up_to=2**p, rows=int(counts[p])) for p in range(powers.min(), len(counts))],
     )
-
-
-def _groups(log: IssueLog) -> list[IssueGroup]:
-    counts, firsts = Counter[tuple[str, str]](), dict[tuple[str, str], Issue]()
-    for issue in log:
-        key = issue.outcome, _PARTICULARS.sub("", issue.reason)
-        counts[key] += 1
-        firsts.setdefault(key, issue)
-    commonest = ((firsts[key], rows) for key, rows in counts.most_common(_MAX_GROUPS))
-    return [
-        IssueGroup(outcome=first.outcome, rows=rows, first=str(first.place), reason=first.reason)
-        for first, rows in commonest
-    ]

@@ -9,6 +9,7 @@ from tunewright_trainer.models.methods import method_of
 from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.training.initial_adapter import InitialAdapter
 from tunewright_trainer.training.model import make_trainable
 from tunewright_trainer.training.task import TrainingTask
 
@@ -31,14 +32,17 @@ def build_sharded(
     settle(list(dict.fromkeys(weights_by_part(base)[REST].values())))
     model = make_trainable(task, base)
     task.added_tokens.initialize(model)
+    initial = InitialAdapter(task, model)
     names = {block: name for name, block in streamed.blocks.items()}
     for block in blocks_of(model):
         if block in names:
             settle(arrived := streamed.load_for_good(names[block]))
             method.init_dora(block, set(arrived))
             del arrived
+        initial.copy_into(block)
         shard(block)
     for buffer in model.buffers():
         buffer.data = buffer.data.to(device)
+    initial.copy_into(model)
     shard(model)
     return model

@@ -1,0 +1,84 @@
+"""Answers one prompt at a time, in this process, through the code of a BatchInference."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import cast
+
+import torch
+
+from tunewright_api.inference import InferenceSpec
+from tunewright_api.run import Run
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.readers.rows import RowValues
+from tunewright_trainer.data.rendering.prompt_format import TemplateChoice
+from tunewright_trainer.data.sources.fingerprints import model_fingerprints
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
+from tunewright_trainer.inference.engines.generate import GenerateEngine
+from tunewright_trainer.inference.inputs import PromptBuilder, prompt_columns
+from tunewright_trainer.inference.model import InferenceModel, PinnedModel
+from tunewright_trainer.inference.prompting import RequestBuilder
+
+Write = Callable[[str], object]
+
+
+class Chat:
+    """`trained` says how the run was prompted, which a base model is then prompted like."""
+
+    def __init__(self, run: Run, trained: Layout) -> None:
+        spec = cast(InferenceSpec, run.spec)
+        model = InferenceModel.of(
+            spec.model, run, model_fingerprints(run), lambda _, r: PinnedModel(r, r.fetch_config())
+        )
+        is_seq2seq = model.settings().config.is_encoder_decoder
+        self._prompts = PromptBuilder(spec.data, trained, encoder_decoder=is_seq2seq)
+        self._layout = self._prompts.preferred
+        style = model.prompt_format(model.tokenizer(), self._layout, TemplateChoice())
+        self._requests = RequestBuilder.of(spec, model, style, self._layout, parses=False)
+        has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(
+            including_emulation=False
+        )
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._model = model.fetch().load("bf16" if has_bf16 else "fp32", device)
+        self.history: list[RowValues] = []
+        """Only a model that was trained on chats is given its earlier turns."""
+
+    @property
+    def columns(self) -> list[str]:
+        """Those that a prompt is made of."""
+        return prompt_columns(self._layout)
+
+    def ask(self, cells: RowValues, write: Write) -> Answer:
+        """`write` gets the answer piece by piece."""
+        asked = []
+        if self._layout.format == "chat":
+            asked = [*self.history, {"role": "user", "content": cells[self.columns[0]]}]
+            cells = {self.columns[0]: asked}
+        row = self._prompts.build(self._layout, cells)
+        [request] = self._requests.requests_for(range(1), [row])
+        if not isinstance(request, Request):
+            raise JobError("DataInvalid", f"That cannot be asked: {request.error}.")
+        decoding = _Streaming(**vars(self._requests.decoding), write=write, written=[""])
+        GenerateEngine(self._model, decoding, 1, request.size).generate([request])
+        answer = self._requests.decoding.answer(request)
+        if asked and answer.prediction and answer.prediction.strip():
+            self.history = [*asked, {"role": "assistant", "content": answer.prediction}]
+        return answer
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Streaming(Decoding):
+    write: Write
+    written: list[str]
+
+    def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
+        """Holds back half a character, and what may be the template's own text."""
+        super().advance(requests, logits)
+        [request] = requests
+        text = self.answer(request).prediction or ""
+        if not request.ended:
+            is_prefix = self.prefix_of(request).startswith(text)
+            text = "" if is_prefix else text.rstrip("\ufffd").removesuffix(self.answer_suffix)
+        if len(text) > len(self.written[0]):
+            self.write(text[len(self.written[0]) :])
+            self.written[0] = text
