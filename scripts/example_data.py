@@ -149,6 +149,9 @@ class Ticket(NamedTuple):
     def as_reply(self, *, polite: bool) -> dict[str, str]:
         return {"prompt": self.words, "completion": self.as_pair()["Sent" if polite else "Draft"]}
 
+    def as_table_row(self) -> dict[str, str]:
+        return {"Body": self.words, "Team": self.team, "Priority": self.level}
+
     def as_text(self) -> dict[str, str]:
         sent = f"We sent it to the {self.team} team, with {self.level} priority."
         return {"text": f"A customer wrote: {self.words} {sent}"}
@@ -170,6 +173,7 @@ def generated_files() -> dict[Path, str]:
     files = {
         "finetune.yaml": FINE_TUNE + indent(_jsonl(completions[:ROWS]), "    "),
         "before-and-after.yaml": BEFORE_AND_AFTER + indent(_jsonl(unseen), "    "),
+        "tickets.csv": _csv([ticket.as_table_row() for ticket in shuffled[:96]]),
         "recipes/data/alpaca.jsonl": _jsonl(alpaca),
         "recipes/data/calls.jsonl": _jsonl(calls),
         "recipes/data/new-calls.jsonl": _jsonl(unseen_calls),

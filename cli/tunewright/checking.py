@@ -74,14 +74,19 @@ class Checker:
         trained = None
         with suppress(JobError):  # that job's own check tells of it
             trained = self._upstream_format(entry)
-        return check_training(run, self._rows, self._gpu_memory, trained)
+        return check_training(
+            run, self._rows, self._gpu_memory, trained, continues=_continues(entry)
+        )
 
     def _of_inference(self, entry: Entry, run: Run) -> InferenceFindings:
         return check_inference(run, self._rows, self._upstream_format(entry), self._gpu_memory)
 
     def _upstream_format(self, entry: Entry) -> PromptFormat | None:
         trainer = self._manifests.named_by(entry).get(FROM_MODEL)
-        return prompt_format_of(self._run_of(trainer)) if trainer else None
+        if trainer is None:
+            return None
+        continued = self._upstream_format(trainer) if _continues(trainer) else None
+        return prompt_format_of(self._run_of(trainer), continued)
 
     def _run_of(self, entry: Entry) -> Run:
         stand_in = replace(entry.resource, spec=self._stand_in(entry))
@@ -112,14 +117,27 @@ class Checker:
             with suppress(ValidationError):  # another trial may yet suit this job
                 spec = spec.given(winner)
         if first := named.get(FROM_MODEL):
-            begun = self._stand_in(first).model
+            begun = (earlier := self._stand_in(first)).model
             model = spec.model.but(
                 from_=None, name=begun.name, revision=begun.revision, uri=begun.uri
             )
+            if _continues(entry):
+                if earlier.training.method == "full":
+                    message = f"{first.resource.metadata.name} makes a whole model, and no adapter."
+                    raise JobError("SettingsInvalid", f"{message} Remove model.continueAdapter.")
+                model, spec = (
+                    begun,
+                    spec.but(training=spec.training.but(lora=earlier.training.lora)),
+                )
             if model.uri and "://" not in model.uri:
                 model = model.but(uri=str(first.folder / Path(model.uri).expanduser()))
             spec = spec.but(model=model)
         return spec
+
+
+def _continues(entry: Entry) -> bool:
+    spec = entry.resource.spec
+    return isinstance(spec, FineTuneSpec) and spec.model.continue_adapter
 
 
 _BY_KIND: dict[str, tuple[Callable[[Checker, Entry, Run], Record], Callable[[str, Any], None]]] = {

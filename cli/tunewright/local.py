@@ -15,6 +15,7 @@ from tunewright.errors import UsageError
 from tunewright.escaping import PrintableFormatter
 from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
+from tunewright.workdir import remember
 from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure
 from tunewright_api.resource import Resource
@@ -90,8 +91,10 @@ class LocalRunner:
     def _drive(self, resource: Resource, run: Run) -> Status:
         if unused := _cluster_only_fields(resource.spec):
             display.note(f"Not used outside a cluster: {', '.join(unused)}.")
+        root = Location.of(run.uri, run)
+        remember(self._workdir, root.uri if root.store else root.path)
         status = resource.kind.status(attempt=1, start_time=_now())
-        lock = FileLock(self._workdir / "locks" / digest(Location.of(run.uri, run).path)[:16])
+        lock = FileLock(self._workdir / "locks" / digest(root.path)[:16])
         progress = display.progress(resource.kind, run.name, as_log=self._verbose)
         with display.stdout_to_stderr(), progress as show:
             reporter = Reporter(run, lambda report: None if report.final else show(report.results))

@@ -46,6 +46,39 @@ def _options(
 
 
 @app.command()
+def init(
+    data: Annotated[str, typer.Argument(help="A file or folder of rows, as a path or URI.")],
+    prompt: Annotated[
+        list[str] | None, typer.Option(help="A column of the prompt. Repeat it for several.")
+    ] = None,
+    completion: Annotated[
+        list[str] | None, typer.Option(help="A column of the answer. Repeat it for several.")
+    ] = None,
+    model: Annotated[
+        str, typer.Option(help="A name on the Hub, or a folder.")
+    ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
+    name: Annotated[str | None, typer.Option(help="The job's. Unset: that of the data.")] = None,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The file to write. Unset: the name, with .yaml"),
+    ] = None,
+    workdir: options.Workdir = WORKDIR,
+) -> None:
+    """Write a manifest for a file of rows, and print its path."""
+    with _endings():
+        require_extra("trainer", "`init`")
+        from tunewright import display
+        from tunewright.initializing import write_manifest
+
+        columns = prompt or [], completion or []
+        with _job_errors():
+            file, proposal = write_manifest(data, output, name, model, columns, workdir)
+        if proposal.is_guessed:
+            display.note("The columns are a guess. Check them, or give --prompt and --completion.")
+        print(file)
+
+
+@app.command()
 def run(
     files: options.Files,
     more: options.MoreFiles = None,
@@ -198,6 +231,112 @@ def report(
 
         found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), image)
         print(write_report(found, output))
+
+
+@app.command()
+def runs(
+    folder: Annotated[
+        str | None, typer.Argument(help="An output.uri. Unset: the work directory's runs.")
+    ] = None,
+    workdir: options.Workdir = WORKDIR,
+    output: Annotated[Format, typer.Option("--output", "-o")] = Format.TEXT,
+) -> None:
+    """List stored runs, with their dates, states, scores and sizes."""
+    with _endings():
+        require_extra("report", "`runs`")
+        from tunewright.listing import show_runs
+
+        show_runs(folder, workdir, as_json=output is Format.JSON)
+
+
+@app.command()
+def compare(
+    names: options.RunName,
+    html: Annotated[Path | None, typer.Option(help="Also write a page with the curves.")] = None,
+    workdir: options.Workdir = WORKDIR,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+    image: options.Image = None,
+) -> None:
+    """Show the settings and data in which runs differ, and their results."""
+    with _endings():
+        require_extra("report", "`compare`")
+        _end_children_on_sigterm()
+        from tunewright.remote.kubectl import Kubectl
+        from tunewright.report.comparison import Comparison
+        from tunewright.report.contents import Contents
+        from tunewright.runs import find_runs
+
+        found = find_runs(names, workdir, Kubectl(namespace, context, kubeconfig), image)
+        if not found[1:]:
+            raise UsageError("Name two runs or more. `tunewright runs` lists them.")
+        (comparison := Comparison(list(map(Contents.of, found)))).show()
+        if html:
+            print(comparison.write_html(html))
+
+
+@app.command()
+def chat(
+    name: options.RunName,
+    base: Annotated[
+        bool, typer.Option("--base", help="Ask the model that the run started from.")
+    ] = False,
+    system: Annotated[str | None, typer.Option(help="Unset: that of training.")] = None,
+    max_new_tokens: Annotated[int, typer.Option(min=1, max=1 << 20)] = 512,
+    temperature: Annotated[float, typer.Option(min=0, max=100, help="0 is greedy.")] = 0,
+    workdir: options.Workdir = WORKDIR,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Prompt a run's model as it was trained: line by line, or once from a pipe."""
+    with _endings():
+        require_extra("trainer", "`chat`")
+        from tunewright.listing import StoredRun
+        from tunewright.remote.kubectl import Kubectl
+        from tunewright.runs import find_run
+
+        found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), None)
+        stored = StoredRun.at(found.root)
+        from tunewright.chatting import answer_once, converse, open_chat
+
+        generation = {"maxNewTokens": max_new_tokens, "temperature": temperature}
+        with _job_errors():
+            opened = open_chat(stored, workdir, generation, system, base=base)
+            converse(opened) if sys.stdin.isatty() else answer_once(opened, sys.stdin.read())
+
+
+@app.command()
+def prune(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[RUN]...", help="Runs, or an output.uri. Unset: all local runs."),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Remove without asking.")] = False,
+    workdir: options.Workdir = WORKDIR,
+    namespace: options.Namespace = None,
+    context: options.Context = None,
+    kubeconfig: options.Kubeconfig = None,
+) -> None:
+    """Free the checkpoints and prepared data of finished runs. Exports stay."""
+    with _endings():
+        require_extra("report", "`prune`")
+        from tunewright.pruning import prune_runs
+        from tunewright.remote.kubectl import Kubectl
+
+        prune_runs(names or [], workdir, Kubectl(namespace, context, kubeconfig), agreed=yes)
+
+
+@contextmanager
+def _job_errors() -> Iterator[None]:
+    from tunewright_trainer.errors import JobError
+
+    try:
+        yield
+    except JobError as error:
+        _complain(str(error))
+        raise typer.Exit(1) from None
 
 
 def _end_children_on_sigterm() -> None:

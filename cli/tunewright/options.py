@@ -34,7 +34,7 @@ Files = Annotated[
     typer.Option("--filename", "-f", help="Manifests: files, a folder, or - for standard input."),
 ]
 MoreFiles = Annotated[list[Path] | None, typer.Argument(hidden=True, metavar="")]
-Workdir = Annotated[Path, typer.Option(help="The local folder for pvc:// URIs.")]
+Workdir = Annotated[Path, typer.Option(help="Holds local runs, and the files of pvc:// URIs.")]
 Output = Annotated[
     Format, typer.Option("--output", "-o", help="json prints a List with each status.")
 ]
@@ -42,7 +42,7 @@ RunName = Annotated[
     list[str],
     typer.Argument(
         metavar="RUN",
-        help="A job on the cluster, as NAME or KIND/NAME; or a run directory, as a path or URI.",
+        help="A local run's name; a run directory; or a job on the cluster, as NAME or KIND/NAME.",
         autocompletion=job_names,
     ),
 ]

@@ -1,18 +1,24 @@
-"""Finds the run that `logs` or `report` is given, and reads small files of its directory."""
+"""Finds the run that a command is given, and reads small files of its directory."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from os.path import isfile
 from pathlib import Path
+from typing import TYPE_CHECKING
 
+from tunewright import display
 from tunewright.errors import UsageError, require_extra
 from tunewright.remote.claims import read_claim
 from tunewright.remote.jobs import Job, find_job, kind_named, with_kinds
 from tunewright.remote.kubectl import Kubectl
+from tunewright.workdir import RECORD, known_runs
 from tunewright_api.uris import Uri
 
-RECORD = "run.json"
+if TYPE_CHECKING:
+    from tunewright_trainer.storage.location import Location
 
 
 @dataclass(frozen=True)
@@ -22,8 +28,8 @@ class Directory:
     uri: str
     workdir: Path
 
-    def read(self, *patterns: str) -> dict[str, bytes]:
-        """The files that match, and the run's record, by their paths from the directory."""
+    @property
+    def root(self) -> "Location":
         require_extra("report", f"Reading {self.uri}")
         from tunewright_trainer.storage.filesystems import SCHEMES
         from tunewright_trainer.storage.location import Location
@@ -32,6 +38,11 @@ class Directory:
         if scheme not in ("", "pvc", *SCHEMES):
             known = ", ".join(f"{each}://" for each in (*SCHEMES, "pvc"))
             raise UsageError(f"{self.uri}: runs are on {known} or a plain path.")
+        return root
+
+    def read(self, *patterns: str) -> dict[str, bytes]:
+        """The files that match, and the run's record, by their paths from the directory."""
+        root = self.root
         try:
             if not (root / RECORD).is_file():
                 raise UsageError(self._not_a_run(root.path))
@@ -74,8 +85,21 @@ class OnCluster:
             return read_claim(self.job, uri, [RECORD, *patterns], self.image)
         return Directory(self.uri, Path()).read(*patterns)
 
+    @property
+    def root(self) -> "Location":
+        if self.uri.startswith("pvc://"):
+            raise UsageError(
+                f"{self.job.title} is stored at {self.uri}, which only a pod can mount. Run this "
+                "command in such a pod, or copy that folder here, and name the directory."
+            )
+        return Directory(self.uri, Path()).root
+
 
 Run = Directory | OnCluster
+
+
+def find_runs(words: list[str], workdir: Path, kubectl: Kubectl, image: str | None) -> list[Run]:
+    return [find_run([each], workdir, kubectl, image) for each in with_kinds(words)]
 
 
 def find_run(words: list[str], workdir: Path, kubectl: Kubectl, image: str | None) -> Run:
@@ -86,8 +110,31 @@ def find_run(words: list[str], workdir: Path, kubectl: Kubectl, image: str | Non
     is_here = isfile(Path(text, RECORD))  # noqa: PTH113 (pathlib raises on too long a name)
     if is_here or (slash and not kind_named(word)) or word in (".", ".."):
         return Directory(text.rstrip("/") or text, workdir)
+    if kubectl == Kubectl() and not slash and (found := _named(text, workdir)):
+        return found
     try:
         return OnCluster(find_job(kubectl, text), image)
     except UsageError as error:
-        hint = "For a run of this machine, give its directory, as `tunewright run` prints it."
+        hint = (
+            "For a run of this machine, give its directory, or a name that `tunewright runs` lists."
+        )
         raise UsageError(f"{error}\n{hint}") from error
+
+
+def _named(name: str, workdir: Path) -> Directory | None:
+    """By its folder's name, or else the latest of a job's name."""
+    found = []
+    for uri in known_runs(workdir):
+        run, folder = Directory(uri, workdir), uri.rpartition("/")[2]
+        if folder == name:
+            return run
+        if folder.startswith(f"{name}-"):
+            with suppress(UsageError, ValueError, LookupError):
+                if (record := json.loads(run.read()[RECORD]))["name"] == name:
+                    found.append((record.get("created", ""), uri))
+    if not found:
+        return None
+    latest = max(found)[1]
+    which = f"the latest of {len(found)} local runs" if found[1:] else "the local run"
+    display.note(f"{name} is {which}, {latest.rpartition('/')[2]}.")
+    return Directory(latest, workdir)

@@ -83,6 +83,14 @@ def selection(curves: Curves) -> Chart:
     return chart
 
 
+def together(title: str, curves: dict[str, list[Point]]) -> Chart:
+    with _drawing(chart := Chart(title), _WIDE) as axes:
+        for number, (name, points) in enumerate(curves.items()):
+            _line(axes, points, printable(name).replace("$", r"\$"), f"C{number}")
+        _against_base(axes, None)
+    return chart
+
+
 def learning_rate(curves: Curves) -> Chart:
     with _drawing(chart := Chart("Learning rate"), _WIDE) as axes:
         _line(axes, curves.of("learningRate"), None, _BLUE)

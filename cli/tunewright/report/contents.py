@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from tunewright.errors import UsageError
-from tunewright.runs import RECORD, OnCluster, Run
+from tunewright.runs import OnCluster, Run
+from tunewright.workdir import RECORD
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
@@ -17,7 +18,13 @@ from tunewright_api.status import Results
 from tunewright_trainer.metrics.selection import SelectionMetric
 from tunewright_trainer.storage.run_directory import FORMAT_VERSION, RESULT_FILE, RunRecord
 
-_FILES = (RESULT_FILE, "metrics.jsonl", "examples.json", "evaluation/highlights.json")
+_FILES = (
+    RESULT_FILE,
+    "metrics.jsonl",
+    "examples.json",
+    "evaluation/highlights.json",
+    "data/prepared.json",
+)
 _OF_TRIALS = ("trials/*/trial.json", "trials/*/metrics.jsonl")
 
 
@@ -78,6 +85,13 @@ class Contents:
     """The best first."""
     examples: list[Json]
     highlights: Json
+    prepared: Json
+    """The manifest of the data, for a job that trains."""
+
+    @property
+    def date(self) -> str:
+        created = self.record.created
+        return f"{created:%Y-%m-%d %H:%M} UTC" if created else ""
 
     @property
     def kind(self) -> Kind:
@@ -95,11 +109,15 @@ class Contents:
             examples = [dict(row) for row in json.loads(content or "{}").get("rows", [])]
         with files.parsing("evaluation/highlights.json") as content:
             highlights = dict(json.loads(content or "{}"))
+        with files.parsing("data/prepared.json") as content:
+            prepared = dict(json.loads(content or "{}"))
         results, problem = _outcome(run, kind, files)
         by = record.spec.get("evaluation", {}).get("selectBy", BY_LOSS)
         selected = None if by == BY_LOSS else SelectionMetric.of_score(by).name
         curves, trials = _curves(files, "", selected), _trials(files, selected)
-        return cls(run.uri, record, results, problem, curves, trials, examples, highlights)
+        return cls(
+            run.uri, record, results, problem, curves, trials, examples, highlights, prepared
+        )
 
 
 class _Files(NamedTuple):

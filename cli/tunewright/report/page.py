@@ -5,12 +5,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from tunewright import display
 from tunewright.errors import UsageError
 from tunewright.report import charts
 from tunewright.report.contents import Contents, Trial
+from tunewright.report.edges import at_the_edge
 from tunewright.runs import Run
 from tunewright.scores_view import score_rows
 from tunewright_api.base import Json
@@ -31,29 +32,43 @@ class Table(NamedTuple):
 
 
 def write_report(run: Run, path: Path | None) -> Path:
-    html = render(Contents.of(run))
     own_name = f"{run.uri.rstrip('/').rpartition('/')[2].strip('.') or 'report'}.html"
+    return write_page(render(Contents.of(run)), path, own_name)
+
+
+def write_page(html: str, path: Path | None, own_name: str) -> Path:
     path = path / own_name if path and path.is_dir() else path or Path(own_name)
     try:
         path.write_text(html, encoding="utf-8", errors="backslashreplace")
     except OSError as error:
-        raise UsageError(f"{path}: {error.strerror}. Name another file with --output.") from error
+        raise UsageError(f"{path}: {error.strerror}. Name another file.") from error
     return path
 
 
-def render(contents: Contents) -> str:
-    templates = Environment(
+def template(name: str) -> Template:
+    return Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
-    )
+    ).get_template(name)
+
+
+def render(contents: Contents) -> str:
     figures = dict(display.figures(contents.kind, contents.results))
     ranked = [trial for trial in contents.trials if trial.best]
-    tables = _leaderboard(contents), *_highlights(contents.highlights), _samples(contents)
-    return templates.get_template("page.html").render(
+    tables = (
+        _leaderboard(contents),
+        *_highlights(contents.highlights),
+        _samples(contents),
+        _issues(contents),
+    )
+    return template("page.html").render(
         run=contents,
+        edges=at_the_edge(contents.record.spec["search"]["space"], ranked[0].params)
+        if ranked
+        else (),
         headlines={name: figures[name] for name in _HEADLINES if name in figures},
         curves=_curves(contents, ranked),
         settings=[
@@ -63,14 +78,14 @@ def render(contents: Contents) -> str:
         scores=score_rows(contents.results),
         tables=[table for table in tables if table.rows],
         figures=figures,
-        spec=dump_documents([_unsigned(contents.record.spec)]),
+        spec=dump_documents([unsigned(contents.record.spec)]),
     )
 
 
-def _unsigned(value: object) -> object:
+def unsigned(value: object) -> object:
     """A URL loses its query, which may hold a signature."""
     if isinstance(value, dict):
-        return {key: _unsigned(item) for key, item in value.items()}
+        return {key: unsigned(item) for key, item in value.items()}
     return re.sub(r"^(https?://[^?]*)\?.*", r"\1", value) if isinstance(value, str) else value
 
 
@@ -124,6 +139,12 @@ def _highlights(found: Json) -> Iterator[Table]:
         if changed := found.get(way):
             title = f"Rows that got {way}, by {found['metric']}"
             yield Table(title, list(changed[0]), [list(row.values()) for row in changed])
+
+
+def _issues(contents: Contents) -> Table:
+    columns = ["rows", "outcome", "reason", "first"]
+    rows = [[each[name] for name in columns] for each in contents.prepared.get("issues", ())]
+    return Table("Rows that are dropped, changed or doubtful", columns, rows)
 
 
 def _samples(contents: Contents) -> Table:

@@ -1,0 +1,93 @@
+"""`tunewright chat`: prompts a run's export from the terminal, or from a pipe."""
+
+import json
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import transformers
+
+from tunewright import display
+from tunewright.errors import UsageError
+from tunewright.escaping import printable
+from tunewright.listing import StoredRun
+from tunewright.workdir import at_the_terminal
+from tunewright_api.base import Json
+from tunewright_api.inference import InferenceSpec
+from tunewright_trainer.data.readers.json_rows import DECODER
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.inference.chat import Chat
+
+
+def open_chat(
+    stored: StoredRun, workdir: Path, generation: Json, system: str | None, *, base: bool
+) -> Chat:
+    if (export := ExportManifest.load(folder := stored.root / "model")) is None:
+        raise UsageError(
+            f"{stored.root.uri} has no exported model: {stored.record.kind}, {stored.state}."
+        )
+    spec = {
+        "model": _starting_model(stored) if base else {"uri": folder.uri},
+        "data": {"input": {"uri": "-"}, "systemPrompt": system or None},
+        "generation": generation,
+    }
+    run = at_the_terminal(workdir, InferenceSpec.model_validate(spec))
+    transformers.logging.disable_progress_bar()
+    with display.stdout_to_stderr(), display.waiting("Loading the model"):
+        return Chat(run, export.prompts.layout)
+
+
+def answer_once(chat: Chat, text: str) -> None:
+    """A prompt of several columns comes as a JSON object."""
+    cells = {chat.columns[0]: text.removesuffix("\n")}
+    if chat.columns[1:]:
+        cells = {}
+        with suppress(ValueError, TypeError):
+            cells = dict(DECODER.decode(text))
+        if not cells.keys() >= {*chat.columns}:
+            example = json.dumps(dict.fromkeys(chat.columns, "..."), ensure_ascii=False)
+            raise UsageError(
+                f"This model's prompt is made of several columns. Send them as {example}"
+            )
+    _answer(chat, cells)
+
+
+def converse(chat: Chat) -> None:
+    with suppress(ImportError):
+        import readline  # noqa: F401 (it lets `input` edit its line)
+    display.note("Ctrl-C stops an answer, /clear forgets earlier turns, and Ctrl-D ends.")
+    labels = [f"{printable(name)}> " for name in chat.columns] if chat.columns[1:] else ["> "]
+    while True:
+        try:
+            first = input(labels[0])
+            if first.strip() == "/clear":
+                chat.history = []
+                continue
+            cells = dict(zip(chat.columns, [first, *map(input, labels[1:])], strict=True))
+        except EOFError:
+            print()
+            return
+        try:
+            _answer(chat, cells)
+        except JobError as error:
+            display.note(str(error))
+        except KeyboardInterrupt:
+            print()
+
+
+def _answer(chat: Chat, cells: Json) -> None:
+    shown = printable if sys.stdout.isatty() else str
+    answer = chat.ask(cells, lambda text: print(shown(text), end="", flush=True))
+    print()
+    if answer.error:
+        raise JobError("RowsFailed", f"There is no answer: {answer.error}.")
+    if answer.finish_reason == "length":
+        display.note("The answer is cut short; raise --max-new-tokens.")
+
+
+def _starting_model(stored: StoredRun) -> Json:
+    model, pins = stored.record.spec["model"], stored.record.pins
+    if "name" in model:
+        return {"name": model["name"], "revision": pins.get("modelCommit")}
+    return {"uri": pins.get("startingModel") or model["uri"]}
