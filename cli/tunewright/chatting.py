@@ -27,29 +27,35 @@ def open_chat(
         raise UsageError(
             f"{stored.root.uri} has no exported model: {stored.record.kind}, {stored.state}."
         )
+    arguments = stored.record.spec["data"].get("chatTemplateArgs", {}) if base else {}
     spec = {
         "model": _starting_model(stored) if base else {"uri": folder.uri},
-        "data": {"input": {"uri": "-"}, "systemPrompt": system or None},
+        "data": {
+            "input": {"uri": "-"},
+            "systemPrompt": system or None,
+            "chatTemplateArgs": arguments,
+        },
         "generation": generation,
     }
     run = at_the_terminal(workdir, InferenceSpec.model_validate(spec))
     transformers.logging.disable_progress_bar()
     with display.stdout_to_stderr(), display.waiting("Loading the model"):
-        return Chat(run, export.prompts.layout)
+        return Chat(run, export.prompts)
 
 
-def answer_once(chat: Chat, text: str) -> None:
+def answer_once(chat: Chat) -> None:
     """A prompt of several columns comes as a JSON object."""
-    cells = {chat.columns[0]: text.removesuffix("\n")}
-    if chat.columns[1:]:
-        cells = {}
-        with suppress(ValueError, TypeError):
-            cells = dict(DECODER.decode(text))
-        if not cells.keys() >= {*chat.columns}:
+    try:
+        text, cells = sys.stdin.buffer.read().decode("utf-8-sig"), {}
+    except UnicodeDecodeError as error:
+        raise UsageError("The prompt is not UTF-8 text. Convert it, as iconv does.") from error
+    with suppress(ValueError, TypeError):
+        cells = dict(DECODER.decode(text)) if chat.columns[1:] or chat.optional_columns else {}
+    if not cells.keys() >= {*chat.columns}:
+        if chat.columns[1:]:
             example = json.dumps(dict.fromkeys(chat.columns, "..."), ensure_ascii=False)
-            raise UsageError(
-                f"This model's prompt is made of several columns. Send them as {example}"
-            )
+            raise UsageError(f"This model's prompt has several columns. Send them as {example}")
+        cells = {chat.columns[0]: text.removesuffix("\n").removesuffix("\r")}
     _answer(chat, cells)
 
 

@@ -19,6 +19,7 @@ from tunewright_api.spec.job import JobSpec
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats.guessing import Proposal, propose
 from tunewright_trainer.data.sources.listing import list_files
+from tunewright_trainer.errors import JobError
 
 _MANIFEST = """\
 # Preview the rows with `tunewright check -f` this file, and train with `tunewright run -f`.
@@ -48,13 +49,14 @@ spec:
 
 
 def write_manifest(
-    uri: str,
+    source: Json,
     file: Path | None,
     name: str | None,
     model: str,
     columns: tuple[list[str], list[str]],
     workdir: Path,
 ) -> tuple[Path, Proposal]:
+    uri = source["uri"]
     stem = Path(uri.partition("?")[0]).name.partition(".")[0]
     name = name or re.sub("[^a-z0-9]+", "-", stem.lower())[:40].strip("-") or "model"
     file = file or Path(f"{name}.yaml")
@@ -67,7 +69,7 @@ def write_manifest(
         return path if is_fixed else os.path.relpath(path, file.parent)
 
     try:
-        proposal = propose(uri, list_files(Source(uri=uri), "train", here), *columns)
+        proposal = propose(source, list_files(Source(uri=uri), "train", here), *columns)
         proposal.data["train"]["uri"] = from_the_manifest(uri)
         is_folder = "://" in model or Path(model).is_dir()
         text = _MANIFEST.format(
@@ -81,6 +83,10 @@ def write_manifest(
             data="\n".join(_lines(proposal.data, "    ")),
         )
         Resource.parse(load_documents(text)[0], on_cluster=False)
+    except JobError as error:
+        raise JobError(
+            error.failure.reason, str(error).replace("set csv.encoding", "give --encoding")
+        ) from error
     except InvalidResourceError as error:
         raise UsageError(*map(str, error.problems)) from error
     except ValidationError as error:

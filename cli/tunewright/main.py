@@ -58,6 +58,7 @@ def init(
         str, typer.Option(help="A name on the Hub, or a folder.")
     ] = "HuggingFaceTB/SmolLM2-135M-Instruct",
     name: Annotated[str | None, typer.Option(help="The job's. Unset: that of the data.")] = None,
+    encoding: Annotated[str | None, typer.Option(help="Of a CSV file. Unset: UTF-8.")] = None,
     output: Annotated[
         Path | None,
         typer.Option("--output", "-o", help="The file to write. Unset: the name, with .yaml"),
@@ -71,8 +72,11 @@ def init(
         from tunewright.initializing import write_manifest
 
         columns = prompt or [], completion or []
+        source: dict[str, Any] = {"uri": data} | (
+            {"csv": {"encoding": encoding}} if encoding else {}
+        )
         with _job_errors():
-            file, proposal = write_manifest(data, output, name, model, columns, workdir)
+            file, proposal = write_manifest(source, output, name, model, columns, workdir)
         if proposal.is_guessed:
             display.note("The columns are a guess. Check them, or give --prompt and --completion.")
         print(file)
@@ -304,7 +308,7 @@ def chat(
         generation = {"maxNewTokens": max_new_tokens, "temperature": temperature}
         with _job_errors():
             opened = open_chat(stored, workdir, generation, system, base=base)
-            converse(opened) if sys.stdin.isatty() else answer_once(opened, sys.stdin.read())
+            converse(opened) if sys.stdin.isatty() else answer_once(opened)
 
 
 @app.command()

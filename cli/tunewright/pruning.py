@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,11 +10,13 @@ import typer
 from rich.filesize import decimal
 
 from tunewright import display
+from tunewright.errors import UsageError
 from tunewright.listing import StoredRun, roots_in, stored_runs
 from tunewright.remote.jobs import with_kinds
 from tunewright.remote.kubectl import Kubectl
 from tunewright.runs import find_run
 from tunewright.tables import print_table
+from tunewright_api.base import Json
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST
 
 _CHECKPOINT = re.compile(r"((trials/[^/]+/)?checkpoints/[^/]+)/")
@@ -49,8 +50,9 @@ def prune_runs(names: list[str], workdir: Path, kubectl: Kubectl, *, agreed: boo
         *(r for uri in beside for r in roots_in(uri, workdir)),
     ]
     known, problems = stored_runs(list({(root.store, root.path): root for root in around}.values()))
-    for problem in problems:
-        display.note(problem)
+    if problems:
+        fix = "Nothing is removed, since it may need a checkpoint. Repair it, or move it away."
+        raise UsageError(*(f"{problem} {fix}" for problem in problems))
     chosen = {(root.store, root.path) for root in roots}
     plans = [plan(run, known) for run in known if (run.root.store, run.root.path) in chosen]
     if rows := [[p.run.root.name, decimal(sum(p.sizes.values())), p.kept or ""] for p in plans]:
@@ -84,20 +86,31 @@ def plan(run: StoredRun, others: list[StoredRun]) -> Pruning:
 
 
 def _has_its_export(run: StoredRun) -> bool:
-    """As for a reused result, only weights must have their size."""
-    with suppress(OSError, ValueError, LookupError):
-        listed = json.loads((run.root / "model" / EXPORT_MANIFEST).read())["files"]
-        weights = {name: n for name, n in listed.items() if name.endswith((".safetensors", ".bin"))}
-        return bool(weights) and all(run.sizes.get(f"model/{k}") == n for k, n in weights.items())
-    return False
+    """As for a reused result, only weights must have their size, and the card may be gone."""
+    merged = ["merged"] * ("mergedModelUri" in _exported(run))
+    try:
+        listed = {
+            f"{folder}/{name}": size
+            for folder in ("model", *merged)
+            for name, size in json.loads((run.root / folder / EXPORT_MANIFEST).read())[
+                "files"
+            ].items()
+            if name != "README.md"
+        }
+    except (OSError, ValueError, LookupError):
+        return False
+    weights = (name for name in listed if name.endswith((".safetensors", ".bin")))
+    return listed.keys() <= run.sizes.keys() and all(run.sizes[n] == listed[n] for n in weights)
+
+
+def _exported(run: StoredRun) -> Json:
+    return (run.result or {}).get("best") or run.result or {}
 
 
 def _models_of(run: StoredRun) -> list[str]:
-    """The base of its export; and while it may run again, what it starts from."""
-    result = run.result or {}
-    uris = [(result.get("best") or result).get("baseModelUri")]
-    if run.result is None:
-        spec = run.record.spec
-        models = [spec["model"], spec.get("evaluation", {}).get("baseline", {})]
-        uris += [m.get("uri") for each in models for m in (each, each.get("adapter", {}))]
+    """Those that it names, without which it is another run, and the base of its export."""
+    spec = run.record.spec
+    named = [spec["model"], spec.get("evaluation", {}).get("baseline", {})]
+    uris = [m.get("uri") for each in named for m in (each, each.get("adapter", {}))]
+    uris += [run.record.pins.get("startingModel"), _exported(run).get("baseModelUri")]
     return [uri.rstrip("/") for uri in uris if uri]

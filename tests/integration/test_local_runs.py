@@ -163,13 +163,16 @@ def test_prune_shows_first_and_keeps_what_an_export_needs(here, tiny_model):
     full = finished(run_in(folder, "full", "a", tiny_model, method="full", maxSteps=1))
     on_top = finished(run_in(folder, "on-top", "a", full.checkpoint_uri, maxSteps=1))
     start(run_in(folder, "unfinished", "a", tiny_model))
-    (here / "job-old/model/adapter_model.safetensors").write_bytes(b"")
+    (here / "job-old/model/adapter_config.json").unlink()
 
     def files():
         return {str(each.relative_to(here)) for each in here.rglob("*") if each.is_file()}
 
     before, shown = files(), command("prune").stdout
     assert (files(), "on-top-a needs checkpoints/step-1-start-1" in shown) == (before, True)
+    (result := here / "on-top-a/result.json").write_bytes((whole := result.read_bytes())[:9])
+    assert "Nothing is removed" in command("prune", "full", "--yes", exit_code=2).stderr
+    result.write_bytes(whole)
     command("prune", "full", "job", "--yes")
     assert {name.split("/")[0] for name in before - files()} == {"full-a", "job-new"}
     command("prune", here, "--yes")
@@ -199,6 +202,25 @@ FILES = {
         "Honey.",
     ),
     "nested.jsonl": (jsonl([{"t": {"en": "Tea", "de": f"Tee{n}"}} for n in ("", 1)]), "Tea", "Tee"),
+    "intents.csv": ("id,text,category\n1,late,post\n2,twice,bill\n", "late", "post"),
+    "parallel.csv": ("source,target\nTea,Tee\nRed,Rot\n", "Tea", "Tee"),
+    "gaps.tsv": (
+        "What do the bees make?\t\tHoney.\nAnd cows?\t\tMilk.\n",
+        "What do the bees make?",
+        "Honey.",
+    ),
+    "squad.jsonl": (
+        jsonl(
+            [{"question": q, "answers": {"text": ["a", "b"], "answer_start": [1, 2]}} for q in "xy"]
+        ),
+        "x",
+        "a",
+    ),
+    "choices.jsonl": (
+        jsonl([{"q": q, "choices": ["a", "b"], "answer": True} for q in "xy"]),
+        "q: x\nchoices[0]: a\nchoices[1]: b",
+        "true",
+    ),
     "pairs.csv": ("prompt,chosen,rejected\na,b,c\nd,e,f\n", "a", "b"),
     "thumbs.csv": ("prompt,completion,label\na,b,1\nc,d,0\ne,f,1\nc,g,1\ne,h,0\n", "a", "b"),
 }
@@ -233,6 +255,18 @@ def test_init_takes_named_columns_and_its_comments_are_valid_settings(tmp_path, 
     spec = Resource.parse(load_documents(text)[0], on_cluster=False).spec
     assert (spec.data.columns.prompt, spec.data.completion_template) == ("c", "a: {a}\nb: {b}")
     assert spec.compute.gpus_per_worker == 1
+
+
+def test_named_columns_show_that_a_question_is_a_header(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("survey.csv").write_bytes(
+        "What did they write to us?,Team\ngr\xf6\xdfer,a\n".encode("cp1252")
+    )
+    words = "init", "survey.csv", "--prompt", "What did they write to us?", "--completion", "Team"
+    assert "--encoding" in command(*words, exit_code=1).stderr
+    command(*words, "--encoding", "cp1252")
+    [written] = load_documents(Path("survey.yaml").read_bytes())
+    assert written["spec"]["data"]["train"]["csv"] == {"encoding": "cp1252"}
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,11 @@ class Comparison:
         elif trained[1:]:
             yield "The eval rows are the same."
         losses = [
-            (s.get("objective", "sft"), s["data"].get("lossOn"), s["training"].get("preference"))
+            (
+                s.get("objective", "sft"),
+                s["data"].get("lossOn", "completion"),
+                s["training"].get("preference"),
+            )
             for s in (run.record.spec for run in trained)
         ]
         if any(each != losses[0] for each in losses):

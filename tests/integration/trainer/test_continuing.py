@@ -114,6 +114,21 @@ def test_rows_of_another_shape_keep_the_system_prompt(tmp_path, first):
     assert (layout.system_prompt, layout.columns) == ("It is", ("prompt", "completion"))
 
 
+def test_inherited_settings_give_way_to_rows_that_they_would_misread(tmp_path, tiny_model):
+    rows = [{"input": f"{n}", "output": "no"} for n in range(9)]
+    data = {"systemPrompt": "It is"}
+    first, _ = train(start(local_run(tmp_path, tiny_model, rows, data, training=TRAINING)))
+    others = {
+        "alpaca": [row | {"instruction": "Add"} for row in rows],
+        "text": [{"text": f"so {n}"} for n in range(9)],
+    }
+    for name, own in others.items():
+        assert (
+            start(next_job(tmp_path / name, first.model_uri, own)).data.prompts.layout.format
+            == name
+        )
+
+
 def by_peft(folder, model, **settings):
     torch.manual_seed(0)
     config = LoraConfig(r=4, init_lora_weights=False, task_type="CAUSAL_LM", **settings)

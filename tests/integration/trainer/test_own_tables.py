@@ -136,6 +136,14 @@ def test_equal_rows_count_once(prepared):
     assert (summary.train_rows, summary.duplicate_rows, summary.dropped_rows) == (6, 10, 0)
 
 
+def test_rows_that_teach_other_turns_are_not_equal(prepared):
+    def chat(weight):
+        asked, answer = {"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}
+        return {"messages": [asked, answer | {"weight": weight}, asked, answer]}
+
+    assert prepared([chat(0), chat(1), chat(0)], dedupe=True).data.summary.train_rows == 2
+
+
 def test_a_group_is_held_out_together(prepared):
     rows = [
         {"prompt": f"Add {n}", "completion": f"{n % 10}", "of": {"document": n % 10}}

@@ -3,22 +3,20 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 
-from tunewright_trainer.data.examples import SCHEMA
 from tunewright_trainer.data.issues import Issue
-from tunewright_trainer.data.tokenizing import TokenizedChunk
+from tunewright_trainer.data.tokenizing import TokenizedChunk, token_hashes
 
 
 def without_duplicates(chunks: Iterable[TokenizedChunk]) -> Iterator[TokenizedChunk]:
-    """The same answer with another label is another row."""
+    """Another label, or other turns to learn, make another row."""
     seen: set[int] = set()
     for batch, origins, issues, warnings in chunks:
-        extras = (batch[name].to_pylist() for name in batch.schema.names[len(SCHEMA) :])
-        keys = map(
-            hash, zip(origins.hashes.tolist(), origins.answers.tolist(), *extras, strict=True)
-        )
+        masks = token_hashes(batch["supervised"].cast(pa.list_(pa.int8())))
+        keys = origins.hashes ^ origins.answers ^ masks
         is_first = np.ones(len(batch), bool)
-        for index, key in enumerate(keys):
+        for index, key in enumerate(keys.tolist()):
             is_first[index] = key not in seen
             seen.add(key)
         repeated = dict.fromkeys(map(origins.place, np.flatnonzero(~is_first).tolist()))

@@ -91,8 +91,6 @@ class DataPreparation:
         `continued` is the format of an adapter that the job goes on training.
         """
         readers, teacher = {}, None
-        if continued and not data.system_prompt:
-            data = data.but(system_prompt=continued.layout.system_prompt)
         taught, data = data, data.but(group_by=None)
         objective = cast(FineTuneSpec, run.spec).objective
         if run.upstream and run.upstream.predictions_uri:
@@ -104,7 +102,7 @@ class DataPreparation:
                 readers[role] = mix.reader_of(data, source, role, listing, objective)
             elif role == "train":
                 readers[role] = SampleReader(taught, source, listing, teacher, objective)
-                if continued and not teacher:
+                if continued:
                     readers[role] = as_trained(readers[role], continued.layout)
                     data = (taught := readers[role].data).but(group_by=None)
             else:

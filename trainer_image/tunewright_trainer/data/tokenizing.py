@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tunewright_trainer.data.examples import as_batch
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.chunks import Chunk
-from tunewright_trainer.data.formats.conversation import ChatMessage, Sample
+from tunewright_trainer.data.formats.conversation import ChatMessage, RatedConversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import (
     REASONING_AS_TEXT,
@@ -136,6 +136,9 @@ def _prompt_answer_and_opening(sample: Sample, layout: Layout) -> tuple[bytes, b
     *before, answer = map(_what_it_says, own)
     learnt = (n for n, m in enumerate(own) if m["role"] == "assistant" and m.get("learn", True))
     offered = [*(tool["function"]["name"] for tool in sample.tools), *sample.template_args.items()]
+    if isinstance(sample, RatedConversation):
+        worse = sample.rejected.messages if sample.rejected else []
+        answer = b"\0".join([answer, bytes([sample.is_chosen]), *map(_what_it_says, worse[-1:])])
     setting = repr(offered) if offered else ""
     return setting.encode() + b"\0".join(before), answer, b"\0".join(before[: next(learnt)])
 

@@ -10,7 +10,7 @@ from typing import Self
 from pydantic import ValidationError
 
 from tunewright_api.base import Json, Record
-from tunewright_api.spec.data import TEMPLATE_PART, Columns
+from tunewright_api.spec.data import TEMPLATE_PART, Columns, Data
 from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.conversation import Conversation
@@ -60,29 +60,45 @@ class TrainedFormat(Record):
 
 
 def as_trained(reader: SampleReader, trained: Layout) -> SampleReader:
-    """With the columns and templates of an earlier job, where this one has none and they fit."""
-    data = reader.data
-    if data.format != "auto" or trained.format not in ("alpaca", "completion"):
-        return reader
+    """With an earlier job's system prompt, columns and templates, where this one has none and they
+    fit its rows."""
+    data = reader.data.but(system_prompt=reader.data.system_prompt or trained.system_prompt)
+    detected = _layout_with(reader, data)
+    for own in _inheriting(data, trained, has_answers=reader.objective == "sft"):
+        if found := _layout_with(reader, own):
+            is_plain = not (found.prompt_template or found.completion_template)
+            if not (
+                is_plain
+                and detected
+                and {*found.required} < {*detected.required, *detected.columns}
+            ):
+                return replace(reader, data=own)
+    return replace(reader, data=data) if detected and detected.format != "text" else reader
+
+
+def _layout_with(reader: SampleReader, data: Data) -> Layout | None:
+    with suppress(JobError):
+        return replace(reader, data=data).first().layout
+    return None
+
+
+def _inheriting(data: Data, trained: Layout, *, has_answers: bool) -> Iterator[Data]:
+    """The earlier prompt and answer, and then only the prompt."""
     named, prompt, answer = data.columns or Columns.model_construct(), Json(), Json()
-    if named.format != "completion":
-        return reader
+    if (data.format, named.format) != ("auto", "completion") or trained.format in ("chat", "text"):
+        return
     if not (data.prompt_template or named.prompt):
         prompt = {"prompt_template": trained.prompt_template}
         if trained.format == "completion" and not trained.prompt_template:
             prompt = {"prompt": trained.columns[0]}
-    if not (data.completion_template or named.completion) and reader.objective == "sft":
+    if has_answers and not (data.completion_template or named.completion):
         answer = {"completion_template": trained.completion_template}
         if trained.format == "completion" and not trained.completion_template:
             answer = {"completion": trained.answer_column}
     for settings in (prompt | answer, prompt):
         columns = {name: settings[name] for name in ("prompt", "completion") if name in settings}
         templates = {name: text for name, text in settings.items() if name not in columns}
-        own = data.but(columns=named.but(**columns) if columns else data.columns, **templates)
-        with suppress(JobError):
-            (candidate := replace(reader, data=own)).first()
-            return candidate
-    return reader
+        yield data.but(columns=named.but(**columns) if columns else data.columns, **templates)
 
 
 def prompts_differ(

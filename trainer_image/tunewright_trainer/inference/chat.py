@@ -8,9 +8,8 @@ import torch
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
-from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.readers.rows import RowValues
-from tunewright_trainer.data.rendering.prompt_format import TemplateChoice
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
 from tunewright_trainer.data.sources.fingerprints import model_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.engines.decoding import Answer, Decoding, Request
@@ -25,15 +24,20 @@ Write = Callable[[str], object]
 class Chat:
     """`trained` says how the run was prompted, which a base model is then prompted like."""
 
-    def __init__(self, run: Run, trained: Layout) -> None:
+    def __init__(self, run: Run, trained: PromptFormat) -> None:
         spec = cast(InferenceSpec, run.spec)
         model = InferenceModel.of(
             spec.model, run, model_fingerprints(run), lambda _, r: PinnedModel(r, r.fetch_config())
         )
         is_seq2seq = model.settings().config.is_encoder_decoder
-        self._prompts = PromptBuilder(spec.data, trained, encoder_decoder=is_seq2seq)
+        self._prompts = PromptBuilder(spec.data, trained.layout, encoder_decoder=is_seq2seq)
         self._layout = self._prompts.preferred
-        style = model.prompt_format(model.tokenizer(), self._layout, TemplateChoice())
+        tokenizer, choice = (
+            model.tokenizer(),
+            TemplateChoice(arguments=spec.data.chat_template_args),
+        )
+        has_its_own = model.trained or tokenizer.chat_template
+        style = model.prompt_format(tokenizer, self._layout, choice) if has_its_own else trained
         self._requests = RequestBuilder.of(spec, model, style, self._layout, parses=False)
         has_bf16 = torch.cuda.is_available() and torch.cuda.is_bf16_supported(
             including_emulation=False
@@ -47,6 +51,10 @@ class Chat:
     def columns(self) -> list[str]:
         """Those that a prompt is made of."""
         return prompt_columns(self._layout)
+
+    @property
+    def optional_columns(self) -> list[str]:
+        return list(self._layout.columns[2:])
 
     def ask(self, cells: RowValues, write: Write) -> Answer:
         """`write` gets the answer piece by piece."""

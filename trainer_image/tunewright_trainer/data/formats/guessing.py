@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from tunewright_api.base import Json
 from tunewright_api.spec.data import Data
-from tunewright_api.spec.source import Csv
 from tunewright_trainer.data.formats import advice
-from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
+from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.layout import Layout
@@ -19,7 +18,9 @@ from tunewright_trainer.data.readers.rows import RowValues
 from tunewright_trainer.data.sources.files import FileListing
 from tunewright_trainer.errors import JobError
 
-_ROWS = 200
+_ROWS, _MOST_COLUMNS, _MOST_ITEMS = 200, 33, 10
+_OF_AN_ID = {"id", "idx", "index", "hash", "uuid", "url"}
+_OF_A_CLASS = {"category", "type", "score", "quality", "lang", "language"}
 _WORDS_OF_A_SENTENCE = 5
 
 
@@ -33,33 +34,32 @@ class Proposal(NamedTuple):
     is_guessed: bool
 
 
-def propose(uri: str, listing: FileListing, prompts: list[str], answers: list[str]) -> Proposal:
+def propose(source: Json, listing: FileListing, prompts: list[str], answers: list[str]) -> Proposal:
     """`prompts` and `answers` are the columns that the user has named, if any."""
-    data: Json = {"train": {"uri": uri}}
+    data: Json = {"train": source}
+    named = [*prompts, *answers]
     rows, is_table = _top(data, listing)
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    if is_table and not _fitting(data, listing, "sft") and _look_like_cells(names, rows):
-        names = [f"column{number}" for number in range(1, len(names) + 1)]
-        data["train"]["csv"] = Csv(columns=names).essentials()
+    if is_table and _lacks_a_header(rows, named) and not _fitting(data, listing, "sft"):
+        width = _width(data, listing)
+        numbered = [f"column{number}" for number in range(1, width + 1)]
+        source["csv"] = source.get("csv", {}) | {"columns": numbered}
         rows, _ = _top(data, listing)
+    names = dict.fromkeys(name for row in rows for name in row)
     cells = {name: next(filter(None, (row.get(name) for row in rows)), None) for name in names}
-    leaves = list(advice.leaves(cells))
-    if not (prompts or answers):
-        if problem := advice.for_shape(
-            cells,
-            _fitting(data, listing, "sft") or _fitting(data, listing, "kto"),
-            only_row=len(rows) == 1,
-        ):
-            raise advice.refusal(uri, cells, problem)
+    paths = [path for name, cell in cells.items() for path in _paths(cell, name)]
+    if not named:
         for objective in ("sft", "dpo", "kto"):
             layout = _fitting(data, listing, objective)
-            is_labelled = any(words(name) & OF_AN_ANSWER for name in leaves)
-            if layout and not (layout.format == "text" and is_labelled):
-                return Proposal(objective, data, layout.format, layout.required, False)
-    guessed = not (prompts and answers)
-    data |= _for_columns(*_completed(rows, cells, leaves, prompts, answers))
+            if layout and (layout.format != "text" or len(_worth_reading(rows, paths)) == 1):
+                return Proposal(objective, data, layout.format, list(names), False)
+        if problem := advice.for_shape(cells, None, only_row=len(rows) == 1):
+            raise advice.refusal(source["uri"], cells, problem)
+    if (chats := advice.chats(cells)) and not named:
+        data["columns"] = {"messages": chats[0]}
+    else:
+        data |= _for_columns(*_completed(rows, paths, prompts, answers))
     layout = _read(data, listing, "sft")
-    return Proposal("sft", data, layout.format, leaves, guessed)
+    return Proposal("sft", data, layout.format, paths, not (prompts and answers))
 
 
 def _top(data: Json, listing: FileListing) -> tuple[list[RowValues], bool]:
@@ -90,47 +90,76 @@ def _fitting(data: Json, listing: FileListing, objective: str) -> Layout | None:
     return None
 
 
-def _look_like_cells(names: list[str], rows: list[RowValues]) -> bool:
+def _lacks_a_header(rows: list[RowValues], named: list[str]) -> bool:
     """A name that is a sentence, or that its column repeats, may be a first row of data."""
-    return any(
-        len(n.split()) >= _WORDS_OF_A_SENTENCE or any(r.get(n) == n for r in rows) for n in names
-    ) and not any(words(name) & OF_AN_ANSWER and len(name.split()) < 3 for name in names)
+    names = list(rows[0])
+    if named:
+        return bool(missing(named, names)) and all(re.fullmatch(r"column\d+", n) for n in named)
+    if any(words(name) & OF_AN_ANSWER and len(name.split()) < 3 for name in names):
+        return False
+    is_repeated = any(row.get(name) == name for row in rows for name in names)
+    return is_repeated or any(len(name.split()) >= _WORDS_OF_A_SENTENCE for name in names)
+
+
+def _width(data: Json, listing: FileListing) -> int:
+    """The first row may have empty or equal cells, which as a header name no column."""
+    most = 1
+    for width in range(2, _MOST_COLUMNS):
+        csv = data["train"].get("csv", {}) | {"columns": list(map(str, range(width)))}
+        with suppress(JobError):
+            rows, _ = _top({"train": data["train"] | {"csv": csv}}, listing)
+            most = width if any(row.get(str(width - 1)) for row in rows) else most
+    return most
+
+
+def _paths(cell: object, path: str) -> list[str]:
+    """Each item of a short list, such as the choices of a question. Of answers, only the first."""
+    if isinstance(cell, dict):
+        return [own for key, each in cell.items() for own in _paths(each, f"{path}.{key}")]
+    if not (isinstance(cell, list) and cell):
+        return [path]
+    count = 1 if words(path) & OF_AN_ANSWER else _MOST_ITEMS
+    return [own for n, each in enumerate(cell[:count]) for own in _paths(each, f"{path}[{n}]")]
+
+
+def _worth_reading(rows: list[RowValues], paths: list[str]) -> list[str]:
+    return [path for path in paths if any(_texts(rows, path)) and not words(path) & _OF_AN_ID]
 
 
 def _completed(
-    rows: list[RowValues],
-    cells: RowValues,
-    leaves: list[str],
-    prompts: list[str],
-    answers: list[str],
-) -> tuple[list[str], list[str], list[str]]:
-    """The columns of a chat, or else those of the prompt and of the answer."""
-    if (chats := advice.chats(cells)) and not (prompts or answers):
-        return chats[:1], [], []
-    free = [name for name in leaves if name not in (*prompts, *answers)]
-    free = [name for name in free if not words(name) & OF_METADATA and _is_text(rows, name)] or free
+    rows: list[RowValues], paths: list[str], prompts: list[str], answers: list[str]
+) -> tuple[list[str], list[str]]:
+    """The columns of the prompt, and of the answer."""
+    free = [path for path in _worth_reading(rows, paths) if path not in (*prompts, *answers)]
+
+    def as_an_answer(path: str) -> tuple[bool, ...]:
+        is_a_number = all(re.fullmatch(r"[-\d.]*", text) for text in _texts(rows, path))
+        own = words(path)
+        return bool(own & OF_AN_ANSWER), not own & (OF_METADATA - _OF_A_CLASS), not is_a_number
+
     if not answers and (free[1:] or (free and prompts)):
-        named = [name for name in free if words(name) & OF_AN_ANSWER]
-        answers = (named or free)[-1:]
-    return [], prompts or [name for name in free if name not in answers], answers
+        answers = [max(reversed(free), key=as_an_answer)]
+    rest = [path for path in free if path not in answers]
+    for unfit in (OF_AN_ANSWER, OF_METADATA):
+        rest = [path for path in rest if not words(path) & unfit] or rest
+    return prompts or rest, answers
 
 
-def _is_text(rows: list[RowValues], column: str) -> bool:
+def _texts(rows: list[RowValues], path: str) -> list[str]:
     with suppress(UnusableRowError):
-        texts = [Cells(row).text(column).strip() for row in rows]
-        return any(texts) and not isinstance(Cells(rows[0]).get(column), bool)
-    return False
+        return [Cells(row).text(path).strip() for row in rows]
+    return []
 
 
-def _for_columns(chats: list[str], prompts: list[str], answers: list[str]) -> Json:
-    if chats or not answers:
-        return {"columns": {"messages": chats[0]} if chats else {"text": prompts[0]}}
+def _for_columns(prompts: list[str], answers: list[str]) -> Json:
     if not prompts:
         raise JobError("DataInvalid", "No column is left for the prompt. Name one with --prompt.")
+    if not answers:
+        return {"columns": {"text": prompts[0]}}
     found: Json = {"columns": {}}
     for field, names in (("prompt", prompts), ("completion", answers)):
         if names[1:]:
-            labels = (re.split(r"[.\]]", name)[-1] or name for name in names)
+            labels = (name.rpartition(".")[2] for name in names)
             found[f"{field}Template"] = "\n".join(map("{}: {{{}}}".format, labels, names))
         else:
             found["columns"][field] = names[0]
