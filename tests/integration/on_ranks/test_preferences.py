@@ -36,7 +36,7 @@ def ranks(device):
     [
         ("ddp", "kto", "lora"),
         ("fsdp", "dpo", "full"),
-        ("zero3", "kto", "full"),
+        pytest.param("zero3", "kto", "full", marks=pytest.mark.slow),
         pytest.param("zero2", "orpo", "lora", marks=pytest.mark.slow),
     ],
 )

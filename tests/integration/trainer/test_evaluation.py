@@ -297,6 +297,7 @@ def test_a_judge_keeps_the_columns_of_the_answers_that_it_reads(tmp_path, tiny_m
     assert set(column(rows, "judge_prediction")) <= {"yes", "no"}
 
 
+@pytest.mark.slow
 def test_a_mixed_job_in_a_bucket_is_scored_against_an_earlier_jobs_adapter(
     tmp_path, tiny_model, monkeypatch, s3
 ):
