@@ -4,7 +4,7 @@ import torch
 from peft.utils import load_peft_weights
 
 from tunewright_trainer.models.methods import LoraMethod
-from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.models.tensors import Model, Weights
 from tunewright_trainer.training.task import TrainingTask
 
 
@@ -12,16 +12,18 @@ class InitialAdapter:
     """Without such an adapter it does nothing."""
 
     def __init__(self, task: TrainingTask, model: Model) -> None:
-        self._method, self._model = LoraMethod(task.training.lora), model
-        folder = task.adapter.fetch_adapter() if task.adapter else None
-        self._left = load_peft_weights(str(folder), device="cpu") if folder else {}
+        """Before any of it is sharded, since peft names a sharded model's weights by copies."""
+        self._model, self._left = model, Weights()
+        if task.adapter:
+            stored = load_peft_weights(str(task.adapter.fetch_adapter()), device="cpu")
+            paths = {weight: path for path, weight in model.named_parameters()}
+            own = LoraMethod(task.training.lora).trained(model)
+            self._left = {paths[own[name]]: weight for name, weight in stored.items()}
 
     @torch.no_grad()
     def copy_into(self, part: torch.nn.Module) -> None:
-        """Before it is sharded. No weight is copied twice."""
-        if not self._left:
-            return
-        own = set(part.parameters())
-        for name, weight in self._method.trained(self._model).items():
-            if weight in own and name in self._left:
-                weight.copy_(self._left.pop(name))
+        """Before that part is sharded. No weight is copied twice."""
+        own = set(part.parameters()) if self._left else set()
+        for path in list(self._left):
+            if (weight := self._model.get_parameter(path)) in own:
+                weight.copy_(self._left.pop(path))
