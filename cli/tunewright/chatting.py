@@ -87,7 +87,7 @@ def _answer(chat: Chat, cells: Json) -> None:
     answer = chat.ask(cells, lambda text: print(shown(text), end="", flush=True))
     print()
     if answer.error:
-        raise JobError("RowsFailed", f"There is no answer: {answer.error}.")
+        raise JobError("DataInvalid", f"There is no answer: {answer.error}.")
     if answer.finish_reason == "length":
         display.note("The answer is cut short; raise --max-new-tokens.")
 

@@ -240,7 +240,9 @@ def test_vllm_is_sent_a_grammar_that_llguidance_takes_as_vllm_would(tmp_path, ti
 
     def allows(text):
         matcher = llguidance.LLMatcher(
-            llguidance.hf.from_tokenizer(tokenizer), llguidance.grammar_from("grammar", sent), 0
+            llguidance.hf.from_tokenizer(tokenizer),
+            llguidance.grammar_from("grammar", sent),
+            log_level=0,
         )
         return matcher.consume_tokens(tokenizer.encode(text)) and matcher.is_accepting()
 

@@ -6,7 +6,7 @@ from itertools import compress
 
 import pyarrow as pa
 import pytest
-from datasets import Dataset
+from datasets import Dataset, DatasetDict
 from transformers import AutoTokenizer
 
 from support import tiny
@@ -185,8 +185,12 @@ def test_rows_in_both_train_and_eval_are_reported(prepare, tmp_path):
 
 def test_the_notes_of_save_to_disk_are_not_taken_for_rows(prepare, tmp_path):
     Dataset.from_list(sums(4)).save_to_disk(tmp_path / "saved")
-    with pytest.raises(JobError, match=r"save_to_disk.*to_parquet"):
-        prepare(GOOD, train={"uri": "saved"})
+    assert prepare(GOOD, train={"uri": "saved"}, **NO_EVAL).data.summary.train_rows == 4
+    DatasetDict(dict.fromkeys(("train", "test"), Dataset.from_list(sums(4)))).save_to_disk(
+        tmp_path / "both"
+    )
+    with pytest.raises(JobError, match=r"splits test, train\. Add one's name"):
+        prepare(GOOD, train={"uri": "both"})
 
 
 def test_a_glob_below_a_folder_with_brackets(prepare, tmp_path):
