@@ -14,6 +14,7 @@ from tunewright_api.spec.evaluation import Requirement, TrainingEvaluation
 from tunewright_api.spec.job import FROM_BASELINE, FROM_SWEEP, FROM_TRAIN, JobSpec, Output
 from tunewright_api.spec.model import AnsweringModel, AnyReference, ModelSource, Reference
 from tunewright_api.spec.objective import ObjectiveName
+from tunewright_api.spec.publish import Publish, Published
 from tunewright_api.spec.source import Source
 from tunewright_api.spec.tracking import Tracking
 from tunewright_api.spec.training import Training, overlaid
@@ -65,8 +66,20 @@ class FineTuneSpec(JobSpec):
     """Scores the export's answers against a baseline's, on the test rows or else the eval rows."""
     tracking: Tracking = Tracking()
     """Experiment tracking, in addition to metrics.jsonl in the run directory."""
+    publish: Publish = Publish()
+    """Where the model goes once it is verified and evaluation.require holds: the merged model with
+    output.merge, and else the export as it is. Changes apply from the next attempt."""
+
+    mutable: ClassVar[frozenset[str]] = JobSpec.mutable | {"publish"}
 
     rules: ClassVar[tuple[Rule, ...]] = (
+        Rule(
+            "!has(self.publish) || !has(self.publish.mlflow)"
+            " || has(self.tracking) && has(self.tracking.mlflow)",
+            lambda spec: not spec.publish.mlflow or spec.tracking.mlflow,
+            "the registry is that of the tracking server; set tracking.mlflow.trackingUri",
+            field="publish.mlflow",
+        ),
         Rule(
             f"!(has(self.model.quantization) && {_FULL})",
             lambda spec: not spec.model.quantization or spec.training.method != "full",
@@ -128,6 +141,10 @@ class FineTuneSpec(JobSpec):
     @property
     def gates(self) -> list[Requirement]:
         return self.evaluation.require if self.evaluation else []
+
+    @property
+    def publishing(self) -> Publish | None:
+        return self.publish if self.publish.essentials() else None
 
     @property
     def references(self) -> dict[str, AnyReference]:
@@ -249,6 +266,8 @@ class ScoredResults(Results):
     """With evaluation: the split that the scores are from."""
     predictions_uri: StoredUri | None = None
     """With evaluation: the answers of the export and the baseline, and each row's scores."""
+    published: Published | None = None
+    """With publish: the targets that have the model."""
 
 
 class FineTuneResults(ScoredResults):

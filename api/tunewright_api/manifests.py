@@ -75,7 +75,7 @@ class _Loader(yaml.SafeLoader):
 
 def load_documents(content: bytes | str) -> list[Any]:
     """Every document that is not empty, with a `List` unpacked. Raises `yaml.YAMLError`."""
-    return list(_unpacked(map(_as_json, yaml.load_all(content, _Loader))))
+    return list(_unpacked(map(as_stored, yaml.load_all(content, _Loader))))
 
 
 def _unpacked(documents: Iterable[Any]) -> Iterator[Any]:
@@ -104,17 +104,17 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
-def _as_json(value: Any, path: tuple[str, ...] = ()) -> Any:
+def as_stored(value: Any, path: tuple[str, ...] = ()) -> Any:
     """In storage `8.0` becomes `8`, and null fields vanish, except within a patch or a schema."""
     if isinstance(value, dict):
         keeps_nulls = any(steps in _KEEPING_NULLS for steps in pairwise(path))
         return {
-            str(key): _as_json(item, (*path, str(key)))
+            str(key): as_stored(item, (*path, str(key)))
             for key, item in value.items()
             if item is not None or keeps_nulls
         }
     if isinstance(value, list):
-        return [_as_json(item, path) for item in value]
+        return [as_stored(item, path) for item in value]
     if isinstance(value, float) and value.is_integer():
         return int(value)
     return value

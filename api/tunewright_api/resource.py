@@ -122,14 +122,16 @@ def _for_a_setting_of_others(model: type[BaseModel], name: str) -> str | None:
     return f"{advice}. {note}".strip()
 
 
-def _fields_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
-    def section(annotation: Any) -> Any:
-        if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-            return annotation
-        return next(filter(None, map(section, get_args(annotation))), None)
+def section_of(annotation: Any) -> type[BaseModel] | None:
+    """The model that a field holds, be it optional or in a list."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        return annotation
+    return next(filter(None, map(section_of, get_args(annotation))), None)
 
+
+def _fields_at(model: type[BaseModel], path: tuple[int | str, ...]) -> list[str]:
     for step in path:
         for field in model.model_fields.values():
             if field.alias == step:
-                model = section(field.annotation)
+                model = section_of(field.annotation) or model
     return [str(field.alias) for field in model.model_fields.values()]

@@ -18,6 +18,8 @@ RUN_FILE = Path("/etc/tunewright/run.json")
 """Where the head pod finds the document."""
 POD_MOUNTS = Path("/mnt/tunewright")
 """Where pods find the claims and ConfigMaps that URIs name."""
+REGISTRY_LOGIN = Path("registry/config.json")
+"""Where under the mounts the head finds the Secret of `publish.oci`."""
 GRACE_PERIOD_VARIABLE = "TUNEWRIGHT_GRACE_PERIOD_SECONDS"
 """Tells the driver how long its workers live on after they are told to stop."""
 DEFAULT_GRACE_PERIOD = 30
@@ -42,6 +44,8 @@ class Run(Record):
     """What plain paths are relative to."""
     report_to: str | None = None
     """The ConfigMap for reports, on a cluster."""
+    only_publish: bool | None = None
+    """True if the driver has no workers."""
 
     def input_uris(self) -> list[str]:
         found = self.upstream or Upstream()

@@ -12,6 +12,8 @@ from tunewright_api.base import Json, Record
 
 MESSAGE_LIMIT = 2000
 MAX_WARNINGS = 20
+PUBLISHING = "Publishing"
+"""The stage of a job whose result is stored."""
 _WARNING_LIMIT = 1000
 
 Reason = Annotated[str, Field(max_length=64, pattern="^[A-Z][a-zA-Z]*$")]
@@ -167,6 +169,10 @@ class Results(Record):
         """Stands for the work that a new attempt need not do again. None while there is none."""
         return None
 
+    def at_stage(self, stage: str) -> Self:
+        progress = self.progress or Progress(stage=stage)
+        return self.but(progress=progress.but(stage=stage))
+
     def at_rest(self) -> Self:
         """Without what holds only while a driver works."""
         return self
@@ -212,6 +218,8 @@ class Pins(Record):
     """The chart's image for jobs with GPUs."""
     upstream: Upstream | None = None
     """The results of the jobs that this one depends on."""
+    only_publish: bool | None = None
+    """True for an attempt that has only publishing left, which gets no workers and no GPU."""
 
 
 class Ledger(Record):

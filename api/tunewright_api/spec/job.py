@@ -11,6 +11,7 @@ from tunewright_api.spec.evaluation import Evaluation, Requirement
 from tunewright_api.spec.labels import Labels, LabelValue
 from tunewright_api.spec.model import AnyReference, Reference
 from tunewright_api.spec.pod import Pod
+from tunewright_api.spec.publish import Publish
 from tunewright_api.spec.source import Count, Source
 from tunewright_api.status import Upstream
 from tunewright_api.uris import FolderUri
@@ -103,6 +104,11 @@ class JobSpec(Section):
     @property
     def gates(self) -> list[Requirement]:
         return self.scoring.require if self.scoring else []
+
+    @property
+    def publishing(self) -> Publish | None:
+        """The `publish` section, if it names any target."""
+        return None
 
     @property
     def image_suffix(self) -> str:

@@ -1407,6 +1407,10 @@ spec:
                             maxLength: 2048
                             description: The folder of its base model, if it is an adapter.
                         description: The results of the jobs that this one depends on.
+                      onlyPublish:
+                        type: boolean
+                        description: True for an attempt that has only publishing left, which gets no
+                          workers and no GPU.
                     required:
                     - outputUri
                     - cpuImage

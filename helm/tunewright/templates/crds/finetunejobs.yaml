@@ -2063,10 +2063,107 @@ spec:
                     description: Log parameters, metrics and the model URI to MLflow. An MLflow outage
                       does not stop the job.
                 description: Experiment tracking, in addition to metrics.jsonl in the run directory.
+              publish:
+                type: object
+                properties:
+                  uri:
+                    type: string
+                    minLength: 1
+                    maxLength: 1024
+                    x-kubernetes-validations:
+                    - rule: self.matches(r'^(.*://.*)$')
+                      message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                        s3://, gs:// or az://
+                    - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                      message: a URI cannot contain '..'; write the full path
+                    - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                      message: write it as s3://bucket/path, gs://bucket/path, az://container/path or
+                        pvc://claim/path
+                    description: 'A folder for a copy: s3://, gs://, az:// or pvc://claim/path. It must
+                      be new or empty.'
+                  hub:
+                    type: object
+                    properties:
+                      repo:
+                        type: string
+                        maxLength: 192
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([a-zA-Z0-9_]([-._a-zA-Z0-9]*[a-zA-Z0-9_])?/[a-zA-Z0-9_]([-._a-zA-Z0-9]*[a-zA-Z0-9_])?)$')
+                          message: write it as owner/name
+                        description: The model repository. It is created if it does not exist.
+                      tag:
+                        type: string
+                        maxLength: 128
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([a-zA-Z0-9_][-._a-zA-Z0-9]{0,127})$')
+                          message: use letters, digits, '-', '_' and '.'
+                        description: A tag for the commit. Without one, the repository must hold no other
+                          model.
+                      private:
+                        type: boolean
+                        description: 'Create the repository as private, and refuse one that is public.
+                          Default: true.'
+                    required:
+                    - repo
+                    description: One commit on the Hugging Face Hub, with the token in HF_TOKEN.
+                  oci:
+                    type: object
+                    properties:
+                      ref:
+                        type: string
+                        maxLength: 512
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^((localhost|[-a-zA-Z0-9]+([.][-a-zA-Z0-9]+)+|[-.a-zA-Z0-9]+:[0-9]+)(/[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*)+:[a-zA-Z0-9_][-._a-zA-Z0-9]{0,127})$')
+                          message: write it as registry.example.com/repository:tag, with no scheme and
+                            the repository in lower case
+                        description: The image's registry, repository and tag. The files are under /models
+                          in it.
+                      secretName:
+                        type: string
+                        maxLength: 253
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([a-z0-9]([-a-z0-9.]*[a-z0-9])?)$')
+                          message: use lower-case letters and digits, with '-' or '.' between them
+                        description: A kubernetes.io/dockerconfigjson Secret with the login. A local run
+                          uses Docker's own.
+                      insecure:
+                        type: boolean
+                        description: 'Use plain HTTP. Default: false.'
+                    required:
+                    - ref
+                    description: An image, for Kubernetes image volumes and KServe.
+                  mlflow:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([^/:@ ]([^/:@]*[^/:@ ])?)$')
+                          message: use no '/', ':' or '@', and no space at either end
+                        description: The registered model. It is created if it does not exist.
+                      alias:
+                        type: string
+                        maxLength: 200
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^([-_a-zA-Z0-9]+)$')
+                          message: use letters, digits, '-' and '_'
+                        - rule: '!self.matches(r''^(?i)(latest|v[0-9]+)$'')'
+                          message: MLflow reserves latest, and names such as v3; use one such as candidate
+                        description: An alias that is moved to the new version.
+                    required:
+                    - name
+                    description: A version in the model registry of tracking.mlflow.
+                description: 'Where the model goes once it is verified and evaluation.require holds: the
+                  merged model with output.merge, and else the export as it is. Changes apply from the
+                  next attempt.'
             required:
             - model
             - data
             x-kubernetes-validations:
+            - rule: '!has(self.publish) || !has(self.publish.mlflow) || has(self.tracking) && has(self.tracking.mlflow)'
+              message: the registry is that of the tracking server; set tracking.mlflow.trackingUri
+              fieldPath: .publish.mlflow
             - rule: '!(has(self.model.quantization) && (has(self.training) && has(self.training.method)
                 && self.training.method == ''full''))'
               message: quantized weights cannot be trained; use training.method lora, or remove quantization
@@ -2435,6 +2532,10 @@ spec:
                             maxLength: 2048
                             description: The folder of its base model, if it is an adapter.
                         description: The results of the jobs that this one depends on.
+                      onlyPublish:
+                        type: boolean
+                        description: True for an attempt that has only publishing left, which gets no
+                          workers and no GPU.
                     required:
                     - outputUri
                     - cpuImage
@@ -2492,6 +2593,48 @@ spec:
                 maxLength: 2048
                 description: 'With evaluation: the answers of the export and the baseline, and each row''s
                   scores.'
+              published:
+                type: object
+                properties:
+                  uri:
+                    type: string
+                    maxLength: 2048
+                    description: The folder of the copy.
+                  hub:
+                    type: object
+                    properties:
+                      repo:
+                        type: string
+                        maxLength: 2048
+                        description: The repository.
+                      commit:
+                        type: string
+                        maxLength: 64
+                        description: The commit's hash.
+                    required:
+                    - repo
+                    - commit
+                    description: The commit on the Hub.
+                  oci:
+                    type: string
+                    maxLength: 2048
+                    description: The image, by its digest.
+                  mlflow:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        maxLength: 2048
+                        description: The registered model.
+                      version:
+                        type: string
+                        maxLength: 64
+                        description: Its version.
+                    required:
+                    - name
+                    - version
+                    description: The version in MLflow's registry.
+                description: 'With publish: the targets that have the model.'
               checkpointUri:
                 type: string
                 maxLength: 2048
