@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from tunewright_api.gates import GATE_FAILED, missed_gates
 from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure, Retry
-from tunewright_api.status import Phase, Pins, Status
+from tunewright_api.status import PUBLISHING, Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, regate, running, seal, take_results
 from tunewright_operator import children
 from tunewright_operator.observed import Child, Observed, RayJob
@@ -99,9 +99,12 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     if status.phase is Phase.FAILED:
         if policy.retry_token == status.notes.retry_token:
             return status
-        if status.reason == GATE_FAILED:  # which takes no pod, and so no GPU
-            return regate(status, observed.resource.spec)
-        return retry.reopen(status)
+        if status.reason != GATE_FAILED:
+            return retry.reopen(status)
+        spec = observed.resource.spec
+        if spec.publishing and not missed_gates(spec, status):
+            return retry.reopen(status.at_stage(PUBLISHING))
+        return regate(status, spec)  # which takes no pod
 
     status = _take_report(observed)
     if status.notes.attempt_state == "Recorded" and observed.shows_launch:
@@ -160,6 +163,8 @@ def _record_attempt(
         if isinstance(upstream, Failure):
             return retry.after(upstream, status, observed.resource.spec.run_policy, now)
         pins = pins.but(upstream=upstream)
+    is_publishing = status.progress and status.progress.stage == PUBLISHING
+    pins = pins.but(only_publish=True if is_publishing else None)
     status = status.but(attempt=status.attempt + 1, start_time=status.start_time or now)
     status = status.noting(pins=pins, attempt_state="Recorded", sequence=0, not_before=None)
     return enter(status, Phase.PENDING, "Launching", f"Launching attempt {status.attempt}.")

@@ -171,6 +171,36 @@ def test_a_missed_gate_is_decided_again_with_no_pod():
     assert raised.settle() == raised.settle(9999) == ("Failed", "GateFailed")
 
 
+def test_what_is_left_to_publish_takes_an_attempt_without_workers():
+    def gate(bar):
+        return {"metrics": ["number"], "require": [{"metric": "number", "atLeast": bar}]}
+
+    def fail(reason, stage, **results):
+        failure = {"reason": reason, "message": "No.", "retry": "Never"}
+        world.report(results | {"progress": {"stage": stage}}, failure=failure)
+        assert world.settle() == world.settle(9999) == ("Failed", reason)
+
+    def retry():
+        world.policy(retryToken=str(len(world.launches)))
+        assert world.settle()[0] == "Starting"
+        world.kuberay_says("Running")
+        return world.launches[-1].pins.only_publish
+
+    world = World(evaluation=gate(0.9), publish={"uri": "s3://models/v1"}).run()
+    fail("PublishFailed", "Checking")
+    assert retry() is None
+    done = DONE | {"scores": {"number": {"value": 0.8, "low": 0.7, "high": 0.9, "rows": 50}}}
+    fail("GateFailed", "Done", **done)
+    world.sections["evaluation"] = gate(0.8)
+    assert retry() is True
+    fail("PublishFailed", "Publishing", **done)
+    assert retry() is True
+    fail("RunDamaged", "Checking")
+    assert retry() is None
+    world.report(done | {"published": {"uri": "s3://models/v1"}}, succeeded=True)
+    assert (world.settle()[0], world.status.published.uri) == ("Succeeded", "s3://models/v1")
+
+
 def test_crashes_back_off_until_the_limit():
     world = World(runPolicy={"backoffLimit": 2})
     for delay in (10, 20):

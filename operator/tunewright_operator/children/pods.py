@@ -65,7 +65,18 @@ class Pods:
         """
         patched = self._patches.applied
         alone = self.run.spec.compute.workers == 1
-        worker = self._head if alone else self._ray_node
+        if self.run.only_publish:
+            head = _with_resources(self._head(DEFAULT_GRACE_PERIOD), _COORDINATOR)
+            found: dict[Role, Json] = {"head": patched(head, "worker" if alone else "head")}
+        else:
+            found = self._ray_nodes(alone=alone)
+        if self.settings.submission_mode == "K8sJobMode":
+            found["submitter"] = patched(self._submitter(), "submitter")
+        return found
+
+    def _ray_nodes(self, *, alone: bool) -> dict[Role, Json]:
+        patched = self._patches.applied
+        worker = self._head if alone else self._worker
         # The variables that tell of the grace period are ours to set, and the period is a patch's.
         draft = patched(self._on_job_hardware(worker(DEFAULT_GRACE_PERIOD)), "worker")
         given = PodSpec.model_validate(draft["spec"]).termination_grace_period_seconds
@@ -77,8 +88,6 @@ class Pods:
             found["head"] = patched(_with_resources(self._head(grace), _COORDINATOR), "head")
             spec = found["head"]["spec"]
             spec[_GRACE_FIELD] = max(grace, spec.get(_GRACE_FIELD, 0))
-        if self.settings.submission_mode == "K8sJobMode":
-            found["submitter"] = patched(self._submitter(), "submitter")
         return found
 
     @property
@@ -88,12 +97,15 @@ class Pods:
     def _head(self, grace: int) -> Json:
         """Runs the driver, so it must live for as long as the workers take to save."""
         document = volumes.run_document(names.run_config_map(self.owner))
-        template = self._ray_node(grace, document)
+        template = self._ray_node(grace, [document, *volumes.of_the_driver(self.run)])
         spec = template["spec"]
         spec["containers"][0]["volumeMounts"].append(volumes.no_cloud_probe(document))
         spec["automountServiceAccountToken"] = True
         spec["containers"][0]["readinessProbe"] = _probe(DASHBOARD_PORT, "/api/gcs_healthz", 10)
         return template
+
+    def _worker(self, grace: int) -> Json:
+        return self._ray_node(grace, volumes.named_by_uris(self.run))
 
     def _submitter(self) -> Json:
         """Only talks to the head, so it gets no credentials, no volumes and the small image."""
@@ -116,10 +128,10 @@ class Pods:
             spec["nodeSelector"][self.settings.gpu_label] = compute.gpu_type
         return _with_resources(template, {"requests": amounts, "limits": amounts})
 
-    def _ray_node(self, grace: int, *extra: volumes.Mounted) -> Json:
+    def _ray_node(self, grace: int, mounted: list[volumes.Mounted]) -> Json:
         pod, pins = self.run.spec.pod, self.pins
-        image = pins.cuda_image if self.run.spec.compute.gpus_per_worker else pins.cpu_image
-        mounted = [*extra, *volumes.named_by_uris(self.run)]
+        needs_cuda = self.run.spec.compute.gpus_per_worker and not self.run.only_publish
+        image = pins.cuda_image if needs_cuda else pins.cpu_image
         env = self._job_env(grace)
         template = self._template("ray", image + self.run.spec.image_suffix, mounted, env)
         template["metadata"]["annotations"] = _NO_SCALE_DOWN | pod.annotations

@@ -23,7 +23,7 @@ def run_document(owner: Resource, pins: Pins, attempt: int) -> Run:
         attempt=attempt,
         upstream=pins.upstream,
     )
-    return run.but(report_to=names.report_config_map(owner))
+    return run.but(report_to=names.report_config_map(owner), only_publish=pins.only_publish)
 
 
 def support(pods: Pods) -> list[Json]:

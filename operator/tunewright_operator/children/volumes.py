@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from tunewright_api.base import Json
-from tunewright_api.run import NO_CLOUD_PROBE, POD_MOUNTS, RUN_FILE, Run, digest
+from tunewright_api.run import NO_CLOUD_PROBE, POD_MOUNTS, REGISTRY_LOGIN, RUN_FILE, Run, digest
 from tunewright_api.spec.pod import OUR_VOLUME_PREFIX
+from tunewright_api.spec.publish import Publish
 from tunewright_api.uris import Uri
 from tunewright_operator.settings import ModelCache
 
@@ -58,15 +59,27 @@ def no_cloud_probe(run_volume: Mounted) -> Json:
     return {**run_volume.mount, "mountPath": f"/tmp/{name}", "subPath": name}
 
 
-def named_by_uris(run: Run) -> list[Mounted]:
-    """Every claim and ConfigMap that a URI names, once. Only the output's claim is writable."""
-    output = Uri.parse(run.uri)._replace(path="")
+def named_by_uris(run: Run, *also_written: str) -> list[Mounted]:
+    """Every claim and ConfigMap that a URI names, once. Those of the input are read-only."""
+    written = [Uri.parse(text)._replace(path="") for text in (run.uri, *also_written)]
     inputs = (Uri.parse(text)._replace(path="") for text in run.input_uris())
     return [
-        _mounted(digest(uri.scheme, uri.root)[:8], _source(uri), path, read_only=uri != output)
-        for uri in dict.fromkeys([output, *inputs])
+        _mounted(digest(uri.scheme, uri.root)[:8], _source(uri), path, read_only=uri not in written)
+        for uri in dict.fromkeys([*written, *inputs])
         if (path := uri.mount_point(POD_MOUNTS))
     ]
+
+
+def of_the_driver(run: Run) -> list[Mounted]:
+    """It alone publishes, so no other pod gets that claim or the registry's login."""
+    publish = run.spec.publishing or Publish()
+    found = named_by_uris(run, *filter(None, [publish.uri]))
+    if publish.oci and publish.oci.secret_name:
+        items = [{"key": ".dockerconfigjson", "path": REGISTRY_LOGIN.name}]
+        secret = {"secretName": publish.oci.secret_name, "items": items, "optional": True}
+        folder = POD_MOUNTS / REGISTRY_LOGIN.parent
+        found.append(_mounted("registry", {"secret": secret}, folder, read_only=True))
+    return found
 
 
 def _source(uri: Uri) -> Json:

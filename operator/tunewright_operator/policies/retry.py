@@ -47,6 +47,6 @@ def reopen(status: Status) -> Status:
     With no checkpoint to protect, it also takes up the chart's present defaults, since a wrong
     default image or output may be what failed it.
     """
-    pins = status.notes.pins if status.saved else None
+    pins = status.notes.pins if status.saved or status.complete else None
     status = status.noting(pins=pins, crashes=0, evictions=0, not_before=None, active_seconds=0)
     return enter(status, Phase.PENDING, "Retrying", "runPolicy.retryToken has changed.")
