@@ -141,7 +141,9 @@ def mlflow_server(folder):
     [port] = free_ports(1)
     env = {
         "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{folder}/mlflow.db",
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": str(folder / "artifacts"),
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+        "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
+        "_MLFLOW_SERVER_ARTIFACT_DESTINATION": str(folder / "artifacts"),
     }
     program = Path(sys.prefix, "mlflow/bin/uvicorn")
     command = [program, "--host=127.0.0.1", f"--port={port}", "mlflow.server.fastapi_app:app"]

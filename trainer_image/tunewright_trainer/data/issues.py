@@ -9,14 +9,13 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from tunewright_api.base import Record
+from tunewright_api.findings import IssueGroup, Outcome
 from tunewright_api.status import JobWarning
 
 FILE_NAME = "issues.jsonl"
 
-Outcome = Literal["dropped", "duplicate", "truncated", "unspellable", "incomplete", "overlapping"]
 
 _MAX_GROUPS = 20
 _PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*")
@@ -89,16 +88,6 @@ class IssueLog:
             for each in map(json.loads, file):
                 place = RowLocation(each["uri"], each["row"], each["line"], each.get("sheetRow"))
                 yield Issue(place, each["outcome"], each["reason"])
-
-
-class IssueGroup(Record):
-    """The rows that have the same issue."""
-
-    outcome: Outcome
-    rows: int
-    first: str
-    reason: str
-    """That of the first."""
 
 
 def commonest(log: IssueLog) -> list[IssueGroup]:

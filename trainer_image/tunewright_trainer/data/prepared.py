@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from tunewright_api.findings import IssueGroup
 from tunewright_api.finetune import DataSummary
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import TokenRows
-from tunewright_trainer.data.issues import IssueGroup
 from tunewright_trainer.data.mix import repeated
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.split import HoldOut, Splits, by_permutation, open_splits

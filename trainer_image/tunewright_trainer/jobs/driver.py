@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pkgutil import resolve_name
 
 from tunewright_api.gates import missed_gates
+from tunewright_api.report import Retry
 from tunewright_api.run import Run
 from tunewright_api.status import Results
 from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
@@ -14,7 +15,7 @@ from tunewright_trainer.runtime.cluster import Connect
 from tunewright_trainer.runtime.garbage_collection import heavy_imports
 from tunewright_trainer.runtime.logs import keeping_log, with_traceback
 from tunewright_trainer.runtime.reporting import Reporter
-from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.storage.run_directory import RESULT_FILE, RunDirectory
 
 log = logging.getLogger(__name__)
 Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
@@ -37,10 +38,12 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
             reporter.update(run_uri=directory.root.uri)
             reporter.stage("Checking")
             with keeping_log(directory), explaining_full_disk():
-                with heavy_imports():
-                    work: Work = resolve_name(_WORK[run.kind])
-                results = work(run, directory, reporter, connect)
-                directory.finish(results)
+                results = _work(run, directory, reporter, connect)
+        missed = missed_gates(run.spec, results)
+        if run.spec.publishing and not missed:
+            from tunewright_trainer.jobs.publishing import publish
+
+            results = publish(run, results, reporter)
     except Exception as error:
         failure = failure_of(error)
         # A known cause speaks for itself, unless it wraps a worker's traceback.
@@ -54,8 +57,23 @@ def drive(run: Run, reporter: Reporter, connect: Connect) -> None:
             directory.fail(failure)
         reporter.fail(failure)
     else:
-        if missed := missed_gates(run.spec, results):
+        if missed:
             reporter.update(**results.known())
             reporter.fail(missed)
         else:
             reporter.succeed(results, reused=directory is None)
+
+
+def _work(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
+    if run.only_publish:  # the next attempt has workers again
+        message = f"There is nothing to publish: {(directory / RESULT_FILE).uri} is gone."
+        raise JobError("RunDamaged", message, Retry.COUNTED)
+    if run.spec.publishing:
+        from tunewright_trainer.jobs.publishing import check_targets
+
+        check_targets(run, directory)
+    with heavy_imports():
+        work: Work = resolve_name(_WORK[run.kind])
+    results = work(run, directory, reporter, connect)
+    directory.finish(results)
+    return results

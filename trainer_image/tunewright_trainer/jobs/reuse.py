@@ -14,6 +14,7 @@ from tunewright_trainer.data.sources.fingerprints import (
 )
 from tunewright_trainer.data.sources.listing import fingerprint, key_of
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.publishing.target import WEIGHTS
 from tunewright_trainer.inference.output.part_files import PartFiles
 from tunewright_trainer.models.source import fingerprint_model
 from tunewright_trainer.storage.artifacts import Manifest
@@ -24,8 +25,6 @@ from tunewright_trainer.storage.run_directory import (
     RunRecord,
     finished_result,
 )
-
-_WEIGHTS = (".safetensors", ".bin")
 
 
 class _Export(Manifest):
@@ -83,7 +82,7 @@ def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
 
 def _of_model(folder: Location, *, cards: bool) -> str:
     found = fingerprint_model(folder, cards=cards)
-    if not any(name.endswith(_WEIGHTS) for name in folder.file_sizes()):
+    if not any(name.endswith(WEIGHTS) for name in folder.file_sizes()):
         raise JobError("InputNotFound", f"{folder.uri} has no weights.")
     return found
 
@@ -97,7 +96,7 @@ def _ensure_exported(root: Location, uri: str | None) -> None:
         lost = [
             name
             for name, size in listed.items()
-            if (sizes.get(name) != size if name.endswith(_WEIGHTS) else name not in sizes)
+            if (sizes.get(name) != size if name.endswith(WEIGHTS) else name not in sizes)
             and name != "README.md"
         ]
         if lost or not listed:

@@ -14,7 +14,7 @@ from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
 from tunewright_api.report import REPORT_KEY, Failure, Report
 from tunewright_api.run import Run
-from tunewright_api.status import JobWarning, Progress, Results, bounded
+from tunewright_api.status import JobWarning, Results, bounded
 
 log = logging.getLogger(__name__)
 
@@ -49,8 +49,7 @@ class Reporter:
             log.warning("%s: %s", warning.reason, warning.message)
 
     def stage(self, name: str) -> None:
-        progress = self.results.progress
-        self.update(progress=progress.but(stage=name) if progress else Progress(stage=name))
+        self._publish(results=self.results.at_stage(name))
 
     def succeed(self, results: Results, *, reused: bool = False) -> None:
         self._publish(results=results, succeeded=True, reused=reused or None)

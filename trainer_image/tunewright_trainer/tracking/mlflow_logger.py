@@ -6,7 +6,6 @@ outage loses nothing, and a resumed job goes on in the same MLflow run, which it
 
 import json
 import logging
-import os
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,24 +15,18 @@ from typing import Any, cast
 
 from tunewright_api.finetune import FineTuneSpec, Tracked
 from tunewright_api.report import Retry
-from tunewright_api.run import Run, digest
+from tunewright_api.run import Run
 from tunewright_api.spec.tracking import Mlflow
 from tunewright_api.status import Results, shorten
 from tunewright_trainer.errors import failure_of
+from tunewright_trainer.runtime.credentials import redacted
 from tunewright_trainer.storage.run_directory import RunDirectory
+from tunewright_trainer.tracking.client import connect, open_run
 from tunewright_trainer.tracking.runs import MlflowRun, job_run
 
 SECONDS_BETWEEN_ROUNDS = 15
 
 log = logging.getLogger(__name__)
-
-_KEY_TAG = "tunewright.key"
-_CLIENT_SETTINGS = {
-    "MLFLOW_DISABLE_TELEMETRY": "true",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",  # the next round is the retry
-    "MLFLOW_HTTP_REQUEST_TIMEOUT": "10",
-}
 
 
 @contextmanager
@@ -90,21 +83,16 @@ class MlflowLogger:
     def sync(self, job: MlflowRun, children: list[MlflowRun]) -> None:
         """Never raises."""
         try:
-            client = self._client()
+            client = connect(self._settings)
             self._update(client, job, None)
             for child in children:
                 self._update(client, child, child.name)
             self.state = self.state.but(problem=None)
         except Exception as error:
+            problem = redacted(f"{type(error).__name__}: {error}")
             if self.state.problem is None:
-                log.warning("MLflow is behind, and training continues: %s", error)
-            self.state = self.state.but(problem=shorten(f"{type(error).__name__}: {error}", 500))
-
-    def _client(self) -> Any:
-        os.environ.update(_CLIENT_SETTINGS | dict(os.environ))
-        from mlflow import MlflowClient
-
-        return MlflowClient(self._settings.tracking_uri)
+                log.warning("MLflow is behind, and training continues: %s", problem)
+            self.state = self.state.but(problem=shorten(problem, 500))
 
     def _update(self, client: Any, mlflow_run: MlflowRun, child: str | None) -> None:
         if child not in self._synced:
@@ -122,14 +110,10 @@ class MlflowLogger:
     def _open(self, client: Any, mlflow_run: MlflowRun, child: str | None) -> _SyncState:
         from mlflow.entities import Param
 
-        key = digest(self._run.namespace, self._run.uri, *filter(None, [child]))
-        tags = {_KEY_TAG: key, "tunewright.runUri": mlflow_run.folder.uri}
+        tags = {"tunewright.runUri": mlflow_run.folder.uri}
         if child:
             tags["mlflow.parentRunId"] = self._synced[None].run_id
-        known = client.get_experiment_by_name(name := self._settings.experiment)
-        experiment = known.experiment_id if known else client.create_experiment(name)
-        found = client.search_runs([experiment], f"tags.`{_KEY_TAG}` = '{key}'")
-        record = found[0] if found else client.create_run(experiment, None, tags, mlflow_run.name)
+        record = open_run(client, self._settings, self._run, tags, child)
         run_id = str(record.info.run_id)
         new = {k: v for k, v in mlflow_run.parameters.items() if k not in record.data.params}
         client.log_batch(run_id, params=[Param(*item) for item in new.items()])

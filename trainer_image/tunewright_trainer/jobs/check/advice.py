@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from itertools import combinations
 
+from tunewright_api.findings import Memory
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.check.capacity import (
     for_ray,
@@ -13,7 +14,6 @@ from tunewright_trainer.jobs.check.capacity import (
     memory_per_process,
     why_unknown,
 )
-from tunewright_trainer.jobs.check.findings import Memory
 from tunewright_trainer.jobs.check.memory import MemoryEstimator, MemorySettings
 
 _SHORTEST_ADVISED = 256

@@ -1,16 +1,14 @@
 """Checks a BatchInference with the very code that builds its prompts, and keeps nothing."""
 
 from array import array
-from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
-from statistics import median_low
 from tempfile import TemporaryDirectory
 
-from tunewright_api.base import Record
+from tunewright_api.findings import InferenceFindings, PromptLengths, PromptPreview
 from tunewright_api.inference import RowCounts
 from tunewright_api.run import Run
-from tunewright_api.status import JobWarning, bounded
+from tunewright_api.status import bounded
 from tunewright_trainer.data.formats.cells import with_roots
 from tunewright_trainer.data.issues import RowWarnings
 from tunewright_trainer.data.readers.rows import fold
@@ -20,44 +18,11 @@ from tunewright_trainer.inference.inputs import prompt_columns
 from tunewright_trainer.inference.output.stats import failures_among
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
-from tunewright_trainer.jobs.check.findings import Resources
 from tunewright_trainer.jobs.check.inference_memory import assess_inference
 from tunewright_trainer.jobs.check.resources import assess
 from tunewright_trainer.jobs.check.stages import ModelSize, inference_needs
 from tunewright_trainer.jobs.inference import try_scorers
 from tunewright_trainer.storage.run_directory import RunDirectory
-
-
-class PromptPreview(Record):
-    """One prompt, as the model sees it."""
-
-    context: str
-    """As the model sees it, special tokens included."""
-
-
-class PromptLengths(Record):
-    """The lengths of the prompts, in tokens."""
-
-    shortest: int
-    median: int
-    longest: int
-
-    @classmethod
-    def of(cls, lengths: Sequence[int]) -> "PromptLengths":
-        return cls(shortest=min(lengths), median=median_low(lengths), longest=max(lengths))
-
-
-class InferenceFindings(Resources):
-    """As JSON it is the resource's status."""
-
-    rows: RowCounts
-    first_error: str | None
-    prompt_columns: list[str]
-    columns: dict[str, str]
-    """All that the input has, with their types in Parquet."""
-    preview: list[PromptPreview]
-    lengths: PromptLengths | None
-    warnings: list[JobWarning] | None = None
 
 
 def check_inference(

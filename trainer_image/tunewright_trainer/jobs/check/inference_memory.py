@@ -2,6 +2,7 @@
 
 import math
 
+from tunewright_api.findings import Memory
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.inference.engines.choice import HOST_CACHE, slot_bytes
 from tunewright_trainer.inference.plan import InferencePlan
@@ -12,7 +13,6 @@ from tunewright_trainer.jobs.check.capacity import (
     memory_per_process,
     why_unknown,
 )
-from tunewright_trainer.jobs.check.findings import Memory
 from tunewright_trainer.jobs.check.memory import RUNTIME
 from tunewright_trainer.jobs.check.stages import weights_per_device
 from tunewright_trainer.models.tensors import DTYPES

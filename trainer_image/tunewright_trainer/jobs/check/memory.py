@@ -14,13 +14,13 @@ import torch
 from transformers import PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 
+from tunewright_api.findings import Memory
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.spec.compute import Compute
 from tunewright_api.spec.training import Training
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.examples import Indices, TokenRows, TokenSequence
 from tunewright_trainer.jobs.check.capacity import GIB, expected_precision
-from tunewright_trainer.jobs.check.findings import Memory
 from tunewright_trainer.jobs.check.tracing import Trace, make_traceable, trace_microbatch
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import AddedTokens

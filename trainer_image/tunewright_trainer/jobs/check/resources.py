@@ -2,10 +2,10 @@
 
 import math
 
+from tunewright_api.findings import Disk, HostMemory, Memory, Resources, Stage
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.jobs.check import stages
 from tunewright_trainer.jobs.check.capacity import GIB, for_ray, gibibytes
-from tunewright_trainer.jobs.check.findings import Disk, HostMemory, Memory, Resources, Stage
 from tunewright_trainer.jobs.check.memory import RUNTIME
 
 _HOST_RUNTIME = {"cpu": RUNTIME["cpu"], "cuda": 3.0}

@@ -8,6 +8,15 @@ from typing import cast
 
 import numpy as np
 
+from tunewright_api.findings import (
+    Bin,
+    Lengths,
+    Preview,
+    PreviewPart,
+    SearchSummary,
+    SourceSummary,
+    TrainingFindings,
+)
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.training import Training
@@ -23,15 +32,6 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.jobs.base_adapter import starting_point
 from tunewright_trainer.jobs.check.advice import assess_memory
 from tunewright_trainer.jobs.check.capacity import GIB, as_assessed
-from tunewright_trainer.jobs.check.findings import (
-    Bin,
-    Lengths,
-    Preview,
-    PreviewPart,
-    SearchSummary,
-    SourceSummary,
-    TrainingFindings,
-)
 from tunewright_trainer.jobs.check.memory import (
     MemoryEstimator,
     MemorySettings,

@@ -1,9 +1,25 @@
 """What a check finds. As JSON it is the resource's status."""
 
+from collections.abc import Sequence
+from statistics import median_low
+from typing import Literal
+
 from tunewright_api.base import Record
 from tunewright_api.finetune import DataSummary
+from tunewright_api.inference import RowCounts
 from tunewright_api.status import JobWarning
-from tunewright_trainer.data.issues import IssueGroup
+
+Outcome = Literal["dropped", "duplicate", "truncated", "unspellable", "incomplete", "overlapping"]
+
+
+class IssueGroup(Record):
+    """The rows that have the same issue."""
+
+    outcome: Outcome
+    rows: int
+    first: str
+    reason: str
+    """That of the first."""
 
 
 class PreviewPart(Record):
@@ -146,4 +162,36 @@ class TrainingFindings(Resources):
     output_size: float
     """In GiB: the most that the run directory holds of checkpoints and exports."""
     search: SearchSummary | None = None
+    warnings: list[JobWarning] | None = None
+
+
+class PromptPreview(Record):
+    """One prompt, as the model sees it."""
+
+    context: str
+    """As the model sees it, special tokens included."""
+
+
+class PromptLengths(Record):
+    """The lengths of the prompts, in tokens."""
+
+    shortest: int
+    median: int
+    longest: int
+
+    @classmethod
+    def of(cls, lengths: Sequence[int]) -> "PromptLengths":
+        return cls(shortest=min(lengths), median=median_low(lengths), longest=max(lengths))
+
+
+class InferenceFindings(Resources):
+    """What `check` finds for a BatchInference."""
+
+    rows: RowCounts
+    first_error: str | None
+    prompt_columns: list[str]
+    columns: dict[str, str]
+    """All that the input has, with their types in Parquet."""
+    preview: list[PromptPreview]
+    lengths: PromptLengths | None
     warnings: list[JobWarning] | None = None

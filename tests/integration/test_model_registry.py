@@ -1,0 +1,105 @@
+"""`publish.mlflow`, against a real MLflow server."""
+
+import mlflow
+import pytest
+import requests
+import torch
+from peft import AutoPeftModelForSeq2SeqLM
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from support import servers, web
+from support.inference import chat_ids, generated
+from support.publishing import drive, finished_run, killed_at_each_call, new_run, published
+from tunewright_trainer.storage.location import Location
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    with servers.mlflow_server(tmp_path_factory.mktemp("mlflow")) as (uri, _):
+        yield uri
+
+
+@pytest.fixture
+def client(server, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", server)
+    return mlflow.MlflowClient(server)
+
+
+def tracked(uri):
+    return {"tracking": {"mlflow": {"trackingUri": uri}}}
+
+
+@pytest.mark.parametrize("merge", [False, True])
+def test_mlflow_loads_the_alias_and_answers_as_the_export_does(
+    tmp_path, tiny_model, server, client, s3, merge
+):
+    name, output = f"team's model {merge}", {"merge": True, "uri": f"{s3}/registered"}
+    sections = {"training": {"maxSteps": 20}, "output": output if merge else None}
+    run = finished_run(tmp_path, tiny_model, uid=name, **sections, **tracked(server))
+    found = published(run, uri="copy", mlflow={"name": name, "alias": "candidate"})
+    assert found.mlflow.to_json() == {"name": name, "version": "1"}
+
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "copy")
+    ours, base = (
+        generated(
+            AutoModelForCausalLM.from_pretrained(each), tokenizer, chat_ids(tokenizer, "Add 3.")
+        )
+        for each in (tmp_path / "copy", tiny_model)
+    )
+    served = mlflow.pyfunc.load_model(f"models:/{name}@candidate")
+    asked = {"messages": [{"role": "user", "content": "Add 3."}], "max_tokens": 6}
+    [answer] = served.predict(asked, params=None)
+    assert answer["choices"][0]["message"]["content"].strip() == ours.strip() != base.strip()
+
+
+def test_an_encoder_decoder_loads_as_components(tmp_path, tiny_t5, server, client):
+    run = finished_run(tmp_path, tiny_t5, **tracked(server))
+    published(run, mlflow={"name": "t5"})
+    model = mlflow.transformers.load_model("models:/t5/1", return_type="components")["model"]
+    ours = AutoPeftModelForSeq2SeqLM.from_pretrained((Location.of(run.uri, run) / "model").path)
+    inputs = {"input_ids": torch.tensor([[5, 6, 7]]), "labels": torch.tensor([[8, 9]])}
+    torch.testing.assert_close(model(**inputs).logits, ours(**inputs).logits)
+
+
+def test_there_is_one_version_wherever_it_is_killed(tmp_path, tiny_model, server, client):
+    run = finished_run(tmp_path, tiny_model, uid="killed", **tracked(server))
+
+    def attempt(number):
+        return published(run, mlflow={"name": f"killed-{number}", "alias": "candidate"})
+
+    for number in killed_at_each_call(requests.Session, "request", attempt):
+        assert attempt(number).mlflow.version == "1"
+        [version] = client.search_model_versions(f"name = 'killed-{number}'")
+        assert client.get_registered_model(version.name).aliases == {"candidate": "1"}
+
+
+def test_an_earlier_run_does_not_take_its_alias_back(tmp_path, tiny_model, server, client):
+    target = {"name": "moved", "alias": "candidate"}
+    first, second = (
+        finished_run(tmp_path / uid, tiny_model, uid=uid, **tracked(server)) for uid in "ab"
+    )
+    versions = [published(run, mlflow=target).mlflow.version for run in (first, second, first)]
+    assert versions == ["1", "2", "1"]
+    assert client.get_registered_model("moved").aliases == {"candidate": "2"}
+
+
+def test_the_check_before_training_leaves_no_model(tmp_path, tiny_model, server, client):
+    client.create_registered_model("known")
+    before = [(each.name, each.tags) for each in client.search_registered_models(max_results=999)]
+    for name in ("known", "new"):
+        report = drive(new_run(tmp_path, tiny_model, **tracked(server)), mlflow={"name": name})
+        assert "Ray was asked for" in report.failure.message
+    assert [(e.name, e.tags) for e in client.search_registered_models(max_results=999)] == before
+
+
+@pytest.mark.parametrize(("status", "retry"), [(401, "Never"), (403, "Never"), (503, "Counted")])
+def test_a_refusal_comes_before_training(tmp_path, tiny_model, status, retry, monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "a-token-of-mine")
+    with web.serving(
+        lambda request: (status, {}, request.headers["Authorization"].encode())
+    ) as uri:
+        failure = drive(new_run(tmp_path, tiny_model, **tracked(uri)), mlflow={"name": "m"}).failure
+    assert (failure.reason, failure.retry) == ("PublishFailed", retry)
+    assert "a-token-of-mine" not in failure.message

@@ -1,0 +1,83 @@
+"""`publish.uri`: a copy in a bucket or on a volume.
+
+On a volume the copy is made beside its place, and renamed. A bucket has no rename, so there the
+file without which nothing loads the model goes last.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from uuid import uuid4
+
+from tunewright_trainer.export.publishing.target import ConflictError, Origin, files_of
+from tunewright_trainer.storage.artifacts import JsonArtifact
+from tunewright_trainer.storage.location import TEMPORARY_FILE, Location
+
+_LAST = ("config.json", "adapter_config.json")
+_FILES_AT_ONCE = 2
+
+
+class _Owner(JsonArtifact):
+    """The run that a folder belongs to. It is written first."""
+
+    file_name = "tunewright-run.json"
+
+    run: str
+    key: str
+
+
+@dataclass(frozen=True)
+class FolderTarget:
+    """A folder that the user has named."""
+
+    folder: Location
+    origin: Origin
+
+    access = "Check that the bucket or volume exists, and the job's permissions."
+
+    @property
+    def name(self) -> str:
+        return self.folder.uri
+
+    def check(self) -> None:
+        if self._is_ours():
+            return
+        draft = self._draft()
+        probe = (draft if draft == self.folder else draft.parent) / f".probe-{uuid4().hex}"
+        probe.write(b"")
+        probe.remove()
+
+    def publish(self, export: Location) -> str:
+        draft = self.folder if self._is_ours() else self._draft()
+        if _Owner.load(draft) is None:
+            _Owner(run=self.origin.name, key=self.origin.key).save(draft)
+        there = draft.file_sizes()
+        for name in filter(TEMPORARY_FILE.fullmatch, there):
+            (draft / name).remove()
+        left = [name for name in files_of(export) if name not in there]
+        for names in ([n for n in left if n not in _LAST], [n for n in left if n in _LAST]):
+            with ThreadPoolExecutor(_FILES_AT_ONCE) as pool:
+                list(pool.map(lambda name: (export / name).copy_to(draft / name), names))
+        if draft != self.folder:
+            Path(draft.path).rename(self.folder.path)
+        return self.folder.uri
+
+    def _is_ours(self) -> bool:
+        """False for a folder that is free."""
+        fix = "Choose another publish.uri, or remove that folder."
+        if self.folder.size() is not None:
+            raise ConflictError("It is a file. Choose another publish.uri.")
+        if owner := _Owner.load(self.folder):
+            if owner.key != self.origin.key:
+                raise ConflictError(f"It holds the model of another run, {owner.run}. {fix}")
+            return True
+        if others := [n for n in self.folder.children() if n[:1] not in "." and n != "lost+found"]:
+            raise ConflictError(f"It holds other files, such as {others[0]}. {fix}")
+        return False
+
+    def _draft(self) -> Location:
+        folder = self.folder
+        if folder.store or os.path.ismount(folder.path) or folder.children():
+            return folder
+        return folder.parent / f".{folder.name}-{self.origin.key[:8]}.partial"

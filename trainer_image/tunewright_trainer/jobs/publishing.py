@@ -1,0 +1,126 @@
+"""The driver's side of `publish`: a check before any training, and the last step of the job.
+
+No record is kept here. Each target knows whether it has this run's model.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from typing import cast
+
+import httpx2
+import requests
+
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.report import Retry
+from tunewright_api.run import REGISTRY_LOGIN, Run, digest
+from tunewright_api.spec.publish import Published
+from tunewright_api.status import PUBLISHING, JobWarning, Results, bounded, shorten
+from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.export.publishing.folder import FolderTarget
+from tunewright_trainer.export.publishing.mlflow_registry import RegistryTarget
+from tunewright_trainer.export.publishing.target import ConflictError, Origin, Target
+from tunewright_trainer.runtime.credentials import redacted
+from tunewright_trainer.runtime.reporting import Reporter
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory, RunRecord
+
+log = logging.getLogger(__name__)
+
+_NO_ANSWER = (requests.ConnectionError, requests.Timeout, httpx2.TransportError)
+_AGAIN = "run the same command again, or on a cluster change runPolicy.retryToken"
+
+
+def check_targets(run: Run, directory: RunDirectory) -> None:
+    """An outage does not hold up a run that has stored work, and so has passed this before."""
+    has_begun = any((directory / name).children() for name in ("checkpoints", "trials"))
+    problems: list[JobError] = []
+    for field, target in _targets(run):
+        with _noting(problems, field, target):
+            target.check()
+    if has_begun:
+        problems = [each for each in problems if each.failure.retry is Retry.NEVER]
+    _raise(problems, f"This was checked before training. After the fix, {_AGAIN}.")
+
+
+def publish(run: Run, results: Results, reporter: Reporter) -> Results:
+    """To every target that takes it, also if another fails."""
+    model = results.model
+    assert model
+    if base := model.base_model_uri:
+        warning = JobWarning.of(
+            "BaseNotPublished",
+            f"The published adapter loads only together with {base}, which is not on the Hub. To "
+            "publish a model that stands alone, set output.merge.",
+        )
+        results = results.but(warnings=bounded([*(results.warnings or ()), warning]))
+    reporter.update(**results.at_stage(PUBLISHING).known())
+    export = Location.of(str(model.model_uri), run)
+    published, problems = Published(), list[JobError]()
+    for field, target in _targets(run):
+        with _noting(problems, field, target):
+            published = published.but(**{field: target.publish(export)})
+            log.info("Published to %s", target.name)
+            reporter.update(published=published)
+    _raise(problems, f"The result is kept. To publish what is left, {_AGAIN}.")
+    return results.but(published=published)
+
+
+def _targets(run: Run) -> Iterator[tuple[str, Target]]:
+    """By their fields. MLflow is last, since moving its alias may start a deployment."""
+    spec, root = cast(FineTuneSpec, run.spec), Location.of(run.uri, run)
+    record = cast(RunRecord, RunRecord.load(root))
+    origin = Origin(root.name, digest(root.name, record.identity, str(record.created))[:32])
+    if uri := spec.publish.uri:
+        yield "uri", FolderTarget(Location.of(uri, run), origin)
+    if oci := spec.publish.oci:
+        from tunewright_trainer.export.publishing.oci import ImageTarget
+
+        login = run.mounts / REGISTRY_LOGIN if oci.secret_name and run.report_to else None
+        yield "oci", ImageTarget(oci, login, origin)
+    if hub := spec.publish.hub:
+        from tunewright_trainer.export.publishing.hub import RepoTarget
+
+        yield "hub", RepoTarget(hub, origin)
+    if (model := spec.publish.mlflow) and (server := spec.tracking.mlflow):
+        if not find_spec("mlflow"):
+            message = "publish.mlflow needs mlflow. Install tunewright[mlflow], or use our image."
+            raise JobError("LibraryMissing", message)
+        yield "mlflow", RegistryTarget(model, server, run, origin)
+
+
+@contextmanager
+def _noting(problems: list[JobError], field: str, target: Target) -> Iterator[None]:
+    """The error itself goes no further, since a traceback may quote a credential."""
+    subject = f"publish.{field}: cannot publish to {target.name}."
+    try:
+        yield
+    except ConflictError as error:
+        problems.append(JobError("PublishConflict", f"{subject} {error}"))
+    except Exception as error:
+        cause = shorten(" ".join(redacted(str(error) or type(error).__name__).split()), 400)
+        if _is_outage(error):
+            message = f"{subject} It does not respond; check the address. ({cause})"
+            problems.append(JobError("PublishFailed", message, Retry.COUNTED))
+        else:
+            problems.append(JobError("PublishFailed", f"{subject} {target.access} ({cause})"))
+
+
+def _is_outage(error: BaseException | None) -> bool:
+    if error is None or isinstance(error, requests.exceptions.SSLError | httpx2.LocalProtocolError):
+        return False
+    if isinstance(error, _NO_ANSWER) or failure_of(error).reason == "StorageUnavailable":
+        return True
+    if status := getattr(getattr(error, "response", None), "status_code", None):
+        return bool(status >= 500 or status in (408, 429))
+    if isinstance(error, OSError) and getattr(error, "errno", None):  # of a volume
+        return False
+    return "too many 5" in str(error) or _is_outage(error.__cause__ or error.__context__)
+
+
+def _raise(problems: list[JobError], advice: str) -> None:
+    """As the first that another attempt would meet again, if there is one."""
+    if problems:
+        worst = min(problems, key=lambda each: each.failure.retry is not Retry.NEVER).failure
+        raise JobError(worst.reason, " ".join([*map(str, problems), advice]), worst.retry)
