@@ -1,18 +1,14 @@
 """What the command shows of a BatchInference: its prompts before a run, and answers after it."""
 
-from typing import TYPE_CHECKING
-
 from rich.table import Table
 from rich.text import Text
 
 from tunewright.display import plain_console, show_warnings
 from tunewright.escaping import printable
 from tunewright.resources_view import show_resources
+from tunewright_api.findings import InferenceFindings
 from tunewright_api.status import shorten
 from tunewright_trainer.inference.output.preview import PredictionPreview
-
-if TYPE_CHECKING:  # showing a finished run is spared torch
-    from tunewright_trainer.jobs.check.inference import InferenceFindings
 
 _PROMPT = 4000
 _EXAMPLES = 3
@@ -31,7 +27,7 @@ def show_examples(examples: PredictionPreview, *, to_stderr: bool) -> None:
     plain_console(stderr=to_stderr).print(table, soft_wrap=False)
 
 
-def show_findings(title: str, findings: "InferenceFindings") -> None:
+def show_findings(title: str, findings: InferenceFindings) -> None:
     console = plain_console(stderr=False)
     console.print(title, style="bold")
     kept = shorten(", ".join(f"{name} ({kind})" for name, kind in findings.columns.items()), 600)

@@ -1,28 +1,28 @@
 """`tunewright check`: a job's checks, on this machine, up to where it would load weights."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory, mkdtemp
-from typing import Any, cast
+from typing import cast
 
 from pydantic import ValidationError
 
-from tunewright import answers_view, display, findings_view
+from tunewright import display
+from tunewright.events import Ended, Started, Tell
 from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
-from tunewright_api.base import Json, Record
+from tunewright_api.base import Record
+from tunewright_api.findings import InferenceFindings, TrainingFindings
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run, resolve
 from tunewright_api.spec.job import FROM_INPUT, FROM_MODEL, FROM_SWEEP, FROM_TRAIN
 from tunewright_api.status import Phase, Upstream
 from tunewright_api.sweep import SweepSpec
+from tunewright_api.transitions import enter
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError, explaining_full_disk
-from tunewright_trainer.jobs.check.findings import TrainingFindings
 from tunewright_trainer.jobs.check.inference import (
-    InferenceFindings,
     check_inference,
     stand_in_predictions,
 )
@@ -30,45 +30,36 @@ from tunewright_trainer.jobs.check.training import check_training, prompt_format
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
 
+def check_all(
+    manifests: Manifests, workdir: Path, rows: int, gpu_memory: float | None, tell: Tell
+) -> None:
+    checker = Checker(workdir, manifests, rows, gpu_memory)
+    for number, entry in enumerate(manifests.entries):
+        tell(Started(number))
+        tell(Ended(checker.check(entry)))
+
+
 class Checker:
     def __init__(
-        self,
-        workdir: Path,
-        manifests: Manifests,
-        rows: int,
-        gpu_memory: float | None,
-        *,
-        as_text: bool,
+        self, workdir: Path, manifests: Manifests, rows: int, gpu_memory: float | None
     ) -> None:
-        self._workdir, self._as_text = workdir.resolve(), as_text
+        self._workdir = workdir.resolve()
         self._rows, self._gpu_memory = rows, gpu_memory
         self._manifests, self._scratch = manifests, TemporaryDirectory()
         self._predictions: dict[Address, str] = {}
         for entry in manifests.in_order():
             mount_config_maps(entry.resource.spec, manifests, self._workdir)
 
-    def check(self, entry: Entry) -> Json:
-        """Returns the status."""
-        resource = entry.resource
-        find, show = _BY_KIND[resource.kind.name]
+    def check(self, entry: Entry) -> Record:
+        """Returns the findings, or the status of a failure."""
+        is_training = isinstance(entry.resource.spec, FineTuneSpec)
         try:
-            run = self._run_of(entry)
-            with (
-                display.stdout_to_stderr(),
-                display.waiting(f"{run.name}: checking"),
-                explaining_full_disk(),
-            ):
-                findings = find(self, entry, run)
+            with display.stdout_to_stderr(), explaining_full_disk():
+                run = self._run_of(entry)
+                return (self._of_training if is_training else self._of_inference)(entry, run)
         except JobError as error:
-            fields = {"reason": error.failure.reason, "message": error.failure.message}
-            status = resource.kind.status().but(phase=Phase.FAILED, **fields)
-            display.summarize(
-                resource.kind, resource.metadata.name, status, to_stderr=not self._as_text
-            )
-            return {"phase": status.phase, **fields}
-        if self._as_text:
-            show(f"{run.kind} {run.name}", findings)
-        return findings.to_json()
+            failure, status = error.failure, entry.resource.kind.status()
+            return enter(status, Phase.FAILED, failure.reason, failure.message)
 
     def _of_training(self, entry: Entry, run: Run) -> TrainingFindings:
         trained = None
@@ -138,11 +129,3 @@ class Checker:
 def _continues(entry: Entry) -> bool:
     spec = entry.resource.spec
     return isinstance(spec, FineTuneSpec) and spec.model.continue_adapter
-
-
-_BY_KIND: dict[str, tuple[Callable[[Checker, Entry, Run], Record], Callable[[str, Any], None]]] = {
-    "FineTuneJob": (Checker._of_training, findings_view.show),
-    "HyperSweep": (Checker._of_training, findings_view.show),
-    "BatchInference": (Checker._of_inference, answers_view.show_findings),
-}
-"""What finds a kind's findings, and what shows them."""

@@ -1,16 +1,19 @@
 """What a person sees: a progress bar and notes on standard error, and a closing summary."""
 
 import json
+import math
 import os
 import re
 import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.text import Text
 
@@ -45,12 +48,33 @@ def show_warnings(console: Console, warnings: Iterable[JobWarning] | None) -> No
 
 def waiting(text: str) -> AbstractContextManager[object]:
     """A spinner, on a terminal."""
-    return _stderr.status(Text(text))
+    return nullcontext() if _stderr.is_jupyter else _stderr.status(Text(text))
+
+
+class _CellOutput(AbstractContextManager["_CellOutput"]):
+    """A `Live` for a notebook. rich's own needs ipywidgets there."""
+
+    def __init__(self) -> None:
+        from IPython.display import DisplayHandle
+
+        self._handle = cast(Any, DisplayHandle)()
+        self._handle.display(Text())
+        self._latest: RenderableType = Text()
+        self._shown_at = -math.inf
+
+    def update(self, renderable: RenderableType) -> None:
+        self._latest = renderable
+        if (now := time.monotonic()) - self._shown_at > 0.25:
+            self._shown_at = now
+            self._handle.update(Padding(renderable))
+
+    def __exit__(self, *_: object) -> None:
+        self._handle.update(Padding(self._latest))
 
 
 @contextmanager
 def progress(kind: Kind, name: str, *, as_log: bool = False) -> Iterator[Callable[[Results], None]]:
-    """A bar on a terminal. In a log, a line for each stage and each tenth of the work."""
+    """A bar on a terminal or in a notebook. In a log, a line for each stage and each tenth."""
     bar = Progress(
         SpinnerColumn(),
         TextColumn("{task.description}", markup=False),
@@ -59,9 +83,9 @@ def progress(kind: Kind, name: str, *, as_log: bool = False) -> Iterator[Callabl
         TextColumn("{task.fields[detail]}", markup=False),
         console=_stderr,
     )
-    live = Live(bar, console=_stderr, transient=True)
+    live = _CellOutput() if _stderr.is_jupyter else Live(bar, console=_stderr, transient=True)
     task = bar.add_task(name, total=None, detail="")
-    logged, as_log = None, as_log or not _stderr.is_terminal
+    logged, as_log = None, as_log or not (_stderr.is_terminal or _stderr.is_jupyter)
     warned: set[JobWarning] = set()
 
     def show(results: Results) -> None:
@@ -144,6 +168,11 @@ def _table(kind: Kind, results: Results) -> list[RenderableType]:
 def _flattened(key: str, found: object) -> list[tuple[str, object]]:
     if not isinstance(found, dict) or key == "choices":
         return [(key, found)]
+    if key == "published":
+        return [
+            (f"published {name}", " ".join(each.values()) if isinstance(each, dict) else each)
+            for name, each in found.items()
+        ]
     prefix = "" if key in ("data", "metrics") else f"{key} "
     if sources := found.get("sources"):
         counts = (f"{each['trainRows']:,} from {each['uri']}" for each in sources)

@@ -8,13 +8,13 @@ from rich.text import Text
 from tunewright.display import plain_console, show_warnings, words
 from tunewright.escaping import printable
 from tunewright.resources_view import show_resources
-from tunewright_api.status import shorten
-from tunewright_trainer.jobs.check.findings import (
+from tunewright_api.findings import (
     Lengths,
     Preview,
     SourceSummary,
     TrainingFindings,
 )
+from tunewright_api.status import shorten
 
 _BAR = 40
 _PART = 3000

@@ -3,14 +3,14 @@
 import base64
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import yaml
 
-from tunewright.errors import UsageError
+from tunewright.errors import InvalidManifest, UsageError
 from tunewright_api import GROUP
 from tunewright_api.base import Json
 from tunewright_api.kinds import KINDS
@@ -23,6 +23,12 @@ _KEY = re.compile(r"(?!\.\.|\.$)[-._a-zA-Z0-9]+")
 
 Address = tuple[str, str, str]
 """Kind, namespace and name."""
+
+
+class Document(NamedTuple):
+    content: Json
+    folder: Path
+    """What its plain paths are relative to."""
 
 
 @dataclass(frozen=True)
@@ -55,6 +61,8 @@ class Manifests:
     """Contents by name and key."""
     others: list[str] = field(default_factory=list)
     """Objects that only a cluster can use, such as claims."""
+    documents: list[Document] = field(default_factory=list)
+    """All of them, as given."""
 
     def named_by(self, entry: Entry, *, whole: bool = True) -> dict[str, Entry]:
         """By the field that names each. With `whole`, one that is not here is a `UsageError`."""
@@ -64,7 +72,8 @@ class Manifests:
                 named[path] = other
             elif whole:
                 problem = f"{reference.kind} {reference.name} is not in the manifests"
-                raise UsageError(f"{entry.title}: {path}: {problem}; add its file with -f")
+                problem += "; add its file with -f"
+                raise InvalidManifest(f"{entry.title}: {path}: {problem}", path=f"spec.{path}")
         return named
 
     def in_order(self, *, whole: bool = True) -> list[Entry]:
@@ -75,7 +84,7 @@ class Manifests:
             for path, other in self.named_by(entry, whole=whole).items():
                 if other in (entry, *waiting):
                     problem = "is a circular reference; one job must name no other"
-                    raise UsageError(f"{entry.title}: {path} {problem}")
+                    raise InvalidManifest(f"{entry.title}: {path} {problem}", path=f"spec.{path}")
                 place(other, entry, *waiting)
             ordered.setdefault(id(entry), entry)
 
@@ -84,36 +93,55 @@ class Manifests:
         return list(ordered.values())
 
 
-def load(paths: list[Path], *, on_cluster: bool, namespace: str | None = None) -> Manifests:
-    """`namespace` is for those that name none. Raises `UsageError` with the problems of all."""
-    manifests, problems = Manifests(), list[str]()
-    first_seen: dict[Address, tuple[int, Path, Json]] = {}
-    for number, path in enumerate(_expand(paths)):
+def load(
+    sources: Sequence[Path | Document], *, on_cluster: bool, namespace: str | None = None
+) -> Manifests:
+    """As `read`, for a caller that needs a job."""
+    manifests = read(sources, on_cluster=on_cluster, namespace=namespace)
+    if not manifests.entries:
+        where = ", ".join(str(each) for each in sources if isinstance(each, Path))
+        raise UsageError(f"No {' or '.join(KINDS)} is in {where or 'the arguments'}.")
+    return manifests
+
+
+def read(
+    sources: Sequence[Path | Document], *, on_cluster: bool, namespace: str | None = None
+) -> Manifests:
+    """`namespace` is for those that name none. Raises `InvalidManifest` with every problem."""
+    manifests, problems, fields = Manifests(), list[str](), list[str]()
+    first_seen: dict[Address, tuple[int, str, Json]] = {}
+    for number, source in enumerate(_expand(sources)):
+        label = str(source) if isinstance(source, Path) else f"document {number + 1}"
         try:
-            content = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-            documents = load_documents(content)
+            documents = _documents_of(source)
         except OSError as error:
-            problems.append(f"{path}: {error.strerror}")
+            problems.append(f"{label}: {error.strerror}")
         except (yaml.YAMLError, ValueError, RecursionError) as error:
-            problems.append(f"{path}: not valid YAML: {error}")
+            problems.append(f"{label}: not valid YAML: {error}")
         else:
-            for document in documents:
+            for document, folder in documents:
                 match document:
                     case {"metadata": dict(metadata)} if namespace:
                         metadata.setdefault("namespace", namespace)
-                found = _add(manifests, document, path.resolve().parent, on_cluster)
+                found = _add(manifests, document, folder, on_cluster, fields)
                 if not found and (address := _address(document)):
-                    where, other, first = first_seen.setdefault(address, (number, path, document))
+                    where, other, first = first_seen.setdefault(address, (number, label, document))
                     # A file may be given twice, such as by its name and by its folder.
                     if first is not document and (where == number or first != document):
                         problem = f"is also defined in {other}; rename or remove one"
                         found = [f"{address[0]} {address[2]} {problem}"]
-                problems += [f"{path}: {problem}" for problem in found]
+                problems += [f"{label}: {problem}" for problem in found]
+            manifests.documents += documents
     if problems:
-        raise UsageError(*problems)
-    if not manifests.entries:
-        raise UsageError(f"No {' or '.join(KINDS)} is in {', '.join(map(str, paths))}.")
+        raise InvalidManifest(*problems, path=next(iter(fields), None))
     return manifests
+
+
+def _documents_of(source: Path | Document) -> list[Document]:
+    if isinstance(source, Document):
+        return [source]
+    content = sys.stdin.buffer.read() if str(source) == "-" else source.read_bytes()
+    return [Document(each, source.resolve().parent) for each in load_documents(content)]
 
 
 def _address(document: Any) -> Address | None:
@@ -125,16 +153,18 @@ def _address(document: Any) -> Address | None:
     return None
 
 
-def _expand(paths: list[Path]) -> Iterator[Path]:
-    for path in paths:
-        if path.is_dir():
-            yield from sorted(p for p in path.iterdir() if p.suffix in (".yaml", ".yml", ".json"))
+def _expand(sources: Sequence[Path | Document]) -> Iterator[Path | Document]:
+    for each in sources:
+        if isinstance(each, Path) and each.is_dir():
+            yield from sorted(p for p in each.iterdir() if p.suffix in (".yaml", ".yml", ".json"))
         else:
-            yield path
+            yield each
 
 
-def _add(manifests: Manifests, document: Any, folder: Path, on_cluster: bool) -> list[str]:
-    """Returns the document's problems."""
+def _add(
+    manifests: Manifests, document: Any, folder: Path, on_cluster: bool, fields: list[str]
+) -> list[str]:
+    """Returns the document's problems, and adds their paths to `fields`."""
     if not isinstance(document, dict) or "kind" not in document:
         return ["a document has no kind; is this a manifest?"]
     metadata = document.get("metadata")
@@ -153,6 +183,7 @@ def _add(manifests: Manifests, document: Any, folder: Path, on_cluster: bool) ->
         try:
             resource = Resource.parse(document, on_cluster=on_cluster)
         except InvalidResourceError as invalid:
+            fields += [problem.path for problem in invalid.problems]
             return [f"{title}: {problem}" for problem in invalid.problems]
         manifests.entries.append(Entry(resource, document, folder))
     else:

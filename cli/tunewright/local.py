@@ -1,7 +1,6 @@
 """`tunewright run`: what the operator and a pod do for the driver, done on this machine."""
 
 import logging
-import shlex
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import partial
@@ -10,9 +9,10 @@ from tempfile import TemporaryFile
 
 from filelock import FileLock, Timeout
 
-from tunewright import answers_view, display
+from tunewright import display
 from tunewright.errors import UsageError
 from tunewright.escaping import PrintableFormatter
+from tunewright.events import Ended, Note, Started, Tell, Update
 from tunewright.loading import Address, Entry, Manifests
 from tunewright.mounts import mount_config_maps
 from tunewright.workdir import remember
@@ -25,7 +25,6 @@ from tunewright_api.status import Phase, Status, Upstream
 from tunewright_api.transitions import enter, follow, seal
 from tunewright_trainer.data.sources.fingerprints import input_fingerprints
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.inference.output.preview import PredictionPreview
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.runtime.reporting import Reporter
@@ -38,8 +37,17 @@ _CLUSTER_ONLY = {
 }
 
 
+def run_all(manifests: Manifests, workdir: Path, verbose: bool, tell: Tell) -> None:
+    entries, runner = manifests.in_order(), LocalRunner(workdir, manifests, tell, verbose=verbose)
+    numbers = {id(entry): number for number, entry in enumerate(manifests.entries)}
+    for entry in entries:
+        tell(Started(numbers[id(entry)]))
+        tell(Ended(runner.run(entry)))
+
+
 class LocalRunner:
-    def __init__(self, workdir: Path, manifests: Manifests, *, verbose: bool = False) -> None:
+    def __init__(self, workdir: Path, manifests: Manifests, tell: Tell, *, verbose: bool) -> None:
+        self._tell = tell
         self._workdir = workdir.resolve()
         self._verbose = verbose
         if verbose:
@@ -47,7 +55,6 @@ class LocalRunner:
             handler.setFormatter(PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
             logging.basicConfig(handlers=[handler])
         self._ended: dict[Address, Status] = {}
-        self._runs: dict[Address, Run] = {}
         try:
             (self._workdir / "locks").mkdir(parents=True, exist_ok=True)
             TemporaryFile(dir=self._workdir / "locks").close()
@@ -57,7 +64,7 @@ class LocalRunner:
         for entry in manifests.entries:
             mount_config_maps(entry.resource.spec, manifests, self._workdir)
         if manifests.others:
-            display.note(f"Not used outside a cluster: {', '.join(manifests.others)}.")
+            tell(Note(f"Not used outside a cluster: {', '.join(manifests.others)}."))
 
     def run(self, entry: Entry) -> Status:
         """After the resources that it refers to."""
@@ -67,37 +74,21 @@ class LocalRunner:
         if isinstance(upstream, Blocked | Failure):
             status = enter(resource.kind.status(), Phase.FAILED, upstream.reason, upstream.message)
         else:
-            self._runs[entry.address] = self._resolve(entry, upstream)
-            status = self._drive(resource, self._runs[entry.address])
+            status = self._drive(resource, self._resolve(entry, upstream))
         self._ended[entry.address] = seal(status, resource.metadata.generation, _now())
         return self._ended[entry.address]
 
-    def summarize(self, entry: Entry, *, to_stderr: bool) -> None:
-        """After it has run."""
-        resource, status = entry.resource, self._ended[entry.address]
-        display.summarize(resource.kind, resource.metadata.name, status, to_stderr=to_stderr)
-        if status.phase is not Phase.SUCCEEDED:
-            return
-        run = self._runs[entry.address]
-        root = Location.of(run.uri, run)
-        try:
-            if examples := PredictionPreview.load(root):
-                answers_view.show_examples(examples, to_stderr=to_stderr)
-        except JobError as error:  # the result does not depend on them
-            display.note(f"  {error}")
-        where = root.uri if root.store else root.path.removeprefix(f"{Path.cwd()}/")
-        display.note(f"  More in HTML: tunewright report {shlex.quote(where)}")
-
     def _drive(self, resource: Resource, run: Run) -> Status:
         if unused := _cluster_only_fields(resource.spec):
-            display.note(f"Not used outside a cluster: {', '.join(unused)}.")
+            self._tell(Note(f"Not used outside a cluster: {', '.join(unused)}."))
         root = Location.of(run.uri, run)
         remember(self._workdir, root.uri if root.store else root.path)
         status = resource.kind.status(attempt=1, start_time=_now())
         lock = FileLock(self._workdir / "locks" / digest(root.path)[:16])
-        progress = display.progress(resource.kind, run.name, as_log=self._verbose)
-        with display.stdout_to_stderr(), progress as show:
-            reporter = Reporter(run, lambda report: None if report.final else show(report.results))
+        reporter = Reporter(
+            run, lambda sent: None if sent.final else self._tell(Update(sent.results))
+        )
+        with display.stdout_to_stderr():
             try:
                 with lock.acquire(blocking=False):
                     drive(run, reporter, partial(cluster.embedded, verbose=self._verbose))

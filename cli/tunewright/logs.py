@@ -1,16 +1,17 @@
-"""`tunewright logs`: from the submitter pod while there is one, and else from the run directory."""
+"""A job's log: from the submitter pod while there is one, and else from the run directory."""
 
 import re
-import sys
 from collections import Counter
+from collections.abc import Generator, Iterator
 from dataclasses import replace
+from io import BytesIO
 from itertools import islice
 
 from tunewright import display
-from tunewright.errors import UsageError
+from tunewright.errors import ClusterError, UsageError
 from tunewright.escaping import printable
+from tunewright.remote.connection import PODS
 from tunewright.remote.jobs import Job
-from tunewright.remote.kubectl import ClusterError
 from tunewright.runs import OnCluster, Run
 from tunewright_api.base import Json
 from tunewright_api.status import Phase
@@ -20,23 +21,26 @@ _SUBMITTERS = ("submitter", "ray-job-submitter")
 """Our container in a pod of its own, and the one that KubeRay adds to the head in SidecarMode."""
 
 
-def print_log(run: Run, *, follow: bool, stored: bool) -> None:
+def log_lines(run: Run, *, follow: bool, stored: bool) -> Iterator[str]:
+    """Without their line ends."""
     if isinstance(run, OnCluster) and not stored:
         if follow:
-            job, has_printed = _follow(run.job)
+            job, count = yield from _follow(run.job)
             run = replace(run, job=job)
         else:
-            has_printed = any(_print_pod(run.job, pod) for pod in _submitter(run.job))
-        if has_printed:
+            count = 0
+            for pod in _submitter(run.job):
+                count = yield from _of_pod(run.job, pod)
+        if count:
             return
     elif follow:
         raise UsageError("A stored log cannot be followed; remove --follow.")
-    _print_stored(run)
+    yield from _stored(run)
 
 
 def _submitter(job: Job) -> list[Json]:
     """That of the latest attempt, if it has started."""
-    pods = job.children("pods", f"{ATTEMPT_LABEL}={job.status.attempt}")
+    pods = job.children(PODS, f"{ATTEMPT_LABEL}={job.status.attempt}")
     return [pod for pod in pods if _container(pod) and pod["status"]["phase"] != "Pending"][-1:]
 
 
@@ -45,22 +49,26 @@ def _container(pod: Json) -> str | None:
     return next((name for name in names if name in _SUBMITTERS), None)
 
 
-def _print_pod(job: Job, pod: Json, *flags: str, skip: int = 0) -> int:
+def _of_pod(
+    job: Job, pod: Json, *, follow: bool = False, skip: int = 0
+) -> Generator[str, None, int]:
     """Returns the number of lines. The pod, its node or the connection may go at any moment."""
-    count, flags = 0, (*flags, f"--container={_container(pod)}")
+    count = 0
     try:
-        for line in islice(job.kubectl.lines("logs", pod["metadata"]["name"], *flags), skip, None):
-            _write(line)
+        lines = job.connection.log(pod["metadata"]["name"], str(_container(pod)), follow=follow)
+        for line in islice(lines, skip, None):
+            yield _as_text(line)
             count += 1
     except ClusterError as error:
-        if "Forbidden" in str(error):
-            raise UsageError(f"{error}\nWith --stored, the run directory is read.") from error
+        if error.reason == "Forbidden":
+            message = f"{error}\nWith --stored, the run directory is read."
+            raise ClusterError(message, error.reason) from error
         display.note(f"The pod's log {'is cut short' if count else 'cannot be had'}. {error}")
     return count
 
 
-def _follow(first: Job) -> tuple[Job, bool]:
-    """Returns the job as it was last seen, and whether any pod had a log."""
+def _follow(first: Job) -> Generator[str, None, tuple[Job, int]]:
+    """Returns the job as it was last seen, and the number of lines."""
     printed, whole, told = Counter[str](), set(), None
     for job in first.to_its_end():
         status = job.status
@@ -69,24 +77,23 @@ def _follow(first: Job) -> tuple[Job, bool]:
             display.note(f"{job.title} is {status.phase} ({told}). {status.message}")
         for pod in _submitter(job):
             if (name := pod["metadata"]["name"]) not in whole:
-                printed[name] += _print_pod(job, pod, "--follow", skip=printed[name])
+                printed[name] += yield from _of_pod(job, pod, follow=True, skip=printed[name])
             if pod["status"]["phase"] != "Running":
                 whole.add(name)
-    return job, printed.total() > 0
+    return job, printed.total()
 
 
-def _print_stored(run: Run) -> None:
+def _stored(run: Run) -> Iterator[str]:
     files = run.read("logs/start-*")
     starts = {name: int(found[1]) for name in files if (found := re.match(r"logs/\w+-(\d+)", name))}
     if not starts:
         raise UsageError(f"{run.uri} holds no log yet.")
     for name in sorted(starts, key=lambda name: (starts[name], name)):
         display.note(f"--- {run.uri}/{name}")
-        _write(files[name])
+        yield from map(_as_text, BytesIO(files[name]))
 
 
-def _write(content: bytes) -> None:
+def _as_text(line: bytes) -> str:
     """Rows may be quoted in a log, so a terminal gets no command from it, and no colour either."""
-    text = re.sub(r"\x1b\[[0-9;]*m", "", content.decode(errors="replace"))
-    sys.stdout.write(printable(text.replace("\r\n", "\n")))
-    sys.stdout.flush()
+    text = re.sub(r"\x1b\[[0-9;]*m", "", line.decode(errors="replace"))
+    return printable(text.removesuffix("\n").removesuffix("\r"))

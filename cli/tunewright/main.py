@@ -14,10 +14,14 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
+import tunewright as tw
 from tunewright import options
+from tunewright.defaults import WORKDIR
 from tunewright.errors import UsageError, require_extra
 from tunewright.escaping import printable
-from tunewright.options import WORKDIR, Format
+from tunewright.options import Format
+
+_AS_A_COMMAND: Any = {"in_process": True, "raise_on_failure": False}
 
 app = typer.Typer(
     help="Fine-tune Hugging Face language models from one YAML file, here or on Kubernetes.",
@@ -96,18 +100,15 @@ def run(
 ) -> None:
     """Run the resources on this machine. Run them again to resume."""
     items = []
+
+    def show(job: "tw.Resource[Any, Any]") -> None:
+        from tunewright.summaries import show_local_end
+
+        show_local_end(job, workdir, to_stderr=output is Format.JSON)
+        items.append(job.to_dict())
+
     with _endings("Interrupted. The same command resumes from the last checkpoint."):
-        from tunewright.loading import load
-
-        manifests = load([*files, *(more or [])], on_cluster=False)
-        require_extra("trainer", "`run`")
-        from tunewright.local import LocalRunner
-
-        entries, runner = manifests.in_order(), LocalRunner(workdir, manifests, verbose=verbose)
-        for entry in entries:
-            status = runner.run(entry)
-            runner.summarize(entry, to_stderr=output is Format.JSON)
-            items.append({**entry.document, "status": status.to_json()})
+        tw.run(files, more or [], workdir=workdir, verbose=verbose, callback=show, **_AS_A_COMMAND)
     _finish(items, output)
 
 
@@ -124,16 +125,23 @@ def check(
     output: options.Output = Format.TEXT,
 ) -> None:
     """Show the rows as each job's model would see them. No weights are loaded."""
+
+    def show(job: "tw.Resource[Any, Any]") -> None:
+        from tunewright.summaries import show_check
+
+        show_check(job, as_text=output is Format.TEXT)
+
     with _endings():
-        from tunewright.loading import load
-
-        manifests = load([*files, *(more or [])], on_cluster=False)
-        require_extra("trainer", "`check`")
-        from tunewright.checking import Checker
-
-        checker = Checker(workdir, manifests, rows, gpu_memory, as_text=output is Format.TEXT)
-        items = [{**each.document, "status": checker.check(each)} for each in manifests.entries]
-    _finish(items, output)
+        checked = tw.check(
+            files,
+            more or [],
+            workdir=workdir,
+            rows=rows,
+            gpu_memory=gpu_memory,
+            callback=show,
+            **_AS_A_COMMAND,
+        )
+    _finish([job.to_dict() for job in checked], output)
 
 
 @app.command()
@@ -177,11 +185,11 @@ def watch(
     """Follow jobs on a cluster to their end, and exit as `run` would."""
     with _endings("Stopped watching. The job continues, and the same command finds it again."):
         _end_children_on_sigterm()
-        from tunewright.remote.kubectl import Kubectl
-        from tunewright.remote.watching import named_jobs, watch_all
+        from tunewright.watching import named_jobs, watch_all
 
-        found = named_jobs(Kubectl(namespace, context, kubeconfig), jobs or [], files or [])
-        items = watch_all(found, to_stderr=output is Format.JSON)
+        client = tw.Client(namespace, context=context, kubeconfig=kubeconfig, kubectl=True)
+        found = named_jobs(client, jobs or [], files or [])
+        items = watch_all(client, found, to_stderr=output is Format.JSON)
     _finish(items, output)
 
 
@@ -204,12 +212,13 @@ def logs(
     """Print a job's log, also after its pods are gone."""
     with _endings():
         _end_children_on_sigterm()
-        from tunewright.logs import print_log
+        from tunewright.logs import log_lines
         from tunewright.remote.kubectl import Kubectl
         from tunewright.runs import find_run
 
         found = find_run(name, workdir, Kubectl(namespace, context, kubeconfig), image)
-        print_log(found, follow=follow, stored=stored)
+        for line in log_lines(found, follow=follow, stored=stored):
+            print(line, flush=True)
 
 
 @app.command()

@@ -9,7 +9,6 @@ import typer
 
 from tunewright.errors import UsageError
 
-WORKDIR = Path(".tunewright")
 _CLUSTER = "Cluster"
 
 

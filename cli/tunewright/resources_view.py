@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from tunewright_trainer.jobs.check.findings import Memory, Resources
+from tunewright_api.findings import Memory, Resources
 
 
 def show_resources(console: Console, found: Resources) -> None:

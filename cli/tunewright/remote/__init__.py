@@ -1,1 +1,1 @@
-"""Jobs on a cluster, reached with the user's own kubectl."""
+"""Jobs on a cluster."""

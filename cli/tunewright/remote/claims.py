@@ -1,16 +1,16 @@
 """Reads files of a claim, which only a pod can mount, through one that lives for a moment."""
 
-import json
 import tarfile
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BytesIO
 from uuid import uuid4
 
 from tunewright import display
-from tunewright.errors import UsageError
+from tunewright.errors import ClusterError, UsageError
+from tunewright.remote.connection import EVENTS, PODS, RAY_JOBS
 from tunewright.remote.jobs import Job
-from tunewright.remote.kubectl import ClusterError
 from tunewright_api.base import Json
 from tunewright_api.uris import Uri
 from tunewright_operator.children.names import UID_LABEL
@@ -26,9 +26,7 @@ def read_claim(job: Job, folder: Uri, patterns: list[str], image: str | None) ->
         display.waiting(f"Reading the PVC {folder.root} through a pod"),
         _reader(job, folder.root, image) as pod,
     ):
-        packed = job.kubectl.run(
-            "exec", pod, "--", "sh", "-c", _PACK, f"/claim/{folder.path}", *tests
-        )
+        packed = job.connection.execute(pod, "sh", "-c", _PACK, f"/claim/{folder.path}", *tests)
     with tarfile.open(fileobj=BytesIO(packed)) as archive:
         files = {each.name: archive.extractfile(each) for each in archive if each.isfile()}
         return {name.removeprefix("./"): file.read() for name, file in files.items() if file}
@@ -37,20 +35,24 @@ def read_claim(job: Job, folder: Uri, patterns: list[str], image: str | None) ->
 @contextmanager
 def _reader(job: Job, claim: str, image: str | None) -> Iterator[str]:
     name = f"tunewright-reader-{uuid4().hex[:8]}"
-    job.kubectl.run("create", "-f-", stdin=json.dumps(_pod(job, name, claim, image)).encode())
+    job.connection.create(pod := _pod(job, name, claim, image))
     try:
-        try:
-            job.kubectl.run(
-                "wait", f"pod/{name}", "--for=condition=Ready", f"--timeout={_START_SECONDS}s"
-            )
-        except ClusterError as error:
-            events = job.kubectl.get("events", f"--field-selector=involvedObject.name={name}")
-            cause = events[-1]["message"] if events else error
-            raise UsageError(f"No pod could be started to read the PVC {claim}: {cause}") from error
+        _wait_until_running(job, name, claim)
         yield name
     finally:
         with suppress(ClusterError):  # it ends by itself, and goes with the job
-            job.kubectl.run("delete", "pod", name, "--wait=false")
+            job.connection.delete(pod)
+
+
+def _wait_until_running(job: Job, name: str, claim: str) -> None:
+    deadline = time.monotonic() + _START_SECONDS
+    while time.monotonic() < deadline:
+        if any(pod["status"]["phase"] == "Running" for pod in job.connection.get(PODS, name=name)):
+            return
+        time.sleep(0.5)
+    events = job.connection.get(EVENTS, fields=f"involvedObject.name={name}")
+    cause = events[-1]["message"] if events else f"it is not running after {_START_SECONDS} s."
+    raise UsageError(f"No pod could be started to read the PVC {claim}: {cause}")
 
 
 def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
@@ -106,7 +108,7 @@ def _pod(job: Job, name: str, claim: str, image: str | None) -> Json:
 def _like_the_jobs(job: Job, image: str | None) -> Json:
     """A pod spec that the cluster is known to schedule, with an image that it can pull."""
     pod, pins = job.document["spec"].get("pod", {}), job.status.notes.pins
-    if ray_jobs := job.children("rayjobs.ray.io"):
+    if ray_jobs := job.children(RAY_JOBS):
         last = ray_jobs[-1]["spec"]
         head = last["rayClusterSpec"]["headGroupSpec"]["template"]
         return dict(last.get("submitterPodTemplate", head)["spec"])

@@ -1,17 +1,18 @@
 """Finds one of our resources on a cluster, and follows its status."""
 
-import json
+import math
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from pydantic import ValidationError
 
 from tunewright import display
-from tunewright.errors import UsageError
-from tunewright.remote.kubectl import ClusterError, Kubectl
-from tunewright_api import GROUP
+from tunewright.errors import ClusterError, UsageError
+from tunewright.remote.connection import Connection, ResourceType
+from tunewright.remote.kubectl import Kubectl
+from tunewright_api import API_VERSION, GROUP
 from tunewright_api.base import Json
 from tunewright_api.kind import Kind
 from tunewright_api.kinds import KINDS
@@ -21,6 +22,7 @@ from tunewright_operator.children.names import UID_LABEL
 
 _PATIENCE = 300
 """Seconds for which a cluster may be out of reach."""
+_LONGEST_WATCH = 120
 _WAITING = ("WaitingForUpstream", "UpstreamFailed")
 _SPELLINGS = {
     word: kind
@@ -33,7 +35,7 @@ _SPELLINGS = {
 class Job:
     """Its spec is not validated, as the cluster may run a later release than the command."""
 
-    kubectl: Kubectl
+    connection: Connection
     document: Json
 
     @property
@@ -62,16 +64,19 @@ class Job:
         current = self.status.observed_generation == self.document["metadata"]["generation"]
         return current and self.status.phase.finished
 
-    def children(self, resource: str, *labels: str) -> list[Json]:
+    def children(self, kind: ResourceType, *labels: str) -> list[Json]:
         """The oldest first."""
         selector = ",".join([f"{UID_LABEL}={self.uid}", *labels])
-        found = self.kubectl.get(resource, f"--selector={selector}")
+        found = self.connection.get(kind, labels=selector)
         return sorted(found, key=lambda child: child["metadata"]["creationTimestamp"])
 
-    def to_its_end(self) -> Iterator["Job"]:
-        """This job now and after each change. The last tells how it has ended, or why it cannot."""
+    def to_its_end(self, deadline: float = math.inf) -> Iterator["Job"]:
+        """This job now and after each change. The last tells how it has ended, or why it cannot.
+
+        Raises `TimeoutError` once `time.monotonic` passes the deadline.
+        """
         job = self
-        for job in self._changes():
+        for job in self._changes(deadline):
             # The operator waits for a failed upstream to be fixed. A script must not.
             if failed := job._failed_upstream(frozenset()):
                 message = f"It waits for {failed.title}, which has failed ({failed.status.reason})."
@@ -88,7 +93,7 @@ class Job:
             return None
         with suppress(ClusterError, ValidationError):
             for named in self.kind.spec.model_validate(self.document["spec"]).references.values():
-                for document in self.kubectl.get(_address(KINDS[named.kind], named.name)):
+                for document in self.connection.get(type_of(KINDS[named.kind]), name=named.name):
                     other = replace(self, document=document)
                     if other.ended and other.status.phase is Phase.FAILED:
                         return other
@@ -100,28 +105,32 @@ class Job:
         status = enter(self.status, phase, reason, message)
         return replace(self, document={**self.document, "status": status.to_json()})
 
-    def _changes(self) -> Iterator["Job"]:
+    def _changes(self, deadline: float) -> Iterator["Job"]:
         """This job now and after each change, until it is deleted."""
-        address = _address(self.kind, self.name)
-        watch = ("--watch", "--output-watch-events", "-ojson", "--request-timeout=120s")
-        while document := self._read_patiently(address):
+        while document := self._read_patiently(deadline):
             yield replace(self, document=document)
+            if (left := deadline - time.monotonic()) <= 0:
+                raise TimeoutError
+            seconds = math.ceil(min(left, _LONGEST_WATCH))
             with suppress(ClusterError):  # the next read tells whether it matters
-                for event in map(json.loads, self.kubectl.lines("get", address, *watch)):
+                for event in self.connection.watch(type_of(self.kind), self.name, seconds):
                     if event["type"] == "DELETED" or not self._is(event["object"]):
                         break
                     yield replace(self, document=event["object"])
-            time.sleep(1)
+            time.sleep(max(0, min(1, deadline - time.monotonic())))
 
     def _is(self, document: Json) -> bool:
         return bool(document.get("metadata", {}).get("uid") == self.uid)
 
-    def _read_patiently(self, address: str) -> Json | None:
+    def _read_patiently(self, deadline: float) -> Json | None:
         give_up = None
         while True:
             try:
-                return next(filter(self._is, self.kubectl.get(address)), None)
+                found = self.connection.get(type_of(self.kind), name=self.name)
+                return next(filter(self._is, found), None)
             except ClusterError as error:
+                if time.monotonic() > deadline:
+                    raise TimeoutError from error
                 if give_up is None:
                     give_up = time.monotonic() + _PATIENCE
                     display.note(f"{error} Trying again for {_PATIENCE // 60} minutes.")
@@ -142,28 +151,46 @@ def with_kinds(words: list[str]) -> list[str]:
     return words
 
 
-def find_job(kubectl: Kubectl, text: str) -> Job:
+def find_job(connection: Connection, text: str) -> Job:
     """`text` is NAME or KIND/NAME."""
     word, _, name = text.rpartition("/")
     kind = kind_named(word)
     if not name or (word and not kind):
         raise UsageError(f"{text}: write NAME, or KIND/NAME with one of {', '.join(KINDS)}.")
-    try:
-        found = kubectl.get(
-            *(_address(each, name) for each in ([kind] if kind else KINDS.values()))
-        )
-    except ClusterError as error:
-        if "doesn't have a resource type" in str(error):
-            raise UsageError("This cluster lacks Tunewright. Check --context.") from error
-        raise
+    with needing_tunewright():
+        found = connection.get(*map(type_of, [kind] if kind else KINDS.values()), name=name)
     if not found:
-        where = f"namespace {kubectl.namespace}" if kubectl.namespace else "the context's namespace"
+        namespace = connection.namespace
+        where = f"namespace {namespace}" if namespace else "the context's namespace"
         what = kind.name if kind else "job"
-        raise UsageError(f"There is no {what} {name} in {where}. Apply it, or check --namespace.")
+        message = f"There is no {what} {name} in {where}. Apply it, or check --namespace."
+        raise ClusterError(message, "NotFound")
     if len(found) > 1:
         choices = " or ".join(f"{each['kind'].lower()}/{name}" for each in found)
         raise UsageError(f"Several jobs are named {name}; write {choices}.")
-    return Job(replace(kubectl, namespace=found[0]["metadata"]["namespace"]), found[0])
+    return job_of(connection, found[0])
+
+
+def job_of(connection: Connection, document: Json) -> Job:
+    """`document` is from the cluster."""
+    document["metadata"].pop("managedFields", None)
+    return Job(within(connection, document["metadata"]["namespace"]), document)
+
+
+def within(connection: Connection, namespace: str | None) -> Connection:
+    is_same = namespace in (None, connection.namespace)
+    return connection if is_same else replace(connection, namespace=namespace)
+
+
+@contextmanager
+def needing_tunewright() -> Iterator[None]:
+    try:
+        yield
+    except ClusterError as error:
+        if error.reason == "NotInstalled":
+            message = "This cluster lacks Tunewright. Check --context."
+            raise ClusterError(message, error.reason) from error
+        raise
 
 
 def names(kubectl: Kubectl) -> list[str]:
@@ -174,5 +201,5 @@ def names(kubectl: Kubectl) -> list[str]:
     return sorted({*whole, *(each.partition("/")[2] for each in whole)})
 
 
-def _address(kind: Kind, name: str) -> str:
-    return f"{kind.plural}.{GROUP}/{name}"
+def type_of(kind: Kind) -> ResourceType:
+    return ResourceType(API_VERSION, kind.plural)

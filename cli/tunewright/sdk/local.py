@@ -1,0 +1,197 @@
+"""`run` and `check`, on this machine."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any, TypedDict, TypeVar, Unpack, overload
+
+from tunewright import display, loading
+from tunewright.defaults import WORKDIR
+from tunewright.errors import JobFailed, UsageError, require_extra
+from tunewright.events import Ended, Event, Note, Started, Update
+from tunewright.runs import Directory
+from tunewright.sdk import process
+from tunewright.sdk.resources import (
+    BatchInference,
+    FineTuneJob,
+    HyperSweep,
+    Resource,
+    Source,
+    documents_or_paths,
+    resource_of,
+)
+from tunewright_api.base import Record
+from tunewright_api.findings import InferenceFindings, TrainingFindings
+from tunewright_api.finetune import FineTuneSpec
+from tunewright_api.inference import InferenceSpec
+from tunewright_api.status import Phase, Results, Status
+from tunewright_api.transitions import enter
+
+AnyResource = Resource[Any, Any]
+R = TypeVar("R", bound=AnyResource)
+Folder = str | os.PathLike[str]
+_Showing = Callable[[loading.Entry], AbstractContextManager[Callable[[Results], None]]]
+
+
+class Options(TypedDict, total=False):
+    workdir: Folder
+    progress: bool
+    callback: Callable[[AnyResource], object] | None
+    raise_on_failure: bool
+    in_process: bool
+
+
+class RunOptions(Options, total=False):
+    verbose: bool
+
+
+class CheckOptions(Options, total=False):
+    rows: int
+    gpu_memory: float | None
+
+
+@overload
+def run(*sources: R, **options: Unpack[RunOptions]) -> list[R]: ...
+@overload
+def run(*sources: Source, **options: Unpack[RunOptions]) -> list[AnyResource]: ...
+def run(
+    *sources: Source,
+    workdir: Folder = WORKDIR,
+    verbose: bool = False,
+    progress: bool = True,
+    callback: Callable[[AnyResource], object] | None = None,
+    raise_on_failure: bool = True,
+    in_process: bool = False,
+) -> list[Any]:
+    """Runs the jobs, each after those that it names, and returns them as given, with their status.
+
+    Run them again to resume. An interrupt saves a checkpoint, and a second one stops at once.
+
+    Args:
+        sources: Resources, dicts, paths of manifests, or lists of those.
+        workdir: Holds runs without `output.uri`, and the files of `pvc://` URIs.
+        verbose: Also show the job's log, and Ray's.
+        progress: Show progress and warnings.
+        callback: Gets each job as it ends.
+        raise_on_failure: Raise `JobFailed` once all have ended, if any has failed.
+        in_process: Start no process for the jobs. Only for a main thread that has no Ray.
+    """
+
+    def showing(entry: loading.Entry) -> AbstractContextManager[Callable[[Results], None]]:
+        return display.progress(entry.resource.kind, entry.resource.metadata.name, as_log=verbose)
+
+    jobs = _Jobs("run", sources, workdir, showing if progress else None, callback)
+    jobs.call("tunewright.local:run_all", verbose, in_process=in_process)
+    return jobs.results(raise_on_failure=raise_on_failure)
+
+
+@overload
+def check(
+    *sources: FineTuneJob | HyperSweep, **options: Unpack[CheckOptions]
+) -> list[Resource[FineTuneSpec, TrainingFindings]]: ...
+@overload
+def check(
+    *sources: BatchInference, **options: Unpack[CheckOptions]
+) -> list[Resource[InferenceSpec, InferenceFindings]]: ...
+@overload
+def check(*sources: Source, **options: Unpack[CheckOptions]) -> list[AnyResource]: ...
+def check(
+    *sources: Source,
+    workdir: Folder = WORKDIR,
+    rows: int = 3,
+    gpu_memory: float | None = None,
+    progress: bool = True,
+    callback: Callable[[AnyResource], object] | None = None,
+    raise_on_failure: bool = True,
+    in_process: bool = False,
+) -> list[Any]:
+    """Does all that the jobs would do before they load weights. Each status holds the findings.
+
+    Args:
+        rows: How many rows `status.preview` shows.
+        gpu_memory: GiB of one GPU, if that is not known from `compute.gpuType`.
+
+    The other arguments are those of `run`.
+    """
+
+    @contextmanager
+    def showing(entry: loading.Entry) -> Iterator[Callable[[Results], None]]:
+        with display.waiting(f"{entry.resource.metadata.name}: checking"):
+            yield lambda _: None
+
+    if rows < 0 or (gpu_memory is not None and gpu_memory < 1):
+        raise UsageError("rows must be at least 0, and gpu_memory at least 1.")
+    jobs = _Jobs("check", sources, workdir, showing if progress else None, callback)
+    jobs.call("tunewright.checking:check_all", rows, gpu_memory, in_process=in_process)
+    return jobs.results(raise_on_failure=raise_on_failure)
+
+
+class _Jobs:
+    """Those of one call. It shows their events, and collects their results."""
+
+    def __init__(
+        self,
+        purpose: str,
+        sources: Source,
+        workdir: Folder,
+        showing: _Showing | None,
+        callback: Callable[[AnyResource], object] | None,
+    ) -> None:
+        self._manifests = loading.load(list(documents_or_paths(sources)), on_cluster=False)
+        require_extra("trainer", f"`{purpose}`")
+        self._manifests.in_order()
+        self._workdir = Path(workdir).expanduser().resolve()
+        self._showing, self._callback, self._shown = showing, callback, ExitStack()
+        self._show: Callable[[Results], None] = lambda _: None
+        self._current, self._ended = 0, dict[int, AnyResource]()
+
+    def call(self, function: str, *more: object, in_process: bool) -> None:
+        arguments = self._manifests, self._workdir, *more
+        with self._shown:
+            if in_process:
+                resolve_name(function)(*arguments, self._take)
+                return
+            code = process.call(function, arguments, self._take)
+        if code == 130:
+            raise KeyboardInterrupt
+        message = (
+            f"The jobs' process ended with code {code}. -9 is usually the system's answer to a "
+            "lack of memory. The same call resumes from the last checkpoint."
+        )
+        for number in (self._current, *range(len(self._manifests.entries))):
+            if number not in self._ended:
+                status = self._manifests.entries[number].resource.kind.status()
+                self._end(number, enter(status, Phase.FAILED, "Crashed", message))
+
+    def results(self, *, raise_on_failure: bool) -> list[AnyResource]:
+        found = [self._ended[number] for number in sorted(self._ended)]
+        # In the order of their ends, so that a cause comes before the jobs that waited for it.
+        for each in self._ended.values() if raise_on_failure else ():
+            if isinstance(each.status, Status) and each.status.phase is Phase.FAILED:
+                raise JobFailed(each, found)
+        return found
+
+    def _take(self, event: Event) -> None:
+        match event:
+            case Note(text) if self._showing:
+                display.note(text)
+            case Started(number):
+                self._current = number
+                if self._showing:
+                    entry = self._manifests.entries[number]
+                    self._show = self._shown.enter_context(self._showing(entry))
+            case Update(results):
+                self._show(results)
+            case Ended(status):
+                self._shown.close()
+                self._end(self._current, status)
+
+    def _end(self, number: int, status: Record) -> None:
+        entry, uri = self._manifests.entries[number], getattr(status, "run_uri", None)
+        document = {**entry.document, "status": status.to_json()}
+        directory = Directory(uri, self._workdir) if uri else None
+        self._ended[number] = ended = resource_of(document, directory, entry.folder, status)
+        if self._callback:
+            self._callback(ended)

@@ -1,0 +1,91 @@
+"""A job's answers as one Arrow table."""
+
+import csv
+import json
+import os
+from io import StringIO
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from tunewright.defaults import WORKDIR
+from tunewright.errors import UsageError, require_extra
+from tunewright.runs import Directory, Run
+from tunewright.sdk.resources import Resource
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+_PARTS = ("predictions/part-*", "evaluation/predictions/part-*")
+
+
+def predictions(job: Resource[Any, Any] | str | os.PathLike[str]) -> "pa.Table":
+    """Those of a BatchInference, in the input's order. `job` may also be a run directory.
+
+    For a job that trains, they are the answers of its export and its baseline under `evaluation`.
+    """
+    require_extra("report", "`predictions`")
+    import pyarrow as pa
+
+    if not isinstance(job, Resource):
+        run: Run = Directory(os.fspath(job).rstrip("/"), WORKDIR)
+    elif job._run is None:
+        raise UsageError(f"{job!r} has no result. Give what `run` or `Client.wait` has returned.")
+    else:
+        run = job._run
+    files = run.read("result.json", *_PARTS)
+    if "result.json" not in files:
+        raise UsageError(f"{run.uri} has not finished, so its predictions are incomplete.")
+    if not (parts := sorted(name for name in files if "/part-" in name)):
+        raise UsageError(f"{run.uri} has no predictions. A job that trains needs `evaluation`.")
+    read = {".parquet": _parquet, ".jsonl": _jsonl, ".csv": _csv}[Path(parts[0]).suffix]
+    table: pa.Table = read([files[name] for name in parts])
+    expected = json.loads(files["result.json"]).get("rows", {}).get("total", len(table))
+    if len(table) != expected:
+        raise UsageError(
+            f"{run.uri} has {len(table):,} rows in its parts, and the job wrote {expected:,}. Run "
+            "the job again to restore them."
+        )
+    return table
+
+
+def _parquet(parts: list[bytes]) -> "pa.Table":
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    return pa.concat_tables(pq.ParquetFile(pa.BufferReader(part)).read() for part in parts)
+
+
+def _jsonl(parts: list[bytes]) -> "pa.Table":
+    """Arrow's reader would turn text into dates, and refuse a column of mixed types."""
+    import pyarrow as pa
+
+    rows = [json.loads(line) for part in parts for line in part.splitlines()]
+    columns = {}
+    for name in dict.fromkeys(name for row in rows for name in row):
+        cells = [row.get(name) for row in rows]
+        try:
+            columns[name] = pa.array(cells)
+        except (pa.ArrowException, OverflowError):
+            texts = [
+                cell if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells
+            ]
+            columns[name] = pa.array(texts)
+    return pa.table(columns)
+
+
+def _csv(parts: list[bytes]) -> "pa.Table":
+    """Cells stay text. Ours lose the apostrophe that keeps a spreadsheet from running them."""
+    import pyarrow as pa
+    import pyarrow.compute as pc
+    import pyarrow.csv
+
+    names = next(csv.reader(StringIO(parts[0].decode(), newline="")))
+    options = {
+        "read_options": pyarrow.csv.ReadOptions(block_size=max(map(len, parts)) + 1),
+        "parse_options": pyarrow.csv.ParseOptions(newlines_in_values=True),
+        "convert_options": pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, "string")),
+    }
+    table = pa.concat_tables(pyarrow.csv.read_csv(pa.BufferReader(p), **options) for p in parts)
+    index = max(number for number, name in enumerate(names) if name.endswith("row_index"))
+    answers = (pc.replace_substring_regex(each, "^'", "") for each in table.columns[index + 1 :])
+    return pa.table([*table.columns[:index], table[index].cast("int64"), *answers], names=names)
