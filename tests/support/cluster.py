@@ -37,7 +37,7 @@ def new_namespace():
     try:
         yield kubectl
     finally:
-        print(kubectl("get", "tunewright,rayjobs,pods"), kubectl("events"), sep="\n")
+        print(kubectl("get", "finetunejobs,hypersweeps,batchinferences,rayjobs,pods"), kubectl("events"), sep="\n")
         kubectl("delete", "namespace", kubectl.namespace, "--timeout=5m")
 
 
@@ -118,7 +118,7 @@ class Volume:
     def put(self, folder, name):
         with TemporaryFile() as archive:
             with tarfile.open(fileobj=archive, mode="w", dereference=True) as tar:
-                tar.add(folder, name, filter=lambda entry: entry.replace(mode=0o755))
+                tar.add(folder, name, filter=lambda entry: entry.replace(mode=0o755, deep=False))
             archive.seek(0)
             self.kubectl("exec", "-i", "shell", "--", "tar", "-x", stdin=archive)
 
