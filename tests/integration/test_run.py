@@ -9,7 +9,7 @@ from functools import partial
 import psutil
 import pytest
 
-from support.command import run_command, run_locally, write_manifest
+from support.command import has_ended, run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.training import local_run, start, train
@@ -34,13 +34,6 @@ def worker_of(command):
     family = psutil.Process(command.pid).children(recursive=True)
     [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
     return worker
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 @pytest.mark.slow

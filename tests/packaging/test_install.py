@@ -8,6 +8,7 @@ import tomllib
 
 import pytest
 
+from support import servers
 from support.manifests import ROOT
 from tunewright_api.manifests import load_documents
 
@@ -45,9 +46,13 @@ def install(tmp_path, dist):
         pinned = ("--python", env, "-c", dist / "constraints.txt")
         output_of("uv", "pip", "install", *pinned, requirement, cwd=home)
         # Python keeps what it compiles, or each of Ray's processes would compile torch anew.
-        program = ("env", "-u", "PYTHONDONTWRITEBYTECODE", env / "bin/tunewright")
-        offline = ROOT / "scripts/offline"
-        return lambda *words, **options: output_of(offline, *program, *words, cwd=home, **options)
+        start = ("env", "-u", "PYTHONDONTWRITEBYTECODE")
+
+        def run(*words, program="tunewright", offline=True, **options):
+            command = [ROOT / "scripts/offline"] * offline + [*start, env / "bin" / program]
+            return output_of(*command, *words, cwd=home, **options)
+
+        return run
 
     return installed
 
@@ -70,6 +75,26 @@ def test_without_extras_render_works_and_the_rest_says_what_to_install(install, 
         assert "nowhere" in tunewright(command, "job", "--kubeconfig", "nowhere", exit_code=2)
 
 
+WITH_A_CLIENT = """
+import sys, tunewright as tw
+client = tw.Client(kubeconfig=sys.argv[1])
+for resource in tw.load("pipeline.yaml"):
+    client.apply(resource)
+print(*sorted(each.metadata.name for each in client.list()))
+"""
+
+
+def test_without_extras_the_client_reaches_a_cluster(install, wheel, tmp_path):
+    run = install(wheel)
+    (tmp_path / "plane").mkdir()
+    with servers.control_plane(tmp_path / "plane") as plane:
+        servers.install_chart(plane)
+        login = plane.kubeconfig("admin", "admin-token")
+        listed = run("-c", WITH_A_CLIENT, login, program="python", offline=False)
+    assert listed == "routes routing routing-search\n"
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/tunewright*/py.typed"))) == 2
+
+
 def test_the_extra_report_needs_no_torch(install, wheel, tmp_path):
     run = ROOT / "tests/stored/format-1/volumes/work/runs/job-sweep"
     assert install(f"tunewright[report] @ {wheel}")("report", run) == "job-sweep.html\n"
@@ -79,17 +104,20 @@ def test_the_extra_report_needs_no_torch(install, wheel, tmp_path):
 def test_the_quickstart_teaches_a_model_its_task_from_a_wheel_and_from_git(
     install, wheel, tmp_path, example_model
 ):
-    """The second finds the runs of the first, less the last, which it does again."""
+    """Each later call finds the runs of the first. The Python API does the last one again."""
 
     def quickstart(tunewright):
         items = json.loads(tunewright("run", *QUICKSTART, "-o", "json"))["items"]
         return [item["status"] for item in items]
 
-    tuned, before, after = quickstart(install(f"tunewright[trainer] @ {wheel}"))
+    tuned, before, after = quickstart(from_wheel := install(f"tunewright[trainer] @ {wheel}"))
     assert tuned["metrics"]["evalLoss"] < tuned["metrics"]["baseEvalLoss"] / 10
     assert tuned["scores"]["exactMatch"]["gain"]["low"] > 0.7
     assert before["metrics"]["exactMatch"] < 0.1 < 0.9 < after["metrics"]["exactMatch"]
 
     shutil.rmtree(tmp_path / after["runUri"].replace("pvc://", "home/.tunewright/volumes/"))
-    *_, again = quickstart(install(f"tunewright[trainer] @ git+{ROOT.as_uri()}", "from-git"))
-    assert again["metrics"]["exactMatch"] == after["metrics"]["exactMatch"]
+    script = "import tunewright as tw; print(tw.run('finetune.yaml', 'before-and-after.yaml')[-1]"
+    again = from_wheel("-c", f"{script}.status.metrics.exact_match)", program="python")
+    assert float(again) == after["metrics"]["exactMatch"]
+    from_git = quickstart(install(f"tunewright[trainer] @ git+{ROOT.as_uri()}", "from-git"))
+    assert [status["reused"] for status in from_git] == [True] * 3

@@ -37,7 +37,11 @@ def new_namespace():
     try:
         yield kubectl
     finally:
-        print(kubectl("get", "finetunejobs,hypersweeps,batchinferences,rayjobs,pods"), kubectl("events"), sep="\n")
+        print(
+            kubectl("get", "finetunejobs,hypersweeps,batchinferences,rayjobs,pods"),
+            kubectl("events"),
+            sep="\n",
+        )
         kubectl("delete", "namespace", kubectl.namespace, "--timeout=5m")
 
 

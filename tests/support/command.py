@@ -3,6 +3,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import psutil
+
 PROGRAM = Path(sys.executable).with_name("tunewright")
 
 
@@ -25,3 +27,10 @@ def run_locally(folder, *documents, exit_code=0, every=False):
     assert listing["kind"] == "List"
     statuses = [item["status"] for item in listing["items"]]
     return statuses if every else statuses[0]
+
+
+def has_ended(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -79,3 +79,8 @@ def eventually(check, timeout=30):
             pause = min(pause * 1.5, max(0.5, timeout / 300))  # most checks start a kubectl
         else:
             return result
+
+
+def write_status(kubectl, status, name="job", kind="finetunejob"):
+    seen = {"observedGeneration": kubectl.get(kind, name)["metadata"]["generation"]}
+    kubectl.patch(kind, name, {"status": seen | status}, "--subresource=status")

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import strategies as st
 
 from support.manifests import GPU_COMPUTE, LOADED_POD, resource
-from tunewright_api.run import GRACE_PERIOD_VARIABLE, Run
+from tunewright_api.run import GRACE_PERIOD_VARIABLE, Run, identity
 from tunewright_operator import children
 from tunewright_operator.children import names
 from tunewright_operator.children.strategic_merge import PatchError
@@ -389,3 +389,29 @@ def test_any_patch_gives_pods_or_a_refusal(first, second):
     with suppress(PatchError):
         pods = patched({"template": {"spec": first}}, {"template": {"spec": second}})
         assert container(pods["worker"])["name"] == "ray"
+
+
+PUBLISH = {"uri": "pvc://served/v3", "oci": {"ref": "example.com/a:v3", "secretName": "pusher"}}
+
+
+def test_only_the_head_can_publish():
+    for role, template in templates(compute={"workers": 2}, publish=PUBLISH).items():
+        volumes = json.dumps(template["spec"]["volumes"])
+        assert ("pusher" in volumes, "served" in volumes) == (role == "head",) * 2
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_an_attempt_that_only_publishes_gets_no_gpu(workers):
+    owner = resource(compute=GPU_COMPUTE | {"workers": workers}, publish=PUBLISH)
+    pins = children.pin(owner, SETTINGS).but(only_publish=True)
+    ray_job = children.render(owner, pins, SETTINGS, attempt=2, token_auth=True)[-1]
+    cluster = ray_job["spec"]["rayClusterSpec"]
+    head = cluster["headGroupSpec"]
+    assert not cluster.get("workerGroupSpecs")
+    assert "nvidia.com/gpu" not in json.dumps(ray_job)
+    assert head["rayStartParams"].get("num-gpus", "0") == "0"
+    assert container(head["template"])["image"] == "trainer:cpu"
+
+
+def test_publishing_is_no_part_of_a_runs_identity():
+    assert identity(resource(publish=PUBLISH)) == identity(resource())

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from support import kuberay
 from support.kubectl import RefusedError
-from support.manifests import GPU_COMPUTE, LOADED_POD, manifest
+from support.manifests import GPU_COMPUTE, LOADED_POD, ROOT, manifest
 from support.operator import operator
 from tunewright.main import app
 from tunewright_api.manifests import load_documents
@@ -107,3 +107,14 @@ def test_a_job_waits_for_kuberay_to_be_installed(plane, kubectl):
             name = kubectl.all("rayjobs")[0]["metadata"]["name"]
             kubectl.patch("rayjob", name, {"status": {"jobDeploymentStatus": "Initializing"}})
             kubectl.await_status("job", reason="StartingPods")
+
+
+@pytest.mark.parametrize("form", ["merged", "adapter"])
+def test_the_serving_examples_are_valid(plane, kubectl, form):
+    folder = ROOT / "examples/serving"
+    for document in load_documents((folder / f"vllm-{form}.yaml").read_bytes()):
+        dry_run(plane.admin, document)
+    if not (crds := [p for each in kuberay.releases() for p in each.parent.glob("*services.yaml")]):
+        pytest.skip("KUBERAY_CRDS has no ray.io_rayservices.yaml")
+    with kuberay.installed(plane.admin, crds[-1].read_text()):
+        dry_run(kubectl, *load_documents((folder / f"ray-serve-{form}.yaml").read_bytes()))

@@ -27,6 +27,17 @@ def gated(**gate):
 
 # The sections that differ from a valid job; the field to blame; words that both messages hold.
 BAD = [
+    ({"publish": {"mlflow": {"name": "a"}}}, "spec.publish.mlflow", "set tracking.mlflow"),
+    ({"publish": {"oci": {"ref": "models/support"}}}, "spec.publish.oci.ref", "repository:tag"),
+    ({"publish": {"hub": {"repo": "support"}}}, "spec.publish.hub.repo", "owner/name"),
+    (
+        {
+            "publish": {"mlflow": {"name": "a", "alias": "v3"}},
+            "tracking": {"mlflow": {"trackingUri": "http://mlflow"}},
+        },
+        "spec.publish.mlflow.alias",
+        "reserves",
+    ),
     ({"evaluation": {}}, "spec.evaluation", "at least one metric"),
     ({"evaluation": SCORED | {"selectBy": "chrF"}}, "spec.evaluation.selectBy", "not computed"),
     (gated(metric="chrF", atLeast=0.5), "spec.evaluation.require", "not computed"),
@@ -446,6 +457,7 @@ def test_what_a_job_computes_cannot_be_edited(kubectl, change, path):
 def test_how_a_job_runs_can_be_edited(kubectl):
     kubectl.apply(manifest("open"))
     change = {"compute": GPU_COMPUTE, "pod": LOADED_POD, "runPolicy": {"suspend": True}}
+    change["publish"] = {"uri": "s3://models/v3"}
     kubectl.patch("ftj", "open", {"spec": change})
     assert kubectl.get("ftj", "open")["spec"] == manifest(**change)["spec"]
 

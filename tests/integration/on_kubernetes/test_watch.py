@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from support.command import PROGRAM, write_manifest
-from support.kubectl import eventually
+from support.kubectl import eventually, write_status
 from support.manifests import ROOT, manifest
 from tunewright_trainer.storage.location import Location
 
@@ -43,11 +43,6 @@ def tunewright(start):
             return *process.communicate(timeout=60), process.returncode
 
     return run
-
-
-def write_status(kubectl, status, name="job", kind="finetunejob"):
-    seen = {"observedGeneration": kubectl.get(kind, name)["metadata"]["generation"]}
-    kubectl.patch(kind, name, {"status": seen | status}, "--subresource=status")
 
 
 def training(step):

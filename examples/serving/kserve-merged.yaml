@@ -1,0 +1,17 @@
+# Serves a merged or fully fine-tuned model from publish.oci with KServe, as "support".
+# oci+native:// needs KServe 0.20 and image volumes.
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: support
+spec:
+  predictor:
+    imagePullSecrets: [{name: registry}]
+    model:
+      modelFormat: {name: huggingface}
+      storageUri: oci+native://registry.example.com/models/support:v3 # or publish.uri
+      args:
+        - --model_name=support
+      resources:
+        requests: {nvidia.com/gpu: 1, memory: 16Gi}
+        limits: {nvidia.com/gpu: 1, memory: 16Gi}

@@ -1,0 +1,105 @@
+"""`tunewright.Client` against a real API server. The test writes each status."""
+
+import pickle
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import pytest
+from kubernetes.config import incluster_config
+
+import tunewright as tw
+from support.kubectl import eventually, write_status
+from support.manifests import ROOT, manifest
+from support.proxy import proxy
+from tunewright.remote import jobs
+
+DONE = {"phase": "Succeeded", "modelUri": "s3://models/model", "metrics": {"evalLoss": 1.25}}
+
+
+@pytest.fixture(params=[False, True], ids=["library", "kubectl"])
+def client(request, plane, kubectl):
+    login = plane.kubeconfig("admin", "admin-token")
+    return tw.Client(kubectl.namespace, kubeconfig=login, kubectl=request.param)
+
+
+def test_a_file_is_applied_listed_edited_and_deleted(client, kubectl):
+    applied = [client.apply(each) for each in tw.load(ROOT / "examples/pipeline.yaml")]
+    assert {each.metadata.namespace for each in applied} == {kubectl.namespace}
+    assert kubectl.get("configmap", "routing")["data"].keys() == {"new.jsonl", "train.jsonl"}
+    assert {each.metadata.name for each in client.list()} == {"routing-search", "routing", "routes"}
+    [job] = client.list("ftj")
+    assert job == client.get("routing") == client.apply(job)
+
+    edited = job.to_dict()
+    edited["metadata"]["labels"], edited["spec"]["runPolicy"] = {"team": "a"}, {"suspend": True}
+    client.apply(edited)
+    assert [each.spec.run_policy.suspend for each in client.list(labels="team=a")] == [True]
+    edited["spec"]["training"]["epochs"] = 3
+    with pytest.raises(tw.InvalidManifest, match=r"new metadata\.name") as raised:
+        client.apply(edited)
+    assert raised.value.path == "spec.training"
+
+    client.delete("batchinference/routes")
+    client.delete(applied[-1])
+    assert (kubectl.all("batchinferences"), kubectl.all("configmaps")) == ([], [])
+    client.delete("routes", missing_ok=True)
+    for call in (partial(client.wait, "routes"), partial(client.delete, applied[-1])):
+        with pytest.raises(tw.ClusterError) as raised:
+            call()
+        assert raised.value.reason == "NotFound"
+
+
+def test_wait_ends_with_a_timeout_a_failure_or_the_result(client, kubectl):
+    job = client.apply(manifest())
+    write_status(kubectl, {"phase": "Queued", "reason": "Queued", "message": "No quota."})
+    with pytest.raises(tw.WaitTimeout, match="No quota") as late:
+        client.wait(job, timeout=1)
+    write_status(kubectl, {"phase": "Failed", "reason": "DataInvalid", "message": "Fix it."})
+    with pytest.raises(tw.JobFailed, match="Fix it") as failed:
+        client.wait("finetunejob/job")
+    assert (late.value.reason, failed.value.reason) == ("Queued", "DataInvalid")
+    write_status(kubectl, DONE)
+    pickled = pickle.dumps(client.wait(job))
+    assert pickle.loads(pickled).status.metrics.eval_loss == 1.25
+    assert b"admin-token" not in pickled
+
+    client.delete(job)
+    client.apply(manifest())
+    assert client.wait(job, raise_on_failure=False).status.reason == "Deleted"
+
+
+def test_wait_outlasts_a_silent_watch_and_a_lost_server(plane, kubectl, monkeypatch, capfd):
+    monkeypatch.setattr(jobs, "_LONGEST_WATCH", 1)
+    kubectl.apply(manifest())
+    with proxy(plane) as wire, ThreadPoolExecutor() as pool:
+        wire.stall_watches = True
+        login = plane.kubeconfig("proxied", "admin-token", wire.port)
+        waiting = pool.submit(tw.Client(kubectl.namespace, kubeconfig=login).wait, "job", 90)
+        eventually(lambda: "pending" in capfd.readouterr().err)
+        plane.start_server()
+        write_status(kubectl, DONE)
+        assert waiting.result().status.model_uri == DONE["modelUri"]
+
+
+def test_in_a_pod_it_is_the_service_account(plane, kubectl, tmp_path, monkeypatch):
+    kubectl("create", "serviceaccount", "task")
+    (tmp_path / "token").write_text(kubectl("create", "token", "task").strip())
+    (tmp_path / "namespace").write_text(kubectl.namespace)
+    shutil.copy(plane.ca_file, tmp_path / "ca.crt")
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", str(tmp_path / "token"))
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", str(tmp_path / "ca.crt"))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "none"))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(plane.port))
+    with pytest.raises(tw.ClusterError, match="task") as raised:
+        tw.Client().apply(manifest())
+    assert raised.value.reason == "Forbidden"
+
+    rights = ("--verb=get,list,watch,create,patch", "--resource=finetunejobs")
+    kubectl("create", "role", "task", *rights)
+    account = f"--serviceaccount={kubectl.namespace}:task"
+    kubectl("create", "rolebinding", "task", "--role=task", account)
+    job = tw.Client().apply(manifest())
+    write_status(kubectl, DONE)
+    assert tw.Client().wait(job).metadata.uid == kubectl.get("ftj", "job")["metadata"]["uid"]
