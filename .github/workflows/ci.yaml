@@ -32,6 +32,7 @@ jobs:
               --output "$RUNNER_TEMP/crds/$release/ray.io_rayjobs.yaml" \
               "https://github.com/ray-project/kuberay/raw/$release/ray-operator/config/crd/bases/ray.io_rayjobs.yaml"
           done
+      - run: sudo apt-get update && sudo apt-get install --yes docker-registry skopeo
       - run: make lint
       - run: make test test-slow
         env:

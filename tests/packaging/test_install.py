@@ -92,7 +92,7 @@ def test_without_extras_the_client_reaches_a_cluster(install, wheel, tmp_path):
         login = plane.kubeconfig("admin", "admin-token")
         listed = run("-c", WITH_A_CLIENT, login, program="python", offline=False)
     assert listed == "routes routing routing-search\n"
-    assert len(list(tmp_path.glob("env/lib/*/site-packages/tunewright*/py.typed"))) == 2
+    assert len(list(tmp_path.glob("env/lib/*/site-packages/tunewright*/py.typed"))) == 4
 
 
 def test_the_extra_report_needs_no_torch(install, wheel, tmp_path):
