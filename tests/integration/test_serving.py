@@ -31,8 +31,6 @@ def test_the_server_gives_the_answers_that_were_scored(tmp_path, tiny_model, mon
     results = trained_and_scored(run, monkeypatch)
     folder = publish(run, results, Reporter(run, lambda _: None)).published.uri
     scored = pq.read_table(results.predictions_uri).to_pylist()
-    questions = {f"line {n + 1}": row["prompt"] for n, row in enumerate(labelled(48))}
-    print(scored)
 
     [port] = servers.free_ports(1)
     url, program = f"http://127.0.0.1:{port}", Path(sys.executable).with_name("transformers")
