@@ -94,7 +94,9 @@ def test_the_check_before_training_leaves_no_model(tmp_path, tiny_model, server,
     assert [(e.name, e.tags) for e in client.search_registered_models(max_results=999)] == before
 
 
-@pytest.mark.parametrize(("status", "retry"), [(401, "Never"), (403, "Never"), (503, "Counted")])
+@pytest.mark.parametrize(
+    ("status", "retry"), [(401, "Never"), (403, "Never"), (502, "Counted"), (503, "Counted")]
+)
 def test_a_refusal_comes_before_training(tmp_path, tiny_model, status, retry, monkeypatch):
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "a-token-of-mine")
     with web.serving(

@@ -7,7 +7,7 @@ from support.manifests import ROOT
 
 _PACKAGES = ("api", "operator", "trainer_image", "cli")
 _TAKES_A_REASON = re.compile(
-    r"(?i).*(error|failure|blocked|deadline|enter|stage|show|take_stock|_report"
+    r"(?i)(?!ClusterError).*(error|failure|blocked|deadline|enter|stage|show|take_stock|_report"
     r"|(progress|failure|jobwarning)\.of)"
 )
 

@@ -65,7 +65,7 @@ def test_users_own_keys_keep_their_spelling():
 @pytest.mark.parametrize(
     ("sections", "path", "words"),
     [
-        ({"training": {"epochs": -1}}, "spec.training.epochs", "0"),
+        ({"training": {"epochs": -1}}, "spec.training.epochs", "or equal to 1"),
         ({"training": {"num_train_epochs": 1}}, "spec.training.num_train_epochs", "epochs"),
         ({"data": {"train": pd.DataFrame()}}, "spec.data.train", "write rows to a file"),
         ({"publish": {"mlflow": {"name": "a"}}}, "spec.publish.mlflow", "trackingUri"),

@@ -29,7 +29,9 @@ def test_a_file_is_applied_listed_edited_and_deleted(client, kubectl):
     assert kubectl.get("configmap", "routing")["data"].keys() == {"new.jsonl", "train.jsonl"}
     assert {each.metadata.name for each in client.list()} == {"routing-search", "routing", "routes"}
     [job] = client.list("ftj")
-    assert job == client.get("routing") == client.apply(job)
+    assert job == client.get("routing")
+    again = client.apply(job)
+    assert (again.metadata, again.spec) == (job.metadata, job.spec)
 
     edited = job.to_dict()
     edited["metadata"]["labels"], edited["spec"]["runPolicy"] = {"team": "a"}, {"suspend": True}

@@ -4,6 +4,7 @@ No record is kept here. Each target knows whether it has this run's model.
 """
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
@@ -29,6 +30,8 @@ from tunewright_trainer.storage.run_directory import RunDirectory, RunRecord
 log = logging.getLogger(__name__)
 
 _NO_ANSWER = (requests.ConnectionError, requests.Timeout, httpx2.TransportError)
+_BUSY = re.compile(r"(too many|error code) (5\d\d|408|429)|TEMPORARILY_UNAVAILABLE")
+"""MLflow's client gives the server's status only in its message."""
 _AGAIN = "run the same command again, or on a cluster change runPolicy.retryToken"
 
 
@@ -116,7 +119,7 @@ def _is_outage(error: BaseException | None) -> bool:
         return bool(status >= 500 or status in (408, 429))
     if isinstance(error, OSError) and getattr(error, "errno", None):  # of a volume
         return False
-    return "too many 5" in str(error) or _is_outage(error.__cause__ or error.__context__)
+    return bool(_BUSY.search(str(error))) or _is_outage(error.__cause__ or error.__context__)
 
 
 def _raise(problems: list[JobError], advice: str) -> None:

@@ -45,7 +45,12 @@ def describe(export: Location, run_id: str, folder: Path) -> None:
             infer_signature_from_llm_inference_task(task),
             {"task": task},
         )
-        pyfunc.add_to_model(model, "mlflow.transformers", python_env="python_env.yaml")
+        pyfunc.add_to_model(
+            model,
+            "mlflow.transformers",
+            python_env="python_env.yaml",
+            model_config={"do_sample": False},  # as in scoring; the pipeline would sample
+        )
     model.add_flavor("transformers", **flavor).save(folder / "MLmodel")
 
     pins = {name: version(name).partition("+")[0] for name in _LIBRARIES}
