@@ -46,6 +46,8 @@ class Run(Record):
     """The ConfigMap for reports, on a cluster."""
     only_publish: bool | None = None
     """True if the driver has no workers."""
+    without_ray: bool | None = None
+    """True if the driver is the only worker, as it can be outside a cluster."""
 
     def input_uris(self) -> list[str]:
         found = self.upstream or Upstream()

@@ -27,6 +27,7 @@ from tunewright_trainer.jobs.check.inference import (
     stand_in_predictions,
 )
 from tunewright_trainer.jobs.check.training import check_training, prompt_format_of
+from tunewright_trainer.runtime.garbage_collection import rare_collections
 from tunewright_trainer.sweep.settings import inheritable, largest_trial
 
 
@@ -54,7 +55,7 @@ class Checker:
         """Returns the findings, or the status of a failure."""
         is_training = isinstance(entry.resource.spec, FineTuneSpec)
         try:
-            with display.stdout_to_stderr(), explaining_full_disk():
+            with display.stdout_to_stderr(), explaining_full_disk(), rare_collections():
                 run = self._run_of(entry)
                 return (self._of_training if is_training else self._of_inference)(entry, run)
         except JobError as error:

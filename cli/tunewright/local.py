@@ -1,13 +1,16 @@
 """`tunewright run`: what the operator and a pod do for the driver, done on this machine."""
 
 import logging
-from contextlib import suppress
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import UTC, datetime
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 
 from filelock import FileLock, Timeout
+from huggingface_hub.utils.tqdm import disable_progress_bars
 
 from tunewright import display
 from tunewright.errors import UsageError
@@ -40,16 +43,17 @@ _CLUSTER_ONLY = {
 def run_all(manifests: Manifests, workdir: Path, verbose: bool, tell: Tell) -> None:
     entries, runner = manifests.in_order(), LocalRunner(workdir, manifests, tell, verbose=verbose)
     numbers = {id(entry): number for number, entry in enumerate(manifests.entries)}
-    for entry in entries:
-        tell(Started(numbers[id(entry)]))
-        tell(Ended(runner.run(entry)))
+    with runner.ray, nullcontext() if verbose else _quiet_libraries():
+        for entry in entries:
+            tell(Started(numbers[id(entry)]))
+            tell(Ended(runner.run(entry)))
 
 
 class LocalRunner:
     def __init__(self, workdir: Path, manifests: Manifests, tell: Tell, *, verbose: bool) -> None:
         self._tell = tell
         self._workdir = workdir.resolve()
-        self._verbose = verbose
+        self._verbose, self.ray = verbose, cluster.SharedRay(verbose=verbose)
         if verbose:
             handler = logging.StreamHandler()
             handler.setFormatter(PrintableFormatter("%(asctime)s %(levelname)s %(message)s"))
@@ -91,12 +95,15 @@ class LocalRunner:
         with display.stdout_to_stderr():
             try:
                 with lock.acquire(blocking=False):
-                    drive(run, reporter, partial(cluster.embedded, verbose=self._verbose))
+                    drive(run, reporter, self.ray.connect)
             except Timeout:
                 message = (
                     f"Another `tunewright run` is already running {run.uri}. Wait for it to end."
                 )
                 reporter.fail(JobError("RunConflict", message).failure)
+            # Workers of a failed job may linger, and Ray's log must not reach standard output.
+            if reporter.report.failure or self._verbose:
+                self.ray.close()
         status = follow(status, reporter.report)
         if failure := reporter.report.failure:
             return enter(status, Phase.FAILED, failure.reason, failure.message)
@@ -110,12 +117,26 @@ class LocalRunner:
             run = resolve(
                 entry.resource, default_output=output, origin=origin, attempt=1, upstream=upstream
             )
-            return run.but(mounts=self._workdir, base=entry.folder)
+            alone = _needs_no_ray(run.spec)
+            return run.but(mounts=self._workdir, base=entry.folder, without_ray=alone)
 
         origin = digest(entry.resource.metadata.namespace, identity(entry.resource))
         with suppress(JobError):  # the driver meets the same error, and reports it
             origin = digest(origin, input_fingerprints(run_of(origin)))
         return run_of(origin)
+
+
+@contextmanager
+def _quiet_libraries() -> Iterator[None]:
+    """Their bars and remarks would break into ours. transformers takes both settings on import."""
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    with disable_progress_bars(), warnings.catch_warnings(action="ignore"):
+        yield
+
+
+def _needs_no_ray(spec: JobSpec) -> bool:
+    """FSDP and DeepSpeed need a process group even of one, and vLLM runs on Ray Data."""
+    return spec.compute.processes == 1 and spec.compute.strategy == "ddp" and not spec.image_suffix
 
 
 def _cluster_only_fields(spec: JobSpec) -> list[str]:

@@ -1,21 +1,20 @@
 """Jobs that name each other, under one `tunewright run`."""
 
 import json
-from functools import partial
+import os
 
 import pytest
 from peft import AutoPeftModelForCausalLM
 from typer.testing import CliRunner
 
-from support.command import run_command, run_locally, write_manifest
-from support.inference import chat_ids, column, generated, plan_of, read, work
+from support.command import run_command, write_manifest
+from support.inference import chat_ids, column, generated, read
 from support.manifests import jsonl, manifest, sums
-from support.sweeps import Sweep, grid
-from support.training import start, train
+from support.sweeps import grid
 from tunewright import local
 from tunewright.main import app
-from tunewright_trainer.inference.progress import ProgressTracker
 from tunewright_trainer.models.pretrained import load_tokenizer
+from tunewright_trainer.runtime import cluster
 from tunewright_trainer.storage.artifacts import download
 from tunewright_trainer.storage.location import Location
 
@@ -23,26 +22,13 @@ DATA = {"evalRows": 6}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 2, "batchSize": 4, "scheduler": "constant"}
 
 
-def drive_in_this_process(run, reporter, connect):
-    """Each kind's real work, without the processes that Ray would start for it."""
-    if run.kind == "HyperSweep":
-        results = Sweep(run).run()
-    elif run.kind == "FineTuneJob":
-        results, _ = train(start(run))
-    else:
-        list(work(plan := plan_of(run)))
-        ProgressTracker(plan, reporter).refresh("Done")
-        results = reporter.results.but(output_uri=plan.parts.folder.uri)
-    reporter.succeed(results, reused=False)
-
-
 ON_RAY = pytest.param("on Ray", marks=[pytest.mark.slow, pytest.mark.slowest])
 
 
-@pytest.fixture(params=["in this process", ON_RAY])
+@pytest.fixture(params=["without Ray", ON_RAY])
 def run(request, monkeypatch):
     if request.param == "on Ray":
-        return partial(run_locally, every=True)
+        monkeypatch.setattr(local, "_needs_no_ray", lambda spec: False)
 
     def in_this_process(folder, *documents):
         write_manifest(folder, *documents)
@@ -51,8 +37,13 @@ def run(request, monkeypatch):
         assert result.exit_code == 0, result.output
         return [item["status"] for item in json.loads(result.stdout)["items"]]
 
-    monkeypatch.setattr(local, "drive", drive_in_this_process)
-    return in_this_process
+    embedded, starts = cluster.embedded, []
+    monkeypatch.setattr(cluster, "embedded", lambda **how: starts.append(how) or embedded(**how))
+    before = dict(os.environ)
+    yield in_this_process
+    os.environ.clear()
+    os.environ.update(before)
+    assert len(starts) == (request.param == "on Ray")
 
 
 def test_one_command_runs_a_sweep_a_job_from_it_and_an_inference_in_order(

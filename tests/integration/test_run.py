@@ -1,4 +1,4 @@
-"""`tunewright run`, on a real Ray."""
+"""`tunewright run`, in its own process and on a real Ray."""
 
 import json
 import os
@@ -12,6 +12,7 @@ import pytest
 from support.command import has_ended, run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.sweeps import grid
 from support.training import local_run, start, train
 
 TRAINING = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
@@ -36,10 +37,31 @@ def worker_of(command):
     return worker
 
 
+ON_RAY = {"compute": {"strategy": "fsdp"}}
+
+
+def test_a_job_of_one_process_imports_nothing_twice_and_shows_only_our_lines(tmp_path, tiny_model):
+    scored = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}}
+    write_manifest(tmp_path, job(tmp_path, tiny_model, evaluation=scored))
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with psutil.Popen(run_command(tmp_path), **pipes) as command:
+        lines = []
+        for line in command.stderr:
+            lines.append(line)
+            assert "scoring" not in line or not command.children()
+        [item] = json.load(command.stdout)["items"]
+    said = "".join(lines).partition("FineTuneJob job succeeded")[0].splitlines()
+    assert {line.split()[0] for line in said} <= {"job:", "Warning"}, said
+    assert any(line.startswith("job: scoring") for line in said)
+    expected = in_one_process(tmp_path, tiny_model, TRAINING).metrics
+    assert item["status"]["metrics"]["evalLoss"] == expected.eval_loss
+
+
 @pytest.mark.slow
-@pytest.mark.slowest
-def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tiny_model):
-    document = job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 10**6})
+@pytest.mark.parametrize("sections", [{}, pytest.param(ON_RAY, marks=pytest.mark.slowest)])
+def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tiny_model, sections):
+    endless = {"maxSteps": 10**6, "evalEverySteps": 10**6}
+    document = job(tmp_path, tiny_model, training=endless, **sections)
     write_manifest(tmp_path, document)
     # A test run in the background ignores Ctrl-C, and would pass that on.
     heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
@@ -55,7 +77,7 @@ def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tin
             try:
                 assert any(f"training {at_step}/" in line for line in command.stderr)
                 family = psutil.Process(command.pid).children(recursive=True)
-                assert worker_of(command) in family
+                assert worker_of(command) in family if sections else not family
                 meanwhile()
                 # A terminal sends Ctrl-C to Ray's processes too.
                 (os.killpg if number == signal.SIGINT else os.kill)(command.pid, number)
@@ -82,9 +104,8 @@ def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tin
 
 @pytest.mark.slow
 def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
-    write_manifest(
-        tmp_path, job(tmp_path, tiny_model, training={"maxSteps": 10**6, "evalEverySteps": 1})
-    )
+    endless = {"maxSteps": 10**6, "evalEverySteps": 1}
+    write_manifest(tmp_path, job(tmp_path, tiny_model, training=endless, **ON_RAY))
     with subprocess.Popen(run_command(tmp_path), stdout=subprocess.PIPE) as command:
         try:
             eventually(lambda: list(tmp_path.glob("work/runs/*/checkpoints/*")), 180)
@@ -93,6 +114,23 @@ def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
         finally:
             command.kill()
     assert (command.returncode, listing["items"][0]["status"]["reason"]) == (1, "WorkerDied")
+
+
+@pytest.mark.slow
+def test_a_sweep_without_ray_saves_its_trial_and_does_not_count_it_as_failed(tmp_path, tiny_model):
+    endless, search = {"maxSteps": 10**6, "evalEverySteps": 10**6}, grid(learningRate=[0.1, 0.01])
+    write_manifest(tmp_path, job(tmp_path, tiny_model, training=endless, search=search))
+    with subprocess.Popen(run_command(tmp_path), stderr=subprocess.PIPE, text=True) as command:
+        try:
+            eventually(lambda: list(tmp_path.glob("work/runs/*/trials/*")), 120)
+            command.terminate()
+            said = command.communicate(timeout=120)[1]
+        finally:
+            command.kill()
+    assert command.returncode == 130, said
+    [trial] = tmp_path.glob("work/runs/*/trials/*")
+    assert list(trial.rglob("checkpoint.json"))
+    assert json.loads((trial / "trial.json").read_text())["state"] == "Running"
 
 
 @pytest.mark.gpu

@@ -4,7 +4,6 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any, TypedDict, TypeVar, Unpack, overload
 
 from tunewright import display, loading
@@ -151,7 +150,7 @@ class _Jobs:
         arguments = self._manifests, self._workdir, *more
         with self._shown:
             if in_process:
-                resolve_name(function)(*arguments, self._take)
+                process.imported(function)(*arguments, self._take)
                 return
             code = process.call(function, arguments, self._take)
         if code == 130:

@@ -9,12 +9,14 @@ import signal
 import subprocess
 import sys
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pkgutil import resolve_name
 
 from tunewright.errors import UsageError
 from tunewright.events import Event, Tell
+from tunewright_trainer.runtime.garbage_collection import heavy_imports
 
 _OF_THE_CALLERS_RAY = ("RAY_ADDRESS", "RAY_JOB_ID", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RAYLET_PID")
 _SECONDS_TO_STOP = 30
@@ -43,6 +45,12 @@ def call(function: str, arguments: tuple[object, ...], tell: Tell) -> int:
         ours.close()  # which stops it, if it is still at work
         _wait_for(process)
     return process.returncode
+
+
+def imported(function: str) -> Callable[..., None]:
+    with heavy_imports():
+        found: Callable[..., None] = resolve_name(function)
+    return found
 
 
 def _next_event(connection: Connection) -> Event | Exception | None:
@@ -86,7 +94,7 @@ def _serve(caller: Connection) -> None:
     threading.Thread(target=stop_with_the_caller, daemon=True).start()
     last: Exception | None = None
     try:
-        resolve_name(function)(*arguments, tell)
+        imported(function)(*arguments, tell)
     except (UsageError, OSError) as error:
         last = error
     finally:

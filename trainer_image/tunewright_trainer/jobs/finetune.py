@@ -17,6 +17,7 @@ from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.nodes import nodes_of
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.tracking.mlflow_logger import tracking
@@ -45,13 +46,18 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
 
         def train() -> str:
             reporter.stage("LoadingModel")
-            start_ray()
-            from tunewright_trainer.training.launch import launch  # imports Ray, so after its start
+            nodes = nodes_of(run, start_ray)
+            if run.without_ray:
+                from tunewright_trainer.training.without_ray import launch
+            else:  # this imports Ray, so it comes after its start
+                from tunewright_trainer.training.launch import launch
 
-            precision = hardware.pin_precision(directory, training.precision, planned.compute)
+            precision = hardware.pin_precision(
+                directory, training.precision, planned.compute, nodes
+            )
             ensure_scorable(run, planned, precision)
             room = room_to_train(run, planned, planned.training, precision)
-            launch(fetch_on_workers(planned, base_adapter, precision, room), relay)
+            launch(fetch_on_workers(planned, base_adapter, precision, room, nodes), relay)
             return precision
 
         train_and_score(run, planned, reporter, start_ray, train)

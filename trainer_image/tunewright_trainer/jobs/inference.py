@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext
 from importlib.util import find_spec
 from itertools import islice
 
@@ -11,15 +12,18 @@ from tunewright_api.status import JobWarning, Results
 from tunewright_trainer.data.issues import RowWarnings
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation import results as scoring
+from tunewright_trainer.inference.model import ModelFolders
 from tunewright_trainer.inference.output.parts import gaps
 from tunewright_trainer.inference.output.stats import failures_among
 from tunewright_trainer.inference.pacing import work_items
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.progress import ProgressTracker
+from tunewright_trainer.inference.without_ray import answer_what_is_left
 from tunewright_trainer.jobs.least_room import room_to_answer
 from tunewright_trainer.metrics.scoring import ROWS_TO_TRY, Metrics
-from tunewright_trainer.runtime import cluster, hardware
+from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.nodes import nodes_of
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RESULT_FILE, RunDirectory
 
@@ -69,7 +73,7 @@ def generate(
 ) -> None:
     """The rows that are left. `fit` may change the plan once there is a cluster."""
     if (tracker := ProgressTracker(plan, reporter)).refresh("LoadingModel"):
-        with connect():
+        with nullcontext() if run.without_ray else connect():
             _generate(run, fit(plan), tracker)
 
 
@@ -97,14 +101,8 @@ def _parts_lost(directory: RunDirectory, left: list[range]) -> Iterator[JobWarni
 
 
 def _generate(run: Run, plan: InferencePlan, tracker: ProgressTracker) -> None:
-    directory, spec = plan.parts.directory, plan.spec
-    # These import Ray, so they come after its start.
-    from tunewright_trainer.inference.launch import pipeline, run_pipeline
-
-    if spec.generation.engine == "vllm":
-        from tunewright_trainer.inference.vllm import pipeline
-
-    precision = hardware.pin_precision(directory, spec.generation.precision, spec.compute)
+    directory, spec, nodes = plan.parts.directory, plan.spec, nodes_of(run)
+    precision = hardware.pin_precision(directory, spec.generation.precision, spec.compute, nodes)
     room, source = room_to_answer(run, plan, precision), plan.model.base.source
 
     def check() -> None:  # one task for all, as each costs a new process
@@ -112,9 +110,22 @@ def _generate(run: Run, plan: InferencePlan, tracker: ProgressTracker) -> None:
         room.ensure_memory()
         room.ensure_download(source)
 
-    cluster.on_each_node(check)
-    weights = plan.model.fetch(lambda download: cluster.on_each_node(download)[0])
+    nodes.on_each_node(check)
+    weights = plan.model.fetch(lambda download: nodes.on_each_node(download)[0])
+    answer = answer_what_is_left if run.without_ray else _answer_on_ray
     while tracker.left:
-        work = work_items(tracker.left, plan.bounds, spec.compute.replicas)
-        run_pipeline(pipeline(plan, weights, precision, work), tracker.update)
+        answer(plan, weights, precision, tracker)
         tracker.refresh("Generating")
+
+
+def _answer_on_ray(
+    plan: InferencePlan, weights: ModelFolders, precision: str, tracker: ProgressTracker
+) -> None:
+    # These import Ray, so they come after its start.
+    from tunewright_trainer.inference.launch import pipeline, run_pipeline
+
+    if plan.spec.generation.engine == "vllm":
+        from tunewright_trainer.inference.vllm import pipeline
+
+    work = work_items(tracker.left, plan.bounds, plan.spec.compute.replicas)
+    run_pipeline(pipeline(plan, weights, precision, work), tracker.update)

@@ -24,7 +24,7 @@ from tunewright_trainer.metrics.scoring import Metrics
 from tunewright_trainer.metrics.selection import EVAL_LOSS, SelectionMetric
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo, pin_model
-from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.nodes import Nodes
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives import objective_for
@@ -143,7 +143,11 @@ def write_data(
 
 
 def fetch_on_workers(
-    planned: TrainingPlan, base_adapter: BaseAdapter | None, precision: str, room: Room
+    planned: TrainingPlan,
+    base_adapter: BaseAdapter | None,
+    precision: str,
+    room: Room,
+    nodes: Nodes,
 ) -> TrainingTask:
     """Brings the weights to each node that has shown that it shares the run directory."""
     directory, source, adapter = planned.directory, planned.source, planned.adapter
@@ -162,6 +166,6 @@ def fetch_on_workers(
 
     room.ensure_output(directory.root)
     if base_adapter:
-        cluster.on_each_node(check)
-        cluster.on_one_node(partial(base_adapter.complete, directory, precision))
-    return planned.on(cluster.on_each_node(fetch)[0], precision)
+        nodes.on_each_node(check)
+        nodes.on_one_node(partial(base_adapter.complete, directory, precision))
+    return planned.on(nodes.on_each_node(fetch)[0], precision)

@@ -19,6 +19,7 @@ from tunewright_trainer.jobs.least_room import room_to_train
 from tunewright_trainer.jobs.setup import TrainingSetup, fetch_on_workers
 from tunewright_trainer.runtime import hardware
 from tunewright_trainer.runtime.cluster import Connect
+from tunewright_trainer.runtime.nodes import Nodes, nodes_of
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.sweep.controller import SweepController
@@ -52,16 +53,19 @@ def sweep(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connec
             nonlocal trials
             store = TrialStore(directory, Sharding.of(planned.compute), planned.selection)
             reporter.stage("LoadingModel")
-            start_ray()
-            from tunewright_trainer.sweep.launch import run_trials  # imports Ray, so this late
+            nodes = nodes_of(run, start_ray)
+            if run.without_ray:
+                from tunewright_trainer.sweep.without_ray import run_trials
+            else:  # this imports Ray, so it comes after its start
+                from tunewright_trainer.sweep.launch import run_trials
 
-            precisions = _pin_precisions(spec, directory)
+            precisions = _pin_precisions(spec, directory, nodes)
             widest = "fp32" if len(used := set(precisions.values())) > 1 else used.pop()
             ensure_scorable(run, planned, widest)
             smallest = Training.model_validate(smallest_trial(spec))
             smallest = smallest.but(lora=planned.training.lora) if planned.adapter else smallest
             room = room_to_train(run, planned, smallest, min(precisions.values()))  # bf16 if any
-            shared = fetch_on_workers(planned, base_adapter, widest, room)
+            shared = fetch_on_workers(planned, base_adapter, widest, room, nodes)
             with closing(SweepController(spec, store, shared, precisions, report)) as controller:
                 trials = controller.leaderboard.children
                 run_trials(controller, spec.compute)
@@ -92,10 +96,10 @@ def plan(
     return replace(planned, compute=spec.compute.but(workers=1)), setup.base_adapter
 
 
-def _pin_precisions(spec: SweepSpec, directory: RunDirectory) -> dict[str, str]:
+def _pin_precisions(spec: SweepSpec, directory: RunDirectory, nodes: Nodes) -> dict[str, str]:
     pinned = directory.pinned("precisions") or {}
     chosen = {
-        wanted: hardware.choose_precision(pinned.get(wanted, wanted), spec.compute)
+        wanted: hardware.choose_precision(pinned.get(wanted, wanted), spec.compute, nodes)
         for wanted in spec.search.choices("precision") or [spec.training.precision]
     }
     return directory.pin("precisions", chosen)

@@ -7,7 +7,7 @@ import secrets
 import site
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar, cast
@@ -78,6 +78,23 @@ def embedded(*, verbose: bool = False) -> Iterator[None]:
         finally:
             os.environ["HOME"] = ours
         with connection, _explaining_oom_kills():
+            yield
+
+
+class SharedRay(ExitStack):
+    """An embedded Ray that serves one job after another, and is started when one needs it."""
+
+    def __init__(self, *, verbose: bool) -> None:
+        super().__init__()
+        self._verbose, self._is_up = verbose, False
+
+    @contextmanager
+    def connect(self) -> Iterator[None]:
+        if not self._is_up:
+            self.enter_context(embedded(verbose=self._verbose))
+            self.callback(setattr, self, "_is_up", False)
+            self._is_up = True
+        with _explaining_oom_kills():
             yield
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.nodes import Nodes
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 _LEAST_DRIVER = {"12": 525, "13": 580}
@@ -13,23 +14,23 @@ _LEAST_DRIVER = {"12": 525, "13": 580}
 _DRIVER = Path("/proc/driver/nvidia/version")
 
 
-def pin_precision(directory: RunDirectory, wanted: str, compute: Compute) -> str:
+def pin_precision(directory: RunDirectory, wanted: str, compute: Compute, nodes: Nodes) -> str:
     """A run keeps what `auto` first came to."""
     wanted = directory.pinned("precision") or wanted
-    return directory.pin("precision", choose_precision(wanted, compute))
+    return directory.pin("precision", choose_precision(wanted, compute, nodes))
 
 
-def choose_precision(wanted: str, compute: Compute) -> str:
+def choose_precision(wanted: str, compute: Compute, nodes: Nodes) -> str:
     """Also fails if a GPU is missing: a job never falls back to the CPU."""
     if not compute.gpus_per_worker:
         return "fp32" if wanted == "auto" else wanted
-    if (found := int(cluster.total("GPU"))) < compute.processes:
+    if (found := int(nodes.total("GPU"))) < compute.processes:
         raise JobError(
             "GpuMissing",
-            f"The job asks for {compute.processes} GPU(s), and Ray finds {found}. Lower "
+            f"The job asks for {compute.processes} GPU(s), and finds {found}. Lower "
             "compute.gpusPerWorker or compute.workers; with gpusPerWorker 0 it runs on CPUs.",
         )
-    has_bf16 = all(cluster.on_each_node(_gpu_has_bf16, gpus=1))
+    has_bf16 = all(nodes.on_each_node(_gpu_has_bf16, gpus=1))
     if wanted == "bf16" and not has_bf16:
         message = "The run is in bf16, which these GPUs lack. Choose others with compute.gpuType."
         raise JobError("PrecisionUnsupported", message)
