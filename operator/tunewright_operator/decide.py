@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 
 from tunewright_api.gates import GATE_FAILED, missed_gates
 from tunewright_api.references import Blocked, gather
-from tunewright_api.report import Failure, Retry
+from tunewright_api.report import Failure, Report, Retry
 from tunewright_api.status import PUBLISHING, Phase, Pins, Status
 from tunewright_api.transitions import enter, follow, regate, running, seal, take_results
 from tunewright_operator import children
@@ -95,7 +95,13 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     if report and report.succeeded and report.attempt <= status.attempt:
         if missed_gates(observed.resource.spec, report.results):  # raised while the job ran
             return regate(take_results(status, report), observed.resource.spec)
-        return follow(status, report)  # a recorded result outranks all else
+        if not _is_left_to_publish(observed, report):
+            return follow(status, report)  # a recorded result outranks all else
+        is_taken = status.notes.attempt_state == "Closed" and _is_publishing(status)
+        if report.attempt == status.attempt and not is_taken:
+            status = take_results(status, report).noting(sequence=report.sequence)
+            status = status.at_stage(PUBLISHING).noting(attempt_state="Closed")
+            return retry.reopen(status, "publish has a new target.")
     if status.phase is Phase.FAILED:
         if policy.retry_token == status.notes.retry_token:
             return status
@@ -127,6 +133,19 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     if status.phase is observed.status.phase and (late := deadlines.missed(status, policy, now)):
         return retry.after(late, status, policy, now)
     return status
+
+
+def _is_left_to_publish(observed: Observed, report: Report) -> bool:
+    """To a target that was added while the job ran. That gets one attempt, whatever it reports."""
+    status, wanted = observed.status, observed.resource.spec.publishing
+    pins = status.notes.pins
+    if wanted is None or (report.attempt == status.attempt and pins and pins.only_publish):
+        return False
+    return bool(wanted.essentials().keys() - report.results.to_json().get("published", {}).keys())
+
+
+def _is_publishing(status: Status) -> bool:
+    return status.progress is not None and status.progress.stage == PUBLISHING
 
 
 def _take_report(observed: Observed) -> Status:
@@ -163,8 +182,7 @@ def _record_attempt(
         if isinstance(upstream, Failure):
             return retry.after(upstream, status, observed.resource.spec.run_policy, now)
         pins = pins.but(upstream=upstream)
-    is_publishing = status.progress and status.progress.stage == PUBLISHING
-    pins = pins.but(only_publish=True if is_publishing else None)
+    pins = pins.but(only_publish=True if _is_publishing(status) else None)
     status = status.but(attempt=status.attempt + 1, start_time=status.start_time or now)
     status = status.noting(pins=pins, attempt_state="Recorded", sequence=0, not_before=None)
     return enter(status, Phase.PENDING, "Launching", f"Launching attempt {status.attempt}.")

@@ -1,5 +1,8 @@
 """`publish.mlflow`, against a real MLflow server."""
 
+import shutil
+from pathlib import Path
+
 import mlflow
 import pytest
 import requests
@@ -9,7 +12,15 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from support import servers, web
 from support.inference import chat_ids, generated
-from support.publishing import drive, finished_run, killed_at_each_call, new_run, published
+from support.publishing import (
+    contents,
+    drive,
+    export_of,
+    finished_run,
+    killed_at_each_call,
+    new_run,
+    published,
+)
 from tunewright_trainer.storage.location import Location
 
 pytestmark = pytest.mark.slow
@@ -73,6 +84,21 @@ def test_there_is_one_version_wherever_it_is_killed(tmp_path, tiny_model, server
         assert attempt(number).mlflow.version == "1"
         [version] = client.search_model_versions(f"name = 'killed-{number}'")
         assert client.get_registered_model(version.name).aliases == {"candidate": "1"}
+
+
+def test_a_run_made_anew_leaves_the_earlier_version_alone(tmp_path, tiny_model, server, client):
+    exports = []
+    for steps in (2, 3):
+        shutil.rmtree(folder := tmp_path / "job", ignore_errors=True)
+        output = {"uri": "runs", "runId": "same"}
+        run = finished_run(
+            folder, tiny_model, training={"maxSteps": steps}, output=output, **tracked(server)
+        )
+        published(run, mlflow={"name": "anew"})
+        exports.append(export_of(run))
+    versions = (mlflow.artifacts.download_artifacts(f"models:/anew/{n}") for n in (1, 2))
+    assert [contents(Path(each, "model")) for each in versions] == exports
+    assert exports[0] != exports[1]
 
 
 def test_an_earlier_run_does_not_take_its_alias_back(tmp_path, tiny_model, server, client):

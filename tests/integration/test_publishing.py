@@ -222,7 +222,10 @@ def test_on_a_cluster_the_login_is_that_of_the_secret(run, tmp_path):
         oci = {"ref": f"{host}/support:v1", "insecure": True, "secretName": "registry"}
         in_a_pod = run.but(report_to="report", mounts=tmp_path)
         assert "has no Secret registry" in drive(in_a_pod, oci=oci).failure.message
-        login = {"auths": {host: {"username": "writer", "password": PASSWORD}}}
+        wrong, right = ({"username": "writer", "password": each} for each in ("no", PASSWORD))
+        scopes = {"": wrong, "/sup": wrong, "/team": wrong, "/support": right}
+        auths = {"other.example.com": {}} | {host + path: each for path, each in scopes.items()}
+        login = {"auths": auths}
         Location.local(tmp_path / REGISTRY_LOGIN).write(json.dumps(login).encode())
         assert pull(published(in_a_pod, oci=oci).oci, tmp_path / "image")
 
@@ -283,6 +286,13 @@ def test_a_new_tag_replaces_the_model_on_main_and_nothing_else_does(run, merged,
     assert repo.at("main")["files"] == export_of(merged, "merged") | others
     assert published(run, hub={"repo": "acme/support", "tag": "v1"}).hub == first
     assert len(repo.commits) == 4
+
+
+def test_a_model_in_another_format_is_not_replaced_without_a_tag(run, hub):
+    repo = hub.repos["acme/theirs"] = model_hub.Repo(True)
+    repo.commit("Add ours", "", {"README.md": b"card", "model.gguf": b"w", "config.json": b"{}"})
+    assert drive(run, hub={"repo": "acme/theirs"}).failure.reason == "PublishConflict"
+    assert len(repo.commits) == 1
 
 
 def test_a_public_repository_must_be_asked_for(run, untrained, hub):

@@ -80,8 +80,11 @@ with cluster.embedded() as _:
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_script_with_no_guard_and_its_own_ray_runs_twice(tmp_path, tiny_model):
-    with started(tmp_path, WITH_ITS_OWN_RAY, job(tmp_path, tiny_model, maxSteps=2)) as script:
+    on_ray = job(tmp_path, tiny_model, maxSteps=2)
+    on_ray["spec"]["compute"] = {"strategy": "fsdp"}
+    with started(tmp_path, WITH_ITS_OWN_RAY, on_ray) as script:
         printed, said = script.communicate(timeout=300)
     assert printed == "once\nSucceeded True kept\n", said
     assert "job: training" in said

@@ -201,6 +201,19 @@ def test_what_is_left_to_publish_takes_an_attempt_without_workers():
     assert (world.settle()[0], world.status.published.uri) == ("Succeeded", "s3://models/v1")
 
 
+@pytest.mark.parametrize("answer", [{"published": {"uri": "s3://models/v1"}}, {}])
+def test_a_target_that_is_added_during_the_run_gets_one_more_attempt(answer):
+    world = World().run()
+    world.sections["publish"] = {"uri": "s3://models/v1"}
+    world.report(DONE, succeeded=True)
+    assert world.settle(120)[0] == "Starting"
+    assert [each.pins.only_publish for each in world.launches] == [None, True]
+    world.kuberay_says("Running")
+    world.report(DONE | answer, succeeded=True)
+    assert world.settle()[0] == "Succeeded"
+    assert world.status.to_json().get("published") == answer.get("published")
+
+
 def test_crashes_back_off_until_the_limit():
     world = World(runPolicy={"backoffLimit": 2})
     for delay in (10, 20):

@@ -55,6 +55,17 @@ def test_the_manifest_has_what_was_written_and_no_defaults(training):
     assert (made.spec.training.max_steps, made.status.phase) == (3, "Pending")
 
 
+def test_numpy_arrays_are_lists_and_a_label_must_be_text():
+    sections = {"search": {"space": {"learningRate": {"choice": np.array([0.25, 0.5])}}}}
+    sweep = tw.HyperSweep(
+        metadata={"name": "a"}, spec=SPEC | sections | {"output": {"merge": np.True_}}
+    )
+    assert sweep.to_dict()["spec"]["search"]["space"]["learningRate"] == {"choice": [0.25, 0.5]}
+    assert sweep.spec.output.merge is True
+    with pytest.raises(tw.InvalidManifest, match=r"metadata\.labels\.version"):
+        tw.FineTuneJob(metadata={"name": "a", "labels": {"version": 1}}, spec=SPEC)
+
+
 def test_users_own_keys_keep_their_spelling():
     space = {"learningRate": {"choice": [0.1, 0.2]}}
     sections = {"search": {"space": space}, "pod": {"labels": {"image_pull_secrets": "no"}}}

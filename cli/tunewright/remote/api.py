@@ -165,7 +165,8 @@ class Api(Connection):
         files = str(self.kubeconfig or os.environ.get("KUBECONFIG") or "~/.kube/config")
         has_file = any(Path(each).expanduser().exists() for each in files.split(os.pathsep))
         settings = client.Configuration()
-        settings.retries = 0
+        # Once, for a connection that was closed while idle. Each of our requests may be repeated.
+        settings.retries = urllib3.Retry(1, allowed_methods=None, respect_retry_after_header=False)
         try:
             if "KUBERNETES_SERVICE_HOST" in os.environ and not (
                 has_file or self.kubeconfig or self.context

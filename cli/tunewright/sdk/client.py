@@ -175,10 +175,10 @@ def _resource(job: jobs.Job) -> AnyResource:
 
 def _to_send(manifest: KubernetesObject | Mapping[str, Any]) -> Json:
     if isinstance(manifest, Mapping):
-        [manifest] = load(manifest)
+        manifest = found[0] if len(found := load(manifest)) == 1 else manifest
     if not isinstance(manifest, KubernetesObject):
         raise UsageError(
-            "Give one resource or dict. For a file, apply each of tunewright.load(path)."
+            "Give one resource or dict. For a file or a List, apply each of tunewright.load(path)."
         )
     document = manifest.to_dict()
     document.pop("status", None)

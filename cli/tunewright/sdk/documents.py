@@ -34,7 +34,9 @@ def _plain(value: object, annotation: Any, path: str) -> Any:
             return value
         case str() | os.PathLike():
             return str(os.fspath(value))
-        case Integral():  # NumPy's too
+        case _ if hasattr(value, "tolist"):  # NumPy's numbers and arrays, and pandas' columns
+            return _plain(value.tolist(), annotation, path)
+        case Integral():
             return int(value)
         case Real():
             return float(value)

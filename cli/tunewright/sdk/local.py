@@ -155,9 +155,10 @@ class _Jobs:
             code = process.call(function, arguments, self._take)
         if code == 130:
             raise KeyboardInterrupt
+        cause = "usually for lack of memory" if code == -9 else "see standard error for the cause"
         message = (
-            f"The jobs' process ended with code {code}. -9 is usually the system's answer to a "
-            "lack of memory. The same call resumes from the last checkpoint."
+            f"The jobs' process ended with code {code}; {cause}. The same call resumes from the "
+            "last checkpoint."
         )
         for number in (self._current, *range(len(self._manifests.entries))):
             if number not in self._ended:

@@ -67,7 +67,8 @@ def _jsonl(parts: list[bytes]) -> "pa.Table":
             columns[name] = pa.array(cells)
         except (pa.ArrowException, OverflowError):
             texts = [
-                cell if cell is None else json.dumps(cell, ensure_ascii=False) for cell in cells
+                cell if isinstance(cell, str | None) else json.dumps(cell, ensure_ascii=False)
+                for cell in cells
             ]
             columns[name] = pa.array(texts)
     return pa.table(columns)

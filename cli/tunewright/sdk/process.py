@@ -12,6 +12,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
+from pathlib import Path
 from pkgutil import resolve_name
 
 from tunewright.errors import UsageError
@@ -25,12 +26,17 @@ _SECONDS_TO_STOP = 30
 def call(function: str, arguments: tuple[object, ...], tell: Tell) -> int:
     """Calls `module:function` with the arguments and `tell`. Returns the exit code."""
     ours, theirs = Pipe()
+    variables = {k: v for k, v in os.environ.items() if k not in _OF_THE_CALLERS_RAY}
+    # The caller may have found us by a folder that it added. Its own could hide a library.
+    own = Path.cwd(), Path(sys.argv[0]).resolve().parent
+    folders = (each for each in sys.path if Path(each).resolve() not in own)
+    variables["PYTHONPATH"] = os.pathsep.join(folders)
     with theirs:
         process = subprocess.Popen(
             [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
             stdin=subprocess.DEVNULL,
             stdout=2,
-            env={k: v for k, v in os.environ.items() if k not in _OF_THE_CALLERS_RAY},
+            env=variables,
             pass_fds=[theirs.fileno()],
             start_new_session=True,  # or one Ctrl-C would reach it twice
         )

@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, Union, cast
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from tunewright import loading
 from tunewright.errors import InvalidManifest, UsageError
@@ -89,6 +89,12 @@ class Resource(KubernetesObject, Generic[SpecT, StatusT]):
         head = {"apiVersion": API_VERSION, "kind": self._kind.name}
         super().__init__({**head, "metadata": metadata, "spec": spec})
         self._parse()
+        try:
+            _ = self.metadata
+        except ValidationError as invalid:
+            first = invalid.errors()[0]
+            path = ".".join(map(str, ["metadata", *first["loc"]]))
+            raise InvalidManifest(f"{path}: {first['msg']}", path=path) from None
 
     @cached_property
     def spec(self) -> SpecT:

@@ -41,7 +41,7 @@ def _delay(retry: int) -> int:
     return min(_FIRST_DELAY << (retry - 1), _LONGEST_DELAY) if retry else 0
 
 
-def reopen(status: Status) -> Status:
+def reopen(status: Status, message: str = "runPolicy.retryToken has changed.") -> Status:
     """Give a failed job its retries and its time afresh.
 
     With no checkpoint to protect, it also takes up the chart's present defaults, since a wrong
@@ -49,4 +49,4 @@ def reopen(status: Status) -> Status:
     """
     pins = status.notes.pins if status.saved or status.complete else None
     status = status.noting(pins=pins, crashes=0, evictions=0, not_before=None, active_seconds=0)
-    return enter(status, Phase.PENDING, "Retrying", "runPolicy.retryToken has changed.")
+    return enter(status, Phase.PENDING, "Retrying", message)

@@ -51,12 +51,9 @@ def publish(run: Run, results: Results, reporter: Reporter) -> Results:
     """To every target that takes it, also if another fails."""
     model = results.model
     assert model
-    if base := model.base_model_uri:
-        warning = JobWarning.of(
-            "BaseNotPublished",
-            f"The published adapter loads only together with {base}, which is not on the Hub. To "
-            "publish a model that stands alone, set output.merge.",
-        )
+    if caveat := _about_the_base(cast(FineTuneSpec, run.spec), model.base_model_uri):
+        fix = "To publish a model that stands alone, set output.merge."
+        warning = JobWarning.of("BaseNotPublished", f"{caveat} {fix}")
         results = results.but(warnings=bounded([*(results.warnings or ()), warning]))
     reporter.update(**results.at_stage(PUBLISHING).known())
     export = Location.of(str(model.model_uri), run)
@@ -68,6 +65,15 @@ def publish(run: Run, results: Results, reporter: Reporter) -> Results:
             reporter.update(published=published)
     _raise(problems, f"The result is kept. To publish what is left, {_AGAIN}.")
     return results.but(published=published)
+
+
+def _about_the_base(spec: FineTuneSpec, folder: str | None) -> str | None:
+    if folder:
+        return f"The published adapter loads only together with {folder}, which is not on the Hub."
+    is_adapter = spec.training.method == "lora" and not spec.output.merge
+    if is_adapter and spec.publish.mlflow and spec.model.revision not in (None, "main"):
+        return "MLflow loads an adapter on the main branch of its base, not on model.revision."
+    return None
 
 
 def _targets(run: Run) -> Iterator[tuple[str, Target]]:

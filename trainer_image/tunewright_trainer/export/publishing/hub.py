@@ -3,13 +3,14 @@
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 
-from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, is_offline_mode
 from huggingface_hub.errors import RevisionNotFoundError
 
 from tunewright_api.spec.publish import HubCommit, HubTarget
 from tunewright_trainer.export.publishing.target import WEIGHTS, ConflictError, Origin, files_of
 from tunewright_trainer.storage.location import Location
 
+_OF_A_NEW_REPO = (".gitattributes", "README", "LICENSE")
 _OF_A_MODEL = (*WEIGHTS, ".json", ".jinja", ".model", "merges.txt", "vocab.txt")
 """What is left of these from an earlier model would be loaded with the new one."""
 
@@ -22,7 +23,11 @@ class RepoTarget:
     origin: Origin
     api: HfApi = field(default_factory=HfApi)
 
-    access = "Set HF_TOKEN to a token that may write there: in pod.env on a cluster."
+    @property
+    def access(self) -> str:
+        if is_offline_mode():
+            return "HF_HUB_OFFLINE is set. Set it to 0: in pod.env on a cluster."
+        return "Set HF_TOKEN to a token that may write there: in pod.env on a cluster."
 
     @property
     def name(self) -> str:
@@ -39,11 +44,12 @@ class RepoTarget:
             )
         if own is None and self.settings.private and not repo.private:
             raise ConflictError("It is public. Make it private, or set publish.hub.private: false.")
-        has_model = any(file.rfilename.endswith(WEIGHTS) for file in repo.siblings or ())
-        if own is None and has_model and not self.settings.tag:
+        names = (file.rfilename for file in repo.siblings or ())
+        others = [name for name in names if not name.startswith(_OF_A_NEW_REPO)]
+        if own is None and others and not self.settings.tag:
             raise ConflictError(
-                "It holds another model. Choose another repo, or set publish.hub.tag to add this "
-                "one as a new version."
+                f"It holds other files, such as {others[0]}. Choose another repo, or set "
+                "publish.hub.tag to add this model as a new version."
             )
 
     def publish(self, export: Location) -> HubCommit:

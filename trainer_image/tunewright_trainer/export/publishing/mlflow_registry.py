@@ -16,7 +16,6 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.tracking.client import connect, long_timeout, open_run
 
 _KEY, _ALIAS = "tunewright.key", "tunewright.alias"
-_ARTIFACT = "model"
 
 
 @dataclass(frozen=True)
@@ -61,6 +60,7 @@ class RegistryTarget:
 
     def _register(self, export: Location) -> Any:
         client, run = self._client, self._run_info
+        artifact = f"model-{self.origin.key[:12]}"  # a run made anew has the same MLflow run
         from tunewright_trainer.export.publishing.mlflow_model import MODEL_FOLDER, describe
 
         with long_timeout():
@@ -70,15 +70,15 @@ class RegistryTarget:
                         copy = Location.local(Path(scratch, name))
                         file.copy_to(copy)
                         file = copy
-                    client.log_artifact(run.run_id, file.path, f"{_ARTIFACT}/{MODEL_FOLDER}")
+                    client.log_artifact(run.run_id, file.path, f"{artifact}/{MODEL_FOLDER}")
             with TemporaryDirectory() as scratch:
                 describe(export, run.run_id, Path(scratch))
-                client.log_artifacts(run.run_id, scratch, _ARTIFACT)
+                client.log_artifacts(run.run_id, scratch, artifact)
         if not self._is_registered():
             client.create_registered_model(self.name)
         tags = {_KEY: self.origin.key, "tunewright.modelUri": export.uri}
         return client.create_model_version(
-            self.name, f"{run.artifact_uri}/{_ARTIFACT}", run.run_id, tags
+            self.name, f"{run.artifact_uri}/{artifact}", run.run_id, tags
         )
 
     def _is_registered(self) -> bool:

@@ -6,6 +6,7 @@ try a wrong password again for two minutes.
 
 import json
 import os
+import re
 import ssl
 from collections.abc import Iterable
 from contextlib import suppress
@@ -39,7 +40,7 @@ class Repository:
         self._host = _API_HOSTS.get(host, host)
         scheme, path = "http" if insecure else "https", rest.rpartition(":")[0]
         self._url = f"{scheme}://{self._host}/v2/{path}/"
-        self._login = _login_for(host, login)
+        self._login = _login_for(self.name, login)
         self._session, self._authorization = requests.Session(), dict[str, str]()
         self._trusted = (
             os.environ.get("REQUESTS_CA_BUNDLE") or ssl.get_default_verify_paths().cafile or True
@@ -103,14 +104,20 @@ class Repository:
         return bool(has_changed)
 
 
-def _login_for(host: str, file: Path | None) -> tuple[str, str] | None:
+def _login_for(name: str, file: Path | None) -> tuple[str, str] | None:
+    """As for the kubelet, a Secret's key may have a path, and the longest that fits counts."""
+    host = name.partition("/")[0]
     if file is None:
         config = docker.auth.load_config()
     else:
-        auths: Json = json.loads(file.read_bytes())["auths"]
-        for entry in auths.values():  # Kubernetes takes either form, and Docker only this one
-            if not entry.get("auth"):
+        auths: Json = {}
+        entries = json.loads(file.read_bytes())["auths"].items()
+        scopes = {re.sub(r"^https?://|(/v[12])?/?$", "", key): entry for key, entry in entries}
+        for scope, entry in sorted(scopes.items(), reverse=True):
+            if not entry.get("auth") and "password" in entry:  # Docker takes only the one form
                 entry["auth"] = get_basic_auth(entry["username"], entry["password"])
+            if entry.get("auth") and ("/" not in scope or f"{name}/".startswith(f"{scope}/")):
+                auths.setdefault(scope.partition("/")[0], entry)
         config = docker.auth.AuthConfig({"auths": docker.auth.AuthConfig.parse_auth(auths)})
     found = {key.lower(): value for key, value in (config.resolve_authconfig(host) or {}).items()}
     return (found["username"], found["password"]) if "password" in found else None
