@@ -122,15 +122,15 @@ def test_a_sweep_without_ray_saves_its_trial_and_does_not_count_it_as_failed(tmp
     write_manifest(tmp_path, job(tmp_path, tiny_model, training=endless, search=search))
     with subprocess.Popen(run_command(tmp_path), stderr=subprocess.PIPE, text=True) as command:
         try:
-            eventually(lambda: list(tmp_path.glob("work/runs/*/trials/*")), 120)
+            eventually(lambda: list(tmp_path.glob("work/runs/*/trials/*/trial.json")), 120)
             command.terminate()
             said = command.communicate(timeout=120)[1]
         finally:
             command.kill()
     assert command.returncode == 130, said
-    [trial] = tmp_path.glob("work/runs/*/trials/*")
-    assert list(trial.rglob("checkpoint.json"))
-    assert json.loads((trial / "trial.json").read_text())["state"] == "Running"
+    [trial] = tmp_path.glob("work/runs/*/trials/*/trial.json")
+    assert list(trial.parent.rglob("checkpoint.json"))
+    assert json.loads(trial.read_text())["state"] == "Running"
 
 
 @pytest.mark.gpu

@@ -99,9 +99,7 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.slowest)]
-)
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
 def test_the_job_saves_and_ends_with_its_caller(tmp_path, tiny_model, stop):
     endless = job(tmp_path, tiny_model, maxSteps=10**6, evalEverySteps=10**6)
     with started(tmp_path, INTERRUPTED, endless) as script:
