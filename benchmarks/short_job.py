@@ -27,13 +27,13 @@ PROGRAM = str(Path(sys.executable).with_name("tunewright"))
 
 
 def write_job(rows: Path, folder: Path) -> None:
-    """Both sides see each of the 64 rows once. None is long enough to be truncated."""
+    """Both sides see each of the 64 rows once. They are short, so that waiting counts."""
     with rows.open() as file:
         pairs = (
             {"prompt": f"{row['instruction']}\n", "completion": row["response"]}
             for row in map(json.loads, file)
         )
-        lines = (line for line in map(json.dumps, pairs) if len(line) < 700)
+        lines = (line for line in map(json.dumps, pairs) if len(line) < 250)
         for split, count in (("train", 64), ("eval", 8)):
             (folder / f"{split}.jsonl").write_text("\n".join(islice(lines, count)))
     spec = {
