@@ -1,6 +1,6 @@
-"""The wall time of two whole commands, of which most is waiting.
+"""The wall time of a whole command, of which most is waiting.
 
-    .venv/bin/python benchmarks/short_job.py dolly.jsonl
+    .venv/bin/python benchmarks/short_job.py run|check dolly.jsonl
 
 `tunewright run` takes 8 LoRA steps of DistilGPT2, beside the TRL script that does the same.
 `tunewright check` reads the quickstart, beside importing transformers and loading the tokenizer.
@@ -44,19 +44,20 @@ def write_job(rows: Path, folder: Path) -> None:
     (folder / "job.yaml").write_text(json.dumps(document_of(spec)))
 
 
-def comparisons(folder: Path, output: str) -> list[dict[str, list[str]]]:
-    """In each, ours comes first."""
-    script = [sys.executable, str(HERE / "short_job_script.py"), MODEL, str(folder), output]
-    load = f"import transformers; transformers.AutoTokenizer.from_pretrained({SMOLLM_CHAT!r})"
-    quickstart = str(HERE.parent / "examples/finetune.yaml")
-    return [
-        {"tunewright run": [PROGRAM, "run", "-f", str(folder / "job.yaml"), "--workdir", output]}
-        | {f"TRL, micro-batch {rows}": [*script, str(rows)] for rows in (1, 2, 8)},
-        {
-            "tunewright check": [PROGRAM, "check", "-f", quickstart, "--workdir", output],
+def commands(which: str, folder: Path, output: Path) -> dict[str, list[str]]:
+    """Ours comes first."""
+    ours = [PROGRAM, which, "--workdir", str(output), "-f"]
+    if which == "check":
+        load = f"import transformers; transformers.AutoTokenizer.from_pretrained({SMOLLM_CHAT!r})"
+        return {
+            "tunewright check": [*ours, str(HERE.parent / "examples/finetune.yaml")],
             "the tokenizer": [sys.executable, "-c", load],
-        },
-    ]
+        }
+    script = [sys.executable, str(HERE / "short_job_script.py"), MODEL, str(folder)]
+    return {"tunewright run": [*ours, str(folder / "job.yaml")]} | {
+        f"TRL, micro-batch {rows}": [*script, str(output / str(rows)), str(rows)]
+        for rows in (1, 2, 8)
+    }
 
 
 def seconds_of(command: list[str]) -> float:
@@ -69,6 +70,7 @@ def seconds_of(command: list[str]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("which", choices=["run", "check"])
     parser.add_argument("rows", type=Path)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -78,17 +80,14 @@ def main() -> None:
     with TemporaryDirectory() as scratch:
         write_job(options.rows, folder := Path(scratch))
         times: dict[str, list[float]] = {}
-        for _ in range(options.rounds + 1):
-            for name in (name for each in comparisons(folder, "") for name in each):
-                with TemporaryDirectory() as output:
-                    run, check = comparisons(folder, output)
-                    times.setdefault(name, []).append(seconds_of((run | check)[name]))
-        for names in comparisons(folder, ""):
-            medians = {name: statistics.median(times[name][1:]) for name in names}
-            ours = next(iter(medians.values()))
-            for name, median in medians.items():
-                each = ", ".join(f"{seconds:.1f}" for seconds in times[name][1:])
-                print(f"{name}: {median:.1f} s ({each}); we take {ours / median:.2f}x")
+        for number in range(options.rounds + 1):
+            for name, command in commands(options.which, folder, folder / str(number)).items():
+                times.setdefault(name, []).append(seconds_of(command))
+    medians = {name: statistics.median(found[1:]) for name, found in times.items()}
+    ours = next(iter(medians.values()))
+    for name, median in medians.items():
+        each = ", ".join(f"{seconds:.1f}" for seconds in times[name][1:])
+        print(f"{name}: {median:.1f} s ({each}); we take {ours / median:.2f}x")
 
 
 if __name__ == "__main__":

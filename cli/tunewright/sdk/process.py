@@ -4,6 +4,8 @@ A job starts Ray, handles signals and sets variables, none of which a notebook o
 should have done to it. multiprocessing would import the caller's script again.
 """
 
+import atexit
+import gc
 import os
 import signal
 import subprocess
@@ -54,6 +56,7 @@ def call(function: str, arguments: tuple[object, ...], tell: Tell) -> int:
 
 
 def imported(function: str) -> Callable[..., None]:
+    atexit.register(gc.freeze)  # or the last collections walk through all that was imported later
     with heavy_imports():
         found: Callable[..., None] = resolve_name(function)
     return found
