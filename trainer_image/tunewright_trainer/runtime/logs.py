@@ -11,6 +11,7 @@ from tunewright_trainer.errors import failure_of
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 log = logging.getLogger("tunewright_trainer")
+log.setLevel(logging.INFO)
 
 _STORE_EVERY = 30
 
@@ -18,7 +19,6 @@ _STORE_EVERY = 30
 @contextmanager
 def keeping_log(directory: RunDirectory) -> Iterator[None]:
     handler = _StoredLog(directory)
-    log.setLevel(logging.INFO)
     log.addHandler(handler)
     try:
         yield
