@@ -24,7 +24,7 @@ def test_a_taken_path_is_corrected_without_training_again(kubectl, volume, tiny_
     done = client.wait(client.apply(document), 10 * MINUTES)
     assert (done.status.attempt, done.status.published.uri) == (2, "pvc://work/served/b")
     assert done.status.model_uri == raised.value.resource.status.model_uri
-    assert any("Published to" in line for line in client.logs(done))
+    assert any("Published to" in line for line in client.logs(done, follow=True))
     assert sum("Steps: 4." in line for line in client.logs(done, stored=True)) == 1
 
     asking = {
