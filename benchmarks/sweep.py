@@ -1,8 +1,8 @@
-"""The CPU time of a sweep, against Ray Tune with Trainer on the same trials, rows and steps.
+"""The CPU time of a sweep, against the common recipe on the same trials, rows and steps.
 
     .venv/bin/python benchmarks/sweep.py dolly.jsonl
 
-Each side has one thread, and is charged for every process that it starts. The recipe
+Each side has one core's worth of Ray, and is charged for every process that it starts. The recipe
 is spared tokenizing, and exports nothing. Both winners are then scored by plain peft.
 """
 

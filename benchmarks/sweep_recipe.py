@@ -1,7 +1,7 @@
-"""Ray Tune's ASHA over transformers' Trainer, both at their fastest settings for a CPU.
+"""A sweep as it is commonly written: Ray Tune's ASHA over transformers' Trainer.
 
-One actor serves all trials, and micro-batches of one row have no padding. It gets our rows in our
-order, and our first adapter weights.
+Each trial has a fresh actor and model, and rows are padded to 512. It gets our rows in our order,
+and our first adapter weights.
 """
 
 import json
@@ -32,11 +32,7 @@ def search(folder: Path) -> None:
             _trial,
             param_space={"folder": str(folder), "index": tune.grid_search(range(len(settings)))},
             tune_config=tune.TuneConfig(
-                metric="eval_loss",
-                mode="min",
-                scheduler=scheduler,
-                max_concurrent_trials=1,
-                reuse_actors=True,
+                metric="eval_loss", mode="min", scheduler=scheduler, max_concurrent_trials=1
             ),
             run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
         ).fit()
@@ -91,11 +87,8 @@ def _trial(config: Json) -> None:
     arguments: Json = {
         "output_dir": config["folder"],
         "use_cpu": True,
-        "per_device_train_batch_size": 1,
-        "gradient_accumulation_steps": training.batch_size,
-        "per_device_eval_batch_size": 1,
-        "prediction_loss_only": True,
-        "optim": "adamw_torch_fused",
+        "per_device_train_batch_size": training.batch_size,
+        "per_device_eval_batch_size": training.batch_size,
         "max_steps": training.max_steps,
         "learning_rate": training.peak_learning_rate,
         "weight_decay": training.weight_decay,
@@ -109,7 +102,7 @@ def _trial(config: Json) -> None:
     transformers.Trainer(
         model,
         transformers.TrainingArguments(**arguments),
-        transformers.DataCollatorForSeq2Seq(tokenizer),
+        transformers.DataCollatorForSeq2Seq(tokenizer, padding="max_length", max_length=MAX_LENGTH),
         train_dataset=table([row for _, at in steps for row in train.select(at).sequences()]),
         eval_dataset=table(held_out.sequences()),
         callbacks=[Reports()],
