@@ -74,6 +74,7 @@ def test_an_encoder_decoder_loads_as_components(tmp_path, tiny_t5, server, clien
     torch.testing.assert_close(model(**inputs).logits, ours(**inputs).logits)
 
 
+@pytest.mark.slowest
 def test_there_is_one_version_wherever_it_is_killed(tmp_path, tiny_model, server, client):
     run = finished_run(tmp_path, tiny_model, uid="killed", **tracked(server))
 

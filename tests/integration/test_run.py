@@ -40,6 +40,7 @@ def worker_of(command):
 ON_RAY = {"compute": {"strategy": "fsdp"}}
 
 
+@pytest.mark.slow
 def test_a_job_of_one_process_imports_nothing_twice_and_shows_only_our_lines(tmp_path, tiny_model):
     scored = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}}
     write_manifest(tmp_path, job(tmp_path, tiny_model, evaluation=scored))
@@ -103,6 +104,7 @@ def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tin
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_killed_worker_is_a_crash(tmp_path, tiny_model):
     endless = {"maxSteps": 10**6, "evalEverySteps": 1}
     write_manifest(tmp_path, job(tmp_path, tiny_model, training=endless, **ON_RAY))

@@ -23,6 +23,7 @@ def job(folder, model, name="job", rows="train.jsonl", **training):
     return manifest(name, model={"uri": str(model)}, data=data, training=training, output=None)
 
 
+@pytest.mark.slow
 def test_check_returns_findings_and_raises_once_all_are_checked(tmp_path, tiny_model):
     jobs = job(tmp_path, tiny_model, "bad", "missing.csv"), job(tmp_path, tiny_model)
     with pytest.raises(tw.JobFailed, match=r"FineTuneJob bad failed .*missing\.csv") as raised:

@@ -59,6 +59,7 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(tmp_pat
     eventually(have_released, 60)
 
 
+@pytest.mark.slow
 def test_one_failure_too_many_stops_the_trials_that_run(tmp_path, tiny_model):
     """Trials must not run on after the sweep has failed."""
     search = grid(lora_alpha=[8, 1e38, 16]) | {"maxFailedTrials": 0}
