@@ -5,6 +5,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +64,10 @@ class Manifests:
     """Objects that only a cluster can use, such as claims."""
     documents: list[Document] = field(default_factory=list)
     """All of them, as given."""
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """For a local job's process, as documents: a sweep's generic models cannot be pickled."""
+        return partial(read, on_cluster=False), (self.documents,)
 
     def named_by(self, entry: Entry, *, whole: bool = True) -> dict[str, Entry]:
         """By the field that names each. With `whole`, one that is not here is a `UsageError`."""

@@ -12,6 +12,7 @@ import pytest
 import tunewright as tw
 from support.command import write_manifest
 from support.manifests import ROOT, manifest
+from tunewright import loading
 from tunewright_api.manifests import load_documents
 from tunewright_api.spec.training import Training
 
@@ -64,6 +65,14 @@ def test_numpy_arrays_are_lists_and_a_label_must_be_text():
     assert sweep.spec.output.merge is True
     with pytest.raises(tw.InvalidManifest, match=r"metadata\.labels\.version"):
         tw.FineTuneJob(metadata={"name": "a", "labels": {"version": 1}}, spec=SPEC)
+
+
+def test_every_kind_reaches_another_process():
+    manifests = loading.load([ROOT / "examples/pipeline.yaml"], on_cluster=False)
+    assert pickle.loads(pickle.dumps(manifests)) == manifests
+    for each in tw.load(ROOT / "examples/pipeline.yaml"):
+        spec = getattr(each, "spec", None)
+        assert getattr(pickle.loads(pickle.dumps(each)), "spec", None) == spec
 
 
 def test_users_own_keys_keep_their_spelling():

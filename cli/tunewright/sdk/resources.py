@@ -105,6 +105,10 @@ class Resource(KubernetesObject, Generic[SpecT, StatusT]):
         """Pending until the job has run."""
         return cast(StatusT, self._kind.status.model_validate(self._document.get("status", {})))
 
+    def __getstate__(self) -> dict[str, object]:
+        """A sweep's spec cannot be pickled, and is parsed again."""
+        return {name: value for name, value in vars(self).items() if name != "spec"}
+
     def _parse(self) -> resource.Resource:
         try:
             return resource.Resource.parse(self._document, on_cluster=False)
