@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from tunewright_api.gates import GATE_FAILED, missed_gates
 from tunewright_api.references import Blocked, gather
 from tunewright_api.report import Failure, Report, Retry
-from tunewright_api.status import PUBLISHING, Phase, Pins, Status
+from tunewright_api.status import PUBLISHING, Phase, Pins, Results, Status
 from tunewright_api.transitions import enter, follow, regate, running, seal, take_results
 from tunewright_operator import children
 from tunewright_operator.observed import Child, Observed, RayJob
@@ -135,7 +135,7 @@ def _next_status(observed: Observed, settings: Settings, now: datetime) -> Statu
     return status
 
 
-def _is_left_to_publish(observed: Observed, report: Report) -> bool:
+def _is_left_to_publish(observed: Observed, report: Report[Results]) -> bool:
     """To a target that was added while the job ran. That gets one attempt, whatever it reports."""
     status, wanted = observed.status, observed.resource.spec.publishing
     pins = status.notes.pins

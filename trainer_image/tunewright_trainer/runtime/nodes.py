@@ -3,17 +3,11 @@
 Starting Ray, and processes that each import torch again, takes longer than a small job does.
 """
 
-import gc
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Protocol, TypeVar
+from collections.abc import Callable
+from typing import Protocol, TypeVar
 
 from tunewright_api.run import Run
-from tunewright_api.spec.compute import Compute
 from tunewright_trainer.runtime import cluster
-
-if TYPE_CHECKING:
-    import torch
 
 T = TypeVar("T")
 
@@ -52,19 +46,3 @@ class ThisProcess:
 
     def on_one_node(self, function: Callable[[], T]) -> T:
         return function()
-
-
-@contextmanager
-def own_device(compute: Compute) -> Iterator["torch.device"]:
-    """Afterwards its memory is free for the next stage, as if a worker had ended."""
-    import torch
-
-    from tunewright_trainer.models.tensors import release_freed_memory
-
-    torch.set_num_threads(max(1, min(torch.get_num_threads(), int(ThisProcess().total("CPU")))))
-    try:
-        yield torch.device("cuda", 0) if compute.gpus_per_worker else torch.device("cpu")
-    finally:
-        gc.collect()
-        torch.cuda.empty_cache()
-        release_freed_memory()

@@ -5,7 +5,7 @@ import threading
 import torch
 
 from tunewright_api.spec.compute import Compute
-from tunewright_trainer.runtime.nodes import own_device
+from tunewright_trainer.models.own_device import own_device
 from tunewright_trainer.runtime.signals import stopping_on_signals
 from tunewright_trainer.sweep.controller import SweepController
 from tunewright_trainer.sweep.messages import Failed

@@ -2,7 +2,7 @@
 
 import threading
 
-from tunewright_trainer.runtime.nodes import own_device
+from tunewright_trainer.models.own_device import own_device
 from tunewright_trainer.runtime.signals import stopping_on_signals
 from tunewright_trainer.training.metrics_logger import Emit
 from tunewright_trainer.training.process import train_and_export
