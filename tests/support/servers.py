@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.request import urlopen
+from uuid import uuid4
 
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -70,8 +71,8 @@ class ControlPlane:
             "current-context": "test",
         }
         path = self.folder / f"{user}.kubeconfig"
-        path.write_text(json.dumps(config))
-        return path
+        (draft := path.with_suffix(f".{uuid4().hex}")).write_text(json.dumps(config))
+        return draft.replace(path)  # at once, since a server may be reading it
 
     @property
     def admin(self):
