@@ -191,7 +191,8 @@ def test_prometheus_scrapes_the_operator_over_ipv4_and_ipv6(plane, kubectl, tmp_
         with servers.running(command, tmp_path / "log", cwd=tmp_path):
             starting = 'tunewright_jobs{kind="FineTuneJob",phase="Starting"}'
             eventually(lambda: query(starting) == ["1"] * len(targets), 60)
-            median = "histogram_quantile(0.5, tunewright_reconcile_duration_seconds_bucket)"
+            buckets = 'tunewright_reconcile_duration_seconds_bucket{kind="FineTuneJob"}'
+            median = f"histogram_quantile(0.5, {buckets})"
             assert [0 < float(value) < 10 for value in query(median)] == [True] * len(targets)
 
 
