@@ -7,9 +7,11 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
+from support.kubectl import eventually
 from support.manifests import jsonl, sums
 from support.real_sizes import save_shape
 from support.training import drive_on_ray, local_run, path_of, start, train
+from tunewright_api.spec.compute import Compute
 from tunewright_trainer.data.examples import SCHEMA, TokenRows, as_batch
 from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.jobs.room import Room
@@ -25,7 +27,7 @@ def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s
     training = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
     job = partial(local_run, tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training)
     two = job(compute={"workers": 2, "strategy": "deepspeed"}, output={"uri": f"{s3}/runs"})
-    report = drive_on_ray(two)
+    report = drive_on_ray(two.but(report_to="as on a cluster"))
     assert report.succeeded, report.failure
     status, expected = report.results.to_json(), train(start(job()))[0].metrics.to_json()
     for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
@@ -115,3 +117,23 @@ def test_a_job_that_no_worker_can_hold_fails_before_its_weights_are_fetched(tmp_
         failure = drive_on_ray(run).failure
     assert (failure.reason, failure.retry) == ("OutOfMemory", "Never")
     assert "stage needs over 1051.3 GiB of host memory" in failure.message
+
+
+@pytest.mark.slow
+def test_ray_train_holds_cores_only_from_its_workers_start_until_it_is_closed():
+    """Tokenizing needs them before, and scoring or the next job afterwards."""
+    import ray
+
+    from tunewright_trainer.training.ray_train import RayTrainRun
+
+    def free_cores():
+        return ray.available_resources().get("CPU", 0)
+
+    cores = ray.cluster_resources()["CPU"]
+    eventually(lambda: free_cores() == cores, 60)
+    with RayTrainRun(Compute()) as run:
+        ray.get(run._controller.__ray_ready__.remote())
+        assert free_cores() == cores
+        run.start_workers()
+        eventually(lambda: free_cores() == 0, 120)
+    eventually(lambda: free_cores() == cores, 60)

@@ -22,7 +22,7 @@ Work = Callable[[Run, RunDirectory, Reporter, Connect], Results]
 
 # By name, since importing these takes seconds that a finished run need not spend.
 _WORK = {
-    "FineTuneJob": "tunewright_trainer.jobs.finetune:fine_tune",
+    "FineTuneJob": "tunewright_trainer.jobs.finetune_start:start",
     "BatchInference": "tunewright_trainer.jobs.inference:infer",
     "HyperSweep": "tunewright_trainer.jobs.sweep:sweep",
 }

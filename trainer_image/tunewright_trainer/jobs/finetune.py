@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 from contextlib import ExitStack
-from functools import cache
-from typing import cast
+from functools import cache, partial
+from typing import TYPE_CHECKING, cast
 
 from tunewright_api.finetune import FineTuneResults, FineTuneSpec
 from tunewright_api.run import Run
@@ -26,10 +26,19 @@ from tunewright_trainer.training.preflight import check_data, check_libraries, c
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import TrainingPlan
 
+if TYPE_CHECKING:
+    from tunewright_trainer.training.ray_train import RayTrainRun
+
 log = logging.getLogger(__name__)
 
 
-def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Connect) -> Results:
+def fine_tune(
+    run: Run,
+    directory: RunDirectory,
+    reporter: Reporter,
+    connect: Connect,
+    started: "RayTrainRun | None" = None,
+) -> Results:
     training = cast(FineTuneSpec, run.spec).training
 
     def relay(updates: FineTuneResults) -> None:
@@ -47,17 +56,24 @@ def fine_tune(run: Run, directory: RunDirectory, reporter: Reporter, connect: Co
         def train() -> str:
             reporter.stage("LoadingModel")
             nodes = nodes_of(run, start_ray)
-            if run.without_ray:
-                from tunewright_trainer.training.without_ray import launch
-            else:  # this imports Ray, so it comes after its start
-                from tunewright_trainer.training.launch import launch
-
             precision = hardware.pin_precision(
                 directory, training.precision, planned.compute, nodes
             )
             ensure_scorable(run, planned, precision)
             room = room_to_train(run, planned, planned.training, precision)
-            launch(fetch_on_workers(planned, base_adapter, precision, room, nodes), relay)
+            fetch = partial(fetch_on_workers, planned, base_adapter, precision, room, nodes)
+            if run.without_ray:
+                from tunewright_trainer.training import without_ray
+
+                without_ray.launch(fetch(), relay)
+                return precision
+            # These import Ray, so they come after its start.
+            from tunewright_trainer.training import launch, ray_train
+
+            with started or ray_train.RayTrainRun(planned.compute) as workers:
+                if not base_adapter:  # whose merge needs the memory
+                    workers.start_workers()
+                launch.launch(workers, fetch(), relay)
             return precision
 
         train_and_score(run, planned, reporter, start_ray, train)

@@ -21,14 +21,11 @@ def seconds_to_save() -> float:
 
 
 @contextmanager
-def stopping_on_signals(
-    request_stop: Callable[[], object] | None = None,
-) -> Iterator[Callable[[], None]]:
+def stopping_on_signals(request_stop: Callable[[], object] | None = None) -> Iterator[None]:
     """After either signal the block raises `KeyboardInterrupt`: at once, without `request_stop`.
 
     That function asks the workers to save a checkpoint and stop. A later SIGINT goes to the handler
-    that was there before, and is sent `seconds_to_save` after a SIGTERM. The block gets a function
-    to call if a library has put in a handler of its own, as Ray Train does to stop its workers.
+    that was there before, and is sent `seconds_to_save` after a SIGTERM.
     """
     timeout = threading.Timer(seconds_to_save(), os.kill, (os.getpid(), signal.SIGINT))
     requested = False
@@ -45,23 +42,19 @@ def stopping_on_signals(
             request()
             timeout.start()
 
-    def intercept_sigint() -> None:
-        at_once = signal.getsignal(signal.SIGINT)
-
-        def on_sigint(number: int, frame: FrameType | None) -> None:
-            if requested:
-                (at_once if callable(at_once) else signal.default_int_handler)(number, frame)
-            else:
-                request()
-                os.write(2, _SAVING)  # print may be in the middle of a line
-
-        signal.signal(signal.SIGINT, on_sigint)
+    def on_sigint(number: int, frame: FrameType | None) -> None:
+        if requested:
+            at_once = before[signal.SIGINT]
+            (at_once if callable(at_once) else signal.default_int_handler)(number, frame)
+        else:
+            request()
+            os.write(2, _SAVING)  # print may be in the middle of a line
 
     before = {each: signal.getsignal(each) for each in (signal.SIGINT, signal.SIGTERM)}
     signal.signal(signal.SIGTERM, on_sigterm)
-    intercept_sigint()
+    signal.signal(signal.SIGINT, on_sigint)
     try:
-        yield intercept_sigint
+        yield
     except JobError:
         if not requested:
             raise

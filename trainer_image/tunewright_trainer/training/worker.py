@@ -1,7 +1,7 @@
 """The function that Ray Train runs in each process.
 
-Ray Train's controller and our queue load it too, with its arguments. So that they need not spend
-seconds on importing transformers, the task comes pickled and the imports come late.
+Ray Train's controller and our queues load this module too. So that they need not spend seconds on
+importing transformers, the task comes pickled and the imports come late.
 """
 
 import pickle
@@ -38,7 +38,7 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
 
     try:
         with explaining_full_disk():
-            task = pickle.loads(config["task"])
+            task = pickle.loads(config["tasks"].get())
             train_and_export(task, ray.train.torch.get_device(), emit, stop_requested)
     except JobError as error:
         emit(WorkerFailure(error.failure, None))

@@ -1,0 +1,122 @@
+"""Ray Train, started in stages: its controller, then its workers, and last their task.
+
+Each of those processes spends seconds on imports, which can so overlap the driver's own imports
+and the download of the weights. The controller imports this module, so it imports no transformers.
+
+Ray Train places the processes, forms their group and watches them. Its retries and checkpoints
+are not used: the operator decides what is retried, and a run directory outlives any Ray.
+`ray.train.report` would hold every rank for up to two seconds, so updates go through a queue.
+"""
+
+import pickle
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import ray.train
+import ray.train.torch
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
+from ray.train.v2._internal.constants import get_env_vars_to_propagate
+from ray.train.v2._internal.execution.controller import TrainController
+from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
+from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.result import Result
+from ray.util.placement_group import PlacementGroup
+from ray.util.queue import Queue
+
+from tunewright_api.spec.compute import Compute
+from tunewright_trainer.runtime.hardware import cpus_per_process
+from tunewright_trainer.training.worker import train_loop_per_worker
+
+
+class RayTrainRun(ExitStack):
+    """Reserves no CPU or GPU before `start_workers`. Closing it ends all of its processes."""
+
+    def __init__(self, compute: Compute) -> None:
+        super().__init__()
+        scratch, self._processes = self.enter_context(TemporaryDirectory()), compute.processes
+        self.stop_file = Path(scratch, "stop")
+        self.updates, self._tasks = (Queue(actor_options=_beside_the_driver()) for _ in range(2))
+        cpus, gpus = cpus_per_process(compute), min(1, compute.gpus_per_worker)
+        trainer = _Trainer(
+            train_loop_per_worker,
+            train_loop_config={
+                "tasks": self._tasks,
+                "updates": self.updates,
+                "stop_file": self.stop_file,
+                "threads": max(1, int(cpus)),
+            },
+            scaling_config=ray.train.ScalingConfig(
+                num_workers=compute.processes,
+                use_gpu=bool(gpus),
+                resources_per_worker={"CPU": cpus, "GPU": gpus},
+            ),
+            run_config=ray.train.RunConfig(
+                name="training",
+                storage_path=scratch,
+                failure_config=FailureConfig(
+                    max_failures=0, max_preemption_failures=0, controller_failure_limit=3
+                ),
+            ),
+        )
+        trainer.fit()
+        self._controller, self._running = trainer.controller, None
+        self.callback(_remove_placement_groups)
+        # Ray ends the workers with the controller, which owns them.
+        for actor in (self._controller, self._tasks.actor, self.updates.actor):
+            self.callback(ray.kill, actor)
+
+    def start_workers(self) -> None:
+        self._running = self._running or self._controller.run.remote()
+
+    def train(self, task: object) -> BaseException | None:
+        """Returns when the workers have ended, with Ray Train's error if there is one."""
+        self.start_workers()
+        try:
+            self._tasks.put_nowait_batch([pickle.dumps(task)] * self._processes)
+            ray.get([self._running])
+            result: Result = ray.get(self._controller.get_result.remote())
+        except ray.exceptions.RayError as error:
+            return error
+        return result.error
+
+
+class _Trainer(ray.train.torch.TorchTrainer):
+    """`fit` only starts the controller, and leaves out three helpers that are a process each.
+
+    They share out Ray datasets, ask an autoscaler for nodes, and free the resources of a killed
+    controller. A job has no such dataset and a fixed set of pods, and frees those itself.
+    """
+
+    controller: Any
+
+    def _initialize_and_run_controller(self, **parts: Any) -> Any:
+        unused = DatasetsCallback, PlacementGroupCleanerCallback
+        parts["callbacks"] = [each for each in parts["callbacks"] if not isinstance(each, unused)]
+        parts["scaling_policy"] = _WithoutAutoscaler(parts["scaling_policy"].scaling_config)
+        variables = get_env_vars_to_propagate() | {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"}
+        actor = ray.remote(**_beside_the_driver(), runtime_env={"env_vars": variables})
+        self.controller = actor(TrainController).remote(**parts)
+        return Result(metrics=None, checkpoint=None, error=None, path="")
+
+
+class _WithoutAutoscaler(FixedScalingPolicy):
+    def after_controller_start(self, train_run_context: object) -> None:
+        pass
+
+    def _maybe_send_resource_request(self) -> None:
+        pass
+
+
+def _beside_the_driver() -> dict[str, Any]:
+    node = ray.get_runtime_context().get_node_id()
+    return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node}}
+
+
+def _remove_placement_groups() -> None:
+    """Ray serves one job at a time, so any that is left is the killed controller's."""
+    for name, group in ray.util.placement_group_table().items():
+        if group["state"] != "REMOVED":
+            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
