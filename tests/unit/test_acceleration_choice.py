@@ -111,3 +111,18 @@ def test_sizes_are_rounded_to_few_and_by_little():
     sizes = range(1, 1 << 16)
     assert all(0 <= rounded(size, 256) - size < max(256, size / 16) for size in sizes)
     assert len({rounded(size, 256) for size in sizes if size <= 8192}) == 32
+
+
+@pytest.mark.parametrize(
+    ("changes", "path"),
+    [
+        ({}, "plain"),
+        ({"weights": 500_000_000}, "graphs"),
+        ({"overlaps": False}, "graphs"),
+        ({"tokens": 10**9}, "compiled"),
+        ({"tokens": 10**9, "has_compiler": False}, "plain"),
+    ],
+)
+def test_a_large_model_overlaps_its_all_reduce_unless_it_is_compiled(changes, path):
+    facts = replace(LONG_RUN, overlaps=True, weights=3_000_000_000, tokens=1000)
+    assert for_training(replace(facts, **changes)).path == path

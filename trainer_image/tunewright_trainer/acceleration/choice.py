@@ -19,8 +19,13 @@ PLAIN, CONTINUOUS, GRAPHS, COMPILED = "plain", "continuous", "graphs", "compiled
 _BREAK_EVEN = 2.5e11
 """Tokens times the root of the weights, from which compiling is taken to save more than it costs:
 11M tokens for 0.5B weights, and 3M for 7B."""
+_KEEPS_A_GPU_BUSY = 2e9
+"""Weights from which full fine-tuning is taken to wait for its kernels, and not their launches."""
 
-
+_OVERLAP_INSTEAD = (
+    "A model of this size gains little from CUDA graphs alone, and without them its gradient is "
+    "reduced during the backward pass."
+)
 _NEEDS_A_GPU = "CUDA graphs need a GPU."
 _DYNAMIC_ROPE = "The model has dynamic RoPE scaling, which a CUDA graph cannot follow."
 
@@ -70,6 +75,8 @@ class TrainingFacts(PathFacts):
     dropout: bool
     """Of any kind. The check is without it, so the blocks are then compiled twice."""
     quantized: bool
+    overlaps: bool = False
+    """Whether the plain path reduces the gradient during the backward pass, as no replay can."""
     has_compiler: bool
     weights: int
     tokens: int
@@ -92,6 +99,9 @@ def _path_in_training(facts: TrainingFacts, earlier: PathChoice | None) -> PathC
         return earlier
     enough = round(_BREAK_EVEN / math.sqrt(facts.weights)) * (2 if facts.dropout else 1)
     planned = f"{facts.tokens:,} tokens are planned for each GPU"
+    will_compile = facts.tokens >= enough and facts.has_compiler
+    if facts.overlaps and facts.weights >= _KEEPS_A_GPU_BUSY and not will_compile:
+        return PathChoice(path=PLAIN, reason=_OVERLAP_INSTEAD)
     if facts.quantized:
         path, reason = GRAPHS, "Quantized layers are not compiled."
     elif facts.tokens < enough:

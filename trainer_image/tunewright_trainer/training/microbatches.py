@@ -6,7 +6,7 @@ The gradient may take a fast path, which all ranks leave together if it fails on
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import accumulate, pairwise
@@ -92,7 +92,9 @@ class MicrobatchRunner:
             self._strategy.zero_grad()
             total.zero_()
             for batch, dropout_seed in zip(batches, self._seeds(seed), strict=False):
-                total.add_(backward(batch, normalizer, dropout_seed))
+                is_last = batch is batches[-1] and not self._graphed
+                with self._strategy.last_backward() if is_last else nullcontext():
+                    total.add_(backward(batch, normalizer, dropout_seed))
 
         step = partial(self._within_memory, partial(self._own_batches, rows), run)
         if self._graphed:
@@ -100,6 +102,7 @@ class MicrobatchRunner:
         if not self._graphed:
             self._strategy.model.train()
             step()
+        self._strategy.finish_backward()
         if not self._has_stepped:  # the optimizer is about to make its state, and cannot start over
             self.release()
             self._has_stepped = True

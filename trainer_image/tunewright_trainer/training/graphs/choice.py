@@ -44,6 +44,7 @@ def choose_path(
         and any(getattr(layer_configs(model.config)[0], name, 0) for name in _ATTENTION_DROPOUT),
         dropout=any(isinstance(m, Dropout) and m.p for m in model.modules()),
         quantized=getattr(model, "is_quantized", False),
+        overlaps=task.training.method == "full" and group.size > 1,
         has_compiler=all(compilers),
         weights=sum(weight.numel() for weight in model.parameters()),
         tokens=tokens * task.trials_per_compilation // group.size,

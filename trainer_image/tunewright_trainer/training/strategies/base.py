@@ -36,6 +36,13 @@ class Strategy(ABC):
     def backward(self, loss: torch.Tensor) -> None:
         """Add a part of the step's loss. The parts of all ranks are summed, not averaged."""
 
+    def last_backward(self) -> AbstractContextManager[None]:
+        """Around this rank's last pass of a step, unless that is replayed from a CUDA graph."""
+        return nullcontext()
+
+    def finish_backward(self) -> None:  # noqa: B027
+        """After a step's passes, and before the ranks exchange anything else."""
+
     @abstractmethod
     def optimizer_step(self, rate: float) -> float:
         """Clip the gradient and apply it. Returns its norm before that.

@@ -1,10 +1,13 @@
 """Data parallelism: every rank holds the whole model, and gradients are summed once a step.
 
+An adapter's gradient takes one call. A whole model's is sent during the backward pass.
+
 torch's wrapper class is not used. It needs every rank to run a backward pass in every step,
 and it cannot be captured in a CUDA graph. A checkpoint is a plain model folder with the
 optimizer's state beside it, so that any number of ranks can load it.
 """
 
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 
@@ -19,6 +22,7 @@ from tunewright_trainer.training.checkpoints import on_this_node
 from tunewright_trainer.training.model import build_model
 from tunewright_trainer.training.process_group import ProcessGroup
 from tunewright_trainer.training.strategies.base import Strategy
+from tunewright_trainer.training.strategies.buckets import GradientBuckets
 from tunewright_trainer.training.strategies.optimizer import (
     ScaledOptimizer,
     norm_of,
@@ -50,15 +54,28 @@ class Ddp(Strategy):
             weight.grad = part.view_as(weight)
             if group.size > 1:
                 dist.broadcast(weight.data, src=0)
+        overlaps = is_full and group.size > 1
+        self._buckets = GradientBuckets(weights, self._gradient) if overlaps else None
 
     def zero_grad(self) -> None:
+        if self._buckets:
+            self._buckets.start_over()
         self._gradient.zero_()
 
     def backward(self, loss: torch.Tensor) -> None:
         self._optimizer.scaled(loss).backward()
 
+    def last_backward(self) -> AbstractContextManager[None]:
+        return self._buckets.sending() if self._buckets else nullcontext()
+
+    def finish_backward(self) -> None:
+        if self._buckets:
+            self._buckets.finish()
+        else:
+            self.group.sum(self._gradient)
+
     def optimizer_step(self, rate: float) -> float:
-        gradients = [self.group.sum(self._gradient)]
+        gradients = [self._gradient]
         return self._optimizer.step(gradients, norm_of(gradients).item(), rate)
 
     def full_tensor(self, weight: torch.Tensor) -> torch.Tensor:
