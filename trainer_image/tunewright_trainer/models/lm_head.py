@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import torch
 from peft.utils.other import TrainableTokensWrapper
-from torch.nn.functional import linear
 
+from tunewright_trainer.models.cpu_linear import linear
 from tunewright_trainer.models.tensors import Model
 
 IGNORE_INDEX = -100
@@ -166,7 +166,7 @@ class _HeadLoss(torch.autograd.Function):
             if grad is None:
                 continue
             if by_hidden is not None:
-                by_hidden[chunk] = grad @ weight
+                by_hidden[chunk] = linear(grad, weight.T)
             _add_gradients(by_weight, by_bias, grad, part)
             del grad
         return total
@@ -210,7 +210,7 @@ class _TokenLosses(torch.autograd.Function):
             own, grad = _through(transform, token_loss, part, weight, bias, wanted, needed)
             losses[chunk] = own[:, 0]
             if grad is not None:
-                ctx.by_hidden[chunk] = grad @ weight
+                ctx.by_hidden[chunk] = linear(grad, weight.T)
             del grad
         return losses
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from tunewright_trainer.models.cpu_linear import use_cpu_linear
 from tunewright_trainer.models.methods import method_of
 from tunewright_trainer.models.pretrained import load_tokenizer
 from tunewright_trainer.models.tensors import Model
@@ -40,6 +41,8 @@ class Ddp(Strategy):
 
     def __init__(self, task: TrainingTask, group: ProcessGroup, base: Model = None) -> None:
         self.group, self.model = group, build_model(task, group.device, base)
+        if group.device.type == "cpu" and task.precision == "fp32":
+            use_cpu_linear(self.model)
         self._method, weights = method_of(task.training), trained_weights(self.model)
         self._optimizer = ScaledOptimizer(weights, task.training, task.precision)
         # With it, a whole model's checkpoint can be loaded. An adapter's names its base.

@@ -1,0 +1,96 @@
+"""Faster linear layers for training in fp32 on a CPU.
+
+torch multiplies with MKL, which uses AVX-512 only on Intel's CPUs. oneDNN, which torch also has,
+uses it on AMD's too, and is about twice as fast there.
+"""
+
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft.tuners import lora
+from transformers.pytorch_utils import Conv1D
+
+from tunewright_trainer.models.tensors import Model
+
+_SMALLEST_WEIGHT = 1 << 13
+"""oneDNN generates code for each new shape, which a smaller product does not repay."""
+
+
+def linear(
+    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    """torch's function of that name, on any device."""
+    if _is_fp32_on_cpu(inputs, weight) and weight.numel() >= _SMALLEST_WEIGHT and prefers_onednn():
+        return torch.as_tensor(_OneDnnLinear.apply(inputs, weight, bias))
+    return torch.nn.functional.linear(inputs, weight, bias)
+
+
+def use_cpu_linear(model: Model) -> None:
+    """For a model whose weights are whole. Its modules and their state stay as they are."""
+    for layer in model.modules():
+        if type(layer) in (torch.nn.Linear, Conv1D):
+            layer.forward = partial(_dense, layer)
+        elif type(layer) is lora.Linear and not (
+            layer.lora_variant or any(layer.lora_bias.values())
+        ):
+            layer.forward = partial(_with_adapter, layer)
+
+
+@cache
+def prefers_onednn() -> bool:
+    is_usable = torch.backends.mkldnn.is_available() and (cpus := Path("/proc/cpuinfo")).exists()
+    has_avx512 = torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return is_usable and has_avx512 and "AuthenticAMD" in cpus.read_text()
+
+
+def _is_fp32_on_cpu(*tensors: torch.Tensor) -> bool:
+    """And has values, unlike a tensor that is traced."""
+    return not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")) and all(
+        type(each) in (torch.Tensor, torch.nn.Parameter)
+        and each.is_cpu
+        and each.dtype == torch.float32
+        and each.numel()
+        for each in tensors
+    )
+
+
+def _dense(layer: Model, inputs: torch.Tensor) -> torch.Tensor:
+    return linear(inputs, layer.weight.T if type(layer) is Conv1D else layer.weight, layer.bias)
+
+
+def _with_adapter(layer: Model, inputs: torch.Tensor) -> torch.Tensor:
+    """Scales the update while it is narrow, which saves peft's two passes over the output."""
+    if layer.disable_adapters or layer.merged or not _is_fp32_on_cpu(inputs):
+        return torch.as_tensor(lora.Linear.forward(layer, inputs))
+    [name] = layer.active_adapters
+    low_rank = layer.lora_A[name](layer.lora_dropout[name](inputs)) * layer.scaling[name]
+    return torch.as_tensor(layer.base_layer(inputs) + layer.lora_B[name](low_rank))
+
+
+def _product(
+    inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None = None
+) -> torch.Tensor:
+    return torch.as_tensor(torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], ""))
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    """torch has no derivative for that operator."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None
+    ) -> torch.Tensor:
+        ctx.save_for_backward(inputs if ctx.needs_input_grad[1] else None, weight)
+        return _product(inputs, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (inputs, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
+        rows = grad.reshape(-1, len(weight))
+        return (
+            _product(grad, weight.T) if needs[0] else None,
+            _product(rows.T, inputs.reshape(len(rows), -1).T) if needs[1] else None,
+            rows.sum(0) if needs[2] else None,
+        )
