@@ -67,19 +67,25 @@ def tunewright(task: TrainingTask, device: torch.device, turn: Turn) -> None:
 
 
 def matmul(task: TrainingTask, device: torch.device, turn: Turn) -> None:
-    """The best of several sizes, in the task's precision."""
+    """The best of several sizes, in the task's precision. On a CPU, oneDNN may be the faster."""
     sizes = (4096, 8192) if device.type == "cuda" else (512, 1024, 2048)
-    flops = 0.0
+    products = {"mm": "torch.mm(a, b, out=c)"}
+    if device.type == "cpu" and torch.backends.mkldnn.is_available():
+        products["onednn"] = "torch.ops.mkldnn._linear_pointwise(a, b, None, 'none', [], '')"
+    found = {"mm": 0.0, "flops": 0.0}
     while True:
-        turn.end(flops=flops)
-        flops = max(_matmul_flops(size, DTYPES[task.precision], device) for size in sizes)
+        turn.end(mm=found["mm"], flops=max(found.values()))
+        found = {
+            name: max(_matmul_flops(code, size, DTYPES[task.precision], device) for size in sizes)
+            for name, code in products.items()
+        }
 
 
-def _matmul_flops(size: int, dtype: torch.dtype, device: torch.device) -> float:
+def _matmul_flops(code: str, size: int, dtype: torch.dtype, device: torch.device) -> float:
     from torch.utils.benchmark import Timer
 
     a, b, c = torch.randn(3, size, size, dtype=dtype, device=device)
-    timer = Timer("torch.mm(a, b, out=c)", globals={"a": a, "b": b, "c": c})
+    timer = Timer(code, globals={"a": a, "b": b, "c": c})
     return float(2 * size**3 / timer.blocked_autorange(min_run_time=0.5).median)
 
 

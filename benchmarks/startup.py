@@ -4,7 +4,7 @@
 
 It needs the release that `make e2e` leaves on that cluster, and nodes that have this machine's
 time. Both train DistilGPT2 in one pod. The RayJob has our image and pod settings, since KubeRay's
-own probes are slower, and runs `startup_recipe.py`. It is tried in two of KubeRay's modes.
+own probes are slower, and runs `startup_recipe.py`. By default it is submitted as ours is.
 """
 
 import argparse
@@ -25,6 +25,7 @@ from tunewright_trainer.models.source import ModelRepo
 
 _WORK = "/mnt/tunewright/volumes/work"
 _PATIENCE = 300
+_MODES = ["K8sJobMode", "HTTPMode"]
 _JOB = manifest(
     model={"uri": "pvc://work/model"},
     data={"train": {"uri": "pvc://work/rows.jsonl"}},
@@ -82,8 +83,9 @@ def clear(kubectl: Any) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--modes", nargs="+", choices=_MODES, default=_MODES[:1], help="KubeRay's")
     options = parser.parse_args()
-    times: dict[str, list[float]] = {"Tunewright": [], "K8sJobMode": [], "HTTPMode": []}
+    times: dict[str, list[float]] = {name: [] for name in ("Tunewright", *options.modes)}
     with cluster.new_namespace() as kubectl, TemporaryDirectory() as folder:
         volume, rows = cluster.Volume.create(kubectl), Path(folder, "rows.jsonl")
         rows.write_text(jsonl(sums(200)))
@@ -95,7 +97,7 @@ def main() -> None:
         for _ in range(options.rounds):
             seconds, spec = ours(kubectl)
             times["Tunewright"].append(seconds)
-            for mode in ("K8sJobMode", "HTTPMode"):
+            for mode in options.modes:
                 clear(kubectl)
                 times[mode].append(by_hand(kubectl, spec, mode))
             clear(kubectl)

@@ -1,9 +1,10 @@
-"""The CPU time of a sweep, against the common recipe on the same trials, rows and steps.
+"""The CPU time of a sweep, against Ray Tune over Trainer on the same trials, rows and steps.
 
     .venv/bin/python benchmarks/sweep.py dolly.jsonl
 
-Each side has one core's worth of Ray, and is charged for every process that it starts. The recipe
-is spared tokenizing, and exports nothing. Both winners are then scored by plain peft.
+The two run at once, so that a change in the machine's pace hits both. Each has one thread, and is
+charged for every process that it starts. The peer is spared tokenizing, and exports nothing. Both
+winners are then scored by plain peft.
 """
 
 import argparse
@@ -13,6 +14,7 @@ import pickle
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -42,7 +44,7 @@ def spec_of(options: argparse.Namespace) -> Json:
         "data": {
             "train": {"uri": str(options.rows.resolve()), "limit": 200},
             "evalRows": options.eval_rows,
-            "maxLength": sweep_recipe.MAX_LENGTH,
+            "maxLength": 512,
         },
         "training": {
             "lora": {"targetModules": options.targets},
@@ -113,15 +115,17 @@ def main() -> None:
 
         program = str(Path(sys.executable).with_name("tunewright"))
         command = [program, "run", "-f", str(manifest), "--workdir", scratch, "-o", "json"]
-        our_time = cpu_time(command, folder / "ours.json")
-        their_time = cpu_time(child_command({"folder": scratch}), folder / "recipe.log")
+        commands = command, child_command({"folder": scratch})
+        with ThreadPoolExecutor() as pool:
+            outputs = folder / "ours.json", folder / "recipe.log"
+            our_time, their_time = pool.map(cpu_time, commands, outputs)
 
         status = json.loads((folder / "ours.json").read_text())["items"][0]["status"]
         ours = status["best"] | {"pruned": status["trials"]["pruned"]}
         theirs = json.loads((folder / "recipe.json").read_text())
         print(f"Eval loss before training: {status['metrics']['baseEvalLoss']}")
         print("| sweep | CPU-seconds | against ours | pruned | winner | its step | its eval loss |")
-        for name, spent, best in (("Tunewright", our_time, ours), ("recipe", their_time, theirs)):
+        for name, spent, best in (("Tunewright", our_time, ours), ("Ray Tune", their_time, theirs)):
             pace = f"{spent:.0f} | {spent / our_time:.2f}x | {best['pruned']}"
             loss = score(task, best["modelUri"])
             print(f"| {name} | {pace} | trial {best['trial']} | {best['step']} | {loss:.4f} |")

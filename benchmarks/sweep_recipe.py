@@ -1,7 +1,7 @@
-"""A sweep as it is commonly written: Ray Tune's ASHA over transformers' Trainer.
+"""Ray Tune's ASHA over transformers' Trainer, at the fastest settings known for a CPU.
 
-Each trial has a fresh actor and model, and rows are padded to 512. It gets our rows in our order,
-and our first adapter weights.
+One actor takes all trials, with fused AdamW and micro-batches of one row, which need no padding.
+It gets our rows in our order, our first adapter weights, and our eval loss to prune by.
 """
 
 import json
@@ -14,8 +14,6 @@ from typing import Any
 from tunewright_api.base import Json
 from tunewright_trainer.models.tensors import HOST
 from tunewright_trainer.runtime import cluster
-
-MAX_LENGTH = 512
 
 
 def search(folder: Path) -> None:
@@ -32,7 +30,11 @@ def search(folder: Path) -> None:
             _trial,
             param_space={"folder": str(folder), "index": tune.grid_search(range(len(settings)))},
             tune_config=tune.TuneConfig(
-                metric="eval_loss", mode="min", scheduler=scheduler, max_concurrent_trials=1
+                metric="eval_loss",
+                mode="min",
+                scheduler=scheduler,
+                max_concurrent_trials=1,
+                reuse_actors=True,
             ),
             run_config=tune.RunConfig(storage_path=str(folder), verbose=0),
         ).fit()
@@ -83,12 +85,24 @@ def _trial(config: Json) -> None:
                 tune.report(figures, checkpoint=tune.Checkpoint.from_directory(scratch))
 
     train, held_out, _ = task.data.open(task.directory / "data")
+    mean_answer = held_out.supervised_tokens() / len(held_out)
+
+    class Trainer(transformers.Trainer):
+        def prediction_step(self, model: Any, inputs: Any, *more: Any, **named: Any) -> Any:
+            """Weighs a row by its answer's tokens."""
+            tokens = (inputs["labels"] != -100).sum()
+            loss: Any = super().prediction_step(model, inputs, *more, **named)[0]
+            return loss * tokens / mean_answer, None, None
+
     steps = Schedule(training, len(train)).batches(after=0)
     arguments: Json = {
         "output_dir": config["folder"],
         "use_cpu": True,
-        "per_device_train_batch_size": training.batch_size,
-        "per_device_eval_batch_size": training.batch_size,
+        "per_device_train_batch_size": 1,
+        "gradient_accumulation_steps": training.batch_size,
+        "per_device_eval_batch_size": 1,
+        "prediction_loss_only": True,
+        "optim": "adamw_torch_fused",
         "max_steps": training.max_steps,
         "learning_rate": training.peak_learning_rate,
         "weight_decay": training.weight_decay,
@@ -99,10 +113,10 @@ def _trial(config: Json) -> None:
         "save_strategy": "no",
         "disable_tqdm": True,
     }
-    transformers.Trainer(
+    Trainer(
         model,
         transformers.TrainingArguments(**arguments),
-        transformers.DataCollatorForSeq2Seq(tokenizer, padding="max_length", max_length=MAX_LENGTH),
+        transformers.DataCollatorForSeq2Seq(tokenizer),
         train_dataset=table([row for _, at in steps for row in train.select(at).sequences()]),
         eval_dataset=table(held_out.sequences()),
         callbacks=[Reports()],

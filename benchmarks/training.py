@@ -71,11 +71,14 @@ def needed_flops(task: TrainingTask, rows: list[TokenSequence]) -> float:
 
 
 def report(task: TrainingTask, figures: dict[str, list[Json]]) -> None:
-    ceiling = max(turn["flops"] for turn in figures.pop(CEILING))
+    products = figures.pop(CEILING)
+    ceiling, by_mm = (max(turn[name] for turn in products) for name in ("flops", "mm"))
     rows = [row for step in contenders.steps_of(task)[1 : len(figures[OURS])] for row in step]
     tokens, flops = sum(row.length for row in rows), needed_flops(task, rows)
     share = sum(sum(row.supervised) for row in rows) / tokens
-    print(f"{len(rows)} rows, {tokens} tokens, {share:.0%} supervised, {ceiling / 1e9:.0f} GFLOP/s")
+    print(f"{len(rows)} rows, {tokens} tokens, {share:.0%} supervised")
+    each = ", ".join(f"{turn['flops'] / 1e9:.0f}" for turn in products)
+    print(f"The ceiling is the most of {each} GFLOP/s. torch.mm reaches {by_mm / 1e9:.0f}.")
     print("| trainer | tokens a second | ours against it | of the matmul ceiling | peak GiB |")
     seconds = {name: sum(turn["seconds"] for turn in turns[1:]) for name, turns in figures.items()}
     for name, spent in seconds.items():
