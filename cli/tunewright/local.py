@@ -30,6 +30,7 @@ from tunewright_trainer.data.sources.fingerprints import input_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.runtime import cluster
+from tunewright_trainer.runtime.garbage_collection import free_models
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.location import Location
 
@@ -106,6 +107,7 @@ class LocalRunner:
                 self.ray.close()
         status = follow(status, reporter.report)
         if failure := reporter.report.failure:
+            free_models()
             return enter(status, Phase.FAILED, failure.reason, failure.message)
         return status
 

@@ -19,11 +19,23 @@ from tunewright import options
 from tunewright.defaults import WORKDIR
 from tunewright.errors import UsageError, require_extra
 from tunewright.escaping import printable
+from tunewright.interruption import INTERRUPTED, exit_interrupted
 from tunewright.options import Format
 
 _AS_A_COMMAND: Any = {"in_process": True, "raise_on_failure": False}
 
-app = typer.Typer(
+
+class _Program(typer.Typer):
+    def __call__(self, *arguments: object, **options: object) -> object:
+        try:
+            return super().__call__(*arguments, **options)
+        except SystemExit as end:
+            if end.code == INTERRUPTED:
+                exit_interrupted()
+            raise
+
+
+app = _Program(
     help="Fine-tune Hugging Face language models from one YAML file, here or on Kubernetes.",
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -390,4 +402,4 @@ def _endings(interrupted: str | None = None) -> Iterator[None]:
     except KeyboardInterrupt:
         if interrupted:
             typer.secho(interrupted, dim=True, err=True)
-        raise typer.Exit(130) from None
+        raise typer.Exit(INTERRUPTED) from None

@@ -1,19 +1,25 @@
 """`tunewright run`, in its own process and on a real Ray."""
 
+import gc
 import json
 import os
 import signal
 import subprocess
+import sys
+import weakref
 from functools import partial
 
 import psutil
 import pytest
+from typer.testing import CliRunner
 
 from support.command import has_ended, run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.sweeps import grid
 from support.training import local_run, start, train
+from tunewright.main import app
+from tunewright_trainer.training.strategies import ddp
 
 TRAINING = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
 
@@ -143,3 +149,56 @@ def test_a_gpu_learns_what_the_cpu_learns(tmp_path, tiny_model):
     )
     expected = in_one_process(tmp_path, tiny_model, training).metrics
     assert status["metrics"]["evalLoss"] == pytest.approx(expected.eval_loss, abs=1e-3)
+
+
+WITH_A_STALLED_DOWNLOAD = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from tunewright.main import app
+from tunewright_trainer.models.source import ModelRepo
+
+def stall():
+    print("downloading", file=sys.stderr, flush=True)
+    time.sleep(600)
+
+def fetch_weights(self):
+    with ThreadPoolExecutor() as pool:  # as huggingface_hub does
+        pool.submit(stall).result()
+
+ModelRepo.fetch_weights = fetch_weights
+app()
+"""
+
+
+@pytest.mark.slow
+def test_one_ctrl_c_ends_a_download(tmp_path, tiny_model):
+    write_manifest(tmp_path, job(tmp_path, tiny_model))
+    line = [sys.executable, "-c", WITH_A_STALLED_DOWNLOAD, *run_command(tmp_path)[1:]]
+    heed_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)
+    with subprocess.Popen(line, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as run:
+        try:
+            assert "downloading\n" in run.stderr
+            run.send_signal(signal.SIGINT)
+            _, said = run.communicate(timeout=60)
+        finally:
+            run.kill()
+    assert (run.returncode, "Traceback" in said) == (130, False)
+
+
+def test_a_failed_job_leaves_its_memory_to_the_next(tmp_path, tiny_model, monkeypatch):
+    models, build_model, thresholds = [], ddp.build_model, gc.get_threshold()
+
+    def recording(*arguments):
+        models.append(weakref.ref(model := build_model(*arguments)))
+        return model
+
+    monkeypatch.setattr(ddp, "build_model", recording)
+    diverging = {"learningRate": 1e30, "method": "full", "maxSteps": 9}
+    write_manifest(tmp_path, job(tmp_path, tiny_model, training=diverging))
+    gc.set_threshold(0)
+    try:
+        result = CliRunner().invoke(app, list(map(str, run_command(tmp_path)[1:])))
+        assert [model() for model in models] == [None]
+    finally:
+        gc.set_threshold(*thresholds)
+    assert json.loads(result.stdout)["items"][0]["status"]["reason"] == "Diverged"

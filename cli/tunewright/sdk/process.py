@@ -19,6 +19,7 @@ from pkgutil import resolve_name
 
 from tunewright.errors import UsageError
 from tunewright.events import Event, Tell
+from tunewright.interruption import exit_interrupted
 from tunewright_trainer.runtime.garbage_collection import heavy_imports
 
 _OF_THE_CALLERS_RAY = ("RAY_ADDRESS", "RAY_JOB_ID", "RAY_JOB_CONFIG_JSON_ENV_VAR", "RAY_RAYLET_PID")
@@ -115,4 +116,4 @@ if __name__ == "__main__":
     try:
         _serve(Connection(int(sys.argv[1])))
     except (KeyboardInterrupt, EOFError):
-        sys.exit(130)
+        exit_interrupted()

@@ -1,6 +1,7 @@
 """Keeps the garbage collector out of work that makes countless objects, and hardly any garbage."""
 
 import gc
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -25,3 +26,10 @@ def rare_collections() -> Iterator[None]:
         yield
     finally:
         gc.set_threshold(*before)
+
+
+def free_models() -> None:
+    """Those of a failed job, once its error is gone. `heavy_imports` would keep them for good."""
+    gc.collect()
+    if torch := sys.modules.get("torch"):
+        torch.cuda.empty_cache()

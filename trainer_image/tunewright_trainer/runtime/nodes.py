@@ -4,6 +4,7 @@ Starting Ray, and processes that each import torch again, takes longer than a sm
 """
 
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Protocol, TypeVar
 
 from tunewright_api.run import Run
@@ -42,7 +43,12 @@ class ThisProcess:
         return get_num_cpus(override_docker_cpu_warning=True)
 
     def on_each_node(self, function: Callable[[], T], *, gpus: int = 0) -> list[T]:
-        return [function()]
+        return [_interruptibly(function)]
 
     def on_one_node(self, function: Callable[[], T]) -> T:
         return function()
+
+
+def _interruptibly(function: Callable[[], T]) -> T:
+    """On Ctrl-C, a download would wait for the files that it has begun."""
+    return ThreadPoolExecutor(1).submit(function).result()
