@@ -25,7 +25,7 @@ def test_a_step_is_that_of_the_stock_model(tmp_path, models, family, method):
     task = task_for(tmp_path, models[family], method)
     with torch.profiler.profile() as profile:
         steps, _ = applied(task)
-    assert "mkldnn::_linear_pointwise" in {event.name for event in profile.events()}
+    assert "_OneDnnLinearBackward" in {event.name for event in profile.events()}
     assert_as_stock(task, steps)
 
 
@@ -51,3 +51,13 @@ def test_a_layer_is_the_stock_one_for_any_input(lora, shape):
     if lora is not None:
         with ours.disable_adapter(), stock.disable_adapter():
             torch.testing.assert_close(ours(inputs), stock(inputs))
+
+
+def test_a_model_may_change_an_output_in_place():
+    """Falcon adds to one, and OLMo clamps one."""
+    inputs, weight = torch.randn(1, 5, 7, requires_grad=True), torch.randn(9, 7)
+    ours, stock = (
+        torch.autograd.grad(linear(inputs, weight).clamp_(max=0).sum(), inputs)
+        for linear in (cpu_linear.linear, torch.nn.functional.linear)
+    )
+    torch.testing.assert_close(ours, stock)

@@ -95,7 +95,7 @@ def fused_with_loss(
     def put_back(_: torch.nn.Module, __: Any, output: Any) -> None:
         output.logits = losses.pop()
 
-    head.forward = forward
+    own, head.forward = vars(head).get("forward"), forward
     try:
         # The loss passes through the hooks by which DeepSpeed and FSDP prepare the backward pass:
         # the head's come before the first of these, and the model's after the second.
@@ -106,6 +106,8 @@ def fused_with_loss(
             yield
     finally:
         del head.forward
+        if own:
+            head.forward = own
 
 
 def _weights_of(head: Model) -> tuple[torch.Tensor, torch.Tensor | None]:
