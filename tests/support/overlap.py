@@ -40,8 +40,7 @@ def gradient_after_starting_over(device):
         weight.grad = part
     reducer = buckets.GradientBuckets(weights, gradient)
     for used in [[0, 2, 3]] if rank == 0 else [[3], [2, 3], [0, 1, 2, 3]]:
-        reducer.start_over()
-        gradient.zero_()
+        reducer.zero()
         with reducer.sending():
             sum(weights[n].sum() * 10**rank * (n + 1) for n in used).backward()
     reducer.finish()

@@ -31,7 +31,7 @@ class GradientBuckets:
             sizes[-1] += weight.numel()
         self._buckets = gradient.split(sizes[::-1])[::-1]
         self._sent: list[Any] = []
-        self._set_aside: list[torch.Tensor] = []
+        self._keeping = ExitStack()
 
     @contextmanager
     def sending(self) -> Iterator[None]:
@@ -50,14 +50,17 @@ class GradientBuckets:
                     hooks.enter_context(weight.register_post_accumulate_grad_hook(hook))
             yield
 
-    def start_over(self) -> None:
-        """For a rank that ran out of memory, of which the others know nothing.
+    def zero(self) -> None:
+        """Begins a step, or begins it again on a rank that has run out of memory.
 
-        What it has sent was whole, so those sums are kept, on the host, until `finish`.
+        The others know nothing of that. What it has sent was whole, so those sums are kept.
         """
-        for bucket in range(len(self._set_aside), len(self._sent)):
-            self._sent[bucket].wait()
-            self._set_aside.append(self._buckets[bucket].to("cpu", copy=True))
+        for work, members in zip(self._sent, self._members, strict=False):
+            work.wait()
+            for weight in members:
+                self._keeping.enter_context(weight.register_hook(_nothing))
+        for bucket in self._buckets[len(self._sent) :]:
+            bucket.zero_()
 
     def finish(self) -> None:
         """Afterwards the gradient is the sum over all ranks."""
@@ -65,9 +68,12 @@ class GradientBuckets:
             self._send()
         for work in self._sent:
             work.wait()
-        for bucket, summed in zip(self._buckets, self._set_aside, strict=False):
-            bucket.copy_(summed)
-        self._sent, self._set_aside = [], []
+        self._sent.clear()
+        self._keeping.close()
 
     def _send(self) -> None:
         self._sent.append(dist.all_reduce(self._buckets[len(self._sent)], async_op=True))
+
+
+def _nothing(gradient: torch.Tensor) -> torch.Tensor:
+    return gradient.new_zeros(()).expand_as(gradient)

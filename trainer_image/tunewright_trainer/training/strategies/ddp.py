@@ -62,8 +62,9 @@ class Ddp(Strategy):
 
     def zero_grad(self) -> None:
         if self._buckets:
-            self._buckets.start_over()
-        self._gradient.zero_()
+            self._buckets.zero()
+        else:
+            self._gradient.zero_()
 
     def backward(self, loss: torch.Tensor) -> None:
         self._optimizer.scaled(loss).backward()
