@@ -7,7 +7,6 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from support.kubectl import eventually
 from support.manifests import jsonl, sums
 from support.real_sizes import save_shape
 from support.training import drive_on_ray, local_run, path_of, start, train
@@ -120,20 +119,13 @@ def test_a_job_that_no_worker_can_hold_fails_before_its_weights_are_fetched(tmp_
 
 
 @pytest.mark.slow
-def test_ray_train_holds_cores_only_from_its_workers_start_until_it_is_closed():
-    """Tokenizing needs them before, and scoring or the next job afterwards."""
+def test_workers_that_are_not_needed_give_their_cores_back():
     import ray
 
     from tunewright_trainer.training.ray_train import RayTrainRun
 
-    def free_cores():
-        return ray.available_resources().get("CPU", 0)
-
+    before = len(ray.util.placement_group_table())
+    RayTrainRun(Compute()).cancel()
+    assert len(ray.util.placement_group_table()) == before + 1
     cores = ray.cluster_resources()["CPU"]
-    eventually(lambda: free_cores() == cores, 60)
-    with RayTrainRun(Compute()) as run:
-        ray.get(run._controller.__ray_ready__.remote())
-        assert free_cores() == cores
-        run.start_workers()
-        eventually(lambda: free_cores() == 0, 120)
-    eventually(lambda: free_cores() == cores, 60)
+    assert ray.get(ray.remote(num_cpus=cores)(lambda: "ran").remote(), timeout=60) == "ran"

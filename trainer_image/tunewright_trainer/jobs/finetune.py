@@ -39,7 +39,8 @@ def fine_tune(
     connect: Connect,
     started: "RayTrainRun | None" = None,
 ) -> Results:
-    training = cast(FineTuneSpec, run.spec).training
+    """`started` are workers that wait for their task."""
+    training, waiting = cast(FineTuneSpec, run.spec).training, [started] if started else []
 
     def relay(updates: FineTuneResults) -> None:
         reporter.update(**updates.known(), mlflow=mlflow_state())
@@ -50,7 +51,14 @@ def fine_tune(
 
     with ExitStack() as stack:
         start_ray = cache(lambda: stack.enter_context(connect()))
-        planned, base_adapter = plan(run, directory, reporter, start_ray)
+
+        def ray_without_workers() -> None:
+            """Tokenizing and scoring need what the workers hold."""
+            if waiting:
+                waiting.pop().cancel()
+            start_ray()
+
+        planned, base_adapter = plan(run, directory, reporter, ray_without_workers)
         mlflow_state = stack.enter_context(tracking(run, directory, lambda: reporter.results))
 
         def train() -> str:
@@ -70,13 +78,15 @@ def fine_tune(
             # These import Ray, so they come after its start.
             from tunewright_trainer.training import launch, ray_train
 
-            with started or ray_train.RayTrainRun(planned.compute) as workers:
-                if not base_adapter:  # whose merge needs the memory
-                    workers.start_workers()
-                launch.launch(workers, fetch(), relay)
+            task = None
+            if base_adapter:  # whose merge needs the memory
+                ray_without_workers()
+                task = fetch()
+            with waiting.pop() if waiting else ray_train.RayTrainRun(planned.compute) as workers:
+                launch.launch(workers, task or fetch(), relay)
             return precision
 
-        train_and_score(run, planned, reporter, start_ray, train)
+        train_and_score(run, planned, reporter, ray_without_workers, train)
     reporter.update(mlflow=mlflow_state())
     reporter.stage("Done")
     return reporter.results

@@ -1,4 +1,4 @@
-"""Starts Ray Train's controller before the driver imports transformers, so that the two overlap."""
+"""Starts the workers before the driver imports transformers, so that their imports overlap."""
 
 from contextlib import ExitStack, nullcontext
 

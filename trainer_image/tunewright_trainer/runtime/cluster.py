@@ -160,18 +160,19 @@ def total(resource: str) -> float:
     return float(sum(node["Resources"].get(resource, 0) for node in worker_nodes()))
 
 
-def on_each_node(function: Callable[[], T], *, gpus: int = 0) -> list[T]:
-    return _on(worker_nodes(), function, gpus)
+def on_each_node(function: Callable[[], T]) -> list[T]:
+    return _on(worker_nodes(), function)
 
 
 def on_one_node(function: Callable[[], T]) -> T:
-    return _on(worker_nodes()[:1], function, 0)[0]
+    return _on(worker_nodes()[:1], function)[0]
 
 
-def _on(nodes: list[dict[str, Any]], function: Callable[[], T], gpus: int) -> list[T]:
+def _on(nodes: list[dict[str, Any]], function: Callable[[], T]) -> list[T]:
+    """Reserves nothing, since waiting workers may hold it all. Such a task sees every GPU."""
     import ray
 
-    options: dict[str, Any] = {"num_cpus": 0, "num_gpus": gpus, "max_retries": 0}
+    options: dict[str, Any] = {"num_cpus": 0, "max_retries": 0}
     calls = [
         # Ray takes no bound method. The process ends with the call, and so frees its memory.
         ray.remote(max_calls=1)(lambda: function())

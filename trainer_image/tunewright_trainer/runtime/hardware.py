@@ -30,7 +30,7 @@ def choose_precision(wanted: str, compute: Compute, nodes: Nodes) -> str:
             f"The job asks for {compute.processes} GPU(s), and finds {found}. Lower "
             "compute.gpusPerWorker or compute.workers; with gpusPerWorker 0 it runs on CPUs.",
         )
-    has_bf16 = all(nodes.on_each_node(_gpu_has_bf16, gpus=1))
+    has_bf16 = all(nodes.on_each_node(_gpu_has_bf16))
     if wanted == "bf16" and not has_bf16:
         message = "The run is in bf16, which these GPUs lack. Choose others with compute.gpuType."
         raise JobError("PrecisionUnsupported", message)
@@ -45,7 +45,7 @@ def gpu_memory() -> int:
 
         return int(torch.cuda.get_device_properties(0).total_memory)
 
-    return min(cluster.on_each_node(of_this_node, gpus=1))
+    return min(cluster.on_each_node(of_this_node))
 
 
 def cpus_per_process(compute: Compute) -> float:

@@ -18,7 +18,7 @@ class Nodes(Protocol):
 
     def total(self, resource: str) -> float: ...
 
-    def on_each_node(self, function: Callable[[], T], *, gpus: int = 0) -> list[T]: ...
+    def on_each_node(self, function: Callable[[], T]) -> list[T]: ...
 
     def on_one_node(self, function: Callable[[], T]) -> T: ...
 
@@ -42,7 +42,7 @@ class ThisProcess:
 
         return get_num_cpus(override_docker_cpu_warning=True)
 
-    def on_each_node(self, function: Callable[[], T], *, gpus: int = 0) -> list[T]:
+    def on_each_node(self, function: Callable[[], T]) -> list[T]:
         return [_interruptibly(function)]
 
     def on_one_node(self, function: Callable[[], T]) -> T:

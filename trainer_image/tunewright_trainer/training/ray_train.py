@@ -1,6 +1,6 @@
-"""Ray Train, started in stages: its controller, then its workers, and last their task.
+"""Ray Train, with workers that are started before their task is known.
 
-Each of those processes spends seconds on imports, which can so overlap the driver's own imports
+Its processes spend seconds on imports, which can so overlap the driver's own imports, its checks
 and the download of the weights. The controller imports this module, so it imports no transformers.
 
 Ray Train places the processes, forms their group and watches them. Its retries and checkpoints
@@ -9,7 +9,7 @@ are not used: the operator decides what is retried, and a run directory outlives
 """
 
 import pickle
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -32,7 +32,7 @@ from tunewright_trainer.training.worker import train_loop_per_worker
 
 
 class RayTrainRun(ExitStack):
-    """Reserves no CPU or GPU before `start_workers`. Closing it ends all of its processes."""
+    """Holds the job's CPUs and GPUs until it is closed, which ends all of its processes."""
 
     def __init__(self, compute: Compute) -> None:
         super().__init__()
@@ -62,18 +62,17 @@ class RayTrainRun(ExitStack):
             ),
         )
         trainer.fit()
-        self._controller, self._running = trainer.controller, None
-        self.callback(_remove_placement_groups)
-        # Ray ends the workers with the controller, which owns them.
-        for actor in (self._controller, self._tasks.actor, self.updates.actor):
-            self.callback(ray.kill, actor)
+        self._controller, self._running = trainer.controller, trainer.controller.run.remote()
+        self.callback(_end, self._controller, self._tasks.actor, self.updates.actor)
 
-    def start_workers(self) -> None:
-        self._running = self._running or self._controller.run.remote()
+    def cancel(self) -> None:
+        """For other work that needs the resources. A reservation under way would outlast it."""
+        while not (_placement_groups() or ray.wait([self._running], timeout=0.2)[0]):
+            pass
+        self.close()
 
     def train(self, task: object) -> BaseException | None:
         """Returns when the workers have ended, with Ray Train's error if there is one."""
-        self.start_workers()
         try:
             self._tasks.put_nowait_batch([pickle.dumps(task)] * self._processes)
             ray.get([self._running])
@@ -115,8 +114,19 @@ def _beside_the_driver() -> dict[str, Any]:
     return {"num_cpus": 0, "label_selector": {"ray.io/node-id": node}}
 
 
-def _remove_placement_groups() -> None:
-    """Ray serves one job at a time, so any that is left is the killed controller's."""
-    for name, group in ray.util.placement_group_table().items():
-        if group["state"] != "REMOVED":
-            ray.util.remove_placement_group(PlacementGroup(ray.PlacementGroupID.from_hex(name)))
+def _end(*actors: Any) -> None:
+    """Ray ends the workers with the controller, which owns them, but keeps their reservation."""
+    with suppress(Exception):  # the cluster may be going away, which is then the job's failure
+        for actor in actors:
+            ray.kill(actor)
+        for group in _placement_groups():
+            ray.util.remove_placement_group(group)
+
+
+def _placement_groups() -> list[PlacementGroup]:
+    """Ray serves one job at a time, so these are the controller's."""
+    return [
+        PlacementGroup(ray.PlacementGroupID.from_hex(name))
+        for name, group in ray.util.placement_group_table().items()
+        if group["state"] != "REMOVED"
+    ]
