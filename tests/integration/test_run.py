@@ -11,6 +11,7 @@ from functools import partial
 
 import psutil
 import pytest
+import torch
 from typer.testing import CliRunner
 
 from support.command import has_ended, run_command, run_locally, write_manifest
@@ -193,8 +194,8 @@ def test_a_failed_job_leaves_its_memory_to_the_next(tmp_path, tiny_model, monkey
         return model
 
     monkeypatch.setattr(ddp, "build_model", recording)
-    diverging = {"learningRate": 1e30, "method": "full", "maxSteps": 9}
-    write_manifest(tmp_path, job(tmp_path, tiny_model, training=diverging))
+    monkeypatch.setattr(ddp, "norm_of", lambda _: torch.tensor(torch.nan))
+    write_manifest(tmp_path, job(tmp_path, tiny_model))
     gc.set_threshold(0)
     try:
         result = CliRunner().invoke(app, list(map(str, run_command(tmp_path)[1:])))
