@@ -1,6 +1,7 @@
 """FineTuneJobs on Ray: two workers, a source large enough for Ray Data, and failures."""
 
 import json
+import sys
 from functools import partial
 from pathlib import Path
 
@@ -129,3 +130,19 @@ def test_workers_that_are_not_needed_give_their_cores_back():
     assert len(ray.util.placement_group_table()) == before + 1
     cores = ray.cluster_resources()["CPU"]
     assert ray.get(ray.remote(num_cpus=cores)(lambda: "ran").remote(), timeout=60) == "ran"
+
+
+@pytest.mark.slow
+def test_the_workers_wait_for_no_import_of_torch_in_the_controller():
+    import ray
+
+    from tunewright_trainer.training.ray_train import RayTrainRun
+
+    workers = RayTrainRun(Compute())
+    loaded = workers._controller.__ray_call__.remote(lambda _: set(sys.modules))
+    try:
+        modules = ray.get(loaded, timeout=120)
+    finally:
+        workers.cancel()
+    assert "tunewright_trainer.training.ray_train_controller" in modules
+    assert not modules & {"torch", "tunewright_api"}

@@ -1,1 +1,1 @@
-"""Training. Start reading at `loop`. Only `launch` and `worker` know Ray."""
+"""Training. Start reading at `loop`. Only `launch`, `ray_train*` and `worker` know Ray."""

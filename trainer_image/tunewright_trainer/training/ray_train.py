@@ -1,7 +1,7 @@
 """Ray Train, with workers that are started before their task is known.
 
 Its processes spend seconds on imports, which can so overlap the driver's own imports, its checks
-and the download of the weights. The controller imports this module, so it imports no transformers.
+and the download of the weights. The driver starts them first, so this module imports no torch.
 
 Ray Train places the processes, forms their group and watches them. Its retries and checkpoints
 are not used: the operator decides what is retried, and a run directory outlives any Ray.
@@ -15,19 +15,19 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import ray.train
-import ray.train.torch
 from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
 from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.constants import get_env_vars_to_propagate
 from ray.train.v2._internal.execution.controller import TrainController
-from ray.train.v2._internal.execution.scaling_policy import FixedScalingPolicy
 from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.train.v2.api.result import Result
 from ray.util.placement_group import PlacementGroup
 from ray.util.queue import Queue
 
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.runtime.hardware import cpus_per_process
+from tunewright_trainer.training.ray_train_controller import LazyTorchConfig, WithoutAutoscaler
 from tunewright_trainer.training.worker import train_loop_per_worker
 
 
@@ -48,6 +48,7 @@ class RayTrainRun(ExitStack):
                 "stop_file": self.stop_file,
                 "threads": max(1, int(cpus)),
             },
+            backend_config=LazyTorchConfig(),
             scaling_config=ray.train.ScalingConfig(
                 num_workers=compute.processes,
                 use_gpu=bool(gpus),
@@ -82,7 +83,7 @@ class RayTrainRun(ExitStack):
         return result.error
 
 
-class _Trainer(ray.train.torch.TorchTrainer):
+class _Trainer(DataParallelTrainer):
     """`fit` only starts the controller, and leaves out three helpers that are a process each.
 
     They share out Ray datasets, ask an autoscaler for nodes, and free the resources of a killed
@@ -94,19 +95,11 @@ class _Trainer(ray.train.torch.TorchTrainer):
     def _initialize_and_run_controller(self, **parts: Any) -> Any:
         unused = DatasetsCallback, PlacementGroupCleanerCallback
         parts["callbacks"] = [each for each in parts["callbacks"] if not isinstance(each, unused)]
-        parts["scaling_policy"] = _WithoutAutoscaler(parts["scaling_policy"].scaling_config)
+        parts["scaling_policy"] = WithoutAutoscaler(parts["scaling_policy"].scaling_config)
         variables = get_env_vars_to_propagate() | {"RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0"}
         actor = ray.remote(**_beside_the_driver(), runtime_env={"env_vars": variables})
         self.controller = actor(TrainController).remote(**parts)
         return Result(metrics=None, checkpoint=None, error=None, path="")
-
-
-class _WithoutAutoscaler(FixedScalingPolicy):
-    def after_controller_start(self, train_run_context: object) -> None:
-        pass
-
-    def _maybe_send_resource_request(self) -> None:
-        pass
 
 
 def _beside_the_driver() -> dict[str, Any]:

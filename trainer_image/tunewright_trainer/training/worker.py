@@ -1,7 +1,7 @@
 """The function that Ray Train runs in each process.
 
-Ray Train's controller and our queues load this module too. So that they need not spend seconds on
-importing transformers, the task comes pickled and the imports come late.
+The driver loads this module before it starts the workers, and our queues load it too. So that they
+need not wait for torch and transformers, the task comes pickled and the imports come late.
 """
 
 import pickle
@@ -29,6 +29,8 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
         from tunewright_trainer.training.process import train_and_export
 
     emit = config["updates"].put
+    if (device := ray.train.torch.get_device()).type == "cuda":
+        torch.cuda.set_device(device)  # for this thread, which is not the one that joined the group
     torch.set_num_threads(config["threads"])
     transformers.logging.disable_progress_bar()
 
@@ -39,7 +41,7 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
     try:
         with explaining_full_disk():
             task = pickle.loads(config["tasks"].get())
-            train_and_export(task, ray.train.torch.get_device(), emit, stop_requested)
+            train_and_export(task, device, emit, stop_requested)
     except JobError as error:
         emit(WorkerFailure(error.failure, None))
         raise
