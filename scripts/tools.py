@@ -1,6 +1,7 @@
 """Installs the programs that the tests and checks run, from conda-forge, into one folder."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -27,3 +28,4 @@ async def install(prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install(Path(sys.argv[1]).resolve()))
+    os._exit(0)  # rattler's threads can still be in Python while that shuts down, and crash it
