@@ -113,7 +113,8 @@ def test_a_large_folder_is_tokenized_on_the_workers(kubectl, volume, tiny_job, t
     )
     status = kubectl.await_status("job", 10 * MINUTES, phase="Succeeded")
     assert (status["attempt"], status["data"]["trainRows"]) == (1, 9984)
-    assert status["data"]["overlappingRows"] > 0 < status["metrics"]["testLoss"]
+    assert "overlappingRows" not in status["data"], "the two copies of a row are in one split"
+    assert status["metrics"]["testLoss"] > 0
     log = status["runUri"].removeprefix("pvc://work/") + "/logs/start-1-driver.log"
     assert "on Ray Data" in volume.run("cat", log)
 
