@@ -35,7 +35,7 @@ def use_cpu_linear(model: Model) -> None:
         elif type(layer) is lora.Linear and not (
             layer.lora_variant or any(layer.lora_bias.values())
         ):
-            layer.forward = partial(_with_adapter, layer)
+            layer.forward = partial(_with_adapter, layer)  # type: ignore[method-assign]
 
 
 @cache
