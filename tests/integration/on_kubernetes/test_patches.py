@@ -124,6 +124,7 @@ def settings_from(values):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_each_platforms_values_give_pods_that_the_server_accepts(plane, kubectl):
     kubectl("label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce-")
     strict = ("create", "-f-", "--dry-run=server", "--validate=strict", "-ojson")

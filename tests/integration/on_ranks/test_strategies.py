@@ -289,6 +289,7 @@ def test_a_full_export_is_gathered_a_block_at_a_time(
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_no_rank_of_a_sharded_strategy_holds_the_whole_model(job, tmp_path, tiny_model):
     folder = shutil.copytree(tiny_model, tmp_path / "large")
     model = tiny.causal("llama", hidden_size=512, intermediate_size=2048, num_hidden_layers=24)

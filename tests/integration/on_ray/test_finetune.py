@@ -82,6 +82,7 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_a_broken_line_keeps_its_number_on_ray_data(tmp_path, tiny_t5, content):
     failure = drive_on_ray(local_run(tmp_path, tiny_t5, content + b'{"prompt": }\n')).failure
     assert failure.reason == "DataInvalid"

@@ -60,6 +60,7 @@ def test_six_trials_share_two_workers_outlast_sigterm_and_give_them_back(tmp_pat
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_one_failure_too_many_stops_the_trials_that_run(tmp_path, tiny_model):
     """Trials must not run on after the sweep has failed."""
     search = grid(lora_alpha=[8, 1e38, 16]) | {"maxFailedTrials": 0}
@@ -122,6 +123,7 @@ class TestOneWorker:
         assert best.eval_loss == pytest.approx(train(start(alone))[0].metrics.eval_loss, abs=1e-3)
 
     @pytest.mark.slow
+    @pytest.mark.slowest
     def test_a_dead_process_fails_its_trial_and_the_next_gets_new_ones(
         self, tmp_path, tiny_model, worker_on
     ):
@@ -145,6 +147,7 @@ class TestOneWorker:
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_the_best_trial_is_scored_on_the_workers_and_gated_again_without_them(tmp_path, tiny_model):
     def sweep(bar):
         evaluation = {"metrics": ["exactMatch"], "selectBy": "exactMatch", "generation": BRIEFLY}

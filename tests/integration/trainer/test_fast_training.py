@@ -82,6 +82,7 @@ def test_compiled_blocks_give_the_stock_gradient_and_a_later_trial_finds_them(co
 
 
 @pytest.mark.slow
+@pytest.mark.slowest
 def test_checkpointed_blocks_are_compiled_too(compare):
     counters.clear()
     found = compare("llama", "lora", compiled=True, activationCheckpointing=True)
