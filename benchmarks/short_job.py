@@ -77,6 +77,7 @@ def main() -> None:
     ModelRepo(MODEL, None).fetch_weights()
     ModelRepo(SMOLLM_CHAT, None).fetch_config()
     os.environ["HF_HUB_OFFLINE"] = "1"
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package has its bytecode
     with TemporaryDirectory() as scratch:
         write_job(options.rows, folder := Path(scratch))
         times: dict[str, list[float]] = {}
