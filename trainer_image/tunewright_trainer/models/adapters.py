@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 import torch
-from peft import PeftConfig, PeftModel, get_peft_model, get_peft_model_state_dict
+from peft import PeftConfig, get_peft_model_state_dict
 from peft.utils import load_peft_weights
 from transformers import PreTrainedConfig
 
@@ -15,6 +15,7 @@ from tunewright_api.run import Run
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import trained_token_ids
+from tunewright_trainer.models.peft_models import PeftModel, get_peft_model
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.models.weight_files import explaining_corrupt_weights
