@@ -157,7 +157,7 @@ def test_an_evicted_job_resumes_and_a_recreated_one_does_not(
     assert volume.run("ls", "-lR", "--full-time", old) == listing
 
 
-@pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker")])
+@pytest.mark.parametrize(("workers", "victim"), [(1, "head"), (2, "worker"), (2, "head")])
 def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, workers, victim):
     """Meanwhile `logs --follow` goes on from one attempt to the next."""
     never = 10**6
@@ -168,10 +168,11 @@ def test_a_pod_that_is_told_to_stop_saves_its_step(kubectl, volume, tiny_job, wo
     eventually(lambda: kubectl.status("job").get("progress", {}).get("completed"), 8 * MINUTES)
     reached = kubectl.status("job")["progress"]["completed"]
     pod = ray_pods(kubectl, f"ray.io/node-type={victim}")[0]
+    training_pod = pod if workers == 1 else ray_pods(kubectl, "ray.io/node-type=worker")[0]
     with ThreadPoolExecutor() as pool:
         followed = pool.submit(tunewright, kubectl, "logs", "job", "--follow")
         try:
-            with training_paused(kubectl, pod):  # a real model's step takes this long
+            with training_paused(kubectl, training_pod):  # a real model's step takes this long
                 kubectl("delete", "pod", pod, "--wait=false")
                 time.sleep(8)
             status = kubectl.await_status("job", 8 * MINUTES, attempt=2, reason="Training")

@@ -47,6 +47,10 @@ class OutageError(OSError):
     """A store does not answer, or answers that it cannot serve now."""
 
 
+def eviction(message: str = "A pod was evicted.") -> JobError:
+    return JobError("Evicted", message, Retry.FREE)
+
+
 def client_error(error: Exception, status: int | None) -> OSError:
     """For a cloud client's own exception, with the HTTP status of the answer if there was one."""
     is_outage = status is None or status >= 500 or status in (408, 429)

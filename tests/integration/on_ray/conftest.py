@@ -6,8 +6,9 @@ from tunewright_trainer.runtime import cluster
 
 
 @pytest.fixture(scope="package", autouse=True)
-def ray_cluster():
-    """The tests call `drive(run, reporter, nullcontext)` on it."""
+def ray_cluster(s3):
+    """The tests call `drive(run, reporter, nullcontext)` on it. Workers inherit the environment
+    that Ray starts in, so the S3 server has to be in it by then."""
     before = dict(os.environ)
     try:
         with cluster.embedded():

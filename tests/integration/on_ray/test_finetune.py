@@ -1,23 +1,27 @@
 """FineTuneJobs on Ray: two workers, a source large enough for Ray Data, and failures."""
 
 import json
-import sys
+import re
+import shutil
 from functools import partial
 from pathlib import Path
 
 import pyarrow as pa
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from support.manifests import jsonl, sums
 from support.real_sizes import save_shape
 from support.training import drive_on_ray, local_run, path_of, start, train
-from tunewright_api.spec.compute import Compute
 from tunewright_trainer.data.examples import SCHEMA, TokenRows, as_batch
 from tunewright_trainer.data.prepare import LARGE
 from tunewright_trainer.jobs.room import Room
 
 DATA = {"eval": {"uri": "eval.jsonl"}, "testRows": 7, "maxLength": 24}
 TRAINING = {"maxSteps": 6, "evalEverySteps": 1, "learningRate": 0.01, "scheduler": "constant"}
+ON_A_CLUSTER = "report"
+"""A driver with a ConfigMap to report to starts its workers before its checks."""
 UNLIKELY = {"prompt": "Add 1.", "completion": "QWXZ#&@" * 9}
 """Training makes this answer less likely, so the best weights are early ones."""
 
@@ -27,7 +31,7 @@ def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s
     training = {"batchSize": 5, "epochs": 2, "learningRate": 0.005}
     job = partial(local_run, tmp_path, tiny_model, sums(28), {"evalRows": 7}, training=training)
     two = job(compute={"workers": 2, "strategy": "deepspeed"}, output={"uri": f"{s3}/runs"})
-    report = drive_on_ray(two.but(report_to="as on a cluster"))
+    report = drive_on_ray(two.but(report_to=ON_A_CLUSTER))
     assert report.succeeded, report.failure
     status, expected = report.results.to_json(), train(start(job()))[0].metrics.to_json()
     for name in ("trainLoss", "evalLoss", "baseEvalLoss"):
@@ -42,6 +46,36 @@ def test_two_workers_on_s3_learn_what_one_process_learns(tmp_path, tiny_model, s
         status["metrics"],
         status["checkpointUri"],
     )
+
+
+@pytest.mark.slow
+def test_a_run_without_ray_leaves_the_same_directory_and_a_cluster_can_score_it(
+    tmp_path, tiny_model
+):
+    scored = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}}
+    sections = {"training": TRAINING, "evaluation": scored}
+    runs = [
+        local_run(tmp_path / name, tiny_model, sums(28), {"evalRows": 7}, **sections)
+        for name in ("alone", "on-ray")
+    ]
+    alone = drive_on_ray(runs[0].but(without_ray=True)).results
+    on_ray = drive_on_ray(runs[1].but(report_to=ON_A_CLUSTER)).results
+    folders = [Path(each.run_uri) for each in (alone, on_ray)]
+    ours, theirs = (  # an export's answers are named by its fingerprint
+        {re.sub(r"export-\w+", "export", str(file.relative_to(root))) for file in root.rglob("*")}
+        for root in folders
+    )
+    assert ours == theirs
+    weights = [load_file(root / "model/adapter_model.safetensors") for root in folders]
+    torch.testing.assert_close(*weights, atol=1e-4, rtol=0)
+
+    # Only scoring is left, which needs the cores that the early workers hold.
+    (folders[0] / "result.json").unlink()
+    for answers in (folders[0] / "evaluation").glob("*/"):
+        shutil.rmtree(answers)
+    report = drive_on_ray(runs[0].but(report_to=ON_A_CLUSTER))
+    assert report.succeeded, report.failure
+    assert report.results.scores == alone.scores == on_ray.scores
 
 
 @pytest.fixture(scope="module")
@@ -61,7 +95,8 @@ def test_ray_data_prepares_what_one_process_does(tmp_path, tiny_t5, content):
     (tmp_path / "eval.jsonl").write_text(jsonl([UNLIKELY]))
     expected = start(local_run(tmp_path, tiny_t5, content, DATA, training=TRAINING))
     sections = {"training": TRAINING, "compute": {"workers": 2}}
-    report = drive_on_ray(local_run(tmp_path, tiny_t5, content, DATA, "uid-2", **sections))
+    run = local_run(tmp_path, tiny_t5, content, DATA, "uid-2", **sections)
+    report = drive_on_ray(run.but(report_to=ON_A_CLUSTER))
     assert report.succeeded, report.failure
     status = report.results.to_json()
 
@@ -105,9 +140,10 @@ def test_an_error_on_rank_1_is_reported_with_its_traceback(tmp_path, tiny_model)
     assert "in embedding" in Path(uri).read_text()
 
 
-def test_a_missing_gpu_is_an_error(tmp_path, tiny_model):
+@pytest.mark.parametrize("report_to", [None, pytest.param(ON_A_CLUSTER, marks=pytest.mark.slow)])
+def test_a_missing_gpu_is_an_error(tmp_path, tiny_model, report_to):
     run = local_run(tmp_path, tiny_model, sums(28), compute={"gpusPerWorker": 64})
-    assert drive_on_ray(run).failure.reason == "GpuMissing"
+    assert drive_on_ray(run.but(report_to=report_to)).failure.reason == "GpuMissing"
 
 
 def test_a_job_that_no_worker_can_hold_fails_before_its_weights_are_fetched(tmp_path, models):
@@ -118,32 +154,3 @@ def test_a_job_that_no_worker_can_hold_fails_before_its_weights_are_fetched(tmp_
         failure = drive_on_ray(run).failure
     assert (failure.reason, failure.retry) == ("OutOfMemory", "Never")
     assert "stage needs over 1051.3 GiB of host memory" in failure.message
-
-
-@pytest.mark.slow
-def test_workers_that_are_not_needed_give_their_cores_back():
-    import ray
-
-    from tunewright_trainer.training.ray_train import RayTrainRun
-
-    before = len(ray.util.placement_group_table())
-    RayTrainRun(Compute()).cancel()
-    assert len(ray.util.placement_group_table()) == before + 1
-    cores = ray.cluster_resources()["CPU"]
-    assert ray.get(ray.remote(num_cpus=cores)(lambda: "ran").remote(), timeout=60) == "ran"
-
-
-@pytest.mark.slow
-def test_the_workers_wait_for_no_import_of_torch_in_the_controller():
-    import ray
-
-    from tunewright_trainer.training.ray_train import RayTrainRun
-
-    workers = RayTrainRun(Compute())
-    loaded = workers._controller.__ray_call__.remote(lambda _: set(sys.modules))
-    try:
-        modules = ray.get(loaded, timeout=120)
-    finally:
-        workers.cancel()
-    assert "tunewright_trainer.training.ray_train_controller" in modules
-    assert not modules & {"torch", "tunewright_api"}

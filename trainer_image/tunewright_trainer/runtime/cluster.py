@@ -5,6 +5,7 @@ import os
 import re
 import secrets
 import site
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
@@ -14,7 +15,9 @@ from typing import Any, TypeVar, cast
 
 from tunewright_api.report import RAY_OOM_KILL, Retry
 from tunewright_api.run import NO_CLOUD_PROBE
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.errors import JobError, eviction
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -121,8 +124,18 @@ def worker_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
 
 
+def await_workers(count: int) -> None:
+    """Cores, GPUs and downloads are shared out among the nodes that have joined."""
+    if (missing := count - len(worker_nodes())) > 0:
+        log.warning("Waiting for %d worker pod(s) to join Ray.", missing)
+    while len(worker_nodes()) < count:
+        if is_draining():  # KubeRay cannot stop the job of a cluster that has never been ready
+            raise eviction("A pod was told to stop before all workers had joined.")
+        time.sleep(0.5)
+
+
 def is_draining() -> bool:
-    """Whether a pod has been told to stop. Ray Train finds that out in the same way."""
+    """Whether any pod has been told to stop. Only Ray gets the SIGTERM, and drains its node."""
     import ray
 
     return bool(ray._private.state.state.get_draining_nodes())
@@ -150,7 +163,7 @@ def explain_death(error: Exception) -> JobError:
     name_of = common_pb2.NodeDeathInfo.Reason.Name  # type: ignore[attr-defined]
     reasons = {name_of(node["DeathReason"]) for node in ray.nodes() if not node["Alive"]}
     if getattr(error, "preempted", False) or reasons & _EVICTED or is_draining():
-        return JobError("Evicted", "A worker's pod was evicted.", Retry.FREE)
+        return eviction()
     died = JobError("WorkerDied", "A worker's process died without an error.", Retry.COUNTED)
     died.add_note(str(error))
     return died

@@ -11,9 +11,8 @@ from contextlib import ExitStack
 
 import ray
 
-from tunewright_api.report import Retry
 from tunewright_api.spec.compute import Compute
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.errors import eviction
 from tunewright_trainer.runtime import cluster
 from tunewright_trainer.runtime.hardware import cpus_per_process
 from tunewright_trainer.runtime.signals import seconds_to_save, stopping_on_signals
@@ -34,7 +33,7 @@ def run_trials(controller: SweepController, compute: Compute) -> None:
         while not controller.done:
             if pool.should_stop():
                 pool.save_and_stop()
-                raise JobError("Evicted", "A pod is being evicted.", Retry.FREE)
+                raise eviction("A pod is being evicted.")
             pool.dispatch()
             pool.collect()
             controller.store_elapsed_time()

@@ -9,7 +9,7 @@ import ray.train
 from ray.util.queue import Empty, Queue
 
 from tunewright_api.report import Retry
-from tunewright_trainer.errors import JobError, failure_of
+from tunewright_trainer.errors import JobError, eviction, failure_of
 from tunewright_trainer.runtime.signals import stopping_on_signals
 from tunewright_trainer.training.metrics_logger import Emit
 from tunewright_trainer.training.ray_train import RayTrainRun
@@ -66,7 +66,10 @@ def _explain_death(error: BaseException) -> BaseException:
     if isinstance(error, ray.train.PreemptionError) or any(
         getattr(cause, "preempted", False) for cause in causes
     ):
-        return JobError("Evicted", "A worker's pod was evicted.", Retry.FREE)
-    died = JobError("WorkerDied", "A training process died without an error.", Retry.COUNTED)
+        return eviction()
+    message = "A training process died without an error."
+    if cause := getattr(error, "controller_failure", None):
+        message = f"Ray Train failed: {cause}"
+    died = JobError("WorkerDied", message, Retry.COUNTED)
     died.add_note(str(error))
     return died

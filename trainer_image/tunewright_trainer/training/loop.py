@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from tunewright_api.report import Retry
 from tunewright_trainer.data.examples import Example, TokenRows
-from tunewright_trainer.errors import JobError
+from tunewright_trainer.errors import JobError, eviction
 from tunewright_trainer.metrics.selection import EVAL_LOSS
 from tunewright_trainer.training.checkpoints import (
     BestCheckpoint,
@@ -30,7 +29,7 @@ from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import TrainingTask
 
 StopRequested = Callable[[], bool]
-"""Whether the job is about to be stopped. All ranks call it together."""
+"""Whether the job is about to be stopped. One rank's yes stops them all."""
 
 _SECONDS_BETWEEN_STOP_CHECKS = 1
 _TRIES_IN_FP16 = 24
@@ -288,8 +287,7 @@ class TrainingLoop:
         self._finish_upload(prune=not stopping)
         if stopping:
             self.group.barrier()  # the first rank to fail ends the others
-            message = f"A pod is being evicted. Step {self.state.step} is saved."
-            raise JobError("Evicted", message, Retry.FREE)
+            raise eviction(f"A pod is being evicted. Step {self.state.step} is saved.")
 
     def _finish_upload(self, *, prune: bool = True) -> None:
         upload, self._upload = self._upload, None

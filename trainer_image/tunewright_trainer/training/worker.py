@@ -6,10 +6,15 @@ need not wait for torch and transformers, the task comes pickled and the imports
 
 import pickle
 import traceback
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import ray.train
+from ray.util.queue import Empty, Queue
+
 from tunewright_api.report import Failure
-from tunewright_trainer.errors import JobError, explaining_full_disk, failure_of
+from tunewright_trainer.errors import JobError, eviction, explaining_full_disk, failure_of
+from tunewright_trainer.runtime.cluster import is_draining
 from tunewright_trainer.runtime.garbage_collection import heavy_imports
 
 
@@ -21,26 +26,26 @@ class WorkerFailure(NamedTuple):
 
 
 def train_loop_per_worker(config: dict[str, Any]) -> None:
-    with heavy_imports():
-        import ray.train.torch
-        import torch
-        import transformers
-
-        from tunewright_trainer.training.process import train_and_export
+    def stop_requested() -> bool:
+        """Each rank may ask at its own pace, which rules out `ray.train.get_preemption_info`:
+        that waits until all ranks have called it."""
+        return is_draining() or config["stop_file"].exists()
 
     emit = config["updates"].put
-    if (device := ray.train.torch.get_device()).type == "cuda":
-        torch.cuda.set_device(device)  # for this thread, which is not the one that joined the group
-    torch.set_num_threads(config["threads"])
-    transformers.logging.disable_progress_bar()
-
-    def stop_requested() -> bool:
-        """A pod's processes get no SIGTERM. Ray does, and tells of it as a preemption."""
-        return ray.train.get_preemption_info() is not None or config["stop_file"].exists()
-
     try:
+        with heavy_imports():
+            import torch
+            import transformers
+            from ray.train.torch import get_device
+
+            from tunewright_trainer.training.process import train_and_export
+
+        if (device := get_device()).type == "cuda":
+            torch.cuda.set_device(device)  # for this thread, which did not join the group
+        torch.set_num_threads(config["threads"])
+        transformers.logging.disable_progress_bar()
         with explaining_full_disk():
-            task = pickle.loads(config["tasks"].get())
+            task = _await_task(config["tasks"], stop_requested)
             train_and_export(task, device, emit, stop_requested)
     except JobError as error:
         emit(WorkerFailure(error.failure, None))
@@ -53,3 +58,13 @@ def train_loop_per_worker(config: dict[str, Any]) -> None:
             )
         )
         raise
+
+
+def _await_task(tasks: Queue, stop_requested: Callable[[], bool]) -> Any:
+    """A worker that waited on would hold an evicted pod's GPUs for its whole grace period."""
+    while True:
+        try:
+            return pickle.loads(tasks.get(timeout=1))
+        except Empty:
+            if stop_requested():
+                raise eviction() from None
