@@ -2,6 +2,7 @@
 
 import subprocess
 from contextlib import contextmanager
+from functools import partial
 
 from support import kueue
 from support.cluster import MINUTES, await_no_ray_pods, chart_values, ray_pods
@@ -65,5 +66,35 @@ def test_sidecar_mode(kubectl, tiny_job):
         kubectl.await_status("job", 3 * MINUTES, phase="Running")
         assert len(ray_pods(kubectl, "tunewright.dev/name=job")) == 1
         assert "Job submission server" in tunewright(kubectl, "logs", "job")
+        kubectl.await_status("job", 5 * MINUTES, phase="Succeeded", attempt=1)
+        await_no_ray_pods(kubectl)
+
+
+def test_in_sidecar_mode_the_driver_waits_for_late_workers(kubectl, tiny_job):
+    """KubeRay starts it with the head. Here the workers wait for a ConfigMap, which comes too late
+    for one job's start deadline."""
+    kubectl("label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce-")
+    needs = {"name": "ray", "envFrom": [{"configMapRef": {"name": "late"}}]}
+    patch = {"roles": ["worker"], "template": {"spec": {"containers": [needs]}}}
+    pod = {"patches": [patch, LONG_GRACE]}
+    job = partial(tiny_job, training={"maxSteps": 4}, compute=TWO, pod=pod)
+
+    def driver_waits(name):
+        command = [PROGRAM, "logs", name, *kubectl.target, "--namespace", kubectl.namespace]
+        log = subprocess.run(command, capture_output=True, text=True, check=False).stdout
+        return "Waiting for 2 worker" in log
+
+    with chart_values(submissionMode="SidecarMode"):
+        kubectl.apply(job(name="hurried", runPolicy={"startDeadlineSeconds": 3 * MINUTES}))
+        eventually(lambda: driver_waits("hurried"), 3 * MINUTES)
+        failed = kubectl.await_status("hurried", 4 * MINUTES, phase="Failed")
+        assert (failed["reason"], failed["attempt"]) == ("StartDeadlineExceeded", 1)
+        assert '"late" not found' in failed["message"]
+        await_no_ray_pods(kubectl)
+
+        kubectl.apply(job())
+        kubectl.await_status("job", 3 * MINUTES, phase="Starting", reason="ContainerRefused")
+        eventually(lambda: driver_waits("job"), 2 * MINUTES)
+        kubectl("create", "configmap", "late")
         kubectl.await_status("job", 5 * MINUTES, phase="Succeeded", attempt=1)
         await_no_ray_pods(kubectl)
