@@ -48,7 +48,10 @@ ON_RAY = {"compute": {"strategy": "fsdp"}}
 
 
 @pytest.mark.slow
-def test_a_job_of_one_process_imports_nothing_twice_and_shows_only_our_lines(tmp_path, tiny_model):
+def test_a_job_of_one_process_imports_nothing_twice_and_shows_only_our_lines(
+    tmp_path, tiny_model, monkeypatch
+):
+    monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS")
     scored = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}}
     write_manifest(tmp_path, job(tmp_path, tiny_model, evaluation=scored))
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
