@@ -1,14 +1,16 @@
 """Ray Train's workers between their start and their task."""
 
 import pickle
+import re
 import sys
 import time
+from pathlib import Path
 
 import pytest
 
 from support.kubectl import eventually
 from support.manifests import sums
-from support.training import local_run, start
+from support.training import drive_on_ray, local_run, start
 from tunewright_api.spec.compute import Compute
 
 pytestmark = pytest.mark.slow
@@ -66,3 +68,17 @@ def test_the_workers_wait_for_no_import_of_torch_in_the_controller():
         workers.cancel()
     assert "tunewright_trainer.training.ray_train_controller" in modules
     assert not modules & {"torch", "tunewright_api"}
+
+
+@pytest.mark.slowest
+def test_workers_that_cannot_form_their_group_say_why(tmp_path, tiny_model, monkeypatch):
+    from tunewright_trainer.training import ray_train
+
+    variables = {"GLOO_SOCKET_IFNAME": "typo0"}
+    monkeypatch.setattr(ray_train, "get_env_vars_to_propagate", lambda: variables)
+    run = local_run(tmp_path, tiny_model, sums(28), compute={"workers": 2})
+    failure = drive_on_ray(run).failure
+    assert (failure.reason, failure.retry) == ("WorkerDied", "Counted")
+    cause, _, uri = failure.message.partition(" Traceback: ")
+    assert re.fullmatch(r"Ray Train failed: RuntimeError: .* address for: typo0", cause)
+    assert "in _join_group" in Path(uri).read_text()

@@ -69,7 +69,8 @@ def _explain_death(error: BaseException) -> BaseException:
         return eviction()
     message = "A training process died without an error."
     if cause := getattr(error, "controller_failure", None):
-        message = f"Ray Train failed: {cause}"
+        cause = getattr(cause, "cause", cause)  # a RayTaskError's own text is a whole traceback
+        message = f"Ray Train failed: {type(cause).__name__}: {cause}"
     died = JobError("WorkerDied", message, Retry.COUNTED)
     died.add_note(str(error))
     return died
