@@ -19,6 +19,7 @@ from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
 from support.sweeps import grid
 from support.training import local_run, start, train
+from support.web import Hub, serving
 from tunewright.main import app
 from tunewright_trainer.training.strategies import ddp
 
@@ -47,13 +48,27 @@ def worker_of(command):
 ON_RAY = {"compute": {"strategy": "fsdp"}}
 
 
+@pytest.fixture
+def model_on_the_hub(tmp_path, tiny_model, monkeypatch):
+    """For new processes, which have to download it and may show progress bars."""
+    hub = Hub("org/model")
+    hub.push({file.name: file.read_bytes() for file in tiny_model.iterdir()})
+    with serving(hub) as url:
+        monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS")
+        monkeypatch.delenv("HF_HUB_OFFLINE")
+        monkeypatch.setenv("HF_ENDPOINT", url)
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        yield hub.repository
+
+
 @pytest.mark.slow
 def test_a_job_of_one_process_imports_nothing_twice_and_shows_only_our_lines(
-    tmp_path, tiny_model, monkeypatch
+    tmp_path, tiny_model, model_on_the_hub
 ):
-    monkeypatch.delenv("HF_HUB_DISABLE_PROGRESS_BARS")
     scored = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}}
-    write_manifest(tmp_path, job(tmp_path, tiny_model, evaluation=scored))
+    document = job(tmp_path, tiny_model, evaluation=scored)
+    document["spec"]["model"] = {"name": model_on_the_hub}
+    write_manifest(tmp_path, document)
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with psutil.Popen(run_command(tmp_path), **pipes) as command:
         lines = []

@@ -1,4 +1,4 @@
-"""Web servers on loopback: one with TLS, and a stand-in for the Hub's data sets."""
+"""Web servers on loopback: one with TLS, and a stand-in for the Hub."""
 
 import hashlib
 import ipaddress
@@ -60,9 +60,10 @@ def self_signed(path):
 
 
 class Hub:
-    """One data set, org/rows. It answers the calls that `datasets` makes to find its files."""
+    """One repository. It answers the calls that `datasets` and the Hub's client make for files."""
 
-    def __init__(self):
+    def __init__(self, repository="datasets/org/rows"):
+        self.repository = repository
         self.commits, self.branches, self.downloads = {}, {}, []
         self.refusal = None
 
@@ -72,7 +73,7 @@ class Hub:
 
     def __call__(self, request):
         url = urlsplit(request.path)
-        route = r"(?:/api)?/datasets/org/rows(?:/([\w-]+)/([^/]+)/?(.*))?"
+        route = rf"(?:/api(?:/models)?)?/{self.repository}(?:/([\w-]+)/([^/]+)/?(.*))?"
         if self.refusal or not (found := re.fullmatch(route, url.path)):
             return self.refusal or (401, {"X-Error-Code": "RepoNotFound"}, b"")
         call, revision, path = (unquote(part or "") for part in found.groups())
@@ -81,7 +82,7 @@ class Hub:
             return 404, {"X-Error-Code": "RevisionNotFound"}, b""
         headers, entries = {"X-Repo-Commit": commit}, _entries(files)
         if call in ("", "revision"):
-            answer = {"id": "org/rows", "sha": commit}
+            answer = {"id": self.repository.removeprefix("datasets/"), "sha": commit}
         elif call == "paths-info":
             answer = [entries[p] for p in parse_qs(request.body.decode())["paths"] if p in entries]
         elif call == "tree" and (not path or path in entries.keys() - files.keys()):
