@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import tomllib
 from dataclasses import fields
 
 import jsonschema
@@ -40,6 +41,12 @@ def test_yaml_is_a_manifest_a_part_of_a_spec_or_chart_values(block):
         else:
             whole = document if "kind" in document else manifest(**document.get("spec", document))
             Resource.parse(whole, on_cluster=True)
+
+
+def test_the_images_named_are_those_of_this_version():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    text = "".join(page.read_text() for page in PAGES)
+    assert set(re.findall(r"tunewright-(?:operator|trainer):([\d.]+)", text)) == {version}
 
 
 def anchors(page):
