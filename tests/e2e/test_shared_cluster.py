@@ -1,5 +1,6 @@
 """A cluster as a platform team keeps it: tainted, with a quota on limits and a queue."""
 
+import json
 import subprocess
 from contextlib import contextmanager
 from functools import partial
@@ -8,6 +9,7 @@ from support import kueue
 from support.cluster import MINUTES, await_no_ray_pods, chart_values, ray_pods
 from support.command import PROGRAM
 from support.kubectl import eventually
+from tunewright_api.report import REPORT_KEY
 
 TOLERATION = {"key": "ml", "operator": "Exists"}
 LONG_GRACE = {"template": {"spec": {"terminationGracePeriodSeconds": 300}}}
@@ -72,7 +74,7 @@ def test_sidecar_mode(kubectl, tiny_job):
 
 def test_in_sidecar_mode_the_driver_waits_for_late_workers(kubectl, tiny_job):
     """KubeRay starts it with the head. Here the workers wait for a ConfigMap, which comes too late
-    for one job's start deadline."""
+    for one job's start deadline. The other job loses its head meanwhile, which is no crash."""
     kubectl("label", "namespace", kubectl.namespace, "pod-security.kubernetes.io/enforce-")
     needs = {"name": "ray", "envFrom": [{"configMapRef": {"name": "late"}}]}
     patch = {"roles": ["worker"], "template": {"spec": {"containers": [needs]}}}
@@ -91,10 +93,18 @@ def test_in_sidecar_mode_the_driver_waits_for_late_workers(kubectl, tiny_job):
         assert (failed["reason"], failed["attempt"]) == ("StartDeadlineExceeded", 1)
         assert '"late" not found' in failed["message"]
         await_no_ray_pods(kubectl)
+        kubectl("delete", "finetunejob", "hurried", "--cascade=foreground")
 
-        kubectl.apply(job())
+        kubectl.apply(job(runPolicy={"backoffLimit": 0}))
         kubectl.await_status("job", 3 * MINUTES, phase="Starting", reason="ContainerRefused")
         eventually(lambda: driver_waits("job"), 2 * MINUTES)
+        kubectl("delete", "pod", *ray_pods(kubectl, "ray.io/node-type=head"), "--wait=false")
+        kubectl.await_status("job", 3 * MINUTES, attempt=2, reason="ContainerRefused")
+        contents = (each.get("data", {}) for each in kubectl.all("configmaps"))
+        (report,) = (json.loads(data[REPORT_KEY]) for data in contents if REPORT_KEY in data)
+        assert (report["attempt"], report["failure"]["reason"]) == (1, "Evicted")
+
+        eventually(lambda: driver_waits("job"), 2 * MINUTES)
         kubectl("create", "configmap", "late")
-        kubectl.await_status("job", 5 * MINUTES, phase="Succeeded", attempt=1)
+        kubectl.await_status("job", 5 * MINUTES, phase="Succeeded", attempt=2)
         await_no_ray_pods(kubectl)

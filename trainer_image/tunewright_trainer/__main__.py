@@ -19,6 +19,7 @@ if run.spec.compute.workers > 1 and not run.only_publish:
         with attached():
             await_workers(run.spec.compute.workers)
     except JobError as error:
+        ConfigMapReporter(run).fail(error.failure)  # or the exit could count as a crash
         sys.exit(str(error))
 reporter = ConfigMapReporter(run)
 drive(run, reporter, attached)
