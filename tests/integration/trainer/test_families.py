@@ -43,7 +43,7 @@ from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.lora_targets import LoraTargets
-from tunewright_trainer.models.probing import against_graphs, fast_paths
+from tunewright_trainer.models.probing import against_graphs, by_config, fast_paths
 
 TRAINING = {"maxSteps": 3, "batchSize": 6, "learningRate": 0.02}
 MIXTURES = ["qwen3_moe", "mixtral", "gpt_oss", "deepseek_v3", "qwen3_5_moe", "llama4"]
@@ -305,3 +305,13 @@ def test_default_lora_leaves_out_routers_and_layers_that_are_never_called(family
         get_peft_model(base, LoraConfig(target_modules=targets))  # which refuses some by name
     assert isinstance(targets, list)
     assert not [name for name in targets if re.search("router|dt_proj|out_proj", name)]
+
+
+def test_a_probe_takes_one_thread_and_leaves_the_others_to_training():
+    before = torch.get_num_threads()
+    torch.set_num_threads(3)
+    try:
+        assert by_config(lambda _: torch.get_num_threads())(LlamaConfig()) == 1
+        assert torch.get_num_threads() == 3
+    finally:
+        torch.set_num_threads(before)

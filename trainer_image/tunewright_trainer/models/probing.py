@@ -58,7 +58,7 @@ def by_config(find: Callable[[PreTrainedConfig], T]) -> Callable[[PreTrainedConf
         settings = config.to_dict()
         key = repr({k: v for k, v in settings.items() if k not in ("_name_or_path", "dtype")})
         if key not in known:
-            with _quietly(), torch.no_grad(), torch.autocast("cpu", enabled=False):
+            with _quietly(), _one_thread(), torch.no_grad(), torch.autocast("cpu", enabled=False):
                 known[key] = find(config)
         return known[key]
 
@@ -201,3 +201,15 @@ def _quietly() -> Iterator[None]:
         yield
     finally:
         transformers.logging.set_verbosity(level)
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """A miniature's operations are so short that, if another program has a core, threads would
+    spend tens of seconds waiting for each other."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
