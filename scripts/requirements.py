@@ -1,7 +1,7 @@
 """Prints what some extras need, so that an image can install that before it copies any source.
 
 The name `vllm` stands for the trainer as it is installed beside vLLM, which chooses the versions of
-torch and transformers.
+torch, transformers and their kin.
 """
 
 import re
@@ -20,7 +20,7 @@ def needs(extras: list[str]) -> Iterator[str]:
 
 
 def beside_vllm() -> Iterator[str]:
-    its_own = ("torch", "transformers")
+    its_own = ("torch", "transformers", "compressed-tensors", "gguf")
     yield from (each for each in needs(["trainer"]) if not each.startswith(its_own))
     pins = Path("constraints.txt").read_text(encoding="utf-8")
     yield from re.findall(r"^(?:ray|peft|pyarrow)==.*", pins, re.MULTILINE)

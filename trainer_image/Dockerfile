@@ -14,11 +14,11 @@ COPY constraints.txt ./
 RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
     if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's torch"; \
     elif [ -n "$TORCH_INDEX_URL" ]; then \
-        pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch \
-        && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch; \
+        pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch torchvision \
+        && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch torchvision; \
     elif [ "$VARIANT" != cuda ]; then \
         backend=$([ "$VARIANT" = cuda12 ] && echo cu126 || echo cpu) && pip install --quiet uv \
-        && uv pip install --system --no-cache --compile-bytecode --torch-backend "$backend" -c constraints.txt torch \
+        && uv pip install --system --no-cache --compile-bytecode --torch-backend "$backend" -c constraints.txt torch torchvision \
         && pip uninstall --quiet --yes uv; \
     else pip install --quiet -c constraints.txt torch; fi \
     && found=$(python -c "import torch; print(f'cuda{torch.version.cuda}' if torch.version.cuda else 'cpu')") \
@@ -37,7 +37,7 @@ COPY pyproject.toml scripts/requirements.py ./
 RUN if [ "$VARIANT" = cuda-vllm ]; then \
         { python requirements.py vllm; echo 'vllm==0.34.0'; } >requirements.txt && : >pins.txt; \
     else python requirements.py trainer deepspeed qlora mlflow wandb >requirements.txt \
-        && grep -v '^torch==' constraints.txt >pins.txt; fi \
+        && grep -vE '^torch(vision)?==' constraints.txt >pins.txt; fi \
     && pip install --quiet -c pins.txt -r requirements.txt \
     && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
 
