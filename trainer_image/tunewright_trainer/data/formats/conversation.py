@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 from tunewright_api.base import Json
+from tunewright_trainer.models.images import Image
 
 
 class Function(TypedDict):
@@ -49,6 +50,8 @@ class Conversation:
     messages: list[ChatMessage]
     tools: list[Json] = field(default_factory=list)
     template_args: dict[str, Any] = field(default_factory=dict)
+    images: dict[str, Image] = field(default_factory=dict, kw_only=True)
+    """By their labels, which the messages have in their places."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,0 +1,92 @@
+"""An image as a row holds it, and the one way from its file's bytes to its pixels."""
+
+import hashlib
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from io import BytesIO
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import PIL.Image
+
+MAX_BYTES = 50 * 2**20
+MAX_PIXELS = 64_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP")
+"""Pillow has more, of which some start other programs."""
+
+
+class UnusableImageError(ValueError):
+    """What is wrong with an image, as the end of a sentence that begins with its name."""
+
+
+@dataclass(frozen=True, slots=True)
+class Image:
+    """It holds no pixels, so that any number of them take no memory."""
+
+    digest: str
+    """Of its pixels, so it is the same whatever the file's name, format and metadata."""
+    size: tuple[int, int]
+    """Its width and height when it is upright."""
+    read: Callable[[], bytes] = field(compare=False, repr=False)
+    """Gives its file. It can be pickled."""
+
+    @classmethod
+    def of(cls, file: bytes, read: Callable[[], bytes] | None = None) -> Self:
+        """Without `read`, it keeps the file."""
+        pixels = decode(file)
+        digest = hashlib.sha256(repr(pixels.size).encode())
+        digest.update(pixels.tobytes())
+        return cls(digest.hexdigest()[:32], pixels.size, read or file.__bytes__)
+
+    @property
+    def label(self) -> str:
+        """Stands for it in a message, so rows that differ in their images differ in their text."""
+        return f"[image {self.digest}]"
+
+    def decoded(self) -> "PIL.Image.Image":
+        return decode(self.read())
+
+
+def decode(file: bytes) -> "PIL.Image.Image":
+    """Upright, in RGB, and on white where it is transparent."""
+    import PIL.Image
+    import PIL.ImageOps
+
+    if len(file) > MAX_BYTES:
+        raise UnusableImageError(f"is larger than {MAX_BYTES >> 20} MiB")
+    too_large = UnusableImageError(f"has more than {MAX_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            image = PIL.Image.open(BytesIO(file), formats=FORMATS)
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            # A JPEG's further frames are previews and gain maps.
+            if image.format != "MPO" and getattr(image, "is_animated", False):
+                raise UnusableImageError("has several pages or frames; give a file for each")
+            PIL.ImageOps.exif_transpose(image, in_place=True)
+            return _in_rgb(image)
+    except UnusableImageError:
+        raise
+    except PIL.Image.DecompressionBombError:
+        raise too_large from None
+    except PIL.UnidentifiedImageError:
+        raise UnusableImageError("is no JPEG, PNG, WebP, TIFF, GIF or BMP") from None
+    except Exception as error:  # each of Pillow's decoders has errors of its own
+        raise UnusableImageError(f"is damaged ({error})") from error
+
+
+def _in_rgb(image: "PIL.Image.Image") -> "PIL.Image.Image":
+    import PIL.Image
+
+    if image.mode[0] in "IF":  # `convert` would clip what is above 255
+        values = np.nan_to_num(np.asarray(image, np.float32))
+        top = float(values.max())
+        white = 65535 if "16" in image.mode else next((n for n in (1, 255, 65535) if top <= n), top)
+        image = PIL.Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+    if image.has_transparency_data:
+        paper = PIL.Image.new("RGBA", image.size, "white")
+        image = PIL.Image.alpha_composite(paper, image.convert("RGBA"))
+    return image.convert("RGB")
