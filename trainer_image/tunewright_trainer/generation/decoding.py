@@ -12,6 +12,7 @@ import torch
 from transformers import TopKLogitsWarper, TopPLogitsWarper
 
 from tunewright_api.spec.generation import DecodingSettings
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.pretrained import Tokenizer
 
 if TYPE_CHECKING:
@@ -33,6 +34,8 @@ class Request:
     prompt: list[int]
     limit: int
     """The most tokens to add."""
+    images: tuple[Image, ...] = ()
+    """In the order of their placeholders in the prompt."""
     tokens: list[int] = field(default_factory=list)
     logprobs: list[float] = field(default_factory=list)
     """Each token's, if `Decoding` is `with_logprobs`."""
