@@ -149,8 +149,9 @@ $(MODEL): Makefile | $(ENV)
 		ModelRepo('distilbert/distilgpt2', None).fetch_weights(); \
 		ModelRepo('google/flan-t5-small', None).fetch_config()"
 	$(BIN)/python -c "from tunewright_trainer.models.source import ModelRepo; \
-		ModelRepo('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights()" 2>$@.log \
-		|| { tail -n 1 $@.log; echo "The tests of the examples' model will be skipped."; }
+		ModelRepo('HuggingFaceTB/SmolLM2-135M-Instruct', None).fetch_weights(); \
+		ModelRepo('HuggingFaceTB/SmolVLM-256M-Instruct', None).fetch_weights()" 2>$@.log \
+		|| { tail -n 1 $@.log; echo "The tests of the examples' models will be skipped."; }
 	touch $@
 
 $(E2E_MODELS): Makefile | $(ENV)
