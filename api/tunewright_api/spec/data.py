@@ -10,6 +10,7 @@ from tunewright_api.base import Json, Section
 from tunewright_api.conditions import Condition, has, is_true, not_empty, one_of
 from tunewright_api.rules import Rule, exclusive, forbids, matches, requires
 from tunewright_api.spec.chat_template import ChatTemplateSource
+from tunewright_api.spec.images import Images
 from tunewright_api.spec.source import ChainedSource, Count, Source
 
 ColumnName = Annotated[str, Field(min_length=1, max_length=256)]
@@ -31,6 +32,7 @@ PromptTemplate = Annotated[
 
 
 _RATES = has("chosen", "rejected", "label")
+_OF_A_FORMAT = ("prompt", "completion", "messages", "text", "chosen", "rejected", "label")
 
 
 def _same(a: str, b: str) -> Condition:
@@ -54,6 +56,9 @@ class Columns(Section):
     label: ColumnName | None = None
     """For kto: the column that says whether the answer is good: true or false, 1 or 0, yes or
     no. For classification: the column with each row's label, or with a list of labels."""
+    images: ColumnName | None = None
+    """The column with an image or a list of them: paths, URLs, data: URLs or bytes. Unset: image or
+    images, or a metadata file's file_name, if it holds images."""
 
     rules = (
         requires(
@@ -62,7 +67,8 @@ class Columns(Section):
                 | (~has("messages") & ~(has("text") & has("label")) & _RATES),
                 has("messages"),
                 has("text"),
-            ),
+            )
+            | (has("images") & ~has(*_OF_A_FORMAT)),
             "name the columns of one format: prompt and completion, or messages, or text",
         ),
         forbids(
@@ -81,6 +87,10 @@ class Columns(Section):
         ),
     )
 
+    def __bool__(self) -> bool:
+        """With only `images`, the format is still to be detected."""
+        return any(getattr(self, name) for name in _OF_A_FORMAT)
+
     @property
     def are_for_preferences(self) -> bool:
         return bool(self.chosen or self.rejected or self.label)
@@ -93,7 +103,8 @@ class Columns(Section):
 _COLUMNS_FORMAT = (
     "(has(self.columns.messages) ? 'chat' : has(self.columns.text) ? 'text' : 'completion')"
 )
-_FORMAT = f"(has(self.columns) ? {_COLUMNS_FORMAT} : has(self.format) ? self.format : 'auto')"
+_NAMED = f"(has(self.columns) && ({' || '.join(f'has(self.columns.{n})' for n in _OF_A_FORMAT)}))"
+_FORMAT = f"({_NAMED} ? {_COLUMNS_FORMAT} : has(self.format) ? self.format : 'auto')"
 
 
 def _only_for(field: str, is_used: Callable[[str], Condition], *formats: str) -> Rule:
@@ -105,7 +116,7 @@ def _only_for(field: str, is_used: Callable[[str], Condition], *formats: str) ->
 
 _FORMAT_RULES = (
     Rule(
-        f"!has(self.columns) || !has(self.format) || self.format in ['auto', {_COLUMNS_FORMAT}]",
+        f"!{_NAMED} || !has(self.format) || self.format in ['auto', {_COLUMNS_FORMAT}]",
         lambda data: not data.columns or data.format in ("auto", data.columns.format),
         "these columns belong to another format; remove columns or format",
         field="columns",
@@ -189,6 +200,8 @@ class Data(Section):
     """Builds the completion from column names in braces."""
     ignore_columns: Annotated[list[ColumnName], Field(max_length=16)] = []
     """Columns that every source is read without, such as one that only looks like a rating."""
+    images: Images = Images()
+    """For rows with images: where those may be read, and their size."""
     dedupe: bool = False
     """Keep only the first of rows that give the same tokens."""
     group_by: ColumnName | None = None

@@ -153,7 +153,8 @@ class JobSpec(Section):
     def input_uris(self) -> list[str]:
         """Everything that the job reads from storage."""
         sources = (source.uri for source in self.files.values() if source.uri)
-        return [*self.model_uris(), *sources, *self.replaceable_inputs()]
+        images = filter(None, [self.data.images.root])
+        return [*self.model_uris(), *sources, *images, *self.replaceable_inputs()]
 
     def replaceable_inputs(self) -> list[str]:
         """What only the scores depend on. It may change once the job has begun."""

@@ -12,6 +12,7 @@ from tunewright_api.conditions import (
 from tunewright_api.rules import exclusive, forbids
 from tunewright_api.spec.chat_template import ChatTemplateSource
 from tunewright_api.spec.data import ColumnName, Length, PromptTemplate
+from tunewright_api.spec.images import Images
 from tunewright_api.spec.source import ChainedSource, Source
 
 
@@ -25,6 +26,9 @@ class QuestionColumns(Section):
     reference: ColumnName | None = None
     """The column of reference answers, for scoring predictions. It is never part of the prompt. If
     it is the messages column, the final assistant turn is the reference."""
+    images: ColumnName | None = None
+    """The column with an image or a list of them: paths, URLs, data: URLs or bytes. Unset: the one
+    that the model was trained on; or image, images or a metadata file's file_name."""
 
     rules = (
         exclusive("prompt", "messages"),
@@ -38,6 +42,11 @@ class Questions(Section):
     """The input data."""
     columns: QuestionColumns = QuestionColumns()
     """Custom column names. Unset: the columns that the model was trained on, or else detected."""
+    ignore_columns: Annotated[list[ColumnName], Field(max_length=16)] = []
+    """Columns that no prompt is made of, such as images that the model is not to see. The output
+    keeps them."""
+    images: Images = Images()
+    """For rows with images: where those may be read, and their size."""
     prompt_template: PromptTemplate | None = None
     """Builds the prompt from column names in braces. The chat template is applied to the result.
     Unset: the template that the model was trained with, if any."""

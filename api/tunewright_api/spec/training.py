@@ -93,6 +93,9 @@ class Training(Section):
     """lora trains an adapter; full is full fine-tuning."""
     lora: Lora = Lora()
     """The LoRA configuration."""
+    train_vision: bool = False
+    """For rows with images: also train the vision tower and the projector. If false they are
+    frozen, and each image's features are computed once."""
     preference: Preference | None = None
     """The settings of the objectives dpo, orpo and kto."""
     rollout: Rollout | None = None
@@ -193,6 +196,8 @@ class Training(Section):
         settings = self.to_json() | {"learningRate": self.peak_learning_rate}
         if self.method == "full":
             del settings["lora"]
+        if not self.train_vision:
+            del settings["trainVision"]
         return (
             settings if self.classification or self.warmup_steps else settings | {"warmupSteps": 0}
         )

@@ -863,6 +863,13 @@ spec:
                         description: The column of reference answers, for scoring predictions. It is never
                           part of the prompt. If it is the messages column, the final assistant turn is
                           the reference.
+                      images:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'The column with an image or a list of them: paths, URLs, data: URLs
+                          or bytes. Unset: the one that the model was trained on; or image, images or
+                          a metadata file''s file_name.'
                     x-kubernetes-validations:
                     - rule: '!(has(self.prompt) && has(self.messages))'
                       message: prompt and messages cannot both be set; remove one of them
@@ -875,6 +882,51 @@ spec:
                       fieldPath: .text
                     description: 'Custom column names. Unset: the columns that the model was trained on,
                       or else detected.'
+                  ignoreColumns:
+                    type: array
+                    items:
+                      type: string
+                      minLength: 1
+                      maxLength: 256
+                    maxItems: 16
+                    description: Columns that no prompt is made of, such as images that the model is not
+                      to see. The output keeps them.
+                  images:
+                    type: object
+                    properties:
+                      root:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3://, gs:// or az://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path
+                            or pvc://claim/path
+                        description: 'The folder that the paths in rows start from. No file outside it
+                          is read. Unset: the folder of each data file.'
+                      allowHosts:
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 260
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(([*][.])?[-_a-zA-Z0-9]+([.][-_a-zA-Z0-9]+)*(:[0-9]{1,5})?)$')
+                            message: write only a host, such as cdn.example.com, *.example.com or images.internal:8443
+                        maxItems: 16
+                        description: The hosts that images are fetched from, over https and with no login.
+                          *.example.com stands for its subdomains. A row with any other URL is dropped.
+                      maxPixels:
+                        type: integer
+                        maximum: 67108864
+                        minimum: 1024
+                        description: 'Larger images are scaled down, also by the exported processor. Unset:
+                          the limit that the model''s processor has.'
+                    description: 'For rows with images: where those may be read, and their size.'
                   promptTemplate:
                     type: string
                     maxLength: 16384

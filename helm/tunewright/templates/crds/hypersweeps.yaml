@@ -1052,11 +1052,20 @@ spec:
                               description: 'For kto: the column that says whether the answer is good:
                                 true or false, 1 or 0, yes or no. For classification: the column with
                                 each row''s label, or with a list of labels.'
+                            images:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: 'The column with an image or a list of them: paths, URLs, data:
+                                URLs or bytes. Unset: image or images, or a metadata file''s file_name,
+                                if it holds images.'
                           x-kubernetes-validations:
-                          - rule: '[((has(self.prompt) || has(self.completion)) || !(has(self.messages))
+                          - rule: ([((has(self.prompt) || has(self.completion)) || !(has(self.messages))
                               && !(has(self.text) && has(self.label)) && (has(self.chosen) || has(self.rejected)
                               || has(self.label))), has(self.messages), has(self.text)].exists_one(set,
-                              set)'
+                              set) || has(self.images) && !((has(self.prompt) || has(self.completion)
+                              || has(self.messages) || has(self.text) || has(self.chosen) || has(self.rejected)
+                              || has(self.label))))
                             message: 'name the columns of one format: prompt and completion, or messages,
                               or text'
                           - rule: '!((has(self.chosen) || has(self.rejected)) && (has(self.completion)
@@ -1112,17 +1121,23 @@ spec:
                       - rule: '!(has(self.revision) && !(has(self.uri) && self.uri.startsWith(''hf://'')))'
                         message: revision applies only to an hf://datasets/ URI; remove it
                         fieldPath: .revision
-                      - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
-                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                      - rule: '!(has(self.columns) && (has(self.columns.prompt) || has(self.columns.completion)
+                          || has(self.columns.messages) || has(self.columns.text) || has(self.columns.chosen)
+                          || has(self.columns.rejected) || has(self.columns.label))) || !has(self.format)
+                          || self.format in [''auto'', (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                          ? ''text'' : ''completion'')]'
                         message: these columns belong to another format; remove columns or format
                         fieldPath: .columns
                       - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                         message: promptTemplate and columns.prompt both set the prompt; remove one of
                           them
                         fieldPath: .promptTemplate
-                      - rule: '!(has(self.promptTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                          ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                      - rule: '!(has(self.promptTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                          || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                          || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                          ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text''
+                          : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
+                          ''alpaca'', ''completion'']))'
                         message: promptTemplate applies only to the format alpaca or completion; remove
                           it
                         fieldPath: .promptTemplate
@@ -1130,16 +1145,21 @@ spec:
                           || has(self.columns) && has(self.columns.chosen) || has(self.columns) && has(self.columns.rejected)))'
                         message: completionTemplate and a column both set the answer; remove one of them
                         fieldPath: .completionTemplate
-                      - rule: '!(has(self.completionTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                          ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                          ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                      - rule: '!(has(self.completionTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                          || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                          || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                          ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text''
+                          : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
+                          ''alpaca'', ''completion'']))'
                         message: completionTemplate applies only to the format alpaca or completion; remove
                           it
                         fieldPath: .completionTemplate
-                      - rule: '!(has(self.systemPrompt) && size(self.systemPrompt) > 0 && !((has(self.columns)
-                          ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text''
-                          : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
-                          ''alpaca'', ''completion'', ''chat'']))'
+                      - rule: '!(has(self.systemPrompt) && size(self.systemPrompt) > 0 && !(((has(self.columns)
+                          && (has(self.columns.prompt) || has(self.columns.completion) || has(self.columns.messages)
+                          || has(self.columns.text) || has(self.columns.chosen) || has(self.columns.rejected)
+                          || has(self.columns.label))) ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                          ? ''text'' : ''completion'') : has(self.format) ? self.format : ''auto'') in
+                          [''auto'', ''alpaca'', ''completion'', ''chat'']))'
                         message: systemPrompt applies only to the format alpaca or completion or chat;
                           remove it
                         fieldPath: .systemPrompt
@@ -1305,11 +1325,20 @@ spec:
                             description: 'For kto: the column that says whether the answer is good: true
                               or false, 1 or 0, yes or no. For classification: the column with each row''s
                               label, or with a list of labels.'
+                          images:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'The column with an image or a list of them: paths, URLs, data:
+                              URLs or bytes. Unset: image or images, or a metadata file''s file_name,
+                              if it holds images.'
                         x-kubernetes-validations:
-                        - rule: '[((has(self.prompt) || has(self.completion)) || !(has(self.messages))
+                        - rule: ([((has(self.prompt) || has(self.completion)) || !(has(self.messages))
                             && !(has(self.text) && has(self.label)) && (has(self.chosen) || has(self.rejected)
                             || has(self.label))), has(self.messages), has(self.text)].exists_one(set,
-                            set)'
+                            set) || has(self.images) && !((has(self.prompt) || has(self.completion) ||
+                            has(self.messages) || has(self.text) || has(self.chosen) || has(self.rejected)
+                            || has(self.label))))
                           message: 'name the columns of one format: prompt and completion, or messages,
                             or text'
                         - rule: '!((has(self.chosen) || has(self.rejected)) && (has(self.completion) ||
@@ -1352,16 +1381,22 @@ spec:
                     - rule: '!(has(self.revision) && !(has(self.uri) && self.uri.startsWith(''hf://'')))'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                    - rule: '!(has(self.columns) && (has(self.columns.prompt) || has(self.columns.completion)
+                        || has(self.columns.messages) || has(self.columns.text) || has(self.columns.chosen)
+                        || has(self.columns.rejected) || has(self.columns.label))) || !has(self.format)
+                        || self.format in [''auto'', (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                        ? ''text'' : ''completion'')]'
                       message: these columns belong to another format; remove columns or format
                       fieldPath: .columns
                     - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                       message: promptTemplate and columns.prompt both set the prompt; remove one of them
                       fieldPath: .promptTemplate
-                    - rule: '!(has(self.promptTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                        ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                    - rule: '!(has(self.promptTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                        || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                        || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                        ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' :
+                        ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'',
+                        ''completion'']))'
                       message: promptTemplate applies only to the format alpaca or completion; remove
                         it
                       fieldPath: .promptTemplate
@@ -1369,9 +1404,12 @@ spec:
                         || has(self.columns) && has(self.columns.chosen) || has(self.columns) && has(self.columns.rejected)))'
                       message: completionTemplate and a column both set the answer; remove one of them
                       fieldPath: .completionTemplate
-                    - rule: '!(has(self.completionTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                        ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                    - rule: '!(has(self.completionTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                        || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                        || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                        ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' :
+                        ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'',
+                        ''completion'']))'
                       message: completionTemplate applies only to the format alpaca or completion; remove
                         it
                       fieldPath: .completionTemplate
@@ -1549,11 +1587,20 @@ spec:
                             description: 'For kto: the column that says whether the answer is good: true
                               or false, 1 or 0, yes or no. For classification: the column with each row''s
                               label, or with a list of labels.'
+                          images:
+                            type: string
+                            minLength: 1
+                            maxLength: 256
+                            description: 'The column with an image or a list of them: paths, URLs, data:
+                              URLs or bytes. Unset: image or images, or a metadata file''s file_name,
+                              if it holds images.'
                         x-kubernetes-validations:
-                        - rule: '[((has(self.prompt) || has(self.completion)) || !(has(self.messages))
+                        - rule: ([((has(self.prompt) || has(self.completion)) || !(has(self.messages))
                             && !(has(self.text) && has(self.label)) && (has(self.chosen) || has(self.rejected)
                             || has(self.label))), has(self.messages), has(self.text)].exists_one(set,
-                            set)'
+                            set) || has(self.images) && !((has(self.prompt) || has(self.completion) ||
+                            has(self.messages) || has(self.text) || has(self.chosen) || has(self.rejected)
+                            || has(self.label))))
                           message: 'name the columns of one format: prompt and completion, or messages,
                             or text'
                         - rule: '!((has(self.chosen) || has(self.rejected)) && (has(self.completion) ||
@@ -1596,16 +1643,22 @@ spec:
                     - rule: '!(has(self.revision) && !(has(self.uri) && self.uri.startsWith(''hf://'')))'
                       message: revision applies only to an hf://datasets/ URI; remove it
                       fieldPath: .revision
-                    - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                    - rule: '!(has(self.columns) && (has(self.columns.prompt) || has(self.columns.completion)
+                        || has(self.columns.messages) || has(self.columns.text) || has(self.columns.chosen)
+                        || has(self.columns.rejected) || has(self.columns.label))) || !has(self.format)
+                        || self.format in [''auto'', (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                        ? ''text'' : ''completion'')]'
                       message: these columns belong to another format; remove columns or format
                       fieldPath: .columns
                     - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                       message: promptTemplate and columns.prompt both set the prompt; remove one of them
                       fieldPath: .promptTemplate
-                    - rule: '!(has(self.promptTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                        ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                    - rule: '!(has(self.promptTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                        || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                        || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                        ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' :
+                        ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'',
+                        ''completion'']))'
                       message: promptTemplate applies only to the format alpaca or completion; remove
                         it
                       fieldPath: .promptTemplate
@@ -1613,9 +1666,12 @@ spec:
                         || has(self.columns) && has(self.columns.chosen) || has(self.columns) && has(self.columns.rejected)))'
                       message: completionTemplate and a column both set the answer; remove one of them
                       fieldPath: .completionTemplate
-                    - rule: '!(has(self.completionTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                        ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                        ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                    - rule: '!(has(self.completionTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                        || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                        || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                        ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' :
+                        ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'',
+                        ''completion'']))'
                       message: completionTemplate applies only to the format alpaca or completion; remove
                         it
                       fieldPath: .completionTemplate
@@ -1688,10 +1744,19 @@ spec:
                         description: 'For kto: the column that says whether the answer is good: true or
                           false, 1 or 0, yes or no. For classification: the column with each row''s label,
                           or with a list of labels.'
+                      images:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'The column with an image or a list of them: paths, URLs, data: URLs
+                          or bytes. Unset: image or images, or a metadata file''s file_name, if it holds
+                          images.'
                     x-kubernetes-validations:
-                    - rule: '[((has(self.prompt) || has(self.completion)) || !(has(self.messages)) &&
+                    - rule: ([((has(self.prompt) || has(self.completion)) || !(has(self.messages)) &&
                         !(has(self.text) && has(self.label)) && (has(self.chosen) || has(self.rejected)
-                        || has(self.label))), has(self.messages), has(self.text)].exists_one(set, set)'
+                        || has(self.label))), has(self.messages), has(self.text)].exists_one(set, set)
+                        || has(self.images) && !((has(self.prompt) || has(self.completion) || has(self.messages)
+                        || has(self.text) || has(self.chosen) || has(self.rejected) || has(self.label))))
                       message: 'name the columns of one format: prompt and completion, or messages, or
                         text'
                     - rule: '!((has(self.chosen) || has(self.rejected)) && (has(self.completion) || has(self.label)))'
@@ -1732,6 +1797,42 @@ spec:
                     maxItems: 16
                     description: Columns that every source is read without, such as one that only looks
                       like a rating.
+                  images:
+                    type: object
+                    properties:
+                      root:
+                        type: string
+                        minLength: 1
+                        maxLength: 1024
+                        x-kubernetes-validations:
+                        - rule: self.matches(r'^(.*://.*)$')
+                          message: a plain path works only with `tunewright run`; on a cluster use pvc://,
+                            s3://, gs:// or az://
+                        - rule: '!self.contains(''://'') || !(self + ''/'').contains(''/../'')'
+                          message: a URI cannot contain '..'; write the full path
+                        - rule: '!self.contains(''://'') || self.matches(r''^(((s3|gs|az)://[a-z0-9][-a-z0-9._]*|pvc://[a-z0-9]([-a-z0-9.]*[a-z0-9])?)(/.*)?)$'')'
+                          message: write it as s3://bucket/path, gs://bucket/path, az://container/path
+                            or pvc://claim/path
+                        description: 'The folder that the paths in rows start from. No file outside it
+                          is read. Unset: the folder of each data file.'
+                      allowHosts:
+                        type: array
+                        items:
+                          type: string
+                          maxLength: 260
+                          x-kubernetes-validations:
+                          - rule: self.matches(r'^(([*][.])?[-_a-zA-Z0-9]+([.][-_a-zA-Z0-9]+)*(:[0-9]{1,5})?)$')
+                            message: write only a host, such as cdn.example.com, *.example.com or images.internal:8443
+                        maxItems: 16
+                        description: The hosts that images are fetched from, over https and with no login.
+                          *.example.com stands for its subdomains. A row with any other URL is dropped.
+                      maxPixels:
+                        type: integer
+                        maximum: 67108864
+                        minimum: 1024
+                        description: 'Larger images are scaled down, also by the exported processor. Unset:
+                          the limit that the model''s processor has.'
+                    description: 'For rows with images: where those may be read, and their size.'
                   dedupe:
                     type: boolean
                     description: 'Keep only the first of rows that give the same tokens. Default: false.'
@@ -1844,32 +1945,41 @@ spec:
                 - rule: '!(has(self.testRows) && has(self.testFraction))'
                   message: testRows and testFraction cannot both be set; remove one of them
                   fieldPath: .testFraction
-                - rule: '!has(self.columns) || !has(self.format) || self.format in [''auto'', (has(self.columns.messages)
-                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')]'
+                - rule: '!(has(self.columns) && (has(self.columns.prompt) || has(self.columns.completion)
+                    || has(self.columns.messages) || has(self.columns.text) || has(self.columns.chosen)
+                    || has(self.columns.rejected) || has(self.columns.label))) || !has(self.format) ||
+                    self.format in [''auto'', (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                    ? ''text'' : ''completion'')]'
                   message: these columns belong to another format; remove columns or format
                   fieldPath: .columns
                 - rule: '!(has(self.promptTemplate) && has(self.columns) && has(self.columns.prompt))'
                   message: promptTemplate and columns.prompt both set the prompt; remove one of them
                   fieldPath: .promptTemplate
-                - rule: '!(has(self.promptTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                - rule: '!(has(self.promptTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                    || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                    || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                    ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
+                    : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
                   message: promptTemplate applies only to the format alpaca or completion; remove it
                   fieldPath: .promptTemplate
                 - rule: '!(has(self.completionTemplate) && (has(self.columns) && has(self.columns.completion)
                     || has(self.columns) && has(self.columns.chosen) || has(self.columns) && has(self.columns.rejected)))'
                   message: completionTemplate and a column both set the answer; remove one of them
                   fieldPath: .completionTemplate
-                - rule: '!(has(self.completionTemplate) && !((has(self.columns) ? (has(self.columns.messages)
-                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                    ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
+                - rule: '!(has(self.completionTemplate) && !(((has(self.columns) && (has(self.columns.prompt)
+                    || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                    || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                    ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
+                    : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'']))'
                   message: completionTemplate applies only to the format alpaca or completion; remove
                     it
                   fieldPath: .completionTemplate
-                - rule: '!(has(self.systemPrompt) && size(self.systemPrompt) > 0 && !((has(self.columns)
-                    ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
-                    : has(self.format) ? self.format : ''auto'') in [''auto'', ''alpaca'', ''completion'',
-                    ''chat'']))'
+                - rule: '!(has(self.systemPrompt) && size(self.systemPrompt) > 0 && !(((has(self.columns)
+                    && (has(self.columns.prompt) || has(self.columns.completion) || has(self.columns.messages)
+                    || has(self.columns.text) || has(self.columns.chosen) || has(self.columns.rejected)
+                    || has(self.columns.label))) ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text)
+                    ? ''text'' : ''completion'') : has(self.format) ? self.format : ''auto'') in [''auto'',
+                    ''alpaca'', ''completion'', ''chat'']))'
                   message: systemPrompt applies only to the format alpaca or completion or chat; remove
                     it
                   fieldPath: .systemPrompt
@@ -1879,9 +1989,11 @@ spec:
                 - rule: '!(has(self.concatenate) && self.concatenate && (has(self.groupBy) || has(self.completionTemplate)))'
                   message: concatenate is for plain text; remove it, or groupBy and completionTemplate
                   fieldPath: .concatenate
-                - rule: '!(has(self.concatenate) && self.concatenate && !((has(self.columns) ? (has(self.columns.messages)
-                    ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'') : has(self.format)
-                    ? self.format : ''auto'') in [''auto'', ''text'']))'
+                - rule: '!(has(self.concatenate) && self.concatenate && !(((has(self.columns) && (has(self.columns.prompt)
+                    || has(self.columns.completion) || has(self.columns.messages) || has(self.columns.text)
+                    || has(self.columns.chosen) || has(self.columns.rejected) || has(self.columns.label)))
+                    ? (has(self.columns.messages) ? ''chat'' : has(self.columns.text) ? ''text'' : ''completion'')
+                    : has(self.format) ? self.format : ''auto'') in [''auto'', ''text'']))'
                   message: concatenate applies only to the format text; remove it
                   fieldPath: .concatenate
                 description: The dataset, its format and its splits.
@@ -2061,6 +2173,11 @@ spec:
                       message: alpha and alphaRatio cannot both be set; remove one of them
                       fieldPath: .alphaRatio
                     description: The LoRA configuration.
+                  trainVision:
+                    type: boolean
+                    description: 'For rows with images: also train the vision tower and the projector.
+                      If false they are frozen, and each image''s features are computed once. Default:
+                      false.'
                   preference:
                     type: object
                     properties:
@@ -3174,11 +3291,20 @@ spec:
                               description: 'For kto: the column that says whether the answer is good:
                                 true or false, 1 or 0, yes or no. For classification: the column with
                                 each row''s label, or with a list of labels.'
+                            images:
+                              type: string
+                              minLength: 1
+                              maxLength: 256
+                              description: 'The column with an image or a list of them: paths, URLs, data:
+                                URLs or bytes. Unset: image or images, or a metadata file''s file_name,
+                                if it holds images.'
                           x-kubernetes-validations:
-                          - rule: '[((has(self.prompt) || has(self.completion)) || !(has(self.messages))
+                          - rule: ([((has(self.prompt) || has(self.completion)) || !(has(self.messages))
                               && !(has(self.text) && has(self.label)) && (has(self.chosen) || has(self.rejected)
                               || has(self.label))), has(self.messages), has(self.text)].exists_one(set,
-                              set)'
+                              set) || has(self.images) && !((has(self.prompt) || has(self.completion)
+                              || has(self.messages) || has(self.text) || has(self.chosen) || has(self.rejected)
+                              || has(self.label))))
                             message: 'name the columns of one format: prompt and completion, or messages,
                               or text'
                           - rule: '!((has(self.chosen) || has(self.rejected)) && (has(self.completion)
@@ -3855,6 +3981,19 @@ spec:
                         required:
                         - choice
                         description: The values of training.lora.dora to try.
+                      trainVision:
+                        type: object
+                        properties:
+                          choice:
+                            type: array
+                            items:
+                              type: boolean
+                            minItems: 1
+                            maxItems: 64
+                            description: The values to choose from.
+                        required:
+                        - choice
+                        description: The values of training.trainVision to try.
                       preference.beta:
                         type: object
                         properties:
@@ -5635,15 +5774,16 @@ spec:
                     x-kubernetes-validations:
                     - rule: (has(self.method) || has(self.lora__dot__rank) || has(self.lora__dot__alpha)
                         || has(self.lora__dot__alphaRatio) || has(self.lora__dot__dropout) || has(self.lora__dot__targetModules)
-                        || has(self.lora__dot__targetExperts) || has(self.lora__dot__dora) || has(self.preference__dot__beta)
-                        || has(self.preference__dot__sftWeight) || has(self.preference__dot__desirableWeight)
-                        || has(self.preference__dot__undesirableWeight) || has(self.rollout__dot__numGenerations)
-                        || has(self.rollout__dot__maxNewTokens) || has(self.rollout__dot__temperature)
-                        || has(self.grpo__dot__beta) || has(self.grpo__dot__scaleRewards) || has(self.classification__dot__classWeights)
-                        || has(self.learningRate) || has(self.scheduler) || has(self.warmupSteps) || has(self.adam__dot__beta1)
-                        || has(self.adam__dot__beta2) || has(self.adam__dot__epsilon) || has(self.weightDecay)
-                        || has(self.maxGradNorm) || has(self.batchSize) || has(self.epochs) || has(self.maxSteps)
-                        || has(self.evalEverySteps) || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
+                        || has(self.lora__dot__targetExperts) || has(self.lora__dot__dora) || has(self.trainVision)
+                        || has(self.preference__dot__beta) || has(self.preference__dot__sftWeight) ||
+                        has(self.preference__dot__desirableWeight) || has(self.preference__dot__undesirableWeight)
+                        || has(self.rollout__dot__numGenerations) || has(self.rollout__dot__maxNewTokens)
+                        || has(self.rollout__dot__temperature) || has(self.grpo__dot__beta) || has(self.grpo__dot__scaleRewards)
+                        || has(self.classification__dot__classWeights) || has(self.learningRate) || has(self.scheduler)
+                        || has(self.warmupSteps) || has(self.adam__dot__beta1) || has(self.adam__dot__beta2)
+                        || has(self.adam__dot__epsilon) || has(self.weightDecay) || has(self.maxGradNorm)
+                        || has(self.batchSize) || has(self.epochs) || has(self.maxSteps) || has(self.evalEverySteps)
+                        || has(self.earlyStopping__dot__patience) || has(self.earlyStopping__dot__minDelta)
                         || has(self.checkpointEverySteps) || has(self.checkpointEverySeconds) || has(self.keepCheckpoints)
                         || has(self.logEverySteps) || has(self.precision) || has(self.seed))
                       message: name at least one setting by its path under training, such as lora.rank
