@@ -52,6 +52,8 @@ class RenderedRow(NamedTuple):
     """For the row's `Example`. An objective gives every row the same keys."""
     source: str = ""
     """For a row that is answered during training: what its objective keeps of it."""
+    keys: tuple[int, ...] = ()
+    """Further hashes by which its prompt is known to have been seen."""
 
 
 class Prompt(NamedTuple):

@@ -4,12 +4,14 @@ In a row to train on, the numbers of its labels follow the text, as the supervis
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tunewright_trainer.data.examples import MaskedIds
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.labelled import label, labels_in, text_of
+from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.prompt_hashes import PromptKeys, hash_of, keys_of
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.rendering.renderer import Prompt, RenderedRow, Renderer
@@ -18,6 +20,7 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.pretrained import Tokenizer
 
 UNKNOWN_LABEL = "no training row has its label"
+KeysOf = Callable[[Sample, Layout], PromptKeys]
 
 
 class TextRenderer(Renderer):
@@ -43,6 +46,14 @@ class TextRenderer(Renderer):
         """One that is `cut` has been truncated, as in training."""
         return [Prompt(each.ids, each.cut, []) for each in self._tokens(samples)]
 
+    def keys_of(self, sample: Sample, layout: Layout) -> PromptKeys:
+        [text], (whole, parts) = self._tokens([sample]), keys_of(sample, layout)
+        return PromptKeys(whole, parts + self._keys(text.ids))
+
+    def _keys(self, ids: list[int]) -> tuple[int, ...]:
+        """Texts that differ only past the truncation are one to the model. Exports keep these."""
+        return (hash_of(str(ids).encode()),) if len(ids) == self.limits.length else ()
+
     def _tokens(self, samples: list[Sample]) -> Iterator[TokenIds]:
         for ids, unknown, cut in self._batch_tokenizer.encode(
             [TextPiece(text_of(each)) for each in samples]
@@ -62,4 +73,11 @@ class TextRenderer(Renderer):
             return UnusableRowError(UNKNOWN_LABEL)
         sequence = MaskedIds(text.ids + numbers, bytes(len(text.ids)) + b"\1" * len(numbers))
         source = json.dumps([text_of(sample), numbers], ensure_ascii=False)
-        return RenderedRow([sequence], text.cut, text.unknown, [], False, source=source)
+        keys = self._keys(text.ids)
+        return RenderedRow([sequence], text.cut, text.unknown, [], False, source=source, keys=keys)
+
+
+def keys_as_read(prompts: PromptFormat, tokenizer: Callable[[], Tokenizer]) -> KeysOf:
+    """A classifier also knows a text by the tokens that its training would keep."""
+    longest = prompts.head and prompts.head.max_length
+    return TextRenderer(tokenizer(), prompts, Limits(longest)).keys_of if longest else keys_of

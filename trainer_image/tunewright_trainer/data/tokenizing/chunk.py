@@ -56,7 +56,7 @@ def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk
             for warning in _warnings_of(result, sample, renderer):
                 chunk.warnings.add(warning, place)
             kept.append(result)
-            usable.append((place, sample, group))
+            usable.append((place, sample, group, result.keys))
     batch = as_batch([each.sequences for each in kept], [each.extras for each in kept])
     if any(each.source for each in kept):
         columns = [str(place) for place, *_ in usable], [each.source for each in kept]

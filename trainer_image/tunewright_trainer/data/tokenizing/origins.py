@@ -15,6 +15,7 @@ from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import Hashes, hash_of, turn_hashes
 
+_Row = tuple[RowLocation, Sample, str, tuple[int, ...]]
 _ORIGIN = pa.struct(
     dict.fromkeys(("row", "line", "sheet_row"), pa.int32())
     | dict.fromkeys(("prompt", "answer", "opening"), pa.uint64())
@@ -54,13 +55,15 @@ class TracedRows:
         return digest(sorted(pairs))[:16]
 
 
-def origins_of(uri: str, rows: list[tuple[RowLocation, Sample, str]], layout: Layout) -> pa.Table:
-    """Of rows of one file, each with its cell of `data.groupBy`."""
+def origins_of(uri: str, rows: list[_Row], layout: Layout) -> pa.Table:
+    """Of rows of one file, each with its cell of `data.groupBy` and its prompt's further keys."""
     lines = []
-    for place, sample, group in rows:
+    for place, sample, group, keys in rows:
         prompt, answer, opening = _prompt_answer_and_opening(sample, layout)
         hashes = map(hash_of, (prompt, answer, group.encode() or opening))
         turns = [each for turn in turn_hashes(sample, layout) for each in turn]
+        for key in keys:
+            turns += key, key, 0
         lines.append((*place[1:], *hashes, turns))
     uris = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [uri])
     return pa.Table.from_struct_array(pa.array(lines, _ORIGIN)).append_column("uri", uris)
