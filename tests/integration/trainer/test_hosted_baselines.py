@@ -261,6 +261,33 @@ def test_a_cell_that_cannot_be_read_is_no_wrong_answer(tmp_path, perfect):
     assert results.scores["exactMatch"].undecided_baseline_rows == len(cells)
 
 
+def test_an_error_that_is_recorded_as_prose_is_no_wrong_answer(tmp_path, perfect):
+    failures = [
+        *("Error: rate limit exceeded", "Request timed out", "ERROR", "[ERROR] no reply"),
+        *("Error code: 429 - {'error': 'slow down'}", "openai.APITimeoutError: Request timed out."),
+        *("Connection error.", "503 Service Unavailable", "HTTP 429: Too Many Requests", "timeout"),
+        *("Rate limit reached for gpt-4o", "An error occurred (ThrottlingException) when calling"),
+        *("API call failed: overloaded", "Traceback (most recent call last):\n  File"),
+        *("Internal Server Error", "You exceeded your current quota, please check your plan."),
+    ]
+    answers = [
+        *("Your request timed out, so try again.", "Error-correcting codes", "Terror: a novel"),
+        *("503", "Errors happen.", "Timeout values are in seconds.", "ValueError is raised."),
+    ]
+    compared(tmp_path, perfect, {"column": "old"}, recorded(*failures, *answers))
+    [file] = tmp_path.rglob("evaluation/predictions/*.parquet")
+    given = pq.read_table(file)["baseline_prediction"].to_pylist()
+    assert given[: len(failures) + len(answers)] == [None] * len(failures) + answers
+
+
+def test_an_error_is_an_answer_where_the_task_has_such_answers(tmp_path, perfect):
+    pairs = [("error", "Error"), ("info", "ERROR"), ("Error: no date", "Error: no name")]
+    rows = [{"prompt": a, "right": a, "old": b} for a, b in [*pairs, ("warning", "Timeout")]]
+    generation = {"choices": [*(row["right"] for row in rows), "timeout"], "maxFailedRows": 4}
+    report = compared(tmp_path, perfect, {"column": "old"}, rows, None, generation, require=[])
+    assert not report.results.scores["exactMatch"].undecided_baseline_rows
+
+
 def test_json_and_none_are_answers_where_the_references_are_such(tmp_path, perfect):
     pairs = [('{"a": 1}', {"a": 2}), ("none", "x"), ("x", "None"), (json.dumps(said("a")),) * 2]
     rows = [{"prompt": str(n), "right": a, "old": b} for n, (a, b) in enumerate(pairs)]

@@ -8,7 +8,7 @@ from tunewright_api.spec.data import Data
 from tunewright_api.spec.evaluation import Evaluation
 from tunewright_api.spec.questions import Questions
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing, steps_of
-from tunewright_trainer.data.formats.labelled import listed
+from tunewright_trainer.data.formats.labelled import labels_in, listed
 from tunewright_trainer.data.formats.layout import columns_in
 from tunewright_trainer.data.issues import quoted
 from tunewright_trainer.data.readers.rows import fold
@@ -20,7 +20,7 @@ from tunewright_trainer.evaluation.comparing import (
     why_no_answer,
     without_an_answer,
 )
-from tunewright_trainer.evaluation.recorded_cells import recorded_turn, structure
+from tunewright_trainer.evaluation.recorded_cells import recorded_turn, reports_a_failure, structure
 from tunewright_trainer.inference.output.parts import StoredAnswer
 from tunewright_trainer.inference.output.turns import with_opened_reasoning
 from tunewright_trainer.metrics.built_in import Turn, label
@@ -91,7 +91,9 @@ class RecordedBaseline(Baseline):
 
     def _turns(self, asked: Asked) -> Iterator[Turn | str]:
         """Or why there is none. A logged failure must not pass for a wrong answer."""
-        no_value = _NO_VALUE - {label(row.reference.text) for row in asked.questions}
+        known = asked.head.labels if asked.head else asked.answering.generation.choices or ()
+        wanted = set(map(label, (*known, *(row.reference.text for row in asked.questions))))
+        no_value = _NO_VALUE - wanted
         scoring = cast(Evaluation, asked.answering.run.spec.scoring)
         reads_json = bool(asked.head) or any(
             each.custom or each.judges or "jsonValid" in each.metrics
@@ -105,6 +107,9 @@ class RecordedBaseline(Baseline):
                 if asked.head and isinstance(cell, str) and (labels := listed(cell)):
                     cell = labels
                 turn = recorded_turn(cell, row.reference, self.column, may_be_json=reads_json)
+                is_label = wanted.issuperset(map(label, labels_in(turn.text)))
+                if not is_label and reports_a_failure(turn, row.reference):
+                    raise UnusableRowError(f"{self.column} is an error's message")
             except UnusableRowError as error:
                 yield str(error)
             else:

@@ -18,6 +18,20 @@ from tunewright_trainer.inference.output.turns import turn_of_cell
 from tunewright_trainer.metrics.built_in import Turn
 
 _PRINTED_OBJECT = re.compile(r"\[?[A-Z]\w+\(\w+=.*\)\]?", re.DOTALL)
+_FAILURE = re.compile(
+    r"""\W*(?:
+      (?:http\W*)?(?:[45]\d\d\W+)?(?:
+        (?-i:[\w.]*(?:Error|Exception))
+        | (?:(?:the|an?|api|http|call|request|connection|network|internal|server|gateway|read)\ )*
+          (?:error(?:\ code)?|exception|timeout|timed\ out|failed|overloaded)
+        | too\ many\ requests | service\ unavailable | bad\ (?:gateway|request) | unauthorized
+      )\ *(?:[:.!(\]>]|-\ |\d{3}\b|$)
+      | an?\ (?:\w+\ )?error\ (?:has\ )?occurred | traceback\ \(most\ recent
+      | rate.?limit.(?:exceeded|reached) | you\ exceeded\ your | this\ model's\ maximum\ context
+    )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+"""How clients and providers word one. Only at a cell's start, since an answer may speak of one."""
 
 
 def recorded_turn(cell: Any, reference: Turn, column: str, *, may_be_json: bool) -> Turn:
@@ -42,6 +56,11 @@ def recorded_turn(cell: Any, reference: Turn, column: str, *, may_be_json: bool)
     if is_structure and not (may_be_json or isinstance(wanted, dict | list)):
         raise UnusableRowError(f"{column} is JSON with no message in it; save the answer's text")
     return turn
+
+
+def reports_a_failure(turn: Turn, reference: Turn) -> bool:
+    """In prose, which a script has stored in place of the answer."""
+    return bool(not turn.calls and _FAILURE.match(turn.text) and not _FAILURE.match(reference.text))
 
 
 def structure(cell: Any) -> Any:
