@@ -1781,6 +1781,10 @@ spec:
                     baseline:
                       type: number
                       description: The baseline's score on the same rows.
+                    unquantized:
+                      type: number
+                      description: 'With output.quantization: the unquantized model''s score on those
+                        rows. No gate reads it.'
                     gain:
                       type: object
                       properties:
@@ -1916,6 +1920,10 @@ spec:
                       baseline:
                         type: number
                         description: The baseline's score on the same rows.
+                      unquantized:
+                        type: number
+                        description: 'With output.quantization: the unquantized model''s score on those
+                          rows. No gate reads it.'
                       gain:
                         type: object
                         properties:
@@ -2022,6 +2030,10 @@ spec:
                           baseline:
                             type: number
                             description: The baseline's score on the same rows.
+                          unquantized:
+                            type: number
+                            description: 'With output.quantization: the unquantized model''s score on
+                              those rows. No gate reads it.'
                           gain:
                             type: object
                             properties:
@@ -2153,6 +2165,10 @@ spec:
                             baseline:
                               type: number
                               description: The baseline's score on the same rows.
+                            unquantized:
+                              type: number
+                              description: 'With output.quantization: the unquantized model''s score on
+                                those rows. No gate reads it.'
                             gain:
                               type: object
                               properties:

@@ -187,6 +187,8 @@ class TrainingFindings(Resources):
     steps: int
     output_size: float
     """In GiB: the most that the run directory holds of checkpoints and exports."""
+    quantized_size: float | None = None
+    """With `output.quantization`: the GiB of that export's weights."""
     search: SearchSummary | None = None
     suites: dict[str, SuitePreview] | None = None
     warnings: list[JobWarning] | None = None

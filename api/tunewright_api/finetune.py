@@ -22,6 +22,7 @@ from tunewright_api.status import Figure, Message, Results, Status, StoredUri, T
 
 CONTINUES, MERGES = is_true("model.continueAdapter"), is_true("output.merge")
 FROM_TEACHER = "teacher.from"
+_QUANTIZES = has("output.quantization")
 FULL = when("training.method", "==", "full")
 _CLASSIFIES = when("objective", "==", "classification")
 
@@ -32,12 +33,21 @@ class FineTuneOutput(Output):
     dtype: Literal["bf16", "fp16", "fp32"] | None = None
     """The dtype of a merged or fully fine-tuned model; an adapter stays in fp32. Unset: fp32 for
     full fine-tuning, and training.precision for a merged model."""
+    quantization: Literal["fp8", "int8", "int4", "gguf"] | None = None
+    """Also export a quantized model, which is then the one that is scored, gated and published:
+    fp8, int8 or int4 in the format of compressed-tensors, for vLLM, or gguf (Q8_0), for llama.cpp
+    and Ollama. An adapter is merged first, as with merge."""
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether an adapter is to be merged."""
+        return self.merge or bool(self.quantization)
 
 
 def dtype_needs_a_model(*may_be_full: Condition) -> Rule:
     return forbids(
         has("output.dtype")
-        & ~any_of(MERGES, FULL, has("training.fromSweep"), _CLASSIFIES, *may_be_full),
+        & ~any_of(MERGES, _QUANTIZES, FULL, has("training.fromSweep"), _CLASSIFIES, *may_be_full),
         "dtype applies to a merged or fully fine-tuned model; set merge, or remove dtype",
         "output.dtype",
     )
@@ -68,8 +78,9 @@ class FineTuneSpec(JobSpec):
     tracking: Tracking = Tracking()
     """Experiment tracking, in addition to metrics.jsonl in the run directory."""
     publish: Publish = Publish()
-    """Where the model goes once it is verified and evaluation.require holds: the merged model with
-    output.merge, and else the export as it is. Changes apply from the next attempt."""
+    """Where the model goes once it is verified and evaluation.require holds: the quantized model
+    with output.quantization, the merged one with output.merge, and else the export as it is.
+    Changes apply from the next attempt."""
 
     mutable: ClassVar[frozenset[str]] = JobSpec.mutable | {"publish"}
 
@@ -288,6 +299,13 @@ class ScoredResults(Results):
     """With evaluation: the split that the scores are from."""
     published: Published | None = None
     """With publish: the targets that have the model."""
+    quantized_model_uri: StoredUri | None = None
+    """With output.quantization: the verified quantized model, which the scores are of."""
+
+    @property
+    def model(self) -> Upstream | None:
+        uri = self.quantized_model_uri
+        return Upstream(model_uri=uri) if uri else self.export(merged=True)
 
 
 class FineTuneResults(ScoredResults):
@@ -340,7 +358,7 @@ class FineTuneResults(ScoredResults):
         if self.checkpoint_uri:
             parts.append(f"Checkpoint: {self.checkpoint_uri}")
         if self.model_uri:
-            parts.append(f"Model: {self.model_uri}")
+            parts.append(f"Model: {self.quantized_model_uri or self.model_uri}")
         return " ".join(parts) or "The driver is running."
 
 

@@ -26,8 +26,8 @@ def gather(spec: JobSpec, statuses: Mapping[Any, Status]) -> Upstream | Blocked 
         part = upstream_of(reference, statuses.get(reference), field)
         if isinstance(part, Blocked):
             return part
-        if field == FROM_MODEL and isinstance(spec, FineTuneSpec) and spec.model.continue_adapter:
-            part = statuses[reference].export(merged=False) or part
+        if field == FROM_MODEL and isinstance(spec, FineTuneSpec):  # never quantized weights
+            part = statuses[reference].export(merged=not spec.model.continue_adapter) or part
         if field == FROM_SWEEP and (problem := _of_another_objective(spec, statuses[reference])):
             return Failure.of("SettingsInvalid", problem, Retry.NEVER)
         if field == FROM_SWEEP and isinstance(spec, FineTuneSpec) and spec.evaluation:
@@ -72,6 +72,7 @@ def upstream_of(
         if field == FROM_BASELINE:
             return Upstream(baseline_uri=model.model_uri, baseline_base_uri=model.base_model_uri)
         if field == FROM_TEACHER:
+            model = status.export(merged=True) or model
             return Upstream(teacher_uri=model.model_uri, teacher_base_uri=model.base_model_uri)
         if field == FROM_SWEEP and isinstance(status, SweepResults) and status.best:
             return Upstream(training=status.best.config)

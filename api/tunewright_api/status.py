@@ -111,6 +111,8 @@ class MetricScore(Interval):
     """The rows that were scored."""
     baseline: float | None = None
     """The baseline's score on the same rows."""
+    unquantized: float | None = None
+    """With output.quantization: the unquantized model's score on those rows. No gate reads it."""
     gain: Interval | None = None
     """The score less the baseline's, with an interval that pairs the two row by row."""
     undecided_baseline_rows: Tally | None = None
@@ -279,12 +281,12 @@ class Results(Record):
     """With an endpoint: what each model was asked over all attempts, by its name."""
 
     def export(self, *, merged: bool) -> Upstream | None:
-        """The model for another job. With `merged`, the merged one if there is any."""
+        """The unquantized model. With `merged`, the merged one if there is any."""
         return None
 
     @property
     def model(self) -> Upstream | None:
-        """What another job gets that names this one in model.from."""
+        """The one that is scored and published, and that answers for another job."""
         return self.export(merged=True)
 
     @property

@@ -228,7 +228,7 @@ class SweepResults(ScoredResults):
             parts.append(f"Best: trial {best.trial}, {name} {figure:.4f}{before}.")
             parts += self.describe_scores()
             if best.model_uri:
-                parts.append(f"Model: {best.model_uri}")
+                parts.append(f"Model: {self.quantized_model_uri or best.model_uri}")
         if self.failures:
             named = ", ".join(f"{each.trial} ({each.reason})" for each in self.failures)
             parts.append(f"Failed trials: {named}.")

@@ -32,6 +32,7 @@ _NOT_FOR_A_CLASSIFIER = {
     "classification does not support this": {
         "model.quantization": has("model.quantization"),
         "model.addTokens": not_empty("model.addTokens"),
+        "output.quantization": has("output.quantization"),
     },
 }
 _ONE_ANSWER = "grpo compares the answers to a prompt; make numGenerations at least 2"
@@ -74,6 +75,11 @@ OF_A_JOB = (
         "evaluation",
         when("evaluation.selectBy", "==", PREFERENCE_ACCURACY)
         | some("evaluation.require", OF_ACCURACY),
+    ),
+    forbids(
+        has("output.quantization") & some("evaluation.require", OF_ACCURACY),
+        "preferenceAccuracy is measured before quantizing; gate on a metric of the answers",
+        "output.quantization",
     ),
     forbids(
         _PREFERS & when("data.lossOn", "==", "all"),

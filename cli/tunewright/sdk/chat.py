@@ -16,22 +16,23 @@ from tunewright_trainer.generation.generation_config import as_published
 from tunewright_trainer.inference.chat import Chat
 from tunewright_trainer.inference.served_template import ServedTemplate
 from tunewright_trainer.models.adapter_base import ensure_base_unchanged
+from tunewright_trainer.storage.exports import exports_in
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.versions import Versions
 
-_MERGED = f"merged/{ExportManifest.file_name}"
 _UNSCORED: Json = {"maxNewTokens": 512}
 
 
 def open_chat(
     stored: StoredRun, workdir: Path, generation: Json, system: str | None, *, base: bool
 ) -> Chat:
-    """A run with `output.merge` answers with its merged export, which is scored and published.
+    """A run answers with the export that is scored and published: quantized, or else merged.
 
     `generation` goes over the decoding that was scored.
     """
-    is_merged = not base and "mergedModelUri" in stored.exported and _MERGED in stored.sizes
-    folder = stored.root / ("merged" if is_merged else "model")
+    named = [] if base else exports_in(stored.result or {})
+    whole = [name for name in named if f"{name}/{ExportManifest.file_name}" in stored.sizes]
+    folder = stored.root / (whole[-1] if whole else "model")
     if (export := ExportManifest.load(folder)) is None:
         raise UsageError(
             f"{stored.root.uri} has no exported model: {stored.record.kind}, {stored.state}."

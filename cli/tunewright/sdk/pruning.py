@@ -88,7 +88,7 @@ def _is_known_only_by_its_tokens(run: StoredRun) -> bool:
 
 def _damage_to_exports(run: StoredRun) -> str | None:
     try:
-        damage = damage_to_exports(run.root, merged="mergedModelUri" in run.exported, hashing=True)
+        damage = damage_to_exports(run.root, run.result or {}, hashing=True)
     except OSError as error:
         return f"it cannot be read ({error})"
     return damage and damage.removeprefix(f"{run.root.uri}/")

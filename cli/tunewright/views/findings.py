@@ -82,6 +82,8 @@ def _training(console: Console, findings: TrainingFindings) -> None:
 
     _resources(console, findings)
     _heading(console, f"Checkpoints and exports: up to {findings.output_size:.1f} GiB")
+    if findings.quantized_size:
+        console.print(f"  The quantized model has {findings.quantized_size:.3g} GiB of weights.")
 
 
 def _inference(console: Console, findings: PromptFindings) -> None:

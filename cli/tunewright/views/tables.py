@@ -58,11 +58,14 @@ def score_rows(results: Results) -> list[list[str]]:
         return []
     if not any(each.gain or each.baseline is not None for each in scores.values()):
         return [["metric", "rows", "score"], *([n, str(s.rows), str(s)] for n, s in scores.items())]
-    rows = (
+    rows = [["metric", "rows", "baseline", "this model", "gain"]] + [
         [name, str(s.rows), _figure(s.baseline), str(s), str(s.gain or "none")]
         for name, s in scores.items()
-    )
-    return [["metric", "rows", "baseline", "this model", "gain"], *rows]
+    ]
+    if all(each.unquantized is None for each in scores.values()):
+        return rows
+    beside = ["unquantized", *(_figure(each.unquantized) for each in scores.values())]
+    return [[*row, cell] for row, cell in zip(rows, beside, strict=True)]
 
 
 def _figure(score: float | None) -> str:

@@ -65,7 +65,7 @@ def _disk(needs: dict[str, Need], download: float, total: float, compute: Comput
     return Disk(
         model=round(download / GIB, 2),
         checkpoint=most("checkpoint"),
-        export=most("export", "merge"),
+        export=most("export", "merge", "quantizing"),
         total=total,
         advice=advice if total > (reserved or _USUALLY_FREE) else None,
     )

@@ -19,7 +19,7 @@ from tunewright_trainer.evaluation.scored_inputs import TRAINED_REWARDS, reward_
 from tunewright_trainer.inference.output.part_files import PartFiles
 from tunewright_trainer.models.source import fingerprint_model
 from tunewright_trainer.publishing.target import WEIGHTS
-from tunewright_trainer.storage.exports import ensure_whole
+from tunewright_trainer.storage.exports import EXPORTS, ensure_whole
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunRecord, finished_result
 
@@ -35,8 +35,8 @@ def reusable_result(run: Run) -> Results | None:
         stored = PartFiles(root, run.spec.output.format).complete()
         if results.rows and sum(map(len, stored)) < results.rows.total:
             return None
-    elif results.model:
-        _ensure_exported(root, results.model.model_uri)
+    elif results.model and results.model.model_uri in [(root / n).uri for n in EXPORTS.values()]:
+        ensure_whole(root, results.to_json(), hashing=False)
     return results.replace(warnings=bounded([*warnings, *(results.warnings or ())]) or None)
 
 
@@ -93,9 +93,3 @@ def _of_model(folder: Location, *, cards: bool) -> str:
     if not any(name.endswith(WEIGHTS) for name in folder.file_sizes()):
         raise JobError("InputNotFound", f"{folder.uri} has no weights.")
     return found
-
-
-def _ensure_exported(root: Location, uri: str | None) -> None:
-    is_merged = uri == (root / "merged").uri
-    if is_merged or uri == (root / "model").uri:
-        ensure_whole(root, merged=is_merged, hashing=False)

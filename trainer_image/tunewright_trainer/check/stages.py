@@ -11,6 +11,7 @@ import torch
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.check.weights import ModelSize, weights_per_device
 from tunewright_trainer.check.workload import Workload
+from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.models.blocks import blocks_of, saved_by_four_bits
 from tunewright_trainer.models.head import is_classifier
 from tunewright_trainer.models.tensors import DTYPES, Model
@@ -157,12 +158,22 @@ def training_needs(job: Workload, model: Model, size: ModelSize, *, bucket: bool
         base = static.weights if job.in_four_bits else (size.rest + size.block) * width + adapter
         reloading = afterwards(base, size.reading + adapter, adapter)
         stages["export"] = beside_training(adapter, disk=adapter) | reloading
-    if merges := output.merge or (is_classifier(model.config) and not is_full):
+    if merges := (output.is_whole or is_classifier(model.config)) and not is_full:
         # The check of a layer computes it in fp32.
         merging = size.streaming(verified) + adapter + shard + 4 * min(size.tensor, size.block)
         stages["merge"] = afterwards(0, merging, shard, size.block * verified + adapter) | verifying
     whole = size.total * stored_dtype.itemsize if is_full or merges else 0
-    return TrainingNeeds(stages, checkpoint, adapter + whole)
+    if output.quantization:  # in fp32, from a shard of the export to a file of its own
+        working = QuantizedFormat.named(output.quantization).working_memory(job.model)
+        device = 4 * (size.rest + size.block) + working
+        stages["quantizing"] = afterwards(device, 2 * shard, 2 * shard + 2 * largest)
+    return TrainingNeeds(stages, checkpoint, adapter + whole + quantized_size(job))
+
+
+def quantized_size(job: Workload) -> int:
+    """Of the weights of `output.quantization`, or else 0."""
+    name = job.spec.output.quantization
+    return QuantizedFormat.named(name).size(job.model) if name else 0
 
 
 def inference_needs(

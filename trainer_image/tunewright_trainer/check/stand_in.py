@@ -29,6 +29,8 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.training.objectives import objective_for
 
 _AS_IN_THE_REAL_ONE = re.compile("vocab|pad_token_id|window|chunk_size|local_attention")
+_GROUP = 32
+"""The fewest weights of a row that a quantized format takes together."""
 _DEPTHS = ("num_hidden_layers", "depth")
 
 
@@ -41,7 +43,8 @@ def write_stand_in(model: NamedModel, run: Run, folder: Path) -> Path:
     head = objective_for(cast(FineTuneSpec, run.spec)).head if is_trained else None
     base = pretrained.Pretrained.of(real.base.folder, real.base.source.name, head=head)
     tokenizer = real.tokenizer()
-    config = _tiny_config(base.config, real.base.source.name)
+    in_groups = isinstance(run.spec, FineTuneSpec) and bool(run.spec.output.quantization)
+    config = _tiny_config(base.config, real.base.source.name, in_groups=in_groups)
     text = config.get_text_config()
     text.vocab_size = max(text.vocab_size, len(tokenizer))  # an adapter may have added some
     with torch.random.fork_rng([]):
@@ -68,7 +71,7 @@ def write_stand_in(model: NamedModel, run: Run, folder: Path) -> Path:
     return folders[-1]
 
 
-def _tiny_config(real: PreTrainedConfig, name: str) -> PreTrainedConfig:
+def _tiny_config(real: PreTrainedConfig, name: str, *, in_groups: bool) -> PreTrainedConfig:
     try:
         config: PreTrainedConfig = deepcopy(tiny_random_model(real).config)
     except Exception as error:  # whatever its class makes of other sizes
@@ -82,5 +85,8 @@ def _tiny_config(real: PreTrainedConfig, name: str) -> PreTrainedConfig:
                 vars(tower).update({depth: 1 for depth in _DEPTHS if depth in vars(tower)})
     vars(text).update({k: v for k, v in vars(real_text).items() if _AS_IN_THE_REAL_ONE.search(k)})
     text.hidden_size += -text.hidden_size % 8  # grouped_mm needs rows of a multiple of 16 bytes
+    for width in ("hidden_size", "intermediate_size") if in_groups else ():
+        if type(size := vars(text).get(width)) is int:
+            setattr(text, width, size + -size % _GROUP)
     config._attn_implementation = config._experts_implementation = None
     return config

@@ -29,7 +29,7 @@ from tunewright_api.sweep import SweepSpec, search_warning
 from tunewright_trainer.check.hardware import GIB, as_assessed
 from tunewright_trainer.check.memory import MemoryEstimator
 from tunewright_trainer.check.resources import assess
-from tunewright_trainer.check.stages import Need, inference_needs, training_needs
+from tunewright_trainer.check.stages import Need, inference_needs, quantized_size, training_needs
 from tunewright_trainer.check.weights import ModelSize, weights_per_device
 from tunewright_trainer.check.workload import Workload
 from tunewright_trainer.data.examples import Example, Indices, TokenRows, TokenSequence
@@ -63,7 +63,12 @@ from tunewright_trainer.training.base_adapter import StartingPoint, starting_poi
 from tunewright_trainer.training.labels import count_labels
 from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.objectives.preference import CHOSEN_SEQUENCES, by_answer
-from tunewright_trainer.training.preflight import check_data, check_model, quantization_warnings
+from tunewright_trainer.training.preflight import (
+    check_data,
+    check_format,
+    check_model,
+    quantization_warnings,
+)
 from tunewright_trainer.training.preparing import write_data
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.teacher import check_prompts, teacher_of
@@ -104,6 +109,7 @@ def check_training(
         preparation = replace(preparation, trained=trained or preparation.trained)
         if head := preparation.prompts.head:
             model = replace(model, config=head.applied_to(model.config))
+        check_format(spec, model, preparation.prompts)
         lineage = lineage_of(ModelRepo.of(spec.model, run, model_fingerprints(run)), run)
         seeds = Seeds(spec.data.split_seed, spec.training.seed)
         sets: dict[str, TracedRows] = {}
@@ -138,6 +144,7 @@ def check_training(
         return TrainingFindings(
             **dict(resources),
             output_size=round(output_size / GIB, 2),
+            quantized_size=round(quantized_size(job) / GIB, 3) or None,
             data=data.summary,
             preview=preview,
             sources={role: _source(reader) for role, reader in preparation.readers.items()},

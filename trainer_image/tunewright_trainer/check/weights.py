@@ -105,4 +105,5 @@ def _stored_bytes(model: pretrained.Pretrained) -> float:
         return total - sum(w.numel() * (2 - _MXFP4_BYTES) for w in inside if w.ndim == 3)
     bits = model.quantized.settings.get("bits") or (4 if model.quantized.is_loadable else 8)
     bits = 8 if model.quantized.method == FP8 else bits
+    bits = scheme.bits if (scheme := model.quantized.scheme) else bits
     return total - sum(w.numel() * (2 - bits / 8) for w in inside)

@@ -97,10 +97,11 @@ def score_export(
             rollouts=None if suite else rollouts,
             rows=rows,
         )
-        own = replace(answering, precision=export.precision).by_the_export(
-            str(results.model.model_uri), prompts, chats
-        )
-        (work := ScoringWork(run, reporter, answer, 2 * len(rows))).answer(own)
+        exported = replace(answering, precision=export.precision)
+        own = exported.by_the_export(str(results.model.model_uri), prompts, chats)
+        unquantized = results.export(merged=True) if results.quantized_model_uri else None
+        work = ScoringWork(run, reporter, answer, (3 if unquantized else 2) * len(rows))
+        work.answer(own)
         given = Asked.of(answering, split.layout, rows, asked)
         theirs = baseline.answer(with_instructions(given, prompts.head, baseline), work)
         metrics = Metrics.of(run, suite=suite)
@@ -119,6 +120,15 @@ def score_export(
         weights = {each.shown: each.weight for each in spec.rewards}
         rewards = [] if suite else spec.reward_scores
         outcome = scored.evaluate(export.directory, *models, rewards, weights)
+        if unquantized:
+            work.answer(plain := exported.by_the_export(str(unquantized.model_uri), prompts, chats))
+            before = scored._replace(folder=f"{folder}/unquantized").evaluate(
+                export.directory, Answers(plain.parts.answers), None, rewards, weights
+            )
+            for name in outcome.scores.keys() & before.scores.keys():
+                outcome.scores[name] = outcome.scores[name].replace(
+                    unquantized=before.scores[name].value
+                )
         of_prompts = [*of_the_prompts("model", own), *theirs.warnings, *misprompted(problems)]
         return outcome._replace(warnings=[*left_out, *outcome.warnings, *of_prompts])
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 
 from tunewright_api.status import MetricScore, Verdict
-from tunewright_trainer.storage.exports import CARD
+from tunewright_trainer.storage.exports import CARD, EXPORTS, QUANTIZED
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST
 
@@ -18,9 +18,12 @@ _THROUGH_TITLE = re.compile(r"(?:---\n.*?\n---\n)?(?:\s*# [^\n]*\n+)?", re.DOTAL
 def add_scores(export: Location, scores: dict[str, MetricScore], split: str) -> None:
     """In place of any that the card has."""
     suites = ", or on those of the suite before the slash" * any("/" in name for name in scores)
+    is_quantized = any(each.unquantized is not None for each in scores.values())
+    own = "this model" if export.name == QUANTIZED or not is_quantized else "quantized"
+    headings = ["metric", "rows", own, "baseline", "gain", *["unquantized"] * is_quantized]
     lines = [
         f"\n## Scores\n\nOn the {split} rows{suites}, with 95% confidence intervals.\n",
-        "| metric | rows | this model | baseline | gain |\n|---|---|---|---|---|",
+        f"| {' | '.join(headings)} |\n{'|---' * len(headings)}|",
         *(f"| {' | '.join(_cells(name, score))} |" for name, score in scores.items()),
     ]
     section = "\n".join(lines) + "\n" if scores else ""
@@ -29,22 +32,25 @@ def add_scores(export: Location, scores: dict[str, MetricScore], split: str) -> 
 
 def _cells(name: str, score: MetricScore) -> list[str]:
     baseline = "none" if score.baseline is None else f"{score.baseline:.4g}"
-    return [name, str(score.rows), str(score), baseline, str(score.gain or "none")]
+    beside = [] if score.unquantized is None else [f"{score.unquantized:.4g}"]
+    return [name, str(score.rows), str(score), baseline, str(score.gain or "none"), *beside]
 
 
 def add_verdict(run: Location, verdict: Verdict | None) -> None:
     """To each export of a run directory, under the title and in place of an earlier one."""
     block = ""
+    is_quantized = (run / QUANTIZED / EXPORT_MANIFEST).is_file()
     if verdict:
         gates = (f"> - {g.name} {g.outcome.lower()}: {g.message}\n" for g in verdict.gates)
-        block = f"> **Verdict: {verdict.outcome}** on {verdict.rows:,} rows.\n{''.join(gates)}\n"
+        rows = f"{verdict.rows:,} rows{', for the quantized model' * is_quantized}"
+        block = f"> **Verdict: {verdict.outcome}** on {rows}.\n{''.join(gates)}\n"
 
     def change(card: str) -> str:
         top = _THROUGH_TITLE.match(card := _VERDICT.sub("", card))
         assert top
         return top[0] + block + card[top.end() :]
 
-    for name in ("model", "merged"):
+    for name in EXPORTS.values():
         _edit(run / name, change)
 
 

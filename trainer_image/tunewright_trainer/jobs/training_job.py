@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import cast
 
+from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.training import Training
 from tunewright_api.status import Results
@@ -15,6 +17,7 @@ from tunewright_trainer.tracking.mirror import tracking
 from tunewright_trainer.tracking.runs import TrackedRun
 from tunewright_trainer.training.base_adapter import BaseAdapter
 from tunewright_trainer.training.collapse import warn_of_collapse
+from tunewright_trainer.training.quantizing import quantize_export
 from tunewright_trainer.training.rollout_metrics import warn_of_cut_answers
 from tunewright_trainer.training.scoring import train_and_score
 from tunewright_trainer.training.task import TrainingPlan, TrainingTask
@@ -30,7 +33,10 @@ def run_training(
     train: Callable[[Report], str],
     trials: Callable[[], list[TrackedRun]] = list,
 ) -> Results:
-    """Tracks the job, trains, and scores. `train` reports an export, and returns its precision."""
+    """Tracks the job, trains, quantizes and scores.
+
+    `train` reports an export, and returns its precision.
+    """
 
     def report(updates: Results) -> None:
         reporter.update(**updates.known(), **trackers)
@@ -41,7 +47,9 @@ def run_training(
         run, planned.directory, lambda: reporter.results, trials, planned.width
     ) as trackers:
         answer = partial(answer_rows, run, workers)
-        train_and_score(run, planned, reporter, answer, partial(train, report))
+        name = cast(FineTuneSpec, run.spec).output.quantization
+        quantize = partial(quantize_export, name, run, planned, reporter, workers) if name else None
+        train_and_score(run, planned, reporter, answer, partial(train, report), quantize)
     reporter.update(**trackers)
     reporter.stage("Done")
     return reporter.results

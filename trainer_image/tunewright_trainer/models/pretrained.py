@@ -121,8 +121,9 @@ def ensure_loadable(model: Pretrained, other_fix: str = "") -> None:
     if (quantized := model.quantized) and not quantized.is_loadable:
         raise JobError(
             "ModelUnsupported",
-            f"{model.name} is quantized with {quantized.method}; only MXFP4, FP8 and {FOUR_BITS} "
-            f"can be loaded. Name the model that it was made from{other_fix}.",
+            f"{model.name} is quantized with {quantized.method}; only MXFP4, FP8, {FOUR_BITS} "
+            "and the schemes of output.quantization can be loaded. "
+            f"Name the model that it was made from{other_fix}.",
         )
     if quantized and quantized.method == FOUR_BITS and not find_spec("bitsandbytes"):
         message = f"{model.name} needs bitsandbytes. Install tunewright[qlora], or use our image."

@@ -11,14 +11,17 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.auto import AutoHfQuantizer
 
+from tunewright_trainer.models.compressed import Scheme
 from tunewright_trainer.models.tensors import Model, Weights
 
 MXFP4, FP8, FOUR_BITS = "mxfp4", "fp8", "bitsandbytes in 4 bits"
+COMPRESSED = "compressed-tensors"
 
 _SUFFIXES = {
     MXFP4: {"_(blocks|scales)$": ""},
     FP8: {"_scale_inv$|(?<=weight)_scale$": "", r"\.(scale|qscale_weight)$": ".weight"},
     FOUR_BITS: {r"(?<=weight)\.(nested_)?(absmax|quant_map|quant_state\.\w+)$": ""},
+    COMPRESSED: {"(?<=weight)_(packed|scale|shape)$": ""},
 }
 """From the name of a stored tensor to that of the weight that it is a part of."""
 _MXFP4_GROUPS_AT_ONCE = 1 << 20
@@ -46,26 +49,38 @@ class Quantized:
     @property
     def is_dequantized(self) -> bool:
         """On loading. Their kernels have no gradient, or would come from the Hub."""
-        return self.method in (MXFP4, FP8)
+        return self.method in (MXFP4, FP8, COMPRESSED)
 
     @property
     def is_loadable(self) -> bool:
         """Without vLLM."""
-        return self.method in _SUFFIXES
+        return bool(self.scheme) if self.method == COMPRESSED else self.method in _SUFFIXES
+
+    @property
+    def is_trainable(self) -> bool:
+        """Or else it is made for serving, from a model that is better to train."""
+        return self.method in (MXFP4, FP8, FOUR_BITS)
+
+    @property
+    def scheme(self) -> Scheme | None:
+        return Scheme.of(self.settings) if self.method == COMPRESSED else None
 
     def weight_of(self, name: str, stored: Collection[str]) -> str:
         for suffix, instead in _SUFFIXES[self.method].items():
             weight = re.sub(suffix, instead, name)
-            if weight != name and (weight in stored or self.method == MXFP4):
+            if weight != name and (weight in stored or self.method in (MXFP4, COMPRESSED)):
                 return weight
         return name
 
     def dequantize(self, name: str, parts: Weights) -> torch.Tensor:
         """`parts` are the stored tensors of the weight `name`. Raises `ValueError`."""
         if parts.keys() == {name}:
-            if parts[name].is_floating_point() and parts[name].itemsize == 1:
-                raise ValueError(f"{name} is in FP8 and has no scale")
+            is_fp8 = parts[name].is_floating_point() and parts[name].itemsize == 1
+            if is_fp8 or parts[name].dtype == torch.int8:
+                raise ValueError(f"{name} is in {'FP8' if is_fp8 else 'int8'} and has no scale")
             return parts[name]
+        if scheme := self.scheme:
+            return scheme.dequantize(name, parts)
         if self.method == MXFP4:
             from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 

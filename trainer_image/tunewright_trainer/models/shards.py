@@ -55,7 +55,7 @@ def save_model(
         total += size_of(shard)
 
     with Staging(folder).committing(files, sha256) as path:
-        _config_of(model, skeleton, dtype).save_pretrained(path)
+        config_of(model, skeleton, dtype).save_pretrained(path)
         if skeleton.can_generate():
             model.generation_config.save_pretrained(path)
         if lengths[1:]:
@@ -82,7 +82,7 @@ def _cast(part: Weights, dtypes: dict[str, torch.dtype]) -> Weights:
     return {name: cast(weight, dtypes[name]) for name, weight in part.items()}
 
 
-def _config_of(model: Model, skeleton: Model, dtype: torch.dtype) -> PreTrainedConfig:
+def config_of(model: Model, skeleton: Model, dtype: torch.dtype) -> PreTrainedConfig:
     config: PreTrainedConfig = deepcopy(model.config)
     config.architectures = [type(skeleton).__name__]
     for each in filter(None, (config, *(getattr(config, name) for name in config.sub_configs))):

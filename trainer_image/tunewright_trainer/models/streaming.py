@@ -57,6 +57,7 @@ class StreamedModel:
         quantized = Quantized.of(config)
         self._files = WeightFiles(weights or Location.local(settings), name, quantized)
         self._in_four_bits = bool(quantized and quantized.method == FOUR_BITS)
+        self._scheme = quantized and quantized.scheme
         self._transposed: set[str] = set()
         """bitsandbytes stores the weight of a `Conv1D` as that of a linear layer."""
         self._name, self._dtype, self._device, self._inspect = name, dtype, device, inspect
@@ -133,10 +134,12 @@ class StreamedModel:
             targets = (rename_source_key(key, *way, prefix, wanted)[0] for way in ways)
             if target := next((each for each in targets if each in wanted), None):
                 sources[part_of(target, self.blocks)].append(key)
-                is_packed = self._in_four_bits and len(self._files.stored_as[key]) > 1
-                layer = self._skeleton.get_submodule(target.rpartition(".")[0])
-                if is_packed and isinstance(layer, Conv1D):
+                is_packed = len(self._files.stored_as[key]) > 1
+                layer = self.model.get_submodule(target.rpartition(".")[0])
+                if is_packed and self._in_four_bits and isinstance(layer, Conv1D):
                     self._transposed.add(key)
+                if is_packed and self._scheme:
+                    self._scheme.adapt(layer)
         return sources
 
     def _read(self, part: str, device: torch.device) -> tuple[Weights, set[str]]:

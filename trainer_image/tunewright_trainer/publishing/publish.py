@@ -54,7 +54,7 @@ def publish(
     _ensure_not_a_version(run)
     export = Location.of(str(model.model_uri), run)
     reporter.update(**results.at_stage(PUBLISHING).known())
-    ensure_whole(export.parent, merged=export.name == "merged", hashing=True)
+    ensure_whole(export.parent, results.to_json(), hashing=True)
     if base := model.base_model_uri:
         # Publishing needs no base, but must not send out an adapter that names a wrong one.
         if export.name == "model" and (Location.of(base, run) / "config.json").is_file():

@@ -16,6 +16,9 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, RESULT_FILE
 
 CARD = "README.md"
+QUANTIZED = "quantized"
+EXPORTS = {"modelUri": "model", "mergedModelUri": "merged", "quantizedModelUri": QUANTIZED}
+"""The folders of a run directory, by the fields that name them. Each is made from the last."""
 TEMPLATE = "chat_template.jinja"
 _SETTINGS = ("config.json", "special_tokens_map.json", TEMPLATE)
 _NEEDED_KEYS = {"config.json": "model_type", "adapter_config.json": "peft_type"}
@@ -42,9 +45,15 @@ class FolderOwner(JsonArtifact):
     key: str
 
 
-def ensure_whole(root: Location, *, merged: bool, hashing: bool) -> None:
+def exports_in(results: Json) -> list[str]:
+    """The last is the one that is scored and published."""
+    named = results | (results.get("best") or {})
+    return [folder for field, folder in EXPORTS.items() if field in named or folder == "model"]
+
+
+def ensure_whole(root: Location, results: Json, *, hashing: bool) -> None:
     """The exports of a run that has finished."""
-    if damage := damage_to_exports(root, merged=merged, hashing=hashing):
+    if damage := damage_to_exports(root, results, hashing=hashing):
         raise JobError(
             "RunDamaged",
             f"The run has finished, but {damage}. Restore it, or delete "
@@ -52,9 +61,9 @@ def ensure_whole(root: Location, *, merged: bool, hashing: bool) -> None:
         )
 
 
-def damage_to_exports(root: Location, *, merged: bool, hashing: bool) -> str | None:
+def damage_to_exports(root: Location, results: Json, *, hashing: bool) -> str | None:
     """Of a run directory."""
-    folders = ("model", "merged") if merged else ("model",)
+    folders = exports_in(results)
     return next(filter(None, (damage_to(root / name, hashing=hashing) for name in folders)), None)
 
 

@@ -115,7 +115,7 @@ def run_around(folder: Location) -> Location | None:
     if root.name == "checkpoints":
         root = root.parent
         root = root.parent.parent if root.parent.name == "trials" else root
-    elif folder.name not in ("model", "merged", "base"):
+    elif folder.name not in ("model", "merged", "quantized", "base"):
         return None
     return root if (root / RunRecord.file_name).is_file() else None
 

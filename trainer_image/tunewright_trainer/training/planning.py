@@ -34,7 +34,7 @@ from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, RunDirecto
 from tunewright_trainer.training.base_adapter import BaseAdapter
 from tunewright_trainer.training.continued_adapter import ContinuedAdapter
 from tunewright_trainer.training.objectives import objective_for
-from tunewright_trainer.training.preflight import check_libraries
+from tunewright_trainer.training.preflight import check_format, check_libraries
 from tunewright_trainer.training.preparing import with_evidence, write_data
 from tunewright_trainer.training.task import SelectionByScore, TrainingPlan
 from tunewright_trainer.training.teacher import check_prompts, teacher_of
@@ -96,6 +96,7 @@ class TrainingSetup:
         pin = pinning(self.directory, self.fingerprints, begun=self.begun, prefix="teacher")
         teacher = teacher_of(self.run, self.model, self.fingerprints, pin)
         spec, data, folder = self.spec, self._data(workers), self.directory / "data"
+        check_format(spec, self.model, data.prompts)
         trained = format_of(self._starting_model) if spec.scoring else None
         of_scores = check_evaluation(self.run, self.model, trained, data, folder, begun=self.begun)
         of_teacher = check_prompts(teacher, self.model, data, spec.training)
@@ -127,7 +128,7 @@ class TrainingSetup:
             merged_adapter=self._merged_adapter(),
             resume_from=resume_from,
             quantization=None if self.model.quantized else spec.model.quantization,
-            merge=spec.output.merge,
+            merge=spec.output.is_whole,
             export_dtype=spec.output.dtype,
             defaults=self.defaults,
         )

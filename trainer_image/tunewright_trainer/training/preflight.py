@@ -7,7 +7,9 @@ import torch
 from tunewright_api.finetune import DataSummary, FineTuneSpec
 from tunewright_api.spec.training import Training
 from tunewright_api.status import JobWarning
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.adapters import tied_target
 from tunewright_trainer.models.blocks import saved_by_four_bits
@@ -26,11 +28,13 @@ def check_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
     if spec.training.method == "lora":
         LoraMethod(spec.training.lora).preflight(model.config)
     targets = spec.training.lora.named_targets
-    if spec.output.merge and targets and (tied := tied_target(model.config, targets)):
+    merges = spec.output.is_whole and spec.training.method == "lora"
+    if merges and targets and (tied := tied_target(model.config, targets)):
+        field = "merge" if spec.output.merge else "quantization"
         raise JobError(
             "SettingsInvalid",
             f"{tied} shares its weight with another layer, so its adapter cannot be merged. "
-            "Take it out of training.lora.targetModules, or remove output.merge.",
+            f"Take it out of training.lora.targetModules, or remove output.{field}.",
         )
 
 
@@ -38,6 +42,12 @@ def _check_quantized(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
     pretrained.ensure_loadable(model)
     if (quantized := model.quantized) is None:
         return
+    if not quantized.is_trainable:
+        raise JobError(
+            "ModelUnsupported",
+            f"{model.name} is quantized with {quantized.method}, for serving. Train the one that "
+            "it was made from: model.from gives it, as does merged/ or model/ of its run.",
+        )
     problem: str | bool | None
     if quantized.is_dequantized:
         problem = (
@@ -69,6 +79,11 @@ def quantization_warnings(spec: FineTuneSpec, model: pretrained.Pretrained) -> l
         "routed experts in 16 bits. Remove it, and shard the model with compute.strategy fsdp."
     )
     return [JobWarning.of("QuantizationSavesLittle", message)]
+
+
+def check_format(spec: FineTuneSpec, model: pretrained.Pretrained, prompts: PromptFormat) -> None:
+    if spec.output.quantization:
+        QuantizedFormat.named(spec.output.quantization).ensure_supported(model, prompts)
 
 
 def check_data(training: Training, data: DataSummary) -> None:

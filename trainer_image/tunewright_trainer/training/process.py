@@ -161,7 +161,7 @@ def _verify_and_report(
         emit(FineTuneResults(model_uri=folder.uri))
         return
     saving.verify(export, device)
-    merged = saving.merge(export, device).uri if task.merge else None
+    merged = saving.merge(export, device).uri if task.merge and export.is_adapter else None
     on_folder = task.training.method == "lora" and task.source.folder
     emit(
         FineTuneResults(

@@ -19,13 +19,13 @@ from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.artifacts import JsonArtifact
-from tunewright_trainer.storage.exports import damage_to_exports
+from tunewright_trainer.storage.exports import EXPORTS, damage_to_exports
 from tunewright_trainer.training.schedule import Schedule
 from tunewright_trainer.training.task import TrainingPlan
 
 
 class ResultsOfTraining(JsonArtifact):
-    """The results of a job that has only its scoring left."""
+    """The results of a job that has only quantizing and scoring left."""
 
     file_name = "exported.json"
 
@@ -39,10 +39,14 @@ def train_and_score(
     reporter: Reporter,
     answer: AnswerRows,
     train: Callable[[], str],
+    quantize: Callable[[], None] | None = None,
 ) -> None:
-    """`train` leaves an export in the reporter's results, and returns its precision."""
+    """`train` leaves an export in the reporter's results, and returns its precision. `quantize`
+    adds another."""
     spec, directory = cast(FineTuneSpec, run.spec), planned.directory
-    precision = _train_once(planned, reporter, train) if spec.scoring else train()
+    precision = _train_once(planned, reporter, train) if spec.scoring or quantize else train()
+    if quantize:
+        quantize()
     if spec.evaluation is None and planned.scored_pairs is None:
         return
     split = ScoredSplit.of(planned.data, directory / "data", is_gated=bool(spec.gates))
@@ -51,7 +55,7 @@ def train_and_score(
         steps = Schedule(planned.training, planned.data.summary.train_rows).steps
         export = Export(directory, planned.starting_model, planned.quantization, *precisions, steps)
         scores = score_export(run, export, split, reporter, answer)
-        for name in ("model", "merged"):
+        for name in EXPORTS.values():
             add_scores(directory / name, scores, split.name)
     if planned.scored_pairs is not None:
         score_pairs(split, reporter)
@@ -71,7 +75,7 @@ def precision_of_export(planned: TrainingPlan, precision: str) -> str:
 def _train_once(planned: TrainingPlan, reporter: Reporter, train: Callable[[], str]) -> str:
     directory = planned.directory
     stored = ResultsOfTraining.load(directory / "evaluation")
-    if stored is None or damage_to_exports(directory.root, merged=planned.merge, hashing=True):
+    if stored is None or damage_to_exports(directory.root, stored.results, hashing=True):
         stored = ResultsOfTraining(precision=train(), results=reporter.results.to_json())
         directory.ensure_current()
         stored.save(directory / "evaluation")

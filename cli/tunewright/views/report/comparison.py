@@ -129,4 +129,8 @@ def _inputs(run: Contents) -> dict[str, str]:
 def _results(run: Contents) -> dict[str, str]:
     shown = figures(run.kind, run.results)
     found = {name: text for name, text in shown if "/" not in text and "acceleration" not in name}
-    return found | {name: str(score) for name, score in run.results.all_scores().items()}
+    for name, score in run.results.all_scores().items():
+        found[name] = str(score)
+        if score.unquantized is not None:
+            found[f"{name}, unquantized"] = f"{score.unquantized:.4g}"
+    return found

@@ -1784,6 +1784,10 @@ spec:
                     baseline:
                       type: number
                       description: The baseline's score on the same rows.
+                    unquantized:
+                      type: number
+                      description: 'With output.quantization: the unquantized model''s score on those
+                        rows. No gate reads it.'
                     gain:
                       type: object
                       properties:
@@ -1919,6 +1923,10 @@ spec:
                       baseline:
                         type: number
                         description: The baseline's score on the same rows.
+                      unquantized:
+                        type: number
+                        description: 'With output.quantization: the unquantized model''s score on those
+                          rows. No gate reads it.'
                       gain:
                         type: object
                         properties:
@@ -2025,6 +2033,10 @@ spec:
                           baseline:
                             type: number
                             description: The baseline's score on the same rows.
+                          unquantized:
+                            type: number
+                            description: 'With output.quantization: the unquantized model''s score on
+                              those rows. No gate reads it.'
                           gain:
                             type: object
                             properties:
@@ -2156,6 +2168,10 @@ spec:
                             baseline:
                               type: number
                               description: The baseline's score on the same rows.
+                            unquantized:
+                              type: number
+                              description: 'With output.quantization: the unquantized model''s score on
+                                those rows. No gate reads it.'
                             gain:
                               type: object
                               properties:

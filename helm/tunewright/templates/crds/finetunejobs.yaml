@@ -472,6 +472,17 @@ spec:
                     type: string
                     description: 'The dtype of a merged or fully fine-tuned model; an adapter stays in
                       fp32. Unset: fp32 for full fine-tuning, and training.precision for a merged model.'
+                  quantization:
+                    enum:
+                    - fp8
+                    - int8
+                    - int4
+                    - gguf
+                    type: string
+                    description: 'Also export a quantized model, which is then the one that is scored,
+                      gated and published: fp8, int8 or int4 in the format of compressed-tensors, for
+                      vLLM, or gguf (Q8_0), for llama.cpp and Ollama. An adapter is merged first, as with
+                      merge.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
@@ -3651,8 +3662,8 @@ spec:
                   message: publish.alias is moved in MLflow too; remove this one
                   fieldPath: .mlflow.alias
                 description: 'Where the model goes once it is verified and evaluation.require holds: the
-                  merged model with output.merge, and else the export as it is. Changes apply from the
-                  next attempt.'
+                  quantized model with output.quantization, the merged one with output.merge, and else
+                  the export as it is. Changes apply from the next attempt.'
             required:
             - model
             - data
@@ -3684,9 +3695,9 @@ spec:
                 or continueAdapter
               fieldPath: .model.continueAdapter
             - rule: '!(has(self.output) && has(self.output.dtype) && !((has(self.output) && has(self.output.merge)
-                && self.output.merge || has(self.training) && has(self.training.method) && self.training.method
-                == ''full'' || has(self.training) && has(self.training.fromSweep) || has(self.objective)
-                && self.objective == ''classification'')))'
+                && self.output.merge || has(self.output) && has(self.output.quantization) || has(self.training)
+                && has(self.training.method) && self.training.method == ''full'' || has(self.training)
+                && has(self.training.fromSweep) || has(self.objective) && self.objective == ''classification'')))'
               message: dtype applies to a merged or fully fine-tuned model; set merge, or remove dtype
               fieldPath: .output.dtype
             - rule: '!(has(self.training) && has(self.training.preference) && !(has(self.objective) &&
@@ -3773,12 +3784,20 @@ spec:
                 && has(self.model.addTokens) && size(self.model.addTokens) > 0)'
               message: classification does not support this; remove addTokens
               fieldPath: .model.addTokens
+            - rule: '!(has(self.objective) && self.objective == ''classification'' && has(self.output)
+                && has(self.output.quantization))'
+              message: classification does not support this; remove quantization
+              fieldPath: .output.quantization
             - rule: '!((has(self.evaluation) && has(self.evaluation.selectBy) && self.evaluation.selectBy
                 == ''preferenceAccuracy'' || has(self.evaluation) && has(self.evaluation.require) && self.evaluation.require.exists(each,
                 has(each.metric) && each.metric == ''preferenceAccuracy'')) && !(has(self.objective) &&
                 self.objective in [''dpo'', ''orpo'']))'
               message: preferenceAccuracy needs the objective dpo or orpo; set objective, or remove it
               fieldPath: .evaluation
+            - rule: '!(has(self.output) && has(self.output.quantization) && has(self.evaluation) && has(self.evaluation.require)
+                && self.evaluation.require.exists(each, has(each.metric) && each.metric == ''preferenceAccuracy''))'
+              message: preferenceAccuracy is measured before quantizing; gate on a metric of the answers
+              fieldPath: .output.quantization
             - rule: '!(has(self.objective) && self.objective in [''dpo'', ''orpo'', ''kto''] && has(self.data)
                 && has(self.data.lossOn) && self.data.lossOn == ''all'')'
               message: preference tuning compares answers, and never learns the prompt; remove lossOn
@@ -4087,6 +4106,10 @@ spec:
                     baseline:
                       type: number
                       description: The baseline's score on the same rows.
+                    unquantized:
+                      type: number
+                      description: 'With output.quantization: the unquantized model''s score on those
+                        rows. No gate reads it.'
                     gain:
                       type: object
                       properties:
@@ -4222,6 +4245,10 @@ spec:
                       baseline:
                         type: number
                         description: The baseline's score on the same rows.
+                      unquantized:
+                        type: number
+                        description: 'With output.quantization: the unquantized model''s score on those
+                          rows. No gate reads it.'
                       gain:
                         type: object
                         properties:
@@ -4328,6 +4355,10 @@ spec:
                           baseline:
                             type: number
                             description: The baseline's score on the same rows.
+                          unquantized:
+                            type: number
+                            description: 'With output.quantization: the unquantized model''s score on
+                              those rows. No gate reads it.'
                           gain:
                             type: object
                             properties:
@@ -4459,6 +4490,10 @@ spec:
                             baseline:
                               type: number
                               description: The baseline's score on the same rows.
+                            unquantized:
+                              type: number
+                              description: 'With output.quantization: the unquantized model''s score on
+                                those rows. No gate reads it.'
                             gain:
                               type: object
                               properties:
@@ -4876,6 +4911,11 @@ spec:
                     - version
                     description: The version in MLflow's registry.
                 description: 'With publish: the targets that have the model.'
+              quantizedModelUri:
+                type: string
+                maxLength: 2048
+                description: 'With output.quantization: the verified quantized model, which the scores
+                  are of.'
               checkpointUri:
                 type: string
                 maxLength: 2048

@@ -474,6 +474,17 @@ spec:
                     type: string
                     description: 'The dtype of a merged or fully fine-tuned model; an adapter stays in
                       fp32. Unset: fp32 for full fine-tuning, and training.precision for a merged model.'
+                  quantization:
+                    enum:
+                    - fp8
+                    - int8
+                    - int4
+                    - gguf
+                    type: string
+                    description: 'Also export a quantized model, which is then the one that is scored,
+                      gated and published: fp8, int8 or int4 in the format of compressed-tensors, for
+                      vLLM, or gguf (Q8_0), for llama.cpp and Ollama. An adapter is merged first, as with
+                      merge.'
                 description: Where results are stored. Deleting the resource never deletes them.
               runPolicy:
                 type: object
@@ -3653,8 +3664,8 @@ spec:
                   message: publish.alias is moved in MLflow too; remove this one
                   fieldPath: .mlflow.alias
                 description: 'Where the model goes once it is verified and evaluation.require holds: the
-                  merged model with output.merge, and else the export as it is. Changes apply from the
-                  next attempt.'
+                  quantized model with output.quantization, the merged one with output.merge, and else
+                  the export as it is. Changes apply from the next attempt.'
               search:
                 type: object
                 properties:
@@ -6011,12 +6022,20 @@ spec:
                 && has(self.model.addTokens) && size(self.model.addTokens) > 0)'
               message: classification does not support this; remove addTokens
               fieldPath: .model.addTokens
+            - rule: '!(has(self.objective) && self.objective == ''classification'' && has(self.output)
+                && has(self.output.quantization))'
+              message: classification does not support this; remove quantization
+              fieldPath: .output.quantization
             - rule: '!((has(self.evaluation) && has(self.evaluation.selectBy) && self.evaluation.selectBy
                 == ''preferenceAccuracy'' || has(self.evaluation) && has(self.evaluation.require) && self.evaluation.require.exists(each,
                 has(each.metric) && each.metric == ''preferenceAccuracy'')) && !(has(self.objective) &&
                 self.objective in [''dpo'', ''orpo'']))'
               message: preferenceAccuracy needs the objective dpo or orpo; set objective, or remove it
               fieldPath: .evaluation
+            - rule: '!(has(self.output) && has(self.output.quantization) && has(self.evaluation) && has(self.evaluation.require)
+                && self.evaluation.require.exists(each, has(each.metric) && each.metric == ''preferenceAccuracy''))'
+              message: preferenceAccuracy is measured before quantizing; gate on a metric of the answers
+              fieldPath: .output.quantization
             - rule: '!(has(self.objective) && self.objective in [''dpo'', ''orpo'', ''kto''] && has(self.data)
                 && has(self.data.lossOn) && self.data.lossOn == ''all'')'
               message: preference tuning compares answers, and never learns the prompt; remove lossOn
@@ -6206,11 +6225,11 @@ spec:
               message: model.continueAdapter keeps the adapter's shape; remove method and the lora paths
               fieldPath: .search.space
             - rule: '!(has(self.output) && has(self.output.dtype) && !((has(self.output) && has(self.output.merge)
-                && self.output.merge || has(self.training) && has(self.training.method) && self.training.method
-                == ''full'' || has(self.training) && has(self.training.fromSweep) || has(self.objective)
-                && self.objective == ''classification'' || has(self.search) && has(self.search.space)
-                && has(self.search.space.method) && has(self.search.space.method.choice) && ''full'' in
-                self.search.space.method.choice)))'
+                && self.output.merge || has(self.output) && has(self.output.quantization) || has(self.training)
+                && has(self.training.method) && self.training.method == ''full'' || has(self.training)
+                && has(self.training.fromSweep) || has(self.objective) && self.objective == ''classification''
+                || has(self.search) && has(self.search.space) && has(self.search.space.method) && has(self.search.space.method.choice)
+                && ''full'' in self.search.space.method.choice)))'
               message: dtype applies to a merged or fully fine-tuned model; set merge, or remove dtype
               fieldPath: .output.dtype
             - rule: '!(has(self.data) && has(self.data.evalFraction) && self.data.evalFraction == 0.0)'
@@ -6409,6 +6428,10 @@ spec:
                     baseline:
                       type: number
                       description: The baseline's score on the same rows.
+                    unquantized:
+                      type: number
+                      description: 'With output.quantization: the unquantized model''s score on those
+                        rows. No gate reads it.'
                     gain:
                       type: object
                       properties:
@@ -6544,6 +6567,10 @@ spec:
                       baseline:
                         type: number
                         description: The baseline's score on the same rows.
+                      unquantized:
+                        type: number
+                        description: 'With output.quantization: the unquantized model''s score on those
+                          rows. No gate reads it.'
                       gain:
                         type: object
                         properties:
@@ -6650,6 +6677,10 @@ spec:
                           baseline:
                             type: number
                             description: The baseline's score on the same rows.
+                          unquantized:
+                            type: number
+                            description: 'With output.quantization: the unquantized model''s score on
+                              those rows. No gate reads it.'
                           gain:
                             type: object
                             properties:
@@ -6781,6 +6812,10 @@ spec:
                             baseline:
                               type: number
                               description: The baseline's score on the same rows.
+                            unquantized:
+                              type: number
+                              description: 'With output.quantization: the unquantized model''s score on
+                                those rows. No gate reads it.'
                             gain:
                               type: object
                               properties:
@@ -7198,6 +7233,11 @@ spec:
                     - version
                     description: The version in MLflow's registry.
                 description: 'With publish: the targets that have the model.'
+              quantizedModelUri:
+                type: string
+                maxLength: 2048
+                description: 'With output.quantization: the verified quantized model, which the scores
+                  are of.'
               data:
                 type: object
                 properties:

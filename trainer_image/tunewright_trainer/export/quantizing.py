@@ -1,0 +1,120 @@
+"""Makes `quantized/` from a verified whole export. It too gets its manifest only once verified."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import torch
+
+from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.errors import DamagedFileError, JobError
+from tunewright_trainer.evaluation.scored_inputs import content_of_model
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.export.formats import QuantizedFolder, QuantizedFormat, Unquantized, Written
+from tunewright_trainer.export.probe import Probe
+from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.storage.artifacts import copy_files
+from tunewright_trainer.storage.exports import CARD, QUANTIZED, damage_to
+from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, PROMPT_HASHES, RunDirectory
+
+_WEIGHTS = (".safetensors", ".gguf")
+_KEPT = "The unquantized export is kept, and a retry trains nothing."
+
+
+@dataclass(frozen=True)
+class Quantizing:
+    """It is small, so that it can be sent to a worker."""
+
+    format: QuantizedFormat
+    directory: RunDirectory
+    source: Location
+    rows: list[list[int]]
+
+    @property
+    def target(self) -> Location:
+        return self.directory / QUANTIZED
+
+    def is_done(self) -> bool:
+        return bool(self._earlier()) and not damage_to(self.target, hashing=True)
+
+    def run(self, device: torch.device) -> None:
+        manifest, folder = ExportManifest.load(self.source), self._resumed()
+        assert manifest
+        try:
+            with _settings_of(self.source) as settings:
+                model = Pretrained.of(settings, self.source.uri)
+                source = Unquantized(model, self.source, manifest.prompts, self.rows, device)
+                self.format.write(source, folder)
+                self._copy_the_rest(folder)
+                self._verify(source)
+        except torch.OutOfMemoryError as error:
+            message = f"A GPU ran out of memory while quantizing; choose larger ones. {_KEPT}"
+            raise JobError("GpuOutOfMemory", f"{message} ({error})") from error
+        self.directory.ensure_current()
+        if (seen := self.source / PROMPT_HASHES).is_file():
+            seen.copy_to(self.target / PROMPT_HASHES)
+        hashes = {name: found for name, found in folder.written.sha256.items() if name != CARD}
+        manifest.replace(files=folder.written.files, sha256=hashes).save(self.target)
+
+    def _earlier(self) -> Written | None:
+        """Unless the source has been edited or made anew since."""
+        with suppress(DamagedFileError):
+            found = Written.load(self.directory.root)
+            return found if found and found.source == content_of_model(self.source) else None
+        return None
+
+    def _resumed(self) -> QuantizedFolder:
+        """With only those weights that an earlier attempt has left whole."""
+        earlier = self._earlier() or Written(source=content_of_model(self.source))
+        sizes = self.target.file_sizes()
+        kept = {
+            name: found
+            for name, found in earlier.sha256.items()
+            if name.endswith(_WEIGHTS) and name in sizes and (self.target / name).sha256() == found
+        }
+        self.directory.ensure_current()
+        for name in (EXPORT_MANIFEST, *(set(self.target.children()) - kept.keys())):
+            (self.target / name).remove()
+        written = earlier.replace(files={name: sizes[name] for name in kept}, sha256=kept)
+        return QuantizedFolder(self.directory, self.target, written)
+
+    def _copy_the_rest(self, folder: QuantizedFolder) -> None:
+        own = (*_WEIGHTS, ".index.json", EXPORT_MANIFEST, PROMPT_HASHES)
+        names = [n for n in self.source.file_sizes() if not (n.endswith(own) or folder.has(n))]
+        with folder.adding() as path:
+            copy_files(self.source, Location.local(path), names)
+            if (card := path / CARD).exists():
+                text = card.read_text(encoding="utf-8", errors="replace")
+                card.write_text(self.format.card(text), encoding="utf-8")
+
+    def _verify(self, source: Unquantized) -> None:
+        """A job without `evaluation` has no other check."""
+        rows = [TokenSequence(ids, [False, *[True] * (len(ids) - 1)]) for ids in self.rows]
+        (streamed := source.streamed(torch.float32)).load_on_call()
+        probe = Probe.of(streamed.model, rows, "fp32", source.device)
+        del streamed
+        with _settings_of(self.target) as settings:
+            (streamed := self.format.streamed(settings, self.target, source.device)).load_on_call()
+            error = probe.error_of(streamed.model, source.device)
+        if not error <= self.format.tolerance:
+            (self.directory / Written.file_name).remove()
+            raise JobError(
+                "QuantizationFailed",
+                f"As {self.format.name}, the model's logits differ from those of {self.source.uri} "
+                f"by {error:.0%}. {_KEPT} Serve that one, or choose another output.quantization.",
+            )
+
+
+@contextmanager
+def _settings_of(export: Location) -> Iterator[Path]:
+    """From a bucket, all but the weights."""
+    if not export.store:
+        yield Path(export.path)
+        return
+    with TemporaryDirectory() as scratch:
+        wanted = [name for name in export.file_sizes() if not name.endswith(_WEIGHTS)]
+        copy_files(export, Location.local(Path(scratch)), wanted)
+        yield Path(scratch)

@@ -1,0 +1,91 @@
+"""Reads the schemes of compressed-tensors that exports have, and computes as a server does."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from tunewright_trainer.models.tensors import Weights
+
+_UNREAD = ("kv_cache_scheme", "sparsity_config", "transform_config")
+
+
+class Scheme(NamedTuple):
+    """Symmetric. A scale is for a row of a weight or a group in it, or for a token of the input."""
+
+    format: str
+    type: str
+    bits: int
+    rounds_inputs: bool
+    """If not, the weights have groups."""
+
+    def settings(self, group_size: int | None) -> dict[str, Any]:
+        """One of the `config_groups`, in what all releases of the library can read."""
+        numbers = {"num_bits": self.bits, "type": self.type, "symmetric": True}
+        scales = {"strategy": "group" if group_size else "channel", "group_size": group_size}
+        inputs = numbers | {"strategy": "token", "dynamic": True} if self.rounds_inputs else None
+        return {"weights": numbers | scales | {"dynamic": False}, "input_activations": inputs}
+
+    @staticmethod
+    def of(settings: dict[str, Any]) -> "Scheme | None":
+        """That of a `quantization_config`, if all its layers have the same one of ours."""
+        groups = list((settings.get("config_groups") or {}).values())
+        if len(groups) != 1 or not isinstance(groups[0], dict) or any(map(settings.get, _UNREAD)):
+            return None
+        weights = groups[0].get("weights") or {}
+        if weights.get("actorder") in (True, "group", "dynamic"):  # its groups are not in order
+            return None
+        for scheme in (FP8_DYNAMIC, W8A8, W4A16):
+            wanted = scheme.settings(weights.get("group_size")) | {"output_activations": None}
+            if settings.get("format") == scheme.format and all(
+                own.items() <= (groups[0].get(part) or {}).items()
+                if own
+                else not groups[0].get(part)
+                for part, own in wanted.items()
+            ):
+                return scheme
+        return None
+
+    def dequantize(self, name: str, parts: Weights) -> torch.Tensor:
+        """In fp32. `parts` are the stored tensors of the weight `name`."""
+        if (weight := parts.get(name)) is None:
+            from compressed_tensors.compressors.pack_quantized.helpers import unpack_from_int32
+
+            shape = torch.Size(parts[f"{name}_shape"].tolist())
+            weight = unpack_from_int32(parts[f"{name}_packed"], self.bits, shape)
+        scale = parts[f"{name}_scale"].float()
+        groups = weight.float().reshape(*scale.shape, -1)
+        return torch.flatten(groups * scale[..., None], 1)
+
+    def adapt(self, layer: torch.nn.Module) -> None:
+        """By its class, which keeps the fast paths of plain linear layers away from it."""
+        if self.rounds_inputs and type(layer) is torch.nn.Linear:
+            layer.__class__ = Fp8Linear if self.type == "float" else Int8Linear
+
+
+FP8_DYNAMIC = Scheme("float-quantized", "float", 8, rounds_inputs=True)
+W8A8 = Scheme("int-quantized", "int", 8, rounds_inputs=True)
+W4A16 = Scheme("pack-quantized", "int", 4, rounds_inputs=False)
+
+
+class Int8Linear(torch.nn.Linear):
+    """Rounds each token of its input as vLLM's kernels do."""
+
+    largest = 127.0
+
+    def rounded(self, scaled: torch.Tensor) -> torch.Tensor:
+        return scaled.round()
+
+    def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        scale = inputs.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / self.largest
+        return super().forward((self.rounded(inputs / scale) * scale).to(inputs.dtype))
+
+
+class Fp8Linear(Int8Linear):
+    """The same, to the numbers of E4M3."""
+
+    largest = 448.0
+
+    def rounded(self, scaled: torch.Tensor) -> torch.Tensor:
+        """By arithmetic, since older GPUs have no such type."""
+        step = torch.exp2(scaled.abs().log2().floor().clamp(min=-6) - 3)
+        return (scaled / step).round() * step
