@@ -41,7 +41,7 @@ def encode(tokenizer, messages, max_length=128, stop_ids=None, layout=LAYOUT, **
 
 
 def only_sequence(row):
-    [(ids, supervised)] = row.sequences
+    [(ids, supervised, _)] = row.sequences
     return Row(ids, list(map(bool, supervised)), row.truncated, row.unknown_characters)
 
 

@@ -128,7 +128,9 @@ def test_any_chat_gives_the_tokens_that_transformers_makes_of_it(renderer, chat)
     for write in WRITERS:
         [found] = renderer.encode([whole(write(chat))])
         assert templates.turns_of(tokenizer, found) == templates.turns_of(tokenizer, expected)
-        assert [list(ids) for ids, _ in found.sequences] == [list(i) for i, _ in expected.sequences]
+        assert [list(ids) for ids, *_ in found.sequences] == [
+            list(i) for i, *_ in expected.sequences
+        ]
         [question] = renderer.prompts([prompt(logged(write, chat)[0])])
         assert list(question.ids) == asked["input_ids"]
 

@@ -192,7 +192,7 @@ def test_turns_past_max_length_are_left_out_and_cost_nothing(tokenizer, name):
 
 def test_the_sequences_of_a_row_have_a_limit_together(tokenizer):
     [row] = encoder_of(tokenizer, "gptoss", 9000).encode([Conversation(CHAT * 60)])
-    lengths = [len(ids) for ids, _ in row.sequences]
+    lengths = [len(ids) for ids, *_ in row.sequences]
     assert row.truncated
     assert max(lengths) < 9000
     assert sum(lengths[:-1]) < 64 * 9000 <= sum(lengths)

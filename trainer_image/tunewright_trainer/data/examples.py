@@ -2,15 +2,19 @@
 
 from array import array
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import accumulate, compress, pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+
+from tunewright_trainer.data.image_file import stored_image
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.storage.location import Location
 
 Indices = NDArray[np.int64]
 
@@ -27,10 +31,14 @@ SCHEMA = pa.schema(
 Any further columns are the examples' extras, but for those of `SOURCE`."""
 SOURCE = ("source_place", "source_row")
 """For a row that is answered during training: where it is from, and its objective's record."""
+IMAGE_SCHEMA = pa.schema(
+    dict.fromkeys(("row", "sequence", "tokens", "pixels"), pa.int64())
+    | {"digest": pa.string(), "size": pa.list_(pa.int32()), "at": pa.list_(pa.int64())}
+)
+"""Of a table with a line for each placeholder, in order: its place, its cost and its image."""
+_IMAGES = "images"
 
 Extras = Mapping[str, float]
-Image = Mapping[str, NDArray[Any]]
-"""What the model's processor makes of one, by the names of the model's arguments."""
 
 
 class TokenSequence(NamedTuple):
@@ -86,6 +94,7 @@ class MaskedIds(NamedTuple):
 
     input_ids: list[int]
     supervised: bytes
+    images: tuple[Image, ...] = ()
 
 
 def as_batch(
@@ -111,6 +120,7 @@ class TokenRows:
 
     table: pa.Table
     indices: Indices
+    image_file: Location | None = field(default=None, kw_only=True)
 
     @classmethod
     def open(cls, path: Path) -> "TokenRows":
@@ -122,7 +132,9 @@ class TokenRows:
         """The tables are not copied."""
         starts = accumulate((part.table.num_rows for part in parts), initial=0)
         indices = [part.indices + start for part, start in zip(parts, starts, strict=False)]
-        return cls(pa.concat_tables([part.table for part in parts]), np.concatenate(indices))
+        table = pa.concat_tables([part.table for part in parts], promote_options="default")
+        file = next(filter(None, (part.image_file for part in parts)), None)
+        return cls(table, np.concatenate(indices), image_file=file)
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -137,12 +149,27 @@ class TokenRows:
             table = table.append_column(name, pa.array(values))
         return replace(self, table=table)
 
+    def with_images(self, path: Path, file: Location) -> Self:
+        """`path` has the `IMAGE_SCHEMA`, and `file` the images."""
+        lines = TokenRows.open(path).table
+        offsets = np.searchsorted(lines["row"].to_numpy(), np.arange(self.table.num_rows + 1))
+        column = pa.ListArray.from_arrays(offsets, lines.to_struct_array().combine_chunks())
+        return replace(self, table=self.table.append_column(_IMAGES, column), image_file=file)
+
+    def image_lines(self) -> pa.Table:
+        """Those of the `IMAGE_SCHEMA` for these rows."""
+        if not self.image_file:
+            return IMAGE_SCHEMA.empty_table()
+        lines = pc.list_flatten(self.table[_IMAGES].take(self.indices))
+        return pa.Table.from_struct_array(lines.combine_chunks())
+
     def extra(self, name: str) -> Indices:
         """One that is a count."""
         return self._own(self.table[name])
 
     def examples(self) -> list[Example]:
-        extras = [name for name in self.table.schema.names if name not in (*SCHEMA.names, *SOURCE)]
+        others = *SCHEMA.names, *SOURCE, _IMAGES
+        extras = [name for name in self.table.schema.names if name not in others]
         return [
             Example(self._sequences(row), {name: self.table[name][row].as_py() for name in extras})
             for row in self.indices.tolist()
@@ -177,7 +204,12 @@ class TokenRows:
         if "sequence_lengths" not in self.table.schema.names:
             return [TokenSequence(ids, supervised)]
         bounds = accumulate(self.table["sequence_lengths"][row].as_py(), initial=0)
-        return [TokenSequence(ids[a:b], supervised[a:b]) for a, b in pairwise(bounds)]
+        found = [TokenSequence(ids[a:b], supervised[a:b]) for a, b in pairwise(bounds)]
+        if file := self.image_file:
+            for line in self.table[_IMAGES][row].as_py() or ():
+                own = found[at := line["sequence"]]
+                found[at] = own._replace(images=(*own.images, stored_image(line, file)))
+        return found
 
     def _own(self, column: pa.ChunkedArray) -> Indices:
         return np.asarray(column.to_numpy()[self.indices], np.int64)

@@ -1,6 +1,6 @@
 """Gives each row one more sequence: its prompt with another row's answer, for KTO's KL term."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,7 +28,10 @@ class MismatchedRows(TokenRows):
         firsts = np.arange(rows.table.num_rows)
         if rows is train:  # each follows itself, so that every row is some row's partner
             firsts[order] = np.arange(len(order)) + 1
-        return cls(rows.table, rows.indices, TokenRows(train.table, order), firsts, max_length)
+        partners = replace(train, indices=order)
+        return cls(
+            rows.table, rows.indices, partners, firsts, max_length, image_file=rows.image_file
+        )
 
     def examples(self) -> list[Example]:
         return [
@@ -37,11 +40,11 @@ class MismatchedRows(TokenRows):
         ]
 
     def _mismatched(self, example: Example, first: int) -> TokenSequence:
-        prompt = example.sequences[0].prompt
+        prompt, images = example.sequences[0].prompt, example.sequences[0].images
         answers = [each.targets for each in example.sequences]
 
         def likeness(other: TokenSequence) -> tuple[bool, bool]:
-            return other.targets in answers, other.prompt == prompt
+            return other.targets in answers, (other.prompt, other.images) == (prompt, images)
 
         tried = []
         for position in np.arange(first, first + _TRIES) % len(self.partners):
@@ -52,4 +55,6 @@ class MismatchedRows(TokenRows):
         partner = min(tried, key=likeness)
         start, end = len(partner.prompt), self.max_length
         supervised = [False] * len(prompt) + partner.supervised[start:]
-        return TokenSequence((prompt + partner.input_ids[start:])[:end], supervised[:end])
+        return TokenSequence(
+            (prompt + partner.input_ids[start:])[:end], supervised[:end], images=images
+        )

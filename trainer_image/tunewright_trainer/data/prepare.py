@@ -15,7 +15,7 @@ from tunewright_api.finetune import DataSummary, SourceRows
 from tunewright_api.run import Run
 from tunewright_api.spec.data import Data, FormattedSource, MixSource
 from tunewright_api.status import JobWarning, bounded
-from tunewright_trainer.data import dataset_warnings, prompt_hashes, split
+from tunewright_trainer.data import dataset_warnings, image_file, prompt_hashes, split
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats import own_format
 from tunewright_trainer.data.formats.chunks import SampleReader
@@ -24,9 +24,10 @@ from tunewright_trainer.data.formats.row_kind import RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.issues import IssueLog, RowWarnings, commonest, enforced, quoted
 from tunewright_trainer.data.label_set import LabelSet, rarest_labels
-from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name
+from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name, of_images
 from tunewright_trainer.data.prompt_hashes import SeenPrompts, hashes_of
 from tunewright_trainer.data.rendering import borrowed_template
+from tunewright_trainer.data.rendering.images import renderer_of
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import (
     PromptFormat,
@@ -38,6 +39,7 @@ from tunewright_trainer.data.rendering.texts import TextRenderer
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.data.split import HeldOutPlaces, HoldOut, Seeds
 from tunewright_trainer.data.tokenizing.chunk import Encode, TokenizedChunk, in_process
+from tunewright_trainer.data.tokenizing.images import storing_images
 from tunewright_trainer.data.tokenizing.origins import TracedRows, token_hashes
 from tunewright_trainer.data.tokenizing.writing import (
     without_duplicates,
@@ -105,11 +107,15 @@ class DataPreparation:
             stop_ids=model.stop_token_ids(),
             encoder_decoder=model.config.is_encoder_decoder,
         )
+        trained = None
+        with suppress(JobError):  # it is only compared with
+            trained = continued or TrainedFormat.of(model.folder, model.name).prompts
         has_turns = any(top.layout.format in ("chat", "alpaca") for top in tops.values())
         prompts = choose(layout, choice=choice, has_turns=bool(data.mix) and has_turns).replace(
             added_tokens=model.added_tokens,
             special_tokens=model.special_tokens,
             system_digests=system_digests(tops["train"].samples()),
+            max_pixels=data.images.max_pixels or (trained.max_pixels if trained else None),
         )
 
         def renderer_for(own: Layout) -> Renderer:
@@ -122,7 +128,9 @@ class DataPreparation:
             limits = Limits.of(
                 data if is_alike else data.replace(concatenate=False), own, model.config
             )
-            return Renderer(tokenizer, style.replace(layout=own), limits)
+            return renderer_of(
+                model, tokenizer, style.replace(layout=own, max_pixels=prompts.max_pixels), limits
+            )
 
         renderers = dict.fromkeys(readers, renderer_for(layout))
         for role, top in tops.items():
@@ -135,9 +143,6 @@ class DataPreparation:
                     f"{top.uri} has the format {top.layout.format}, and the first training file "
                     f"{layout.format}. Name its columns under data.{role}.columns.",
                 )
-        trained = None
-        with suppress(JobError):  # it is only compared with
-            trained = continued or TrainedFormat.of(model.folder, model.name).prompts
         warnings = [*borrowed_template.unread_arguments(choice, tokenizer)]
         warnings += borrowed_template.split_markers(choice, tokenizer)
         for role in (each for each in ("eval", "test") if each in tops):
@@ -203,12 +208,18 @@ class DataPreparation:
         of_settings = enforced(self._of_the_settings(), begun=begun)
         data, issues, of_rows = self.readers["train"].data, IssueLog(folder), list[JobWarning]()
         sources, logged = dict[str, TracedRows](), dict[str, tuple[int, int]]()
+        images = image_file.ImageWriter(folder / image_file.FILE_NAME)
         for role, reader in self.readers.items():
             earlier, found = issues.counts.total(), RowWarnings()
             chunks = self._tokenized(encode, role, start_ray)
             chunks = without_duplicates(chunks) if data.dedupe else chunks
             path, limits = folder / file_name(role), self.renderers[role].limits
+            table = folder / file_name(of_images(role))
+            chunks = storing_images(chunks, self.renderers[role], images, table)
             sources[role] = write_tokens(path, reader.source.shown, chunks, limits, issues, found)
+            if table.exists():
+                rows = sources[role].rows.with_images(table, Location.local(images.path))
+                sources[role] = replace(sources[role], rows=rows)
             of_rows += enforced(_of_source(found, role), begun=begun)
             logged[role] = earlier, issues.counts.total()
 
@@ -254,7 +265,7 @@ class DataPreparation:
         return PreparedData(
             files=Location.local(folder).file_sizes(),
             summary=summary,
-            prompts=self.prompts,
+            prompts=self.prompts.replace(has_images=images.path.exists() or None),
             held_out=len(held.eval),
             held_for_test=len(held.test),
             seed=seeds.training,
@@ -345,7 +356,8 @@ class DataPreparation:
     ) -> Iterator[TokenizedChunk]:
         reader, renderer = self.readers[role], self.renderers[role]
         size, limit = sum(file.size for file in reader.listing.files), reader.source.limit
-        if start_ray is None or size < LARGE or (limit and limit <= _FEW_ROWS):
+        is_small = size < LARGE or (limit and limit <= _FEW_ROWS)
+        if start_ray is None or is_small or image_file.has_images(reader.first().samples()):
             return in_process(encode, renderer, reader.chunks(renderer.format.layout))
         log.info("Tokenizing %s on Ray Data", reader.source.shown)
         start_ray()

@@ -5,6 +5,7 @@ from pathlib import Path
 from tunewright_api.findings import IssueGroup
 from tunewright_api.finetune import DataSummary
 from tunewright_api.status import JobWarning
+from tunewright_trainer.data import image_file
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.split import HoldOut, Splits, by_permutation, mixed_roles, sets_of
@@ -17,6 +18,11 @@ HOLD_OUT = "held_out"
 def file_name(role: str) -> str:
     """That of a source's token ids. `mix[0]` has `mix-0.arrow`."""
     return f"{role.replace('[', '-').removesuffix(']')}.arrow"
+
+
+def of_images(role: str) -> str:
+    """For `file_name`: the table of a source's images."""
+    return f"images_of_{role}"
 
 
 class PreparedData(Manifest):
@@ -55,6 +61,9 @@ class PreparedData(Manifest):
         trained = ["train", *mixed_roles(self.repeats)]
         own = (role for role in HoldOut._fields if file_name(role) in self.files)
         sources = {role: TokenRows.open(path(role)) for role in (*trained, *own)}
+        for role, rows in sources.items():
+            if file_name(name := of_images(role)) in self.files:
+                sources[role] = rows.with_images(path(name), folder / image_file.FILE_NAME)
         if file_name(HOLD_OUT) in self.files:
             held = HoldOut.load(path(HOLD_OUT))
         else:

@@ -40,8 +40,15 @@ class Processor:
         if max_pixels and not self._limit(max_pixels):
             message = f"{name} cannot scale images down to {max_pixels} pixels."
             raise JobError("SettingsInvalid", f"{message} Raise or remove data.images.maxPixels.")
-        self.placeholder = lru_cache(4096)(self._placeholder)
+        self._measured = lru_cache(4096)(self._measure)
+
+    def placeholder(self, size: tuple[int, int]) -> str:
         """The text that takes the place of `token`, for an image of this width and height."""
+        return self._measured(size)[0]
+
+    def pixel_count(self, size: tuple[int, int]) -> int:
+        """What the tower is given for such an image, with its tiles and their padding."""
+        return self._measured(size)[1]
 
     def pixels(self, image: Image) -> Tensors:
         """The model's arguments for one image."""
@@ -67,9 +74,11 @@ class Processor:
         of_text = ("input_ids", "attention_mask", *_TOKEN_TYPES)
         return {name: value for name, value in self._process(image).items() if name not in of_text}
 
-    def _placeholder(self, size: tuple[int, int]) -> str:
+    def _measure(self, size: tuple[int, int]) -> tuple[str, int]:
         found = self._process(_blank(size), return_text_replacement_offsets=True)
-        return str(found["text_replacement_offsets"][0][0]["replacement"])
+        frames = getattr(self._own.image_processor, "temporal_patch_size", None) or 1
+        text = found["text_replacement_offsets"][0][0]["replacement"]
+        return text, found["pixel_values"].numel() // (3 * frames)
 
     @cached_property
     def _typed(self) -> Tensors:
@@ -81,11 +90,10 @@ class Processor:
         """Lowers whichever setting the processor has, to the most that keeps large images within
         the limit. Their tiles and padding count, since those are what the tower computes."""
         side, settings = math.isqrt(max_pixels), self._own.image_processor
-        numbers = 3 * max_pixels * (getattr(settings, "temporal_patch_size", None) or 1)
-        samples = [_blank((2 * side, 2 * side)), _blank((6 * side, side))]
+        sizes = (2 * side, 2 * side), (6 * side, side)
 
         def exceeds() -> bool:
-            return any(self._pixels(each)["pixel_values"].numel() > numbers for each in samples)
+            return any(self._measure(each)[1] > max_pixels for each in sizes)
 
         def exceeds_at(value: int) -> bool:
             set_to(value)
@@ -101,6 +109,11 @@ class Processor:
             return not exceeds()
         except UnusableImageError:
             return False
+
+
+@lru_cache(2)
+def processor_of(folder: Path, name: str, max_pixels: int | None) -> Processor:
+    return Processor(folder, name, max_pixels)
 
 
 def _size_setting(settings: Any, max_pixels: int) -> tuple[Callable[[int], None], Sequence[int]]:

@@ -5,11 +5,17 @@ from dataclasses import dataclass
 from transformers import PreTrainedConfig
 
 from tunewright_api.spec.data import Data
+from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
 
 _DEFAULT_LENGTH = 2048
+TEXT_ONLY = "it has an image, and the model takes only text; choose a vision-language model"
+
+
+class TooLongError(UnusableRowError):
+    """A prompt leaves no room for its answer."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Finds what of a row a chat template has left out, by its rendered text, and warns of it."""
 
 import json
+import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -10,6 +11,7 @@ from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.data.issues import BlockingJobWarning, blocking_if, quoted
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 
+LABEL = re.compile(r"(\[image [0-9a-f]{32}\])")
 _NO_SPACE = str.maketrans("", "", " \t\r\n")
 
 REASONING_AS_TEXT = BlockingJobWarning.of(
@@ -37,7 +39,10 @@ def of_answer(reasoning: str, content: str, completion: str, context: str) -> It
 def of_context(messages: list[ChatMessage], context: str) -> Iterator[str]:
     """Earlier answers are not looked for, since templates shorten those on purpose."""
     given = (each for each in messages if each["role"] != "assistant")
-    return (each["role"] for each in given if not _has(context, each["content"]))
+    missing = (each for each in given if not _has(context, each["content"]))
+    for each in missing:  # an image's label has given way to its tokens
+        if not all(_has(context, text) for text in LABEL.split(each["content"])[::2]):
+            yield each["role"]
 
 
 @lru_cache(8)

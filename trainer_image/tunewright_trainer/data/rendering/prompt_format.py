@@ -6,6 +6,7 @@ The outcome is always a chat template, which goes into the export. Whoever calls
 
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from tunewright_api.base import Json, Record
@@ -19,6 +20,7 @@ from tunewright_trainer.data.rendering.message_format import MessageFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.head import Head
 from tunewright_trainer.models.pretrained import Tokenizer, add_tokens, with_special_tokens
+from tunewright_trainer.models.processor import Processor, processor_of
 
 
 class TemplateChoice(NamedTuple):
@@ -56,6 +58,14 @@ class PromptFormat(Record):
     """Of the first training rows' system prompts, wherever those come from. Unknown in format 1."""
     head: Head | None = None
     """That of a classifier, which has no use for a chat template or a stop token."""
+    has_images: bool | None = None
+    """Set if any of the job's rows has one."""
+    max_pixels: int | None = None
+    """`data.images.maxPixels`, or that of the job which made the starting model."""
+
+    def processor(self, folder: Path, name: str) -> Processor:
+        """Given the settings of a whole model: for an adapter, those of its base."""
+        return processor_of(folder, name, self.max_pixels)
 
     @property
     def has_label_lists(self) -> bool:

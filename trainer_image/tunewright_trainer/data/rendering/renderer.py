@@ -20,7 +20,7 @@ from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
 from tunewright_trainer.data.rendering import omissions
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
-from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.limits import TEXT_ONLY, Limits, TooLongError
 from tunewright_trainer.data.rendering.message_format import NO_TOOLS, MessageFormat
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, bos_ids
 from tunewright_trainer.data.rendering.tokenizer import (
@@ -29,6 +29,7 @@ from tunewright_trainer.data.rendering.tokenizer import (
     TextPiece,
     TokenIds,
 )
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.pretrained import Tokenizer
 
 _MAX_LENGTH_MULTIPLE = 64
@@ -63,6 +64,8 @@ class Prompt(NamedTuple):
     cut: bool
     """Whether it is too long to have been tokenized to its end."""
     omitted: list[str]
+    images: tuple[Image, ...] = ()
+    """In the order of their placeholders."""
 
 
 class _Stop(NamedTuple):
@@ -180,7 +183,7 @@ class Renderer:
     def _chat(self, chat: Conversation) -> _Row:
         row = _Row(list(map(self._without_stop_token, chat.messages)), self._default, chat.tools)
         try:
-            row.format = self.message_format(chat.template_args)
+            row.format = self._format_of(chat)
             row.tools = row.format.offered(chat.tools)
         except UnusableRowError as error:
             row.error = UnusableRowError(*error.args)
@@ -192,6 +195,11 @@ class Renderer:
                 row.messages = [each for each in row.messages if "optional" not in each]
                 row.written = []
         return row
+
+    def _format_of(self, chat: Conversation) -> MessageFormat:
+        if chat.images:
+            raise UnusableRowError(TEXT_ONLY)
+        return self.message_format(chat.template_args)
 
     def _is_learnable(self, row: _Row) -> bool:
         """A row that offers tools teaches when not to call them, which takes knowing how to."""
@@ -333,16 +341,14 @@ class Renderer:
 
     def _too_long(self, prompt: TokenIds) -> UnusableRowError:
         count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
-        return UnusableRowError(
-            f"the prompt takes {count} tokens; maxLength is {self.limits.length}"
-        )
+        return TooLongError(f"the prompt takes {count} tokens; maxLength is {self.limits.length}")
 
     def _finish(self, row: _Row) -> RenderedRow | UnusableRowError:
         if row.error:
             return row.error
         limits, sequences, earlier = self.limits, list[MaskedIds](), list[int]()
         end = None if limits.concatenate or self.format.encoder_decoder else limits.length
-        for ids, supervised in row.sequences:
+        for ids, supervised, _ in row.sequences:
             if len(ids) < 2 or (row.messages and supervised[0]):
                 return UnusableRowError("it has no tokens")
             if limits.loss_on_all:  # but for what the sequence before has taught already

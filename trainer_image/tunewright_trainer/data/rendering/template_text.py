@@ -46,6 +46,13 @@ _CONTENT_AS_PARTS = (
     "{% endfor %}{% set messages = as_parts.messages %}"
 )
 """Goes before a template that reads only lists of parts, as those of some multimodal models do."""
+_SYSTEM_AS_STRING = (
+    "{% if messages and messages[0].role == 'system' and messages[0].content is not string "
+    "and messages[0].content | length == 1 and messages[0].content[0].type == 'text' %}"
+    "{% set messages = [dict(messages[0], content=messages[0].content[0].text)] + messages[1:] %}"
+    "{% endif %}"
+)
+"""Goes before one that writes a system prompt otherwise when it is a part, as vLLM makes it."""
 
 
 def one_template(templates: str | dict[str, str], owner: str) -> str:
@@ -78,8 +85,20 @@ def for_strings(text: str, variables: Json) -> ChatTemplate:
     """A template that takes a message's content as a string, whatever `text` expects."""
     with suppress(UnusableRowError):
         if QUESTION in (template := ChatTemplate(text, variables)).example:
-            return template
+            is_alike = not _differs_for_parts(template)
+            return template if is_alike else ChatTemplate(_SYSTEM_AS_STRING + text, variables)
     return ChatTemplate(_CONTENT_AS_PARTS + text, variables)
+
+
+def _differs_for_parts(template: ChatTemplate) -> bool:
+    def prompt(system: object, question: object) -> str:
+        chat = [{"role": "system", "content": system}, {"role": "user", "content": question}]
+        return template.render(chat, generation_prompt=True)
+
+    with suppress(UnusableRowError):
+        usual, parts = prompt(QUESTION, QUESTION), [{"type": "text", "text": QUESTION}]
+        return prompt(QUESTION, parts) == usual != prompt(parts, parts)
+    return False
 
 
 @lru_cache(256)

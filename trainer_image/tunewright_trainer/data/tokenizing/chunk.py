@@ -17,12 +17,15 @@ from tunewright_trainer.data.examples import SOURCE, as_batch
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.chunks import Chunk
 from tunewright_trainer.data.formats.conversation import Sample
+from tunewright_trainer.data.image_file import has_images
 from tunewright_trainer.data.issues import Issue, RowLocation, RowWarnings
+from tunewright_trainer.data.prompt_hashes import hash_of
 from tunewright_trainer.data.rendering import omissions
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
 from tunewright_trainer.data.rendering.template_text import reads
 from tunewright_trainer.data.tokenizing.origins import origins_of, places_of, token_hashes
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.runtime.garbage_collection import rare_collections
 
 Encode = Callable[[Renderer, list[Sample]], list[RenderedRow | UnusableRowError]]
@@ -39,12 +42,14 @@ class TokenizedChunk(NamedTuple):
     origins: pa.Table
     issues: list[Issue]
     warnings: RowWarnings
+    images: list[list[tuple[Image, ...]]]
+    """Of each sequence of each row. Empty if the chunk has none."""
 
 
 def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk:
     """Raises for a token that the model cannot take."""
     samples = [e.sample for e in chunk.entries if not isinstance(e.sample, UnusableRowError)]
-    results = iter(encode(renderer, samples))
+    results, has_any = iter(encode(renderer, samples)), has_images(samples)
     kept, usable, issues = list[RenderedRow](), [], list[Issue]()
     for place, sample, group in chunk.entries:
         if isinstance(sample, UnusableRowError):
@@ -63,9 +68,14 @@ def tokenize(encode: Encode, renderer: Renderer, chunk: Chunk) -> TokenizedChunk
         for name, column in zip(SOURCE, columns, strict=True):
             batch = batch.append_column(name, pa.array(column, pa.large_string()))
     origins = origins_of(chunk.uri, usable, renderer.format.layout)
-    origins = origins.append_column("tokens", pa.array(token_hashes(batch["input_ids"])))
+    hashes = token_hashes(batch["input_ids"])
+    images = [[each.images for each in row.sequences] for row in kept if has_any]
+    for number, own in enumerate(images):
+        if labels := "".join(image.label for some in own for image in some):
+            hashes[number] ^= np.uint64(hash_of(labels.encode()))
+    origins = origins.append_column("tokens", pa.array(hashes))
     _ensure_embedded(batch["input_ids"], origins, renderer)
-    return TokenizedChunk(batch, origins, issues, chunk.warnings)
+    return TokenizedChunk(batch, origins, issues, chunk.warnings, images)
 
 
 def in_process(

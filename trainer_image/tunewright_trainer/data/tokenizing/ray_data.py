@@ -2,7 +2,8 @@
 
 One task reads, as only a reader from the top knows lines and can keep to a limit. It runs beside
 the driver, where anything downloaded already is. Chunks travel pickled, so that Ray Data never
-guesses a type, and come back in order.
+guesses a type, and come back in order. The driver tokenizes those with images, as only it has the
+model's processor, and the reader has done most of their work in decoding them.
 """
 
 import os
@@ -14,8 +15,9 @@ import pyarrow as pa
 import ray
 import ray.data
 
-from tunewright_trainer.data.formats.chunks import SampleReader
+from tunewright_trainer.data.formats.chunks import Chunk, SampleReader
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.image_file import has_images
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime import nodes
 from tunewright_trainer.runtime.bootstrap import unpickled
@@ -54,6 +56,8 @@ def on_ray_data(
     # To the end even after an error, so that Ray Data's threads are done before Ray may stop.
     for block in tokenized.iter_batches(batch_size=None, batch_format="pyarrow"):
         for item in items_of(block):
+            if isinstance(item, Chunk):
+                item = _tokenized(encode, renderer, item)
             if isinstance(item, JobError):
                 refusal = refusal or item
             else:
@@ -76,13 +80,16 @@ class _Tokenize:
         self._encode, self._renderer = unpickled(pickled)
 
     def __call__(self, block: pa.Table) -> Iterator[pa.Table]:
-        from tunewright_trainer.data.tokenizing.chunk import tokenize
-
         for item in items_of(block):
-            try:
-                with rare_collections():
-                    failed = isinstance(item, JobError)
-                    result = item if failed else tokenize(self._encode, self._renderer, item)
-            except JobError as error:
-                result = error
-            yield as_block(result)
+            is_left = isinstance(item, JobError) or has_images(e.sample for e in item.entries)
+            yield as_block(item if is_left else _tokenized(self._encode, self._renderer, item))
+
+
+def _tokenized(encode: "Encode", renderer: "Renderer", chunk: Chunk) -> "TokenizedChunk | JobError":
+    from tunewright_trainer.data.tokenizing.chunk import tokenize
+
+    try:
+        with rare_collections():
+            return tokenize(encode, renderer, chunk)
+    except JobError as error:
+        return error

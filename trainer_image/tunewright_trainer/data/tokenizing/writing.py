@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
-from itertools import islice
+from itertools import compress, islice
 from pathlib import Path
 
 import numpy as np
@@ -35,7 +35,7 @@ def write_tokens(
     traces, written, earlier = list[pa.Table](), 0, log.counts.total()
     without_tools: list[RowLocation] = []
     with ExitStack() as stack:
-        for batch, origins, issues, found in chunks:
+        for batch, origins, issues, found, _ in chunks:
             log.add(issues)
             without_tools += (issue.place for issue in issues if issue.reason == NO_TOOLS)
             warnings.update(found)
@@ -72,7 +72,7 @@ def without_duplicates(chunks: Iterable[TokenizedChunk]) -> Iterator[TokenizedCh
     """For `data.dedupe`: of the rows that give the same tokens, only the first.
     Another label, or other turns to learn, make another row. So do cells that rewards get."""
     seen: set[int] = set()
-    for batch, origins, issues, warnings in chunks:
+    for batch, origins, issues, warnings, images in chunks:
         masks = token_hashes(batch["supervised"].cast(pa.list_(pa.int8())))
         keys = origins["tokens"].to_numpy() ^ origins["answer"].to_numpy() ^ masks
         if SOURCE[1] in batch.schema.names:
@@ -85,7 +85,13 @@ def without_duplicates(chunks: Iterable[TokenizedChunk]) -> Iterator[TokenizedCh
         repeated = dict.fromkeys(places_of(origins, np.flatnonzero(~is_first)))
         issues = [each for each in issues if each.place not in repeated]
         issues += (Issue(place, "duplicate", "an earlier row is the same") for place in repeated)
-        yield TokenizedChunk(batch.filter(is_first), origins.filter(is_first), issues, warnings)
+        yield TokenizedChunk(
+            batch.filter(is_first),
+            origins.filter(is_first),
+            issues,
+            warnings,
+            list(compress(images, is_first)),
+        )
 
 
 class BlockConcatenator:
