@@ -94,7 +94,7 @@ def test_each_answer_is_learnt_as_the_template_writes_it(tokenizer, name):
 
     decoding = decoding_for(Generation(), tokenizer, encoder.format, stops=[], is_text=False)
     written = tokenizer.encode(expected[0][1], add_special_tokens=False)
-    assert decoding.text_of(Request(0, [], 0, written)) == ("Drizzle", "stop")
+    assert decoding.text_of(Request(0, [], 0, tokens=written)) == ("Drizzle", "stop")
 
 
 @pytest.mark.parametrize("name", sorted(set(NAMES) - {"gemma", "mistral_v3"}))  # they refuse one
