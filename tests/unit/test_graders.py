@@ -98,7 +98,7 @@ def test_similarities_are_those_of_their_libraries():
 
 def test_fields_of_an_answer_are_graded_and_combined(metrics):
     fields = {
-        "town": similarity("fuzzy_match", input="{{sample.output_json.town}}", pass_threshold=0.9),
+        "town": similarity("fuzzy_match", input="{{sample.output_json.town}}"),
         "zip": check(
             "ne", input="{{ sample.output_json['zip'][0] }}", reference="{{item.old.zip}}"
         ),
@@ -192,12 +192,15 @@ def test_a_field_is_found_as_python_finds_it_and_null_is_a_value(metrics):
     assert values(grader, *answers, wanted={"town": None}) == [0, 0, 1, 0, 0, 0]
 
 
-def test_a_pass_threshold_warns_and_a_multi_gives_the_pass_rate(metrics):
+def test_a_pass_threshold_gives_the_pass_rate(metrics):
     grader = similarity("rouge_1", pass_threshold=0.8)
-    [warning] = metrics(grader).try_scorers([])
-    assert (warning.reason, metrics(check()).try_scorers([])) == ("ThresholdNotApplied", [])
-    rate = metrics(multi("min(1, floor(g / 0.8))", g=grader))
-    assert values(rate, "a b c d e", "a b c d x", "a b c x x", answer="a b c d e") == [1, 1, 0]
+    answers = "a b c d e", "a b c d x", "a b c x x", None
+    assert values(metrics(grader), *answers, answer="a b c d e") == [1, 1, 0, 0]
+    assert values(metrics(multi("2 * g", g=grader)), *answers[:3], answer="a b c d e") == [2, 2, 0]
+    distance = python("return -abs(int(sample['output_text']))") | {"pass_threshold": -1}
+    assert values(metrics(distance), "1", "2", "raises") == [1, 0, 0]
+    with pytest.raises(JobError, match="pass_threshold must be a number"):
+        metrics(check(pass_threshold="high")).try_scorers([])
 
 
 @pytest.mark.parametrize(

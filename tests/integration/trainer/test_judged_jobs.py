@@ -57,6 +57,20 @@ def test_a_judge_picks_the_checkpoint_and_decides_the_gate(tmp_path, tiny_model)
     assert (len(replies), replies.count("Yes.") / 40) == (40, results.score)
 
 
+def test_a_judge_sees_the_text_that_reset_has_added(tmp_path, tiny_model):
+    (tmp_path / "game.py").write_text(
+        "class Environment:\n    def reset(self, n, **_):\n        return f' The word is {n}.'"
+    )
+    with chat_server(is_right) as server:
+        sections = {"objective": "grpo", "environment": {"uri": "game.py"}}
+        sections |= {"rewards": [{"metric": "right"}], "evaluation": {"judges": [judge(server)]}}
+        rewards = Rewards.of(local_run(tmp_path, tiny_model, PROMPTS, **sections))
+        with RolloutSampler(builder(), rewards) as sampler:
+            [[found]] = sampler.sample(Scripted(["3<|im_end|>"]), [row("Guess.", n="owl")], [[0]])
+    assert found.reward == 1
+    assert "Question: Guess. The word is owl.\n" in last_message(server.requests[0])
+
+
 def test_a_judge_that_refuses_the_job_does_so_before_training(tmp_path, tiny_model):
     with chat_server(lambda _: error(404, "no such model")) as server:
         report = ended(judged(tmp_path, tiny_model, server))
@@ -155,7 +169,7 @@ def test_grpo_learns_from_a_judge_that_a_check_and_a_smoke_test_do_not_ask(tmp_p
 @pytest.mark.slow
 def test_a_reward_that_raises_on_every_answer_passes_no_gate(tmp_path, tiny_model):
     source = "def grade(sample, item):\n    return -abs(int(sample['output_text']) - 1)"
-    grader = {"type": "python", "source": source, "pass_threshold": -1}
+    grader = {"type": "python", "source": source}
     (tmp_path / "own.json").write_text(json.dumps(grader))
     (tmp_path / "more.py").write_text(REWARDS)
     letters = {"name": "letters", "uri": "more.py", "function": "letters"}
@@ -169,7 +183,7 @@ def test_a_reward_that_raises_on_every_answer_passes_no_gate(tmp_path, tiny_mode
     run = local_run(tmp_path, tiny_model, sums(40), {"evalRows": 2, "testRows": 30}, **sections)
     results = ended(run.replace(without_ray=True)).results
     assert [each.outcome for each in results.verdict.gates] == ["Inconclusive"] * 2
-    assert {"AnswersNotJudged", "ThresholdNotApplied"} <= {w.reason for w in results.warnings}
+    assert "AnswersNotJudged" in {w.reason for w in results.warnings}
 
 
 @pytest.mark.slow

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tunewright_api.base import Json
-from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.metrics.built_in import Turn
 
@@ -41,8 +40,6 @@ class Grader(ABC):
 
     scale: Scale | None = None
     """Its lowest and highest score, if those are known."""
-    warnings: Sequence[JobWarning] = ()
-    """Of its settings."""
 
     def lacks(self, case: Case) -> str | None:
         """What it reads, and the row does not have. Such a row is left out for every model."""

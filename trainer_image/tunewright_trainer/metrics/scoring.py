@@ -167,8 +167,7 @@ class OpenMetrics(NamedTuple):
     clients: list["Client"]
 
     def warnings(self) -> list[JobWarning]:
-        found = [each for grader in self.graders.values() for each in grader.warnings]
-        return found + [each for client in self.clients for each in client.warnings()]
+        return [each for client in self.clients for each in client.warnings()]
 
     def score(self, rows: Rows, misprompted: Container[int] = ()) -> RowScores:
         """In the `misprompted` rows, the model did not get the prompt that it was trained with."""

@@ -92,8 +92,7 @@ def _try_rewards(
         message = f"No prompt can be answered, such as {rows[0].place}: {errors[0]}."
         raise JobError("DataInvalid", f"{message} Shorten the prompts, or the tools' descriptions.")
     known = [group for row, group in zip(rows, groups, strict=True) if _has_reference(row)]
-    metrics = (each.metrics for each in listed if isinstance(each, MetricReward))
-    return [warning for each in metrics for warning in each.try_scorers([])] + [
+    return [
         JobWarning.of("RewardUninformative", f"The reward {each.name} {problem}")
         for each, weight in zip(listed, weights, strict=True)
         # A reference shows nothing of what an agent does with its tools.

@@ -8,13 +8,13 @@ from openai.types import graders
 from pydantic import BaseModel, ValidationError
 
 from tunewright_api.base import Json
-from tunewright_api.status import JobWarning
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.metrics.custom import UserFile, UserProcess
 from tunewright_trainer.metrics.graders.comparisons import OPERATIONS, SIMILARITIES, Comparison
 from tunewright_trainer.metrics.graders.models import LabelModel, ScoreModel
 from tunewright_trainer.metrics.graders.multi import Multi
 from tunewright_trainer.metrics.graders.python import PythonGrader
+from tunewright_trainer.metrics.graders.threshold import Threshold
 from tunewright_trainer.metrics.grades import Grader
 
 if TYPE_CHECKING:
@@ -33,11 +33,11 @@ _NEEDS = {"cosine": "OpenAI's embeddings", "meteor": "WordNet, which would be a 
 
 
 def load_grader(name: str, file: UserFile, client: "Client | None", process: UserProcess) -> Grader:
-    thresholds = []
-
     def build(saved: Any, part: str) -> Grader:
-        if (saved := _checked(saved)).get("pass_threshold") is not None:
-            thresholds.append(saved["pass_threshold"])
+        if (least := (saved := _checked(saved)).pop("pass_threshold", None)) is not None:
+            if type(least) not in (int, float):
+                raise ValueError("pass_threshold must be a number")
+            return Threshold(build(saved, part), least)
         match saved:
             case {"type": "multi", "graders": dict(parts), "calculate_output": str(text)} if parts:
                 return Multi(
@@ -56,7 +56,7 @@ def load_grader(name: str, file: UserFile, client: "Client | None", process: Use
         )
 
     try:
-        grader = build(_unwrapped(json.loads(file.source)), "")
+        return build(_unwrapped(json.loads(file.source)), "")
     except ValidationError as error:
         first = error.errors()[0]
         problem = f"{'.'.join(map(str, first['loc'][:3]))}: {first['msg']}"
@@ -64,12 +64,6 @@ def load_grader(name: str, file: UserFile, client: "Client | None", process: Use
         problem = f"it is not JSON: {error}"
     except (ValueError, RecursionError) as error:
         problem = str(error)
-    else:
-        if thresholds:
-            message = f"pass_threshold has no effect: {name} is the mean score, and no pass rate."
-            fix = "Remove it. For a pass rate, use a multi with min(1, floor(grader / threshold))."
-            grader.warnings = [JobWarning.of("ThresholdNotApplied", f"{message} {fix}")]
-        return grader
     raise JobError("ScorerFailed", f"The grader {name} in {file.uri} cannot be used: {problem}.")
 
 
