@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -13,11 +14,14 @@ from support.rollouts import Scripted, builder, rewards, row, spelt
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.intervals import summarize
-from tunewright_trainer.evaluation.rewarded import add_rewards
+from tunewright_trainer.evaluation.rewarded import add_rewards, selection_scores
 from tunewright_trainer.inference.output.parts import StoredAnswer
 from tunewright_trainer.metrics.scoring import RowScores
+from tunewright_trainer.rollouts.rollout import Rollout
 from tunewright_trainer.rollouts.sampler import RolloutSampler
 from tunewright_trainer.rollouts.trl_arguments import TrainerProgress
+from tunewright_trainer.training import rollout_metrics
+from tunewright_trainer.training.rollout_samples import samples_of
 
 TEXT = Layout(format="completion", columns=("prompt", "completion"))
 ANSWERS = [["3<|im_end|>"], ["It is 4<|im_end|>"]]
@@ -35,7 +39,6 @@ def test_a_trl_function_gets_trls_arguments(tmp_path, layout):
     source = f"""
         import json
         def seen(trainer_state, log_metric, log_extra, **given):
-            log_metric("a", 1), log_extra("b", [1, 2])
             json.dump(given, open({str(tmp_path / "given")!r}, "w"))
             return [trainer_state.global_step, trainer_state.max_steps]
     """
@@ -53,6 +56,23 @@ def test_a_trl_function_gets_trls_arguments(tmp_path, layout):
         "level": [{"of": [1]}] * 2,
     }
     assert [each.reward for each in group] == [7, 20]
+
+
+def test_what_a_function_logs_reaches_the_metrics_and_the_kept_answers():
+    source = """
+        import numpy
+        def f(completions, n, log_metric, log_extra, **_):
+            log_metric("format ok", n[0]), log_metric(name="format ok", value=numpy.float32(0))
+            log_metric("none", float("nan")), log_extra(column="row", values=n)
+            log_extra("said", [each[0]["content"] for each in completions])
+            return [0, 1]
+    """
+    groups = scored(rewards(source, "f"), rows := [row(n=1), row(n=5)], layout=TEXT)
+    logged = {k: v for k, v in rollout_metrics.summarize(groups).items() if "logged" in k}
+    assert logged == {"logged/format_ok": 6 / 4}
+    assert samples_of(rows, groups)[0]["extras"] == {"row": "1", "said": "It is 4"}
+    with pytest.raises(JobError, match=r"log_metric.* 'high', which is not a number"):
+        scored(rewards("def f(log_metric, **_): log_metric('a', 'high')", "f"))
 
 
 def test_none_does_not_apply_and_the_rest_is_weighted():
@@ -139,6 +159,28 @@ def test_rows_are_left_out_only_if_none_does_not_depend_on_the_answer():
     assert compared([1, None, ...], [0, None, 0]).rows == 2
     found = compared([1] * 30 + [None] * 70, [None] * 100)
     assert (found.rows, found.value) == (100, 0.3)
+
+
+@pytest.mark.parametrize("wrong", [0, -5])
+def test_a_checkpoint_does_not_win_by_getting_none_on_the_hard_rows(wrong):
+    def rollouts(*values):
+        return [Rollout([], finish_reason="stop", rewards={"own": v}, reward=v) for v in values]
+
+    def floors(*steps):
+        metrics, schedule = {}, SimpleNamespace(steps=9, training=SimpleNamespace(batch_size=2))
+        for groups in steps:
+            given = [rollouts(*each) for each in groups]
+            metrics = rollout_metrics.summarize_step(given, metrics, schedule, 1)
+        return rollout_metrics.skipping(metrics)
+
+    assert floors([(1, wrong), (None, None)]) == {}
+    found = floors([(1, None), (1, 1)], [(1, wrong), (1, 1)], [(1, 1), (1, 1)])
+    escaping, trying = (
+        selection_scores(rollouts(*each), {"own": 1}, found)
+        for each in ((1, None, None, None), (1, 0.5, wrong, wrong))
+    )
+    assert escaping == dict.fromkeys(("reward", "rewards/own"), (1 + 3 * wrong) / 4)
+    assert trying == dict.fromkeys(("reward", "rewards/own"), (1.5 + 2 * wrong) / 4)
 
 
 @pytest.mark.parametrize(("weight", "unscored"), [(-1, 1), (1, None)])

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import templates, tiny
+from support.manifests import jsonl
 from support.scoring import ended
 from support.training import local_run, planned
 from tunewright_api.run import Run
@@ -105,6 +106,39 @@ def test_a_reward_is_tried_on_references_and_nonsense(tmp_path, model, score, wo
 def test_what_cannot_work_fails_before_weights_load(tmp_path, model, score, sections, words):
     with pytest.raises(JobError, match=words):
         planned(job(tmp_path, model, score, with_tools=False, **sections))
+
+
+def test_a_column_that_reset_takes_must_be_in_some_row(tmp_path, model):
+    run = job(tmp_path, model, environment={"uri": "own.py"})
+    file = tmp_path / "own.py"
+    file.write_text(file.read_text().replace("self, n,", "self, prompt, n, level, hint=1,"))
+    with pytest.raises(JobError, match=r"environment failed .* takes level, but no row") as raised:
+        planned(run)
+    assert raised.value.failure.reason == "EnvironmentFailed"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("skips", "rows"), [(True, 4), (False, 2)])
+def test_none_for_both_models_counts_if_training_shows_that_it_depends_on_the_answer(
+    tmp_path, model, skips, rows
+):
+    """Greedy answers come one to a prompt. Of those, both models get None in the odd rows."""
+    (tmp_path / "test.jsonl").write_text(jsonl({"prompt": f"Take {n}", "n": n} for n in range(4)))
+    rewards = [{"name": "own", "uri": "own.py", "function": "hard"}]
+    training = {"maxSteps": 1, "batchSize": 2, "rollout": {"numGenerations": 3, "maxNewTokens": 4}}
+    evaluation = {"generation": {"maxNewTokens": 2}}
+    run = job(tmp_path, model, rewards=rewards, training=training, evaluation=evaluation)
+    data = run.spec.data
+    held = {name: data.train.replace(uri="test.jsonl") for name in ("eval", "test")}
+    run = run.replace(spec=run.spec.replace(data=data.replace(eval_rows=None, **held)))
+    (tmp_path / "own.py").write_text(
+        f"def hard(n, **_):\n    if n[1:]:\n        return [1, None if {skips} else 0, 0]"
+        "\n    return [None if n[0] % 2 else 1]"
+    )
+    results = ended(run).results
+    for name in ("reward", "own"):
+        assert results.scores[name].rows == rows
+    assert (results.scores["own"].value, results.metrics.eval_reward) == (2 / rows, 2 / rows)
 
 
 def test_a_limit_that_is_written_holds_though_it_is_the_default(tmp_path, model):

@@ -6,10 +6,11 @@ its answer. A change to a reward's file or to the environment's has the rows ans
 
 import json
 import math
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from statistics import fmean
 from typing import Self
 
 from tunewright_api.run import Run
@@ -29,6 +30,9 @@ from tunewright_trainer.rollouts.rollout import PromptRow, Rollout
 from tunewright_trainer.rollouts.sampler import RolloutSampler
 from tunewright_trainer.rollouts.trl_arguments import TrainerProgress
 
+SKIPPING = "unscored"
+"""In the run directory: an empty file for each reward whose None depended on the answer in
+training, which alone has many answers to a prompt."""
 _COLUMN = "held_out"
 
 
@@ -72,13 +76,14 @@ class RolloutAnswering:
             return answer
         if self.rewards.environment and rollout.is_cut:  # its last turn may have been no answer
             answer = answer._replace(finish_reason="length", content="")
-        return answer._replace(rewards={REWARD: rollout.reward} | rollout.rewards)
+        return answer._replace(rewards=rollout.scores)
 
 
 def add_rewards(
     names: Iterable[str],
     models: Sequence[tuple[RowScores, Iterable[StoredAnswer], Container[int]]],
     weights: Mapping[str, float] | None = None,
+    skipping: Collection[str] = (),
 ) -> None:
     """To each model's scores, from its answers and its misprompted rows. The baseline comes last.
 
@@ -98,7 +103,9 @@ def add_rewards(
         for name in (REWARD, *terms)
     }
     lowering = [n for n in terms if any(weights[n] * (v or 0) < 0 for v in chain(*values[n]))]
-    escaped = {name: _escaped(stored, each) for name, each in values.items()}
+    skipping = {*skipping, *(name for name, each in values.items() if _varies(stored, each))}
+    skipping |= {REWARD} if skipping else set()
+    escaped = {name: _escaped(stored, each, name in skipping) for name, each in values.items()}
     for name in [REWARD, *(each for each in names if each in terms - metrics)]:
         for at, (scores, _, misprompted) in enumerate(models):
             answers, given, missing = stored[at], values[name][at], {*escaped[name][at]}
@@ -113,20 +120,41 @@ def add_rewards(
             scores.undecided[name] = dict.fromkeys(sorted(missing | doubted), -math.inf)
 
 
-def _escaped(stored: list[list[StoredAnswer]], values: list[list[float | None]]) -> list[set[int]]:
-    """For each model, the rows that count without having a value.
+def selection_scores(
+    rollouts: list[Rollout], weights: Mapping[str, float], floors: dict[str, float]
+) -> dict[str, float]:
+    """The means of the rewards that skip answers. None counts as the lowest that training has
+    seen, since a checkpoint that gets it on the hard rows shows only the top of the scale."""
+    given = (each.scores for each in rollouts if not each.error)
+    answers, scores = [StoredAnswer("", "stop", None, rewards=r) for r in given], RowScores({})
+    add_rewards(floors, [(scores, answers, ())], weights, floors)
+    found = {}
+    for name, floor in floors.items():
+        values = [each for each in scores.values.get(name, ()) if each is not None]
+        floor = min(filter(math.isfinite, [floor, *values]))
+        if values and weights.get(name, 1) >= 0:  # a penalty picks no checkpoint
+            found[name if name == REWARD else f"rewards/{name}"] = fmean(
+                max(v, floor) for v in values
+            )
+    return found
 
-    None may mean that a reward is not for a row, which is then left out. But if in any row it
-    applies to only one of two answers, None depends on the answer, and every row counts.
-    """
-    rows = list(zip(zip(*stored, strict=True), zip(*values, strict=True), strict=True))
-    depends = any(
+
+def _varies(stored: list[list[StoredAnswer]], values: list[list[float | None]]) -> bool:
+    """Whether in any row a reward applies to only one of two answers."""
+    return any(
         len({value is None for each, value in zip(*row, strict=True) if each.rewards}) > 1
-        for row in rows
+        for row in zip(zip(*stored, strict=True), zip(*values, strict=True), strict=True)
     )
+
+
+def _escaped(
+    stored: list[list[StoredAnswer]], values: list[list[float | None]], skips: bool
+) -> list[set[int]]:
+    """For each model, the rows that count without having a value. None may mean that a reward is
+    not for a row, which is then left out, unless the reward `skips` answers."""
     counted = [
-        number
-        for number, (answers, given) in enumerate(rows)
-        if depends or answers[0].rewards is None or any(value is not None for value in given)
+        row
+        for row, answer in enumerate(stored[0])
+        if skips or answer.rewards is None or any(given[row] is not None for given in values)
     ]
     return [{row for row in counted if given[row] is None} for given in values]

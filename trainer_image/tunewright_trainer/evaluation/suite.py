@@ -13,7 +13,7 @@ from tunewright_trainer.evaluation.results import (
     save_comparison,
     save_judgements,
 )
-from tunewright_trainer.evaluation.rewarded import add_rewards
+from tunewright_trainer.evaluation.rewarded import SKIPPING, add_rewards
 from tunewright_trainer.evaluation.warnings import labels_left_out, warnings_of
 from tunewright_trainer.inference.output.parts import StoredAnswer
 from tunewright_trainer.metrics.label_lists import with_lists
@@ -79,7 +79,7 @@ class Suite(NamedTuple):
         if rewards:
             both = ((rows, own), (theirs, baseline))
             models = [(s, m.read(), m.misprompted) for s, m in both if s and m]
-            add_rewards(rewards, models, weights)
+            add_rewards(rewards, models, weights, (directory / SKIPPING).children())
         scores, folder, uri = scores_of(rows, theirs, self.groups), directory / self.folder, None
         highlights = Highlights(metric=self.headline, confusion=confusion_of(rows))
         if confident := Confidences.of([each.confidence for each in own.read()], rows):

@@ -56,11 +56,22 @@ def score(file: str, name: str, arguments: list[Any], may_be_none: bool) -> floa
 
 def score_group(
     file: str, name: str, given: Json, as_messages: Json, environments: list[str]
-) -> list[float | None]:
-    """As TRL's GRPOTrainer calls a reward function."""
+) -> tuple[list[float | None], list[tuple[str, float]], dict[str, list[str]]]:
+    """As TRL's GRPOTrainer calls a reward function. Also returns what that has logged."""
     function, size = _defined(file, name), len(given["completions"])
+    metrics, extras = list[tuple[str, float]](), defaultdict[str, list[str]](list)
+
+    def log_metric(name: str, value: Any) -> None:
+        if not hasattr(value, "__float__"):
+            raise _MisuseError(f"log_metric() got {value!r}, which is not a number")
+        if math.isfinite(value):
+            metrics.append((re.sub(r"\W+", "_", str(name)), float(value)))
+
+    def log_extra(column: str, values: list[Any]) -> None:
+        extras[str(column)] += map(str, values)
+
     given["trainer_state"] = SimpleNamespace(**given["trainer_state"])
-    given["log_metric"] = given["log_extra"] = lambda *_, **__: None
+    given |= {"log_metric": log_metric, "log_extra": log_extra}
     if environments:
         given["environments"] = [_ENVIRONMENTS[key] for key in environments]
     try:
@@ -68,10 +79,12 @@ def score_group(
     except (TypeError, AttributeError, IndexError):
         if not (as_messages and _reads_messages(function, given)):
             raise
+        metrics.clear()
+        extras.clear()
         values = _with_columns(function, given | as_messages, [None] * size)
     if not hasattr(values, "__iter__") or len(values := list(values)) != size:
         raise _MisuseError(f"{name}() returned {values!r}, and not a list of {size} rewards")
-    return [_number(value, name, True) for value in values]
+    return [_number(value, name, True) for value in values], metrics, extras
 
 
 def required(file: str, name: str) -> list[str]:

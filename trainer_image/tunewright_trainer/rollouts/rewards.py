@@ -64,8 +64,13 @@ class FileReward(NamedTuple):
         with self._failing(f"on {group.row.place}"):
             if self.function:
                 seconds *= len(group.rollouts)
-                given = group.for_trl
-                return list(run("score_group", self.file, self.function, *given, seconds=seconds))
+                given = self.file, self.function, *group.for_trl
+                values, metrics, extras = run("score_group", *given, seconds=seconds)
+                group.rollouts[0].logged.extend(metrics)
+                for column, cells in extras.items():
+                    for rollout, cell in zip(group.rollouts, cells, strict=False):
+                        rollout.extras[column] = cell
+                return list(values)
             known = shown(group.reference), group.row.cells
             return [
                 run("score", self.file, "score", (shown(answer), *known), True, seconds=seconds)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tunewright_api.base import Json
+from tunewright_api.spec.evaluation import REWARD
 from tunewright_trainer.data.examples import TokenRows, TokenSequence
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
 from tunewright_trainer.inference.answer import Answer
@@ -43,9 +44,17 @@ class Rollout:
     """By name. None where one does not apply."""
     reward: float | None = None
     """Their weighted sum. None if none applies."""
+    logged: list[tuple[str, float]] = field(default_factory=list)
+    """The calls of TRL's `log_metric`, which the first rollout of a group has for all."""
+    extras: dict[str, str] = field(default_factory=dict)
+    """From `log_extra`."""
     tool_calls: int = 0
     tool_errors: int = 0
     """Calls that were malformed, named no tool, or raised."""
+
+    @property
+    def scores(self) -> dict[str, float | None]:
+        return {REWARD: self.reward} | self.rewards
 
     @property
     def text(self) -> str:

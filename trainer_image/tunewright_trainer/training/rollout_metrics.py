@@ -1,6 +1,8 @@
 """What is logged of rollouts, and when a run is given up because its rewards teach nothing."""
 
 from collections.abc import Iterable
+from itertools import groupby
+from operator import itemgetter
 from statistics import fmean, stdev
 
 from tunewright_api.finetune import FineTuneResults
@@ -18,6 +20,7 @@ _FEWEST_OF_A_WHOLE_RUN = 32
 _IN_A_ROW, _TAUGHT, _BASE = "promptsWithoutSignal", "stepsWithSignal", "baseReward"
 _GAIN = "gainWithoutSignal"
 """Over the first step's reward, summed over the steps in a row that had no signal."""
+_FLOOR = "noneCountsAs/"
 _MOST_CUT = 0.75
 _CUT = JobWarning.of(
     "RolloutsCut",
@@ -36,6 +39,8 @@ def summarize(groups: Groups) -> dict[str, float]:
         "answerLength": (each.sampled_tokens for each in every),
         "cutShare": (each.is_cut for each in every),
     }
+    for name, calls in groupby(sorted(c for each in every for c in each.logged), itemgetter(0)):
+        columns[f"logged/{name}"] = [value for _, value in calls]
     if names and len(groups[0]) > 1:
         rewards = [_known(each.reward for each in group) for group in groups]
         columns["rewardStd"] = (stdev(each) for each in rewards if each[1:])
@@ -51,7 +56,14 @@ def summarize_step(
 ) -> dict[str, float]:
     """`before` is the last step's. Raises after a long run of prompts without a signal, unless the
     reward has risen: then the model has learnt all that it can."""
-    found = summarize(groups)
+    found, floors = summarize(groups), skipping(before)
+    for group in groups:
+        for name in group[0].rewards:
+            if len({each.rewards[name] is None for each in group}) > 1:
+                floors = {name: 0, "reward": 0} | floors
+    for name, floor in floors.items():
+        given = _known(each.scores.get(name) for group in groups for each in group)
+        found[_FLOOR + name] = min([floor, *given])
     if "noSignalShare" not in found:
         return found
     is_flat = found["noSignalShare"] == 1
@@ -67,6 +79,11 @@ def summarize_step(
     if found[_IN_A_ROW] >= patience and not has_learnt:
         raise _no_signal(groups[0], found)
     return found
+
+
+def skipping(metrics: dict[str, float]) -> dict[str, float]:
+    """The rewards that have given None to only some answers to a prompt, with what it counts as."""
+    return {k.removeprefix(_FLOOR): floor for k, floor in metrics.items() if k.startswith(_FLOOR)}
 
 
 def warn_of_cut_answers(reporter: Reporter) -> None:

@@ -34,6 +34,7 @@ def _as_text(row: PromptRow, rollout: Rollout) -> Json:
         answer = "\n".join(f"{each['role']}: {_said(each)}" for each in rollout.messages)
     else:
         answer = rollout.text
+    extras = {name: _bounded(text, _PROMPT_CHARACTERS) for name, text in rollout.extras.items()}
     return {
         "row": masked(row.place),
         "prompt": _bounded(_said(rollout.prompt[-1]), _PROMPT_CHARACTERS),
@@ -42,7 +43,7 @@ def _as_text(row: PromptRow, rollout: Rollout) -> Json:
         "tokens": rollout.sampled_tokens,
         "reward": rollout.reward,
         "rewards": rollout.rewards,
-    }
+    } | ({"extras": dict(sorted(extras.items()))} if extras else {})
 
 
 def _said(message: ChatMessage) -> str:

@@ -8,6 +8,7 @@ from tunewright_api.base import Json
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.examples import Example, TokenRows
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.evaluation.rewarded import SKIPPING, selection_scores
 from tunewright_trainer.generation.choice import path_for
 from tunewright_trainer.generation.fallback import FallbackEngine
 from tunewright_trainer.models.tensors import Model, autocast
@@ -20,7 +21,7 @@ from tunewright_trainer.training.generation import request_builder
 from tunewright_trainer.training.metrics_logger import prefixed
 from tunewright_trainer.training.microbatches import MicrobatchRunner
 from tunewright_trainer.training.objectives.on_policy import REFERENCE, OnPolicyObjective
-from tunewright_trainer.training.rollout_metrics import Groups, summarize, summarize_step
+from tunewright_trainer.training.rollout_metrics import Groups, skipping, summarize, summarize_step
 from tunewright_trainer.training.rollout_samples import samples_of
 from tunewright_trainer.training.starting_weights import StartingWeights
 from tunewright_trainer.training.strategies.base import Strategy
@@ -63,7 +64,11 @@ class RolloutSource:
         ]
         rows = prompt_rows(self._prompts.rows.select(positions))
         groups = self._sample(rows, seeds, settings.temperature)
-        self._metrics = summarize_step(groups, self._metrics, self._prompts.schedule, step)
+        before = self._metrics
+        self._metrics = summarize_step(groups, before, self._prompts.schedule, step)
+        for name in {*skipping(self._metrics)} - {*skipping(before)}:
+            if self._strategy.group.rank == 0:
+                (self._task.directory / SKIPPING / name).write(b"")
         self._step = step
         examples, self._samples = self._examples_of(groups), samples_of(rows, groups)
         if self._start is None:
@@ -81,9 +86,12 @@ class RolloutSource:
         """One greedy answer to each, so that neither luck nor a temperature picks a checkpoint."""
         seeds = [[_FIRST_EVAL_SEED + number] for number in range(len(rows))]
         groups = self._sample(prompt_rows(rows), seeds, temperature=0)
-        if self._objective.has_eval_loss:
-            return self._runner.evaluate_examples([self._examples_of(groups)]) | summarize(groups)
         found, selected = summarize(groups), self._task.selection.name
+        rewards, rollouts = self._task.rewards, [each for [each] in groups]
+        weights = dict(zip(rewards.names, rewards.weights, strict=True))
+        found |= selection_scores(rollouts, weights, skipping(self._metrics))
+        if self._objective.has_eval_loss:
+            return self._runner.evaluate_examples([self._examples_of(groups)]) | found
         is_known = self._task.by_score or selected in prefixed("eval", found)
         if "reward" not in found or not is_known:
             message = "The reward that picks a checkpoint applies to no eval row."
