@@ -170,7 +170,6 @@ def test_another_model_can_be_the_baseline(trained, tmp_path, tiny_model, kind):
     scoring = {
         "metrics": ["exactMatch"],
         "baseline": {"uri": results.model_uri if kind == "earlier" else str(tiny_model)},
-        "generation": {"maxNewTokens": 12},
     }
     rows = [{"text": f"{n}", "label": each["label"]} for n, each in enumerate(test)]
     data, briefly = {"test": {"uri": "test.jsonl"}}, {"maxSteps": 2}
@@ -179,7 +178,7 @@ def test_another_model_can_be_the_baseline(trained, tmp_path, tiny_model, kind):
         longer.write_text(
             json.dumps(json.loads(longer.read_text()) | {"max_position_embeddings": 512})
         )
-        scoring["baseline"] = {"uri": str(longer.parent)}
+        scoring |= {"baseline": {"uri": str(longer.parent)}, "generation": {"maxNewTokens": 12}}
 
     found = succeeded(classifier_run(tmp_path, base, rows, data, briefly, evaluation=scoring))
 
@@ -230,9 +229,53 @@ def test_a_classifier_with_other_names_for_the_labels_is_refused_at_once(trained
     scoring = {"metrics": ["exactMatch"], "baseline": {"uri": results.model_uri}}
     with pytest.raises(JobError, match=r"baseline lacks the labels .* billing, login, shipping"):
         planned(classifier_run(tmp_path, base, rows, {"testRows": 9}, evaluation=scoring))
+    given = results.model_uri, tickets(9), {"columns": {"reference": "label"}}, {"maxNewTokens": 9}
+    run = inference_run(tmp_path / "decoded", *given, evaluation=scoring).replace(without_ray=True)
+    assert "generation.maxNewTokens does not apply" in ended(run).failure.message
     given = results.model_uri, rows, {"columns": {"reference": "label"}}, NO_DECODING
     run = inference_run(tmp_path / "scored", *given, evaluation={"metrics": METRICS})
     assert "model lacks the labels of 60" in ended(run.replace(without_ray=True)).failure.message
+
+
+@pytest.mark.slow
+def test_a_text_that_differs_only_past_the_truncation_has_been_seen(tmp_path):
+    def long(rows, end):
+        return [row | {"text": row["text"] + " and so on" * POSITIONS + end} for row in rows]
+
+    train = [*long(tickets(6), " then"), *tickets(30, 100)]
+    test = [*long(tickets(6), " now"), *long(tickets(3, 50), " then"), *tickets(30, 200)]
+    (tmp_path / "test.jsonl").write_text(jsonl(test))
+    source, base = {"uri": "test.jsonl"}, save_base(tmp_path / "base", "bert")
+    gated = {"metrics": ["exactMatch"], "require": [{"metric": "exactMatch", "atLeast": 0}]}
+    suites = {"suites": [{"name": "same", "data": source, "metrics": ["exactMatch"]}]}
+    data, training = {"test": source}, {"maxSteps": 1}
+
+    job = succeeded(
+        classifier_run(tmp_path, base, train, data, training, evaluation=gated | suites)
+    )
+    columns = {"columns": {"reference": "label"}}
+    run = inference_run(
+        tmp_path / "infer", job.model_uri, test, columns, NO_DECODING, evaluation=gated
+    )
+    inference = ended(run.replace(without_ray=True)).results
+
+    for each in (job, job.suites["same"], inference):
+        assert (each.evidence.rows, each.evidence.excluded_rows) == (33, 6)
+
+
+@pytest.mark.parametrize("where", ["suite", "column"])
+def test_decoding_is_refused_where_no_model_generates(tmp_path, where):
+    rows = [row | {"old": row["label"]} for row in tickets(30)]
+    (tmp_path / "suite.jsonl").write_text(jsonl(tickets(4, 700)))
+    scoring = {"metrics": ["exactMatch"], "generation": {"maxNewTokens": 9}}
+    if where == "suite":
+        suite = scoring | {"name": "new", "data": {"uri": "suite.jsonl"}}
+        scoring = {"metrics": ["exactMatch"], "suites": [suite]}
+    else:
+        scoring["baseline"] = {"column": "old"}
+    base = save_base(tmp_path / "base", "bert")
+    with pytest.raises(JobError, match=r"generation\.maxNewTokens does not apply"):
+        planned(classifier_run(tmp_path, base, rows, evaluation=scoring))
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """Where a baseline's answers come from. Whatever scores against one knows only this interface."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -49,7 +50,7 @@ class BaselineAnswers(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Baseline:
+class Baseline(ABC):
     """What is known of its training, which decides the rows and the prompts that it gets."""
 
     name: str = ""
@@ -63,5 +64,12 @@ class Baseline:
         """Before any training: raises if it would lose by default. Returns the first prompts."""
         return []
 
+    @abstractmethod
+    def answer(self, asked: Asked, work: ScoringWork) -> BaselineAnswers: ...
+
+
+class FutureBaseline(Baseline):
+    """Before training, for one that is yet to be trained or loaded. It has no answers."""
+
     def answer(self, asked: Asked, work: ScoringWork) -> BaselineAnswers:
-        raise NotImplementedError
+        return BaselineAnswers(lambda: [StoredAnswer(None, "error", None)] * len(asked.questions))

@@ -12,6 +12,7 @@ from tunewright_trainer.data.dataset_warnings import copied_column
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.prompt_hashes import PromptKeys, SeenPrompts, among, keys_of
+from tunewright_trainer.data.rendering.texts import KeysOf
 from tunewright_trainer.evaluation.held_out import HeldOutRow, file_name, load_rows
 from tunewright_trainer.storage.location import Location
 
@@ -66,14 +67,17 @@ class ScoredSplit:
     layout: Layout
     unusable: int
     """Rows of its file that make no conversation."""
+    keys_of: KeysOf
 
     @classmethod
-    def of(cls, data: PreparedData, folder: Location, *, is_gated: bool) -> Self:
+    def of(
+        cls, data: PreparedData, folder: Location, *, is_gated: bool, keys: KeysOf = keys_of
+    ) -> Self:
         name = "test" if data.summary.test_rows else "eval"
         rows = load_rows(folder, name) if file_name(name) in data.files else []
         seen = SeenPrompts.load(folder / prompt_hashes.FILE_NAME)
         unusable = data.unusable_rows.get(name, 0)
-        return cls(name, rows, data, seen, is_gated, data.prompts.layout, unusable)
+        return cls(name, rows, data, seen, is_gated, data.prompts.layout, unusable, keys)
 
     def to_answer(self, baseline: SeenPrompts) -> Chosen:
         """Rows that picked the baseline's checkpoint stay, since they can only favour it."""
@@ -84,7 +88,7 @@ class ScoredSplit:
 
     def _chosen(self, rows: list[HeldOutRow], more: SeenPrompts) -> Chosen:
         """If none is unseen, the next best give a score that no gate accepts."""
-        prompts = [keys_of(row.chat, self.layout) for row in rows]
+        prompts = [self.keys_of(row.chat, self.layout) for row in rows]
         found = Exposure.of(prompts, (self.seen or SeenPrompts()) | more)
         if self.seen is None or (self.name == "eval" and self.data.eval_selects):
             found = found._replace(selected=np.ones(len(rows), bool))

@@ -18,6 +18,7 @@ from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.lineage import Lineage
 from tunewright_trainer.data.prompt_hashes import PromptKeys, SeenPrompts, keys_of
+from tunewright_trainer.data.rendering.texts import keys_as_read
 from tunewright_trainer.evaluation import comparing
 from tunewright_trainer.evaluation.answering import (
     Answering,
@@ -28,7 +29,7 @@ from tunewright_trainer.evaluation.baselines import Asked, Baseline
 from tunewright_trainer.evaluation.choices import check_choices, ensure_labels_fit
 from tunewright_trainer.evaluation.evidence import Exposure, Mask
 from tunewright_trainer.evaluation.held_out import HeldOutRow
-from tunewright_trainer.evaluation.label_baselines import with_instructions
+from tunewright_trainer.evaluation.label_baselines import ensure_decoding_applies, with_instructions
 from tunewright_trainer.evaluation.named_baselines import baseline_of
 from tunewright_trainer.evaluation.scored_inputs import scored_inputs
 from tunewright_trainer.evaluation.suite import Answers, Suite
@@ -86,6 +87,7 @@ def check_scoring(
             baseline = baseline_of(evaluation.baseline, run)
             asked, problems = _Compared.of(plan, every, baseline, answering)
             comparing.ensure_prompted_as_trained(problems, plan.total)
+            ensure_decoding_applies(asked, baseline)
             look_at(baseline.check(asked, preview))
     begun = bool(plan.parts.stored())
     if (head := _head(plan)) and evaluation.metrics:
@@ -167,7 +169,9 @@ def _samples(plan: RowPlan) -> Iterator[Sample | None]:
 
 def _prompts(plan: RowPlan) -> list[PromptKeys]:
     """A row that has no prompt is like no other."""
+    own = plan if isinstance(plan, InferencePlan) else None
+    keys = keys_as_read(own.prompts, own.model.tokenizer) if own else keys_of
     return [
-        keys_of(sample, plan.layout) if sample else PromptKeys(number)
+        keys(sample, plan.layout) if sample else PromptKeys(number)
         for number, sample in enumerate(_samples(plan))
     ]

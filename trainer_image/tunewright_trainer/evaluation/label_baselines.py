@@ -11,6 +11,7 @@ from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
 from tunewright_trainer.data.formats.labelled import SEPARATOR, as_list, label, labels_in, text_of
 from tunewright_trainer.data.label_set import labelled_texts
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.baselines import Asked, Baseline, BaselineAnswers
 from tunewright_trainer.evaluation.comparing import ScoringWork, without_an_answer
 from tunewright_trainer.inference.classifying import answer_of
@@ -102,6 +103,16 @@ def _as_labels(text: str, known: set[str], head: Head) -> str | None:
         if text and known.issuperset(map(label, found)):
             return as_list(found) if head.multi_label or len(found) != 1 else found[0]
     return None
+
+
+def ensure_decoding_applies(asked: Asked, baseline: Baseline) -> None:
+    usual, run = {"engine", "precision", "maxFailedRows", "probabilities"}, asked.answering.run
+    if run.sends_nothing and run.kind == "BatchInference":  # a smoke test sets it
+        usual.add("maxNewTokens")
+    unused = sorted(asked.answering.generation.essentials().keys() - usual)
+    if asked.head and not baseline.writes and unused:
+        message = f"Neither model writes text, so generation.{unused[0]} does not apply. Remove it."
+        raise JobError("SettingsInvalid", message)
 
 
 def with_instructions(asked: Asked, head: Head | None, baseline: Baseline) -> Asked:

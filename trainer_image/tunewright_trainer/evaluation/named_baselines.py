@@ -8,7 +8,7 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.answering import fingerprints_of, lineage_of_answering
-from tunewright_trainer.evaluation.baselines import Asked, Baseline, BaselineAnswers
+from tunewright_trainer.evaluation.baselines import Asked, Baseline, BaselineAnswers, FutureBaseline
 from tunewright_trainer.evaluation.choices import ensure_labels_fit
 from tunewright_trainer.evaluation.comparing import ScoringWork, ensure_few_refused, of_the_prompts
 from tunewright_trainer.evaluation.label_baselines import ReadAsLabels
@@ -28,7 +28,7 @@ def baseline_of(named: BaselineModel, run: Run) -> Baseline:
 
 def _as_named(named: BaselineModel, run: Run) -> Baseline:
     if named.from_:  # in a check, of a job that is yet to run
-        return Baseline()
+        return FutureBaseline(writes=True)
     if named.column:
         return RecordedBaseline(f"the column {named.column}", column=named.column)
     if named.endpoint:

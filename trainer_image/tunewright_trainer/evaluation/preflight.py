@@ -18,16 +18,17 @@ from tunewright_api.verdict import foregone_verdict
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.data.rendering.texts import keys_as_read
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.answering import Answering
 from tunewright_trainer.evaluation.baseline_prompts import as_trained
-from tunewright_trainer.evaluation.baselines import Asked, Baseline
+from tunewright_trainer.evaluation.baselines import Asked, Baseline, FutureBaseline
 from tunewright_trainer.evaluation.choices import check_choices, labels_without_rows
 from tunewright_trainer.evaluation.comparing import ensure_prompted_as_trained
 from tunewright_trainer.evaluation.evidence import Chosen, ScoredSplit
 from tunewright_trainer.evaluation.foregone import ForegoneVerdictError
 from tunewright_trainer.evaluation.held_out import HeldOutRow, load_rows
-from tunewright_trainer.evaluation.label_baselines import with_instructions
+from tunewright_trainer.evaluation.label_baselines import ensure_decoding_applies, with_instructions
 from tunewright_trainer.evaluation.named_baselines import baseline_of
 from tunewright_trainer.evaluation.rewarded import RolloutAnswering
 from tunewright_trainer.evaluation.suite_rows import in_suite, naming, read_suite
@@ -60,11 +61,13 @@ def check_evaluation(
     if not (summary.eval_rows or (summary.test_rows and settings.select_by == BY_LOSS)):
         message = "evaluation needs rows to score. Set data.evalRows, or remove evaluation."
         raise JobError("SettingsInvalid", message)
-    split = ScoredSplit.of(data, folder, is_gated=bool(settings.require))
+    keys = keys_as_read(data.prompts, model.tokenizer)
+    split = ScoredSplit.of(data, folder, is_gated=bool(settings.require), keys=keys)
     gated = {gate.metric for gate in settings.require if not gate.suite}
     chosen = list[tuple[Chosen, str | None]]()
     trained = None if data.prompts.head else trained  # its baseline is not the starting model
-    baseline = baseline_of(settings.baseline, run) if settings.baseline else Baseline("", trained)
+    named = settings.baseline
+    baseline = baseline_of(named, run) if named else FutureBaseline(trained=trained)
     if run.spec.scoring:
         answered, found = _check_own_rows(run, model, baseline, split, folder, begun=begun)
         warnings += found
@@ -156,4 +159,6 @@ def _ensure_answerable(
         answering = replace(answering, rollouts=rollouts, rows=rows)
         if rows:
             asked = Asked.of(answering, split.layout, rows, chats)
-            baseline.check(with_instructions(asked, split.data.prompts.head, baseline))
+            asked = with_instructions(asked, split.data.prompts.head, baseline)
+            ensure_decoding_applies(asked, baseline)
+            baseline.check(asked)

@@ -7,6 +7,7 @@ decoding from the job: under those of a router, no model could show its general 
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import cast
 
 from tunewright_api.finetune import FineTuneSpec
@@ -94,7 +95,8 @@ def read_suite(
     if (head := own.data.prompts.head) and suite.metrics:
         ensure_labels_fit(run, "model", head, (row.question for row in rows))
     is_gated = any(gate.suite == suite.name for gate in run.spec.gates)
-    return ScoredSplit(ROLE, rows, own.data, own.seen, is_gated, layout, len(unusable)), warnings
+    split = replace(own, name=ROLE, rows=rows, layout=layout, unusable=len(unusable))
+    return replace(split, is_gated=is_gated), warnings
 
 
 def in_suite(suite: SuiteSpec, warnings: list[JobWarning]) -> list[JobWarning]:

@@ -7,6 +7,7 @@ from tunewright_api.base import Json
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.evaluation import PREFERENCE_ACCURACY
+from tunewright_trainer.data.rendering.texts import keys_as_read
 from tunewright_trainer.evaluation.comparing import AnswerRows
 from tunewright_trainer.evaluation.evidence import ScoredSplit
 from tunewright_trainer.evaluation.export_scoring import (
@@ -49,7 +50,8 @@ def train_and_score(
         quantize()
     if spec.evaluation is None and planned.scored_pairs is None:
         return
-    split = ScoredSplit.of(planned.data, directory / "data", is_gated=bool(spec.gates))
+    keys = keys_as_read(planned.data.prompts, lambda: planned.model_settings().tokenizer())
+    split = ScoredSplit.of(planned.data, directory / "data", is_gated=bool(spec.gates), keys=keys)
     if spec.scoring:
         precisions = precision, precision_of_export(planned, precision)
         steps = Schedule(planned.training, planned.data.summary.train_rows).steps

@@ -104,12 +104,11 @@ def _evaluation(spec: FineTuneSpec, *, writes: bool) -> TrainingEvaluation | Non
         return None
     if not spec.scoring and settings.select_by != PREFERENCE_ACCURACY:  # it has only gates
         return None
-    suites = [
-        suite.replace(data=_first(suite.data, _HELD_OUT_ROWS), generation=_short(suite.generation))
-        for suite in settings.suites
-    ]
-    short = {"generation": _short(settings.generation)} if writes or settings.baseline else {}
-    return settings.replace(require=[], suites=suites, **short)
+    suites = [suite.replace(data=_first(suite.data, _HELD_OUT_ROWS)) for suite in settings.suites]
+    if writes:
+        suites = [suite.replace(generation=_short(suite.generation)) for suite in suites]
+        settings = settings.replace(generation=_short(settings.generation))
+    return settings.replace(require=[], suites=suites)
 
 
 def _search(search: Search) -> Search:
