@@ -79,7 +79,10 @@ def applied(task, prepare=lambda strategy: None, device="cpu", examples=EXAMPLES
             weights(),
             pa.table(as_batch([r.sequences for r in rows], [r.extras for r in rows])),
         )
-        evaluated = runner.evaluate(TokenRows(stored, np.arange(len(rows))))
+        if task.data.prompts.has_images:
+            evaluated = runner.evaluate_examples([rows])
+        else:
+            evaluated = runner.evaluate(TokenRows(stored, np.arange(len(rows))))
         loss, norm = runner.backward(rows, seed=(0,)), strategy.optimizer_step(1)
         moves = {name: before[name].double() - after for name, after in weights().items()}
         gradient = {name: (move / (1 - move.abs())).float() for name, move in moves.items()}
@@ -105,19 +108,20 @@ def stock_sft(model, examples):
     return {"loss": stock_loss(model, sequences_of(examples))}
 
 
-def assert_as_stock(task, steps, reference=stock_sft, rel=0):
-    """`rel` is for metrics too large for fp32 to hold within 1e-5."""
+def assert_as_stock(task, steps, reference=stock_sft, rel=0, atol=1e-5):
+    """`rel` and `atol` are for metrics and gradients too large for fp32 to hold within 1e-5."""
     config = pretrained.Pretrained.of(task.model_folder, "").config
     model = make_trainable(task, pretrained.auto_class(config).from_pretrained(task.model_folder))
     for rows, weights, evaluated, loss, norm, gradient in steps:
         model.load_state_dict(weights, strict=False)
         model.zero_grad()
         (expected := reference(model, rows))["loss"].backward()
-        wanted = {name: w.grad for name, w in model.named_parameters() if w.requires_grad}
+        trained = {name: w for name, w in model.named_parameters() if w.requires_grad}
+        wanted = {name: w * 0 if w.grad is None else w.grad for name, w in trained.items()}
         flat = torch.cat([each.flatten() for each in wanted.values()])
         assert flat.abs().max() > 1e-2
         for found in (evaluated, loss):
             values = {name: value.item() for name, value in expected.items()}
             assert found == pytest.approx(values, abs=1e-5, rel=rel)
         assert norm == pytest.approx(flat.norm().item(), rel=1e-4)
-        torch.testing.assert_close(gradient, wanted, atol=1e-5, rtol=0)
+        torch.testing.assert_close(gradient, wanted, atol=atol, rtol=0)

@@ -52,8 +52,8 @@ class NodeRequirements:
                 f"is {self.reserved_disk / GIB:.1f} GiB. Raise it to what `tunewright check` says.",
             )
 
-    def ensure_disk(self, model: Path) -> None:
-        """Once the model is in that folder."""
+    def ensure_disk(self, model: Path) -> int:
+        """Once the model is in that folder. Returns the bytes that are left to spare."""
         (needed, stage), scratch = self.disk, Path(gettempdir())
         there: float = shutil.disk_usage(scratch).free
         if self.reserved_disk and _counts_as_ephemeral(scratch):
@@ -68,6 +68,7 @@ class NodeRequirements:
                 f"compute.ephemeralStorage by {math.ceil((needed - there) / GIB)}Gi or more, "
                 "or point TMPDIR at a larger disk.",
             )
+        return int(max(0, there) - needed)
 
     def ensure_output(self, run: Location) -> None:
         """What the run has stored counts as room. Some FUSE mounts give no size at all."""

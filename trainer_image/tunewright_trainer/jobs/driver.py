@@ -27,6 +27,7 @@ from tunewright_trainer.runtime.logs import keeping_log, with_traceback
 from tunewright_trainer.runtime.on_ray import OnRay
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.runtime.workers import Connect, Workers
+from tunewright_trainer.storage.node_cache import NodeCache
 from tunewright_trainer.storage.run_directory import RESULT_FILE, RunDirectory
 from tunewright_trainer.storage.version_pins import PinnedRun, pinned_run
 from tunewright_trainer.storage.versions import AliasMovedError
@@ -133,7 +134,7 @@ class _Driver:
         pinned.save(directory)
         self.reporter.update(run_uri=directory.root.uri, verdict=None, published=None)
         self.reporter.stage("Checking")
-        with keeping_log(directory), explaining_full_disk():
+        with keeping_log(directory), explaining_full_disk(), NodeCache(directory.root).in_use():
             return _work(pinned, directory, self.reporter, self.connect)
 
 

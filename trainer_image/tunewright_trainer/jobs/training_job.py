@@ -1,6 +1,7 @@
 """What a FineTuneJob and a HyperSweep share."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import cast
@@ -13,6 +14,7 @@ from tunewright_trainer.check import requirements
 from tunewright_trainer.jobs.inference import answer_rows
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.runtime.workers import Workers
+from tunewright_trainer.storage.node_cache import MOST_BYTES
 from tunewright_trainer.tracking.mirror import tracking
 from tunewright_trainer.tracking.runs import TrackedRun
 from tunewright_trainer.training.base_adapter import BaseAdapter
@@ -75,18 +77,18 @@ def fetch_on_workers(
         directory.ensure_shared()
         required.ensure_memory()
 
-    def fetch() -> Path:  # one task for all, as each costs a new process
+    def fetch() -> tuple[Path, int]:  # one task for all, as each costs a new process
         check()
         required.ensure_download(source)
         if adapter:
             adapter.fetch_adapter()
         if teacher:
             teacher.fetch()
-        required.ensure_disk(folder := source.fetch_weights())
-        return folder
+        return (folder := source.fetch_weights()), required.ensure_disk(folder)
 
     required.ensure_output(directory.root)
     if base_adapter:
         workers.on_each_node(check)
         workers.on_one_node(partial(base_adapter.complete, directory, widest))
-    return planned.on(workers.on_each_node(fetch)[0], widest)
+    folders, spare = zip(*workers.on_each_node(fetch), strict=True)
+    return replace(planned.on(folders[0], widest), cache_bytes=min(MOST_BYTES, min(spare) // 2))

@@ -9,6 +9,9 @@ from torch.nn.attention.varlen import AuxRequest, varlen_attn
 from torch.nn.functional import pad, scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
 
+from tunewright_trainer.models.pretrained import text_modules
+from tunewright_trainer.models.tensors import Model
+
 _CHANNELS = range(8, 257, 8)
 _QUERIES_AT_ONCE = 1024
 _TAKES = inspect.signature(varlen_attn).parameters.keys()
@@ -36,8 +39,10 @@ class AttentionOptions(NamedTuple):
         return bool(self.softcap) or self.sinks is not None
 
 
-def set_attention(model: torch.nn.Module, implementation: str) -> None:
-    for module in model.modules():  # T5's two stacks each have a configuration
+def set_attention(model: Model, implementation: str) -> None:
+    """That of the language model. A vision tower keeps its own."""
+    model.config._attn_implementation = {"": implementation, "text_config": implementation}
+    for module in text_modules(model).values():  # T5's two stacks each have a configuration
         if hasattr(config := getattr(module, "config", None), "_attn_implementation"):
             config._attn_implementation = implementation  # type: ignore[union-attr]
 

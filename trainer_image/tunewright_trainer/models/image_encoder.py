@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from transformers.modeling_outputs import BaseModelOutputWithPooling
 
+from tunewright_trainer.models.pretrained import text_modules
 from tunewright_trainer.models.processor import Tensors
 from tunewright_trainer.models.tensors import Model
 
@@ -27,7 +28,7 @@ def encode(model: Model, pixels: Tensors) -> ImageFeatures:
     """Each image passes alone, so its features do not depend on its batch."""
     base = _with_tower(model)
     taken = inspect.signature(base.get_image_features).parameters
-    weight = next(base.parameters())
+    weight = base.get_input_embeddings().weight  # the tower's may be offloaded until they are used
     given = {name: value.to(weight.device) for name, value in pixels.items() if name in taken}
     outputs = base.get_image_features(**given, return_dict=True)
     return ImageFeatures(
@@ -59,6 +60,16 @@ def positions_of(
     if hasattr(base := _with_tower(model), "rope_deltas"):
         base.rope_deltas = None
     return positions
+
+
+def vision_modules(model: Model) -> dict[str, torch.nn.Module]:
+    """By name: those of the tower and the projector, and those around them."""
+    text = text_modules(model)
+    return {n: each for n, each in model.named_modules() if n not in text and "audio" not in n}
+
+
+def vision_weights(model: Model) -> list[torch.nn.Parameter]:
+    return [w for each in vision_modules(model).values() for w in each.parameters(recurse=False)]
 
 
 def _with_tower(model: Model) -> Any:

@@ -3,8 +3,10 @@
 All indices are worked out on the host, so with packed sequences or T5 no pass waits for a GPU.
 """
 
+import hashlib
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import accumulate, chain, compress, pairwise
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -13,11 +15,13 @@ import torch
 from transformers import PreTrainedConfig
 
 from tunewright_trainer.models.head import is_classifier
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.lm_head import IGNORE_INDEX
 from tunewright_trainer.models.packed_classifier import RowGroups
 from tunewright_trainer.models.packing import is_packed, shares_prefixes
 from tunewright_trainer.models.prefix_tree import PrefixTree
 from tunewright_trainer.models.tensors import Model, length_bound, on_device, rounded
+from tunewright_trainer.models.vision import ImageRow, Vision
 
 T = TypeVar("T")
 Columns = Mapping[str, list[float]]
@@ -38,7 +42,7 @@ class Tokens(Protocol):
     @property
     def values(self) -> Columns: ...
     @property
-    def images(self) -> Sequence[Mapping[str, Any]]: ...
+    def images(self) -> Sequence[Image]: ...
 
 
 class ModelInputs(NamedTuple):
@@ -58,9 +62,21 @@ class ModelInputs(NamedTuple):
     then says which of them each supervised token is."""
 
 
-def shareable(sequence: Tokens, longest: float) -> list[int]:
-    """The last token is only predicted, and like placeholders need not stand for like images."""
-    return [] if sequence.images or len(ids := sequence.input_ids[:-1]) > longest else ids
+def shareable(sequence: Tokens, longest: float, image_token: int | None = None) -> list[int]:
+    """The last token is only predicted. Like placeholders need not stand for like images, so the
+    first gets an id that stands for all of the images, and for the text between them."""
+    if len(ids := sequence.input_ids[:-1]) > longest or (sequence.images and image_token is None):
+        return []
+    if sequence.images and image_token is not None:
+        first, end = ids.index(image_token), len(ids) - ids[::-1].index(image_token)
+        content = repr(([each.digest for each in sequence.images], ids[first:end]))
+        ids[first] = -int.from_bytes(hashlib.sha256(content.encode()).digest())
+    return ids
+
+
+def image_token(config: PreTrainedConfig) -> int | None:
+    """The one whose embedding an image's features replace."""
+    return getattr(config, "image_token_id", None)
 
 
 def longest_shareable(config: PreTrainedConfig) -> float:
@@ -97,15 +113,19 @@ def model_inputs(
         arguments, predicts = _encoder_decoder(model, sequences, device)
     elif is_packed(model):
         shares, longest = shares_prefixes(model) and not by_row, longest_shareable(model.config)
-        tree = PrefixTree.of(
-            ids, [shareable(each, longest) for each in sequences] if shares else ()
-        )
+        keys = partial(shareable, longest=longest, image_token=image_token(model.config))
+        tree = PrefixTree.of(ids, list(map(keys, sequences)) if shares else ())
         arguments = packed_inputs(ids, device, by_row, tree, fixed_shape=fixed_shape)
         paths = dict(zip(tree.order, tree.paths, strict=True))
+        in_order = zip(tree.order, tree.shared, strict=True)
+        rows = [ImageRow(ids[n], sequences[n].images, shared) for n, shared in in_order]
+        arguments |= _image_arguments(model, rows, device)
     else:
         # Padding is on the right, where causal attention hides it without a mask. It is told from
         # the stop token by position, never by id.
-        arguments = {"input_ids": on_device(_padded(ids, 0), device)}
+        rows = [ImageRow(row, s.images) for row, s in zip(_padded(ids, 0), sequences, strict=True)]
+        arguments = {"input_ids": on_device([row.ids for row in rows], device)}
+        arguments |= _image_arguments(model, rows, device)
         predicts = _padded(predicts, False)
 
     if model.config.is_encoder_decoder or not is_packed(model):
@@ -132,7 +152,7 @@ def model_inputs(
         positions, targets = map(list, zip(*distinct, strict=True))
     head = size if repeats is None else size_for(len(targets) + 1)  # padding repeats padding
     return ModelInputs(
-        arguments | _image_arguments(sequences, device),
+        arguments,
         on_device(_filled(positions, head, 0), device),
         on_device(_filled(targets, head, IGNORE_INDEX), device),
         {
@@ -256,13 +276,12 @@ def _decoder_start(model: Model) -> int:
     return next((int(token) for token in choices if token is not None), 0)
 
 
-def _image_arguments(sequences: Sequence[Tokens], device: torch.device) -> dict[str, torch.Tensor]:
-    """A model takes the images of all sequences one after another, as their placeholders come."""
-    images = [image for each in sequences for image in each.images]
-    return {
-        name: torch.cat([torch.as_tensor(image[name]) for image in images]).to(device)
-        for name in (images[0] if images else ())
-    }
+def _image_arguments(model: Model, rows: list[ImageRow], device: torch.device) -> dict[str, Any]:
+    """For a model to which a `Vision` is attached."""
+    vision: Vision | None = vars(model).get("vision")
+    if any(row.images for row in rows) or (vision and vision.in_lockstep):
+        return dict(model.vision.arguments(model, rows, device))
+    return {}
 
 
 def _padded(rows: list[list[T]], filler: T) -> list[list[T]]:

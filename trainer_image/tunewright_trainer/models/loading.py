@@ -12,7 +12,8 @@ from accelerate import dispatch_model
 
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.head import complete_head
-from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
+from tunewright_trainer.models.image_probe import training_paths
+from tunewright_trainer.models.probing import enable_fast_paths
 from tunewright_trainer.models.quantization import Quantized, qlora_config
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.models.weight_files import ensure_complete, explaining_corrupt_weights
@@ -27,6 +28,7 @@ def load_model(
     place: torch.device | DeviceMap,
     *,
     packed: bool = False,
+    has_images: bool | None = None,
     quantization: str | None = None,
     variant: pretrained.Variant = pretrained.AS_STORED,
 ) -> Model:
@@ -62,7 +64,7 @@ def load_model(
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
     if packed:
-        enable_fast_paths(model, fast_paths(model.config))
+        enable_fast_paths(model, training_paths(model.config, has_images))
     return model
 
 

@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from tunewright_api.spec.training import Lora
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models import pretrained
+from tunewright_trainer.models.image_encoder import vision_modules
 from tunewright_trainer.models.tensors import Model
 
 _EXPERTS = "experts"
@@ -63,6 +64,11 @@ class LoraTargets(NamedTuple):
             if lora.target_experts and name.startswith(experts) and weight.ndim == 3
         ]
         return cls(chosen, stacked or None)
+
+    def with_vision(self, model: Model) -> "LoraTargets":
+        """With every linear layer of the tower and the projector, if the model has any."""
+        more = [name for name, each in vision_modules(model).items() if isinstance(each, _LINEAR)]
+        return self._replace(modules=[*self.modules, *more]) if more else self
 
 
 def routers_of(model: Model) -> list[torch.nn.Module]:

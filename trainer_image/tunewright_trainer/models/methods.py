@@ -19,6 +19,7 @@ from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.blocks import weights_by_part
 from tunewright_trainer.models.head import head_layers, is_classifier
+from tunewright_trainer.models.image_encoder import vision_weights
 from tunewright_trainer.models.lora_targets import LoraTargets, routers_of
 from tunewright_trainer.models.shards import save_model
 from tunewright_trainer.models.tensors import DTYPES, Model, Weights
@@ -38,6 +39,8 @@ class LoraMethod:
     """Trains a LoRA adapter, with peft."""
 
     lora: Lora
+    vision: bool = False
+    """Whether the tower and the projector get adapters too."""
 
     def preflight(self, config: PreTrainedConfig) -> None:
         """Fail now if the adapter does not fit the model."""
@@ -92,6 +95,7 @@ class LoraMethod:
     def _config(self, base: Model, more: Trainable) -> LoraConfig:
         lora, by_peft = self.lora, more.defaults.peft_targets
         targets = LoraTargets.by_peft(lora) if by_peft else LoraTargets.of(lora, base)
+        targets = targets.with_vision(base) if self.vision else targets
         return LoraConfig(
             task_type=task_type(base.config),
             r=self.lora.rank,
@@ -106,8 +110,11 @@ class LoraMethod:
         )
 
 
+@dataclass(frozen=True)
 class FullMethod:
     """Full fine-tuning."""
+
+    vision: bool = False
 
     def base_dtype(self, precision: str) -> torch.dtype:
         return torch.float32  # in bf16, a small update would be rounded away
@@ -118,6 +125,8 @@ class FullMethod:
             base.requires_grad_(False)
             for module in pretrained.text_modules(base).values():
                 module.requires_grad_()
+            for weight in vision_weights(base) if self.vision else ():
+                weight.requires_grad_()
         if not more.defaults.trains_routers:
             # With no load-balancing loss, a router drifts towards a few of its experts.
             for router in routers_of(base):
@@ -152,4 +161,5 @@ def task_type(config: PreTrainedConfig) -> str | None:
 
 
 def method_of(training: Training) -> LoraMethod | FullMethod:
-    return LoraMethod(training.lora) if training.method == "lora" else FullMethod()
+    vision = training.train_vision
+    return LoraMethod(training.lora, vision) if training.method == "lora" else FullMethod(vision)

@@ -54,6 +54,14 @@ class Processor:
         """The model's arguments for one image."""
         return self._pixels(image.decoded())
 
+    def blank_pixels(self) -> Tensors:
+        return self._pixels(_blank(_SAMPLE_SIZE))
+
+    @property
+    def settings(self) -> str:
+        """All that the pixels depend on, besides the image."""
+        return str(self._own.image_processor.to_json_string())
+
     def token_types(self, ids: torch.Tensor) -> Tensors:
         """The arguments that tell the model which tokens are an image's, if it takes any."""
         return {

@@ -1,5 +1,6 @@
 """Where the examples of a step come from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -32,8 +33,12 @@ class StoredRows:
 
     rows: TokenRows
     schedule: Schedule
+    announce: Callable[[list[Example]], None] | None = None
+    """Is told of a step's examples one step ahead."""
 
     def examples(self, step: int) -> list[Example]:
+        if self.announce and step < self.schedule.steps:
+            self.announce(self.rows.select(self.schedule.rows_at(step + 1)).examples())
         return self.rows.select(self.schedule.rows_at(step)).examples()
 
     def metrics(self) -> dict[str, float]:

@@ -36,13 +36,15 @@ class Batching:
     on_cpu: bool = False
     """There the longest shared prefix does not count, or the small budget would undo sharing."""
     longest_shareable: float = math.inf
+    image_token: int | None = None
 
     def shared(self, batch: list[Example]) -> list[int]:
         """For each sequence, in some order: the tokens that it leaves to another."""
         sequences = sequences_of(batch)
         if not (self.shares_prefixes and len(sequences) > 1):
             return [0]
-        return find_prefixes([shareable(each, self.longest_shareable) for each in sequences])[1]
+        longest, token = self.longest_shareable, self.image_token
+        return find_prefixes([shareable(each, longest, token) for each in sequences])[1]
 
     def tokens(self, batch: list[Example]) -> int:
         """Those that a pass computes."""
@@ -128,7 +130,8 @@ class Batching:
     def _sorted(self, rows: list[Example]) -> tuple[list[Example], list[int], list[int]]:
         """Like rows side by side, each one's tokens, and those that the one before has too."""
         longest = self.longest_shareable if self.shares_prefixes else 0
-        order, common = find_prefixes([shareable(row.sequences[0], longest) for row in rows])
+        firsts = [shareable(row.sequences[0], longest, self.image_token) for row in rows]
+        order, common = find_prefixes(firsts)
         return [rows[n] for n in order], [self.tokens([rows[n]]) for n in order], common
 
 

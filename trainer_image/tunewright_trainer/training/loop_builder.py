@@ -1,6 +1,7 @@
 """Puts a training loop together, and brings it to where its run stands."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 
@@ -11,6 +12,7 @@ from tunewright_trainer.training.checkpoints import Checkpoints, Sharding, Train
 from tunewright_trainer.training.evaluator import Evaluator
 from tunewright_trainer.training.generation import AnswerScorer
 from tunewright_trainer.training.graphs.choice import choose_path
+from tunewright_trainer.training.images import attach_vision
 from tunewright_trainer.training.label_scorer import LabelScorer
 from tunewright_trainer.training.loop import TrainingLoop
 from tunewright_trainer.training.metrics_logger import Emit, MetricsLogger
@@ -39,6 +41,8 @@ def build_loop(
     splits = task.objective.open(data.open(task.directory / "data"), data.seed, data.max_length)
     schedule, state = Schedule(task.training, len(splits.train)), TrainerState()
     strategy = start(task, group := ProcessGroup(device))
+    if data.prompts.has_images:
+        attach_vision(task, strategy)
     with group.waiting():
         base = task.base_content() if group.rank == 0 else None
     if task.resume_from:
@@ -58,6 +62,7 @@ def build_loop(
         by_row=by_row,
         teacher=teacher,
     )
+    stored = replace(stored, announce=runner.expect) if data.prompts.has_images else stored
     batches: StoredRows | RolloutSource = stored
     measure = runner.evaluate
     if isinstance(task.objective, OnPolicyObjective):
@@ -76,7 +81,7 @@ def build_loop(
     )
     if will_train and task.objective.reference_columns:
         ahead = schedule.rows_after(state.step)
-        batches = StoredRows(reference.attach("train", splits.train, ahead), schedule)
+        batches = replace(stored, rows=reference.attach("train", splits.train, ahead))
     held_out = reference.attach("eval", splits.eval), reference.attach("test", splits.test)
 
     checkpointer = Checkpointer(task, strategy, logger, stop_requested, base)

@@ -22,7 +22,8 @@ from tunewright_trainer.acceleration.window_check import window_errors
 from tunewright_trainer.data.examples import Example, TokenRows, TokenSequence, sequences_of
 from tunewright_trainer.models.distillation import teacher_forward
 from tunewright_trainer.models.forward import Forward
-from tunewright_trainer.models.inputs import Columns, longest_shareable, model_inputs
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.models.inputs import Columns, image_token, longest_shareable, model_inputs
 from tunewright_trainer.models.packing import is_packed, shares_prefixes
 from tunewright_trainer.models.tensors import DTYPES, Model, autocast
 from tunewright_trainer.training.batching import RETRYABLE_TOKEN_BUDGET, TOKEN_BUDGET, Batching
@@ -71,6 +72,7 @@ class MicrobatchRunner:
             shares_prefixes=shares_prefixes(model) and not by_row,
             on_cpu=device == "cpu",
             longest_shareable=longest_shareable(model.config),
+            image_token=image_token(model.config),
         )
         self._after_fallback = replace(self.batching, shares_prefixes=False)
         self.shared_tokens = 0
@@ -78,6 +80,7 @@ class MicrobatchRunner:
         self.choice: PathChoice | None = None
         self._graphed: GraphedStep | None = None
         self._has_stepped, self._spare_tries = False, _TRIES_WITHOUT_OLD_GRAPHS
+        self._next_images: list[Image] = []
 
     def choose_path(self, choice: PathChoice, rows: list[Example]) -> None:
         """A fast path has to agree with the plain one, on micro-batches of these rows."""
@@ -87,6 +90,10 @@ class MicrobatchRunner:
             rows = [row.with_extras(**extras) for row, extras in zip(rows, found, strict=True)]
             rows = self._objective.for_step(rows, self.logprobs)
             self._with_fallback(partial(self._start_graphed, choice.path == COMPILED, rows))
+
+    def expect(self, rows: list[Example]) -> None:
+        """Those of the next step. Their first images are decoded as the present one ends."""
+        self._next_images = _images_of(self._own_batches(rows))
 
     def backward(self, rows: list[Example], seed: tuple[int, ...]) -> dict[str, float]:
         """Hands the gradient of the rows to the strategy, and returns their loss and metrics."""
@@ -232,6 +239,8 @@ class MicrobatchRunner:
         """Runs this rank's micro-batches. If memory runs out it starts over, with smaller ones."""
         while True:
             attempt = partial(run, batches := cut())
+            if vision := vars(self._strategy.model).get("vision"):
+                vision.expect(_images_of(batches) + self._next_images)
             sizes = [self.batching.size(batch) for batch in batches if len(batch) > 1]
             if self._strategy.in_lockstep or not (sizes or (self._graphed and self._spare_tries)):
                 return attempt()
@@ -322,3 +331,7 @@ class MicrobatchRunner:
     def _zero(self) -> torch.Tensor:
         size = 1 + len(self._objective.metrics)
         return torch.zeros(size, dtype=torch.float64, device=self._group.device)
+
+
+def _images_of(batches: list[list[Example]]) -> list[Image]:
+    return [image for batch in batches for each in sequences_of(batch) for image in each.images]

@@ -27,6 +27,7 @@ def load_base_model(
         dtype or method_of(task.training).base_dtype(task.precision),
         device,
         packed=True,
+        has_images=task.data.prompts.has_images,
         quantization=task.quantization,
         variant=task.variant,
     )

@@ -18,6 +18,7 @@ from tunewright_trainer.models.pretrained import Pretrained, Variant
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.rollouts.rewards import Rewards
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.node_cache import MOST_BYTES
 from tunewright_trainer.storage.older_formats import RunDefaults
 from tunewright_trainer.storage.run_directory import RunDirectory
 from tunewright_trainer.training.objectives.base import Objective
@@ -88,6 +89,8 @@ class TrainingTask(TrainingPlan):
     """If an earlier trial has found it."""
     trials_per_compilation: int = 1
     """How many runs like this one its process is to take, all on the same compiled code."""
+    cache_bytes: int = MOST_BYTES
+    """Of each node's disk, for images' features."""
 
     @cached_property
     def added_tokens(self) -> AddedTokens:

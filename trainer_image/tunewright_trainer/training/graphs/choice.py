@@ -11,8 +11,8 @@ from tunewright_trainer.acceleration.choice import (
     for_training,
     has_compiler,
 )
+from tunewright_trainer.models.image_probe import training_paths
 from tunewright_trainer.models.pretrained import layer_configs
-from tunewright_trainer.models.probing import fast_paths
 from tunewright_trainer.training.strategies.base import Strategy
 from tunewright_trainer.training.task import TrainingTask
 
@@ -24,7 +24,7 @@ def choose_path(
 ) -> PathChoice:
     """All ranks call this. `tokens` are those of the whole run, so no attempt chooses otherwise."""
     model, group, compute = strategy.model, strategy.group, task.compute
-    paths = fast_paths(model.config)
+    paths = training_paths(model.config, task.data.prompts.has_images)
     own = facts_of(
         model.config,
         group.device,
@@ -34,6 +34,8 @@ def choose_path(
     )
     if task.teacher:
         own = replace(own, against_graphs="its loss runs a teacher too")
+    if task.data.prompts.has_images:
+        own = replace(own, against_graphs="the images of a pass have no fixed shape")
     names, kernels, compilers = zip(
         *group.gather((own.hardware, own.has_kernel, has_compiler())), strict=True
     )

@@ -20,6 +20,7 @@ class Strategy(ABC):
     """The transformers or peft model."""
     in_lockstep: bool
     """Whether ranks talk within a pass. Then all must make as many, and none can start over."""
+    shards_weights = False
     autocasts = True
     """Or else the model's weights are all in the format of the passes."""
 

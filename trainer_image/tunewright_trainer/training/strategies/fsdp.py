@@ -41,7 +41,7 @@ from tunewright_trainer.training.task import TrainingTask
 class Fsdp(Strategy):
     """Fully sharded data parallel."""
 
-    in_lockstep = True
+    in_lockstep = shards_weights = True
 
     def __init__(self, task: TrainingTask, group: ProcessGroup) -> None:
         self.group, kind = group, group.device.type

@@ -6,8 +6,9 @@ import torch
 from peft.tuners.lora import LoraLayer
 
 from tunewright_trainer.models.blocks import REST, blocks_of, weights_by_part
+from tunewright_trainer.models.image_probe import training_paths
 from tunewright_trainer.models.methods import method_of
-from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
+from tunewright_trainer.models.probing import enable_fast_paths
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.training.initial_adapter import InitialAdapter
@@ -21,7 +22,8 @@ def build_sharded(
     """Calls `shard` on each block as soon as that is whole, and last on the model."""
     dtype = method_of(task.training).base_dtype(task.precision)
     streamed = StreamedModel(task.model_folder, task.source.name, dtype, variant=task.variant)
-    enable_fast_paths(base := streamed.model, fast_paths(base.config))
+    base = streamed.model
+    enable_fast_paths(base, training_paths(base.config, task.data.prompts.has_images))
 
     def settle(weights: list[torch.Tensor]) -> None:
         """FSDP wants one number format, also where transformers keeps a weight in fp32."""

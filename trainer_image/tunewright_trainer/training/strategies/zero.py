@@ -45,7 +45,8 @@ class Zero(Strategy):
         def shard(part: torch.nn.Module) -> None:
             self._deepspeed.zero.Init(part.to(dtype=dtype), config_dict_or_path=config, dtype=dtype)
 
-        if task.compute.stage == 3:
+        self.shards_weights = task.compute.stage == 3
+        if self.shards_weights:
             self.model = build_sharded(task, group.device, shard)
             # Gathered whole, as under FSDP: DoRA and experts use weights outside their modules.
             for block in blocks_of(self.model):

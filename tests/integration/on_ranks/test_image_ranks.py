@@ -1,0 +1,55 @@
+"""Ranks whose rows differ in their images: none waits for ever, and the gradient is right."""
+
+from functools import cache
+
+import pytest
+import torch
+
+from support.image_training import (
+    ROWS,
+    applied_with_images,
+    assert_as_plain,
+    examples,
+    image_task,
+)
+from support.ranks import on_ranks
+from support.vision import save_vision_model
+
+STRATEGIES = {
+    "ddp": {},
+    "fsdp": {"strategy": "fsdp"},
+    "zero2": {"strategy": "deepspeed", "zeroStage": 2},
+    "zero3": {"strategy": "deepspeed"},
+}
+FAMILIES = ("qwen3_vl", "gemma3", "idefics3", "llava", "mistral3", "gemma4", "qwen3_5")
+CASES = [
+    pytest.param(
+        strategy,
+        family,
+        ("lora", "full")[(n + m + trains) % 2],
+        trains,
+        marks=[] if (strategy, family) == ("fsdp", "qwen3_vl") else [pytest.mark.slowest],
+    )
+    for n, strategy in enumerate(STRATEGIES)
+    for m, family in enumerate(FAMILIES)
+    for trains in (False, True)
+    if (m < 2 or (trains and strategy == "fsdp")) and not (trains and strategy == "zero3")
+]
+
+
+@pytest.fixture(scope="module")
+def model_of(tmp_path_factory):
+    return cache(lambda family: save_vision_model(tmp_path_factory.mktemp(family), family))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("strategy", "family", "method", "train_vision"), CASES)
+def test_ranks_with_unlike_images_apply_the_gradient_of_one_process(
+    tmp_path, model_of, device, strategy, family, method, train_vision
+):
+    """The first step stores some features, and the last leaves one rank without a row."""
+    compute = STRATEGIES[strategy] | {"microBatchSize": 2}
+    task = image_task(tmp_path, model := model_of(family), method, train_vision, **compute)
+    ranks = 2 if device == "cpu" else min(2, torch.cuda.device_count())
+    for steps in on_ranks(ranks, applied_with_images, task, examples(model, ROWS), device=device):
+        assert_as_plain(task, steps)
