@@ -49,6 +49,7 @@ allowed:
   images: ["*"]
   serviceAccounts: ["*"] # name, or namespace/name
   endpoints: ["*"] # of models, baselines, judges and graders, such as https://api.openai.com
+  imageHosts: ["*"] # that a job may list in data.images.allowHosts, such as *.example.com
 
 # The node label that compute.gpuType selects on.
 gpuLabel: nvidia.com/gpu.product

@@ -23,6 +23,7 @@ class Allowed(Section):
     images: list[str] = ["*"]
     service_accounts: list[str] = ["*"]
     endpoints: list[str] = ["*"]
+    image_hosts: list[str] = ["*"]
 
 
 class NetworkPolicy(Section):

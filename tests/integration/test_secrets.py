@@ -15,8 +15,8 @@ from tunewright.main import app
 from tunewright_api.masking import MaskingFormatter, masked, unsigned
 from tunewright_api.run import digest, identity, unsigned_identity
 from tunewright_api.status import JobWarning, shorten
+from tunewright_trainer.data.fingerprints import input_fingerprints
 from tunewright_trainer.data.sources import web as downloads
-from tunewright_trainer.data.sources.fingerprints import input_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.runtime.reporting import Reporter

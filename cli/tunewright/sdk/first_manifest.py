@@ -58,6 +58,7 @@ _TO_CLASSIFY = """\
     metrics: [exactMatch, macroF1]
 """
 _WRITER, _ENCODER = "HuggingFaceTB/SmolLM2-135M-Instruct", "sentence-transformers/all-MiniLM-L6-v2"
+_READER = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 def write_manifest(
@@ -84,16 +85,17 @@ def write_manifest(
     try:
         proposal = propose(source, list_files(Source(uri=uri), "train", here), *columns, classifies)
         classifies = proposal.objective == "classification"
-        model = model or (_ENCODER if classifies else _WRITER)
+        model = model or (_ENCODER if classifies else _READER if proposal.has_images else _WRITER)
         proposal.data["train"]["uri"] = from_the_manifest(uri)
         is_folder = "://" in model or Path(model).is_dir()
         named = {"uri": from_the_manifest(model)} if is_folder else {"name": model}
+        kind = "a vision-language" if proposal.has_images else "a causal or encoder-decoder"
         text = _MANIFEST.format(
             api_version=API_VERSION,
             name=_scalar(name),
             objective="" if proposal.objective == "sft" else f"  objective: {proposal.objective}\n",
             model=next(_lines(named, "")),
-            kind="an encoder or a causal" if classifies else "a causal or encoder-decoder",
+            kind="an encoder or a causal" if classifies else kind,
             settings=_TO_CLASSIFY if classifies else _TO_GENERATE,
             about=_about(proposal),
             data="\n".join(_lines(proposal.data, "    ")),

@@ -23,6 +23,11 @@ def objection(owner: Resource, pins: Pins, settings: Settings) -> Failure | None
             others = " or ".join(allowed.endpoints) or "no endpoint"
             message = f"This cluster does not allow {endpoint.url} as {field}.url. It allows"
             return Failure.of("NotAllowed", f"{message} {others}. Create a new job.", Retry.NEVER)
+    for host in owner.spec.data.images.allow_hosts:
+        if not _matches([each.lower() for each in allowed.image_hosts], host.lower()):
+            others = " or ".join(allowed.image_hosts) or "no host"
+            message = f"This cluster does not allow {host} in data.images.allowHosts. It allows"
+            return Failure.of("NotAllowed", f"{message} {others}. Create a new job.", Retry.NEVER)
     if not (pod.image or pod.service_account_name or pod.patches or settings.pod_patches):
         return None
     as_installed = pod.replace(image=None, service_account_name=None, patches=[])

@@ -18,7 +18,7 @@ from support.scoring import BRIEFLY
 from support.training import KilledError, start, train
 from tunewright.main import app
 from tunewright_trainer.check.training import check_training
-from tunewright_trainer.data.sources.fingerprints import model_fingerprints
+from tunewright_trainer.data.fingerprints import model_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.model import InferenceModel, PinnedModel
 from tunewright_trainer.models.source import ModelRepo

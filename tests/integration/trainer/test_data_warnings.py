@@ -122,7 +122,7 @@ def test_ordinary_rows_give_no_warning(warnings, rows):
         (beside(sums(4), original_question="Why?"), {"format": "auto"}, "original_question", 4),
         (beside(sums(4), context="A page."), {"columns": {"prompt": "prompt"}}, "context", 4),
         (beside(sums(4), A="p", B="q", C="r"), {}, "B", 4),
-        (beside(chats(), image="1.png"), {}, "image", 4),
+        (beside(chats(), image="IMG_1"), {}, "image", 4),
         (beside(chats(), system_prompt="Be so"), {}, "system_prompt", 4),
         (beside(sums(4), system_message="Be so"), {}, "system_message", 4),
         ([{"text": f"It is {n}", "label": "late"} for n in range(4)], {}, "label", 4),

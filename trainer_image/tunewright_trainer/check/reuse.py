@@ -8,12 +8,13 @@ from tunewright_api.inference import InferenceResults, InferenceSpec
 from tunewright_api.kinds import KINDS
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, Results, bounded
-from tunewright_trainer.data.sources.fingerprints import (
+from tunewright_trainer.data.fingerprints import (
     WITHOUT_CARDS,
     ensure_unchanged,
+    fingerprint,
     upstream_fingerprints,
 )
-from tunewright_trainer.data.sources.listing import fingerprint, key_of
+from tunewright_trainer.data.sources.listing import key_of
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.scored_inputs import TRAINED_REWARDS, reward_fingerprints
 from tunewright_trainer.inference.output.part_files import PartFiles
@@ -78,10 +79,11 @@ def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
             message = f"The result is reused, though {name} cannot be compared with its input."
             yield JobWarning.of("InputNotCompared", f"{message} {error}")
         else:
-            if found != pinned.get(name) and name.startswith("hf://"):
+            commit = pinned.get(name, "").partition("+")[0]
+            if name.startswith("hf://") and found.partition("+")[0] != commit:
                 yield JobWarning.of(
                     "NewerRevision",
-                    f"The result is from commit {pinned.get(name)} of {name}, which has moved on. "
+                    f"The result is from commit {commit} of {name}, which has moved on. "
                     "To use the new one, choose another output.runId.",
                 )
             else:

@@ -33,6 +33,7 @@ from tunewright_trainer.check.stages import Need, inference_needs, quantized_siz
 from tunewright_trainer.check.weights import ModelSize, weights_per_device
 from tunewright_trainer.check.workload import Workload
 from tunewright_trainer.data.examples import Example, Indices, TokenRows, TokenSequence
+from tunewright_trainer.data.fingerprints import model_fingerprints
 from tunewright_trainer.data.formats.cells import with_roots
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.labelled import as_list
@@ -42,7 +43,6 @@ from tunewright_trainer.data.prepared import PreparedData, file_name
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.rendering.renderer import Prompt, Renderer
-from tunewright_trainer.data.sources.fingerprints import model_fingerprints
 from tunewright_trainer.data.split import Seeds
 from tunewright_trainer.data.tokenizing.origins import TracedRows
 from tunewright_trainer.evaluation import suite_rows

@@ -17,7 +17,7 @@ from tunewright_trainer.errors import JobError
 FILE_NAME = "issues.jsonl"
 _MAX_GROUPS = 20
 _MOST_SHOWN = 3
-_PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*")
+_PARTICULARS = re.compile(r"\d+|(?<=token replaces ).*|(?<=trained on: ).*|(?<=the image )\".*\"")
 _MAX_PER_REASON = 10
 """Of one reason. A file may have another key in every row."""
 

@@ -20,6 +20,7 @@ from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats import own_format
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.row_images import ImageOptions, column_named
 from tunewright_trainer.data.formats.row_kind import RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.issues import IssueLog, RowWarnings, commonest, enforced, quoted
@@ -48,7 +49,7 @@ from tunewright_trainer.data.tokenizing.writing import (
 from tunewright_trainer.data.trained_format import TrainedFormat, as_trained, prompts_differ
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.head import Head, is_classifier
-from tunewright_trainer.models.pretrained import Pretrained, read_config
+from tunewright_trainer.models.pretrained import Pretrained, is_multimodal, read_config
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.storage.location import Location
 
@@ -90,6 +91,8 @@ class DataPreparation:
         `continued` is the format of an adapter that the job goes on training.
         """
         readers, data = _readers(run, data, pins, continued, row_kind)
+        sees = is_multimodal(model.config) and not row_kind.classes
+        readers = {role: _with_images(each, run, sees, continued) for role, each in readers.items()}
         tops = {role: reader.first() for role, reader in readers.items()}
         layout, tokenizer = tops["train"].layout.supervised, model.tokenizer()
         if row_kind.classes:
@@ -391,6 +394,18 @@ def _readers(
                 readers[role] = as_trained(readers[role], continued.layout)
                 data = (taught := readers[role].data).replace(group_by=None)
     return readers, data
+
+
+def _with_images(
+    reader: SampleReader, run: Run, sees: bool, continued: PromptFormat | None
+) -> SampleReader:
+    """The column is the source's own, the job's, or that of the teacher or the adapter."""
+    named = column_named(run, source := reader.source)
+    earlier = (each.layout.images for each in (reader.teacher, continued) if each)
+    column, is_mixed = named or next(filter(None, earlier), None), isinstance(source, MixSource)
+    needed = bool(named) and (not is_mixed or named != column_named(run, run.spec.sources["train"]))
+    options = ImageOptions.of(run, source, "model" if sees else None, column, needs_column=needed)
+    return replace(reader, images=options)
 
 
 def _of_source(warnings: RowWarnings, role: str) -> list[JobWarning]:

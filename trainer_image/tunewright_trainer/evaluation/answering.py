@@ -161,7 +161,7 @@ class _Prebuilt(PromptBuilder):
     def ensure_paths(self, *_: object) -> None:
         pass
 
-    def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
+    def build(self, layout: Layout, values: dict[str, Any], images: object = None) -> InputRow:
         return InputRow.loads(values["conversation"])
 
     def unused(self, *_: object) -> Iterator[JobWarning]:

@@ -14,7 +14,7 @@ from tunewright_api.spec.evaluation import Scoring
 from tunewright_api.spec.model import AdapterSource, NamedModel
 from tunewright_api.status import Results
 from tunewright_api.verdict import why_unfit_for_gates
-from tunewright_trainer.data.sources.listing import fingerprint
+from tunewright_trainer.data.fingerprints import fingerprint
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model
 from tunewright_trainer.storage.exports import ExportFiles, FolderOwner

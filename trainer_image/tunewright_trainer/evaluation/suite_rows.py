@@ -18,6 +18,7 @@ from tunewright_api.status import JobWarning
 from tunewright_trainer.data.dataset_warnings import pooled_splits
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.conversation import Conversation
+from tunewright_trainer.data.formats.row_images import ImageOptions, TakenBy, column_named
 from tunewright_trainer.data.formats.row_kind import RowKind
 from tunewright_trainer.data.issues import enforced
 from tunewright_trainer.data.sources.listing import list_files
@@ -33,6 +34,7 @@ _OWN_FIELD = re.compile(
     r"(?:spec\.)?\bdata\.(?:input\b|(columns|promptTemplate|systemPrompt)\b)|\b(generation)(?=\.\w)"
 )
 _ONLY_FOR_TRAINING = {
+    r"the model reads only text\. Use a vision-language model": "no training row does. Add some",
     r"Set objective: \w+\. To train on": "To score",
     r", or choose with data\.format": "",
     r" To train on the text alone, set data\.format to text\.": "",
@@ -43,7 +45,7 @@ _ONLY_FOR_TRAINING = {
 """Advice of the readers that names a field which no suite has, and what takes its place."""
 
 
-def reader_of(run: Run, suite: SuiteSpec) -> SampleReader:
+def reader_of(run: Run, suite: SuiteSpec, *, with_images: bool = False) -> SampleReader:
     own, classes = (spec := cast(FineTuneSpec, run.spec)).data, spec.objective == "classification"
     if classes and suite.system_prompt:
         raise JobError("SettingsInvalid", "A classifier reads no systemPrompt. Remove it.")
@@ -55,14 +57,16 @@ def reader_of(run: Run, suite: SuiteSpec) -> SampleReader:
         ignore_columns=own.ignore_columns,
     )
     listing = list_files(suite.data, ROLE, run)
-    return SampleReader(data, suite.data, listing, row_kind=RowKind(classes=classes))
+    taken_by: TakenBy = "model" if with_images else None
+    images = ImageOptions.of(run, suite.data, taken_by, column_named(run, suite.data))
+    return SampleReader(data, suite.data, listing, row_kind=RowKind(classes=classes), images=images)
 
 
 def read_suite(
     run: Run, suite: SuiteSpec, own: ScoredSplit
 ) -> tuple[ScoredSplit, list[JobWarning]]:
     """`own` are the job's own rows, which know what its model has seen."""
-    reader = reader_of(run, suite)
+    reader = reader_of(run, suite, with_images=bool(own.data.prompts.has_images))
     if (layout := reader.first().layout).format == "text":
         message = f"{suite.data.shown} is plain text, with no references."
         raise JobError("DataInvalid", f"{message} Name a prompt and a completion in data.columns.")

@@ -8,9 +8,9 @@ import torch
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
+from tunewright_trainer.data.fingerprints import model_fingerprints
 from tunewright_trainer.data.readers.rows import RowValues
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
-from tunewright_trainer.data.sources.fingerprints import model_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.classifier import ClassifierEngine
 from tunewright_trainer.generation.decoding import Decoding, Request

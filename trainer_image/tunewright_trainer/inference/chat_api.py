@@ -1,6 +1,7 @@
 """From a conversation to a request of OpenAI's chat API, and from its reply to an answer."""
 
 import json
+import re
 from contextlib import suppress
 from typing import Any
 
@@ -14,12 +15,13 @@ from tunewright_api.status import shorten
 from tunewright_trainer.data.formats import tools
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
+from tunewright_trainer.data.formats.providers.images import PASSED_ON, content_parts
 from tunewright_trainer.data.formats.turns import INLINE_REASONING
 from tunewright_trainer.endpoints.replies import ChatReply
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.grammar import ordered
 from tunewright_trainer.inference.answer import Answer
-from tunewright_trainer.inference.image_parts import IMAGES, content_parts, images_of
+from tunewright_trainer.inference.image_parts import image_parts
 from tunewright_trainer.inference.output.turns import with_opened_reasoning
 
 _MOST_STOPS = 4
@@ -30,7 +32,13 @@ _TOKENS_AROUND_A_CHOICE = 16
 class ChatApi:
     """A server may ignore `response_format` and `stop`, so each reply is held to them."""
 
-    def __init__(self, settings: DecodingSettings, template_args: Json | None = None) -> None:
+    def __init__(
+        self,
+        settings: DecodingSettings,
+        template_args: Json | None = None,
+        max_pixels: int | None = None,
+    ) -> None:
+        self._max_pixels = max_pixels
         self._settings, self._template_args = settings, template_args or {}
         schema, most = ordered(settings.json_schema), settings.max_new_tokens
         if settings.choices:  # OpenAI's schemas must be of an object
@@ -57,9 +65,10 @@ class ChatApi:
     def body(self, chat: Conversation, index: int) -> Json:
         """The last message is the one to write."""
         settings, arguments = self._settings, self._template_args | chat.template_args
-        arguments.pop(IMAGES, None)
+        arguments.pop(PASSED_ON, None)
+        images = image_parts(chat, self._max_pixels)
         found = self._fields | {
-            "messages": [_message(each, images_of(chat)) for each in chat.messages[:-1]],
+            "messages": [_message(each, images) for each in chat.messages[:-1]],
             "tools": chat.tools or None,
             "seed": (settings.seed + index) % 2**31 if settings.temperature else None,
             "chat_template_kwargs": arguments or None,
@@ -142,4 +151,4 @@ def _bad_schema(cause: str) -> JobError:
 
 def as_shown(body: Json) -> str:
     """For `check`, which has no chat template to render it with."""
-    return json.dumps(body, ensure_ascii=False)
+    return re.sub(r"(?<=;base64,)[-+/=\w]{64,}", "...", json.dumps(body, ensure_ascii=False))

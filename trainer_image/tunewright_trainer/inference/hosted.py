@@ -4,22 +4,18 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import islice, tee
-from typing import Any, Self, cast
+from typing import Self, cast
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.endpoint import Endpoint
-from tunewright_trainer.data.formats.cells import UnusableRowError
+from tunewright_trainer.data.fingerprints import pin_inputs
 from tunewright_trainer.data.formats.conversation import Conversation
-from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.readers.rows import fold
-from tunewright_trainer.data.sources.fingerprints import pin_inputs
 from tunewright_trainer.endpoints.journal import usage_of
 from tunewright_trainer.endpoints.replies import ChatReply, ChatRequest
 from tunewright_trainer.inference.answer import Answer
 from tunewright_trainer.inference.chat_api import ChatApi
-from tunewright_trainer.inference.image_parts import IMAGES, labelled
-from tunewright_trainer.inference.inputs import InputRow, PromptBuilder
+from tunewright_trainer.inference.inputs import PromptBuilder
 from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.pacing import PartSizer, WorkItem, work_items
 from tunewright_trainer.inference.predictor import PartResult
@@ -40,11 +36,11 @@ class HostedPlan(RowPlan):
     @classmethod
     def of(cls, run: Run, directory: RunDirectory) -> Self:
         parts = parts_of(spec := cast(InferenceSpec, run.spec), directory)
-        api = ChatApi(spec.generation, spec.data.chat_template_args)
+        api = ChatApi(spec.generation, spec.data.chat_template_args, spec.data.images.max_pixels)
         fingerprints = pin_inputs(run, directory, begun=(begun := bool(parts.stored())))
         if (staged := StagedInput.load_complete(directory / "data")) is None:
-            builder = _WithImages(spec.data, None, encoder_decoder=True)  # it continues no text
-            staged = stage_input(run, parts, fingerprints, builder, is_settled=begun)
+            builder = PromptBuilder(spec.data, None, encoder_decoder=True)  # it continues no text
+            staged = stage_input(run, parts, fingerprints, builder, "endpoint", is_settled=begun)
             directory.ensure_current()
             (staged := staged.with_reply_columns(parts.prefix)).save(directory / "data")
         parts = replace(parts, reply_columns=staged.reply_columns or ())
@@ -98,17 +94,3 @@ def ask_endpoint(run: Run, plan: HostedPlan, reporter: Reporter) -> None:
                 tracker.update(PartResult(stats, seconds))
     if found := client.warnings():
         reporter.warn([*(reporter.results.warnings or ()), *found])
-
-
-class _WithImages(PromptBuilder):
-    def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
-        images, column = dict[str, Any](), fold(layout.columns[0])
-        try:
-            own = {name: labelled(c, images) for name, c in values.items() if fold(name) == column}
-        except UnusableRowError as error:
-            return InputRow(None, str(error), self._reference_in(values))
-        row = super().build(layout, values | own if images else values)
-        if images and isinstance(chat := row.sample, Conversation):
-            arguments = chat.template_args | {IMAGES: images}
-            return row._replace(sample=replace(chat, template_args=arguments))
-        return row

@@ -19,6 +19,7 @@ from tunewright_trainer.data.formats.inspection.unused_columns import unused_col
 from tunewright_trainer.data.formats.json_values import parsed_list
 from tunewright_trainer.data.formats.layout import CHATS, Layout
 from tunewright_trainer.data.formats.providers import logs
+from tunewright_trainer.data.formats.row_images import RowImages
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.inference import batch_requests
 
@@ -59,9 +60,14 @@ class InputRow(NamedTuple):
 class PromptBuilder:
     """Builds each row's prompt from its columns."""
 
+    image_column: str | None = None
+    """The one that the model was trained on."""
+
     def __init__(self, data: Questions, trained: Layout | None, *, encoder_decoder: bool) -> None:
         self._reference = data.columns.reference
         self._hidden = fold(self._reference or _NO_ANSWER)
+        self.image_column = trained.images if trained else None
+        self._ignored = set(map(fold, data.ignore_columns))
         self._own = bool(data.prompt_template or data.prompt_column)
         self._trained = None if self._own or trained is None else _unanswered(trained)
         inherited = trained.system_prompt if trained else None
@@ -118,9 +124,14 @@ class PromptBuilder:
     def ensure_paths(self, layout: Layout, top: list[dict[str, Any]], uri: str) -> None:
         advice.ensure_paths(uri, top, [*prompt_columns(layout), *filter(None, [self._reference])])
 
-    def build(self, layout: Layout, values: dict[str, Any]) -> InputRow:
-        reference, shown = self._reference_in(values), self._shown(values)
-        try:
+    def build(
+        self, layout: Layout, values: dict[str, Any], images: RowImages | None = None
+    ) -> InputRow:
+        reference = self._reference_in(values)
+
+        def make(values: dict[str, Any]) -> Sample:
+            nonlocal reference
+            shown = self._shown(values)
             if layout.format == "chat":
                 [column] = layout.columns
                 if batch_requests.is_request(layout, values):
@@ -131,7 +142,11 @@ class PromptBuilder:
                 last = messages.pop()["content"] if messages[-1]["role"] == "assistant" else None
                 reference = last if is_scored else reference
                 shown[column] = [*messages, _PLACEHOLDER]
-            return InputRow(layout.sample(shown | {_NO_ANSWER: "."}), None, reference)
+            return layout.sample(shown | {_NO_ANSWER: "."})
+
+        try:
+            sample = images.sample(values, make)[0] if images else make(values)
+            return InputRow(sample, None, reference)
         except UnusableRowError as error:
             return InputRow(None, str(error), reference)
 
@@ -152,7 +167,8 @@ class PromptBuilder:
         return left_out(layout, self._shown(cells))
 
     def _shown(self, cells: dict[str, Any]) -> dict[str, Any]:
-        return {name: cell for name, cell in cells.items() if fold(name) != self._hidden}
+        hidden = {self._hidden, *self._ignored}
+        return {name: cell for name, cell in cells.items() if fold(name) not in hidden}
 
     def _reference_in(self, values: dict[str, Any]) -> str | None:
         """One that is not text leaves its row unscored, and not unanswered."""
@@ -167,6 +183,7 @@ class PromptBuilder:
         return self._reference is not None and not missing([self._reference], names)
 
     def _fitting(self, names: Collection[str]) -> Layout | None:
+        names = [name for name in names if fold(name) not in self._ignored]
         batch = None if self._own else batch_requests.layout_for(names)
         return next(
             (c for c in self._candidates if not missing(prompt_columns(c), names)),
@@ -221,6 +238,7 @@ def _prompt_in(column: str) -> Layout:
 
 
 def _unanswered(layout: Layout) -> Layout:
+    layout = layout.replace(images=None)
     if layout.format in ("chat", "text"):
         return layout
     prompt = () if layout.prompt_template else layout.columns[:1]

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
 from tunewright_api.status import JobWarning
+from tunewright_trainer.data.fingerprints import ensure_unchanged
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
-from tunewright_trainer.data.sources.fingerprints import ensure_unchanged
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.inference.served_template import ServedTemplate
 from tunewright_trainer.models import adapters

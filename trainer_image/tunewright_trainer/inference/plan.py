@@ -9,6 +9,8 @@ from typing import cast
 
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
+from tunewright_trainer.data.fingerprints import pin_inputs
+from tunewright_trainer.data.formats.row_images import TakenBy
 from tunewright_trainer.data.issues import RowWarnings, enforced
 from tunewright_trainer.data.parsing.replies import unparsable_calls
 from tunewright_trainer.data.readers.reader import ROWS_TO_DETECT_BY
@@ -16,7 +18,6 @@ from tunewright_trainer.data.rendering.borrowed_template import template_choice,
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
 from tunewright_trainer.data.rendering.renderer import Renderer
-from tunewright_trainer.data.sources.fingerprints import pin_inputs
 from tunewright_trainer.data.trained_format import loses_system, of_unknown_prompt, prompts_differ
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.decoding import Engine, Request
@@ -31,7 +32,7 @@ from tunewright_trainer.inference.row_plan import RowPlan, parts_of, stage_input
 from tunewright_trainer.inference.staging import StagedInput, StagedRows, read_chunk
 from tunewright_trainer.models import adapters
 from tunewright_trainer.models.head import is_classifier
-from tunewright_trainer.models.pretrained import ensure_loadable
+from tunewright_trainer.models.pretrained import ensure_loadable, is_multimodal
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
 from tunewright_trainer.storage.older_formats import settle_defaults
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -80,7 +81,8 @@ class InferencePlan(RowPlan):
             builder = builder or PromptBuilder(
                 spec.data, layout, encoder_decoder=base.config.is_encoder_decoder or classifies
             )
-            staged = stage_input(run, parts, fingerprints, builder, is_settled=is_settled)
+            taken_by: TakenBy = "model" if is_multimodal(base.config) else None
+            staged = stage_input(run, parts, fingerprints, builder, taken_by, is_settled=is_settled)
 
         choice = template_choice(
             spec.data, run, fingerprints, lambda m: pin("chatTemplate", m).folder

@@ -12,6 +12,7 @@ from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer.data.dataset_warnings import pooled_splits
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.row_images import ImageOptions, TakenBy
 from tunewright_trainer.data.issues import enforced
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.errors import JobError
@@ -77,6 +78,7 @@ def stage_input(
     parts: Parts,
     fingerprints: dict[str, str],
     builder: PromptBuilder,
+    taken_by: TakenBy,
     *,
     is_settled: bool,
 ) -> StagedInput:
@@ -85,7 +87,10 @@ def stage_input(
     listing = list_files(source := spec.data.input, "input", run, fingerprints[key_of(source)])
     if listing.skipped:
         log.info("Not read in data.input: %s", shorten(", ".join(listing.skipped)))
-    staged = stage(source, listing, builder, parts.directory / "data", parts.prefix)
+    named, inherited = spec.data.columns.images, builder.image_column
+    needs_column = bool(named or not (spec.data.prompt_column or spec.data.prompt_template))
+    images = ImageOptions.of(run, source, taken_by, named or inherited, needs_column=needs_column)
+    staged = stage(source, listing, builder, parts.directory / "data", parts.prefix, images)
     # To answer the rows of every split is a fair wish. A score over them all is not.
     is_scored = spec.evaluation or spec.data.columns.reference
     pooled = pooled_splits(source, listing, "input")

@@ -16,6 +16,7 @@ from tunewright_api.spec.source import Source
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.data.readers.parquet import TypedRow
@@ -90,6 +91,8 @@ class StagedInput(Manifest):
     warnings: tuple[JobWarning, ...] = ()
     has_tools: bool = False
     """Whether any row offers tools."""
+    image_root: str | None = None
+    """Where the paths of images start, if rows have any, for a job that reads the predictions."""
     reply_columns: tuple[str, str] | None = None
     """The names of the output's columns for tool calls and reasoning, if it has them."""
     probability_columns: tuple[str, str] | None = None
@@ -129,9 +132,10 @@ def stage(
     prompt_builder: PromptBuilder,
     folder: Location,
     prefix: str = "",
+    images: ImageOptions | None = None,
 ) -> StagedInput:
     columns, chunk, first_layout = _Columns(prefix), _Chunk(), None
-    bounds, files = [0], dict[str, int]()
+    bounds, files, image_root = [0], dict[str, int](), None
     unusable, first_unusable, warnings, has_tools = 0, None, RowWarnings(), False
 
     def store() -> None:
@@ -141,9 +145,10 @@ def stage(
         bounds.append(bounds[-1] + len(chunk.inputs))
 
     rows = chain.from_iterable(
-        _rows_of(file, source, prompt_builder, warnings) for file in listing.files
+        _rows_of(file, source, prompt_builder, warnings, images or ImageOptions())
+        for file in listing.files
     )
-    for index, (place, layout, values) in enumerate(
+    for index, (place, layout, values, own_images) in enumerate(
         islice(islice(rows, source.skip, None), source.limit)
     ):
         uri = place.uri
@@ -154,8 +159,9 @@ def stage(
         if (columns.see(values, uri) or chunk.full) and chunk.inputs:
             store()
             chunk = _Chunk()
-        chunk.add(values, input_row := prompt_builder.build(layout, values))
+        chunk.add(values, input_row := prompt_builder.build(layout, values, own_images))
         has_tools |= isinstance(input_row.sample, Conversation) and bool(input_row.sample.tools)
+        image_root = image_root or own_images.root
         if input_row.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, input_row.error)
         for warning in (
@@ -173,6 +179,7 @@ def stage(
         arrow_schema=schema,
         unusable=unusable,
         has_tools=has_tools,
+        image_root=image_root,
         first_unusable=first_unusable,
         warnings=tuple(warnings.summary()),
     )
@@ -183,8 +190,12 @@ def _name(first: int) -> str:
 
 
 def _rows_of(
-    file: DataFile, source: Source, prompt_builder: PromptBuilder, warnings: RowWarnings
-) -> Iterator[tuple[RowLocation, Layout, dict[str, Any]]]:
+    file: DataFile,
+    source: Source,
+    prompt_builder: PromptBuilder,
+    warnings: RowWarnings,
+    options: ImageOptions,
+) -> Iterator[tuple[RowLocation, Layout, dict[str, Any], RowImages]]:
     rows = read_rows(
         file, source, prompt_builder.wanted, all_columns=True, notes=FileNotes(warnings)
     )
@@ -194,8 +205,12 @@ def _rows_of(
             first[name] = first.get(name) or cell
         layout = prompt_builder.layout_of(first, file.uri)
         prompt_builder.ensure_paths(layout, [row.cells for row in top], file.uri)
-        for number, (line, values, sheet_row) in enumerate(chain(top, rows), start=1):
-            yield RowLocation(file.uri, number, line, sheet_row), layout, values
+        images = RowImages(options, file, layout, [row.cells for row in top])
+        layout, rows = layout.replace(images=options.column), chain(top, rows)
+        ahead = images.ahead(rows, lambda row: row.cells)
+        for number, (line, values, sheet_row) in enumerate(ahead, start=1):
+            yield RowLocation(file.uri, number, line, sheet_row), layout, values, images
+        images.ensure_column()
 
 
 @dataclass

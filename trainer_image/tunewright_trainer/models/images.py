@@ -50,24 +50,28 @@ class Image:
         return decode(self.read())
 
 
+def ensure_small(size: int) -> None:
+    if size > MAX_BYTES:
+        raise UnusableImageError(f"is larger than {MAX_BYTES >> 20} MiB")
+
+
 def decode(file: bytes) -> "PIL.Image.Image":
     """Upright, in RGB, and on white where it is transparent."""
     import PIL.Image
     import PIL.ImageOps
 
-    if len(file) > MAX_BYTES:
-        raise UnusableImageError(f"is larger than {MAX_BYTES >> 20} MiB")
+    ensure_small(len(file))
+    warnings.filterwarnings("ignore", module="PIL")  # `catch_warnings` is not safe on threads
     too_large = UnusableImageError(f"has more than {MAX_PIXELS:,} pixels")
     try:
-        with warnings.catch_warnings(action="ignore"):
-            image = PIL.Image.open(BytesIO(file), formats=FORMATS)
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            # A JPEG's further frames are previews and gain maps.
-            if image.format != "MPO" and getattr(image, "is_animated", False):
-                raise UnusableImageError("has several pages or frames; give a file for each")
-            PIL.ImageOps.exif_transpose(image, in_place=True)
-            return _in_rgb(image)
+        image = PIL.Image.open(BytesIO(file), formats=FORMATS)
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        # A JPEG's further frames are previews and gain maps.
+        if image.format != "MPO" and getattr(image, "is_animated", False):
+            raise UnusableImageError("has several pages or frames; give a file for each")
+        PIL.ImageOps.exif_transpose(image, in_place=True)
+        return _in_rgb(image)
     except UnusableImageError:
         raise
     except PIL.Image.DecompressionBombError:

@@ -10,7 +10,7 @@ from tunewright_api.masking import unsigned, with_urls
 from tunewright_api.run import digest
 from tunewright_api.status import Results, shorten
 from tunewright_api.verdict import rejection
-from tunewright_trainer.data.sources.fingerprints import (
+from tunewright_trainer.data.fingerprints import (
     WITHOUT_CARDS,
     input_fingerprints,
     model_fingerprints,

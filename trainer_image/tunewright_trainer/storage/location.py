@@ -91,6 +91,15 @@ class Location:
         """In nanoseconds since 1970, or 0 if that is not known."""
         return int(self._files.get_file_info(self.path).mtime_ns or 0)
 
+    def version(self) -> str:
+        """Changes with a file's content. A store is only asked for the tag that it keeps."""
+        if self.store:
+            with self._files.open_input_file(self.path) as file:
+                tags = file.metadata()
+            if tag := tags.get("md5Hash") or tags.get("ETag") or tags.get("etag"):
+                return str(tag.decode())
+        return self.sha256()
+
     def children(self) -> list[str]:
         below = map(self._path_of, self._entries(deep=self._is_flat))
         return sorted({path.partition("/")[0] for path in below})

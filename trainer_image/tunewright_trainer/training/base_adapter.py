@@ -16,7 +16,7 @@ from transformers import PreTrainedConfig
 
 from tunewright_api.run import Run
 from tunewright_api.spec.model import ModelSource
-from tunewright_trainer.data.sources.fingerprints import model_fingerprints
+from tunewright_trainer.data.fingerprints import model_fingerprints
 from tunewright_trainer.data.trained_format import TrainedFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.config import ExportManifest, scored_decoding

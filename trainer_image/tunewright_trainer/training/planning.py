@@ -11,10 +11,10 @@ from tunewright_api.run import Run, digest
 from tunewright_api.spec.evaluation import BY_LOSS
 from tunewright_api.status import shorten
 from tunewright_trainer.data import prompt_hashes
+from tunewright_trainer.data.fingerprints import ensure_unchanged, pin_inputs
 from tunewright_trainer.data.lineage import lineage_of
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
-from tunewright_trainer.data.sources.fingerprints import ensure_unchanged, pin_inputs
 from tunewright_trainer.data.split import Seeds
 from tunewright_trainer.evaluation.evidence import ScoredSplit
 from tunewright_trainer.evaluation.named_baselines import format_of

@@ -27,7 +27,7 @@ from tunewright_api.run import Run, digest, unsigned_identity
 from tunewright_api.spec.job import JobSpec
 from tunewright_api.status import Phase, Results, Status, Upstream
 from tunewright_api.transitions import enter, follow, seal
-from tunewright_trainer.data.sources.fingerprints import input_fingerprints
+from tunewright_trainer.data.fingerprints import input_fingerprints
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.jobs.driver import drive
 from tunewright_trainer.runtime import cluster

@@ -121,7 +121,10 @@ def _leaves(value: object, path: str = "") -> Iterator[tuple[str, str]]:
 
 def _inputs(run: Contents) -> dict[str, str]:
     pins: Json = run.record.pins
-    found = {uri: text[:12] for uri, text in (pins.get("inputs") or {}).items()}
+    found = {
+        uri: "+".join(part[:12] for part in text.split("+"))
+        for uri, text in (pins.get("inputs") or {}).items()
+    }
     commits = {"the model's commit": "modelCommit", "the teacher's commit": "teacherModelCommit"}
     return found | {name: pins[pin][:12] for name, pin in commits.items() if pin in pins}
 

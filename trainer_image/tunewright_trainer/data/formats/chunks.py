@@ -1,8 +1,8 @@
 """Reads a source as samples, in chunks that can be tokenized apart from each other."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.inspection.inspector import Inspector
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.preference_detection import detector_for
+from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS, RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
@@ -24,9 +25,10 @@ from tunewright_trainer.data.sources.files import DataFile, FileListing
 from tunewright_trainer.errors import JobError
 
 _CHUNK_SIZE = 1 << 20
-"""In characters. A row counts as at least `_ROW_SIZE`, and a tool as `_TOOL_SIZE`."""
+"""In characters. A row counts as at least `_ROW_SIZE`, a tool as `_TOOL_SIZE`, and so on."""
 _ROW_SIZE = 256
 _TOOL_SIZE = 512
+_IMAGE_SIZE = 4096
 _MAX_KEYS = 200
 
 
@@ -56,12 +58,19 @@ class OpenedFile(NamedTuple):
     rows: Iterator[Row]
     top: list[Row]
     """The first of those rows."""
+    images: RowImages
+
+    def sample(self, cells: RowValues) -> tuple[Sample, RowValues]:
+        return self.images.sample(cells, self.layout.sample)
+
+    def ahead(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
+        return self.images.ahead(rows, lambda numbered: numbered[1].cells)
 
     def samples(self) -> Iterator[Sample]:
         """Of the first rows."""
         for row in self.top:
             with suppress(UnusableRowError):
-                yield self.layout.sample(row.cells)
+                yield self.sample(row.cells)[0]
 
 
 @dataclass(frozen=True)
@@ -74,6 +83,7 @@ class SampleReader:
     teacher: Teacher | None = None
     """If the rows are the predictions of a BatchInference."""
     row_kind: RowKind = CONVERSATIONS
+    images: ImageOptions = field(default_factory=ImageOptions)
 
     def first(self) -> OpenedFile:
         if opened := next(self._opened(RowWarnings()), None):
@@ -91,9 +101,11 @@ class SampleReader:
             _ensure_alike(file, like)
             rows = enumerate(file.rows, start=1)
             to_skip -= sum(1 for _ in islice(rows, to_skip))
-            for chunk in _chunked(file, islice(rows, left), inspector, self.data.group_by):
+            wanted = file.ahead(islice(rows, left))
+            for chunk in _chunked(file, wanted, inspector, self.data.group_by):
                 left, any_read = left and left - len(chunk.entries), True
                 yield chunk
+            file.images.ensure_column()
             if left == 0:
                 break
         if not any_read:
@@ -104,12 +116,13 @@ class SampleReader:
         """With their cells. One that makes no sample is passed over."""
         left = len(places)
         for file in self._opened(RowWarnings()) if left else ():
-            for number, (line, cells, sheet_row) in enumerate(file.rows, start=1):
-                if (place := RowLocation(file.uri, number, line, sheet_row)) in places:
-                    with suppress(UnusableRowError):
-                        yield place, file.layout.sample(cells), cells
-                    if not (left := left - 1):
-                        return
+            own = {place.row: place for place in places if place.uri == file.uri}
+            wanted = (each for each in enumerate(file.rows, start=1) if each[0] in own)
+            for number, row in file.ahead(islice(wanted, len(own))):
+                with suppress(UnusableRowError):
+                    yield own[number], *file.sample(row.cells)
+            if not (left := left - len(own)):
+                return
 
     def _opened(self, warnings: RowWarnings) -> Iterator[OpenedFile]:
         detector = detector_for(self.data, self.row_kind)
@@ -133,7 +146,9 @@ class SampleReader:
             raise advice.refusal(file.uri, seen, f"data.groupBy names {group_by[0]}; {hint}")
         advice.ensure_paths(file.uri, [row.cells for row in top], [*layout.required, *group_by])
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
-        return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top)
+        images = RowImages(self.images, file, layout, [row.cells for row in top])
+        layout = layout.replace(images=self.images.column)
+        return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top, images)
 
 
 def _without(row: Row, ignored: set[str]) -> Row:
@@ -171,7 +186,7 @@ def _ensure_alike(file: OpenedFile, layout: Layout) -> None:
 def _size(sample: Sample) -> int:
     if isinstance(sample, str):
         return len(sample)
-    size = _TOOL_SIZE * len(sample.tools)
+    size = _TOOL_SIZE * len(sample.tools) + _IMAGE_SIZE * len(sample.images)
     for each in sample.messages:
         size += len(each["content"]) + len(each.get("reasoning", ""))
         size += len(str(each["tool_calls"])) if "tool_calls" in each else 0
@@ -187,7 +202,7 @@ def _chunked(
         sample: Sample | UnusableRowError
         place, group = RowLocation(file.uri, number, line, sheet_row), ""
         try:
-            sample = file.layout.sample(cells)
+            sample, cells = file.sample(cells)
             group = Cells(cells).text(group_by).strip() if group_by else ""
         except UnusableRowError as error:
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row

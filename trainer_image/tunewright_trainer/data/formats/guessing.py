@@ -19,9 +19,10 @@ from tunewright_trainer.data.formats.inspection.unused_columns import (
 )
 from tunewright_trainer.data.formats.labelled import LabelledLayout, label, labels_in
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS, RowKind
 from tunewright_trainer.data.readers.reader import FileNotes, read_rows
-from tunewright_trainer.data.readers.rows import RowValues
+from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.data.sources.files import FileListing
 from tunewright_trainer.errors import JobError
 
@@ -41,6 +42,7 @@ class Proposal(NamedTuple):
     format: str
     columns: list[str]
     is_guessed: bool
+    has_images: bool = False
 
 
 def propose(
@@ -61,31 +63,47 @@ def propose(
         rows, _ = _top(data, listing)
     names = dict.fromkeys(name for row in rows for name in row)
     cells = {name: next(filter(None, (row.get(name) for row in rows)), None) for name in names}
-    paths = [path for name, cell in cells.items() for path in _paths(cell, name)]
+    finder = RowImages(ImageOptions(), listing.files[0], None, rows, names)
+    images = next((name for name in names if fold(name) in finder.holding), None)
+    has_images = any(finder.references(row) for row in rows)
+    if has_images and classifies:
+        raise JobError("DataInvalid", "A classifier reads no images. Give --generate.")
+    data |= {"columns": {"images": images}} if images else {}
+    paths = [p for name, cell in cells.items() if name != images for p in _paths(cell, name)]
     if not (named or classifies):
         for row_kind in _PROPOSED:
             layout = _fitting(data, listing, row_kind)
             if layout and (layout.format != "text" or len(_worth_reading(rows, paths)) == 1):
-                return Proposal(row_kind.objective, data, layout.format, list(names), False)
+                return Proposal(
+                    row_kind.objective, data, layout.format, list(names), False, has_images
+                )
         if problem := advice.for_shape(cells, None, only_row=len(rows) == 1):
             raise advice.refusal(source["uri"], cells, problem)
     kind, is_guessed = CONVERSATIONS, not (prompts and answers)
     if (chats := advice.chats(cells)) and not named:
         data["columns"] = {"messages": chats[0]}
+    elif images and not prompts and len(texts := _worth_reading(rows, paths)) == 1:
+        data["columns"] = {"completion": texts[0]}
+        data["promptTemplate"] = f"{{{images}}}Describe this image."
     else:
         prompts, answers = _completed(rows, paths, prompts, answers)
         column = answers[0].partition("[")[0] if len(answers) == 1 else ""
         if classifies and not column:
             raise JobError("DataInvalid", "A classifier needs one column of labels: --completion.")
         if classifies is None:
-            classifies = len(prompts) <= _MOST_TEXTS and _holds_labels(rows, column)
+            classifies = (
+                not has_images and len(prompts) <= _MOST_TEXTS and _holds_labels(rows, column)
+            )
         if classifies:
             kind, found = _CLASSES, _for_columns(prompts, [column])
             own = {"text": prompts[0]} if len(prompts) == 1 else {}
             data |= found | {"columns": own | {"label": column}}
         else:
             data |= _for_columns(prompts, answers)
-    return Proposal(kind.objective, data, _read(data, listing, kind).format, paths, is_guessed)
+    if images:
+        data["columns"] = data.get("columns", {}) | {"images": images}
+    found_format = _read(data, listing, kind).format
+    return Proposal(kind.objective, data, found_format, paths, is_guessed, has_images)
 
 
 def _holds_labels(rows: list[RowValues], column: str) -> bool:
@@ -115,7 +133,9 @@ def _read(data: Json, listing: FileListing, row_kind: RowKind) -> Layout:
     """Raises as a job would, and if none of the first rows can be used."""
     settings = Data.model_validate(data)
     source = settings.train.replace(limit=_ROWS)
-    reader = SampleReader(settings, source, listing, row_kind=row_kind)
+    column = data.get("columns", {}).get("images")
+    images = ImageOptions(taken_by="endpoint", column=column)  # so that no URL is fetched
+    reader = SampleReader(settings, source, listing, row_kind=row_kind, images=images)
     layout = reader.first().layout
     samples = [entry.sample for chunk in reader.chunks(layout) for entry in chunk.entries]
     if all(isinstance(each, UnusableRowError) for each in samples):

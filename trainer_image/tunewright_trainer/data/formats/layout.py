@@ -46,6 +46,8 @@ class Layout(Record):
     function_and_instructions: bool = False
     """Whether these columns give tools and a system prompt, which they did not for a model of an
     earlier release."""
+    images: str | None = None
+    """The column of images, if the job names it."""
 
     @property
     def required(self) -> list[str]:

@@ -13,6 +13,7 @@ from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.json_values import parsed, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
+from tunewright_trainer.data.formats.providers.images import Reference, content_parts, labelled
 from tunewright_trainer.data.formats.providers.transcripts import respelled
 from tunewright_trainer.data.readers.formulas import unescape_input
 from tunewright_trainer.data.readers.rows import Row, RowValues, Unreadable, fold
@@ -110,7 +111,14 @@ class Teacher:
         found, reply = RowValues(), {"role": "assistant", "content": answer, "reasoning": reasoning}
         if calls := parsed(calls):
             reply |= {"content": "", "tool_calls": calls}
-        asked = parsed_list(Cells(cells).get(first))
+        images = Json()
+
+        def label_of(image: Reference) -> str:
+            part = {"type": "image", "image": image.source, "index": image.number}
+            images[label := f"[image {len(images):032x}]"] = part
+            return label
+
+        asked = parsed_list(labelled(Cells(cells).get(first), label_of))
         if request := logs.read_request(asked):
             asked, found = request
         said = turns.read_turns(asked, first)
@@ -118,4 +126,6 @@ class Teacher:
         asked = [*system, *respelled(turns.listed(asked, first))]
         while turns.read_turns(asked, first)[-1]["role"] == "assistant":
             asked.pop()
+        for turn in (each for each in asked if images and type(each.get("content")) is str):
+            turn["content"] = content_parts(turn["content"], images)
         return found | {next(k for k in cells if fold(k) == fold(first)): asked, column: [reply]}

@@ -111,7 +111,8 @@ def cells_of(column: pa.Array) -> list[Any]:
         return list((column if keep else column.cast(pa.large_string())).to_pylist())
     except (pa.ArrowException, ValueError, OverflowError, RecursionError):
         if len(column) == 1:
-            return [Unreadable(f"holds {column.type}, which is not text")]
+            content = column[0].as_py() if str(column.type).endswith("binary") else None
+            return [Unreadable(f"holds {column.type}, which is not text", content=content)]
         return [cell for row in range(len(column)) for cell in cells_of(column.slice(row, 1))]
 
 

@@ -34,6 +34,8 @@ class Unreadable:
     reason: str
     shown: str = field(default="", compare=False)
     """What a spreadsheet shows there."""
+    content: bytes | None = field(default=None, compare=False, repr=False)
+    """If it is bytes, which may be an image."""
 
 
 class Number(str):

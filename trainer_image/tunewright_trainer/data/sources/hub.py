@@ -4,6 +4,7 @@
 retype cells: `007` would become 7, and `None` nothing.
 """
 
+import posixpath
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -16,7 +17,7 @@ from huggingface_hub import HfApi, constants, errors, hf_hub_download
 
 from tunewright_api.report import Retry
 from tunewright_api.spec.source import Source
-from tunewright_trainer.data.sources.files import DataFile, FileListing, file_type_of
+from tunewright_trainer.data.sources.files import DataFile, FileListing, file_type_of, is_an_image
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.storage.location import Location
 
@@ -51,12 +52,16 @@ def list_files(source: Source, role: str, commit: str) -> FileListing:
             raise JobError("DataInvalid", message)
         tree = HfApi().list_repo_tree(name, recursive=True, revision=commit, repo_type="dataset")
         sizes = {entry.path: getattr(entry, "size", 0) for entry in tree}
-    return FileListing(
-        [
-            DataFile(f"{_PREFIX}{name}/{path}", sizes[path], partial(_fetch, name, commit, path))
-            for path in paths
-        ]
-    )
+    paths = [path for path in paths if not is_an_image(path)] or paths
+    return FileListing([each for path in paths if (each := _file(name, commit, sizes, "", path))])
+
+
+def _file(name: str, commit: str, sizes: dict[str, int], folder: str, path: str) -> DataFile | None:
+    if (path := posixpath.join(folder, path)) not in sizes:
+        return None
+    beside = partial(_file, name, commit, sizes, posixpath.dirname(path))
+    fetch = partial(_fetch, name, commit, path)
+    return DataFile(f"{_PREFIX}{name}/{path}", sizes[path], fetch, beside)
 
 
 def _parse(source: Source) -> tuple[str, str]:

@@ -8,7 +8,7 @@ from fsspec.utils import glob_translate
 
 from tunewright_api.run import Run
 from tunewright_api.spec.source import Source
-from tunewright_trainer.data.sources.files import DataFile, FileListing, file_type_of
+from tunewright_trainer.data.sources.files import DataFile, FileListing, file_type_of, is_an_image
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.storage.location import Location
 
@@ -41,6 +41,7 @@ def _folder(folder: Location, sizes: dict[str, int], source: Source) -> FileList
         raise JobError("DataInvalid", message)
     if {"state.json", "dataset_info.json"} <= sizes.keys():
         return _saved_to_disk(folder, sizes)
+    sizes = {name: size for name, size in sizes.items() if not is_an_image(name)} or sizes
     types = {name: file_type_of(name) for name in sizes if not _NOTES.search(name)}
     if source.file_type:
         types = {

@@ -12,10 +12,10 @@ from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.data.formats.json_values import parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
+from tunewright_trainer.data.formats.providers.images import labelled
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.answer import Answer
-from tunewright_trainer.inference.image_parts import labelled
 from tunewright_trainer.inference.staging import StagedRows
 from tunewright_trainer.metrics.built_in import Turn
 from tunewright_trainer.metrics.cut_answers import CutAnswer
@@ -64,7 +64,7 @@ def questions(rows: StagedRows, layout: Layout, column: str | None) -> Iterator[
 
 
 def _last_turn(cell: Any, column: str) -> Turn:
-    last = turns.read_turns(labelled(cell, {}), column)[-1]
+    last = turns.read_turns(labelled(cell, lambda _: "[image]"), column)[-1]
     return turn_of_message(last) if last["role"] == "assistant" else Turn("")
 
 

@@ -14,6 +14,7 @@ from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
+from tunewright_trainer.data.formats.providers.images import IMAGE_COLUMNS, PASSED_ON
 from tunewright_trainer.data.formats.providers.transcripts import system_text
 from tunewright_trainer.data.issues import blocking_if, quoted
 from tunewright_trainer.data.readers.rows import RowValues, fold
@@ -89,6 +90,11 @@ def _lists_the_tools(chat: Conversation) -> bool:
 def _is_in(sample: Sample, name: str, value: Any, layout: Layout) -> bool:
     """Many data sets repeat a part of the conversation, or all of it, in another column."""
     messages = [] if isinstance(sample, str) else sample.messages
+    has_images = not isinstance(sample, str) and (
+        sample.images or PASSED_ON in sample.template_args
+    )
+    if has_images and fold(name) in IMAGE_COLUMNS:
+        return True
     if fold(name) in tools.COLUMNS:
         is_offered = not isinstance(sample, str) and sample.tools
         return bool(is_offered) or not is_list_of_objects(parsed_list(value))
@@ -114,7 +120,7 @@ def _suspects(
 ) -> list[tuple[str, JobWarning]]:
     telling = _OF_A_PROMPT | (OF_AN_ANSWER if answers_too and layout.format == "text" else set())
     has_choices = set(map(fold, names)) >= _CHOICES
-    used = with_roots([*layout.required, *layout.columns])
+    used = with_roots([*layout.required, *layout.columns, layout.images or ""])
     certain = _BESIDE_A_CHAT if layout.format == "chat" else telling | set("abcdefghij")
     return [
         (
@@ -144,8 +150,10 @@ def _warning(layout: Layout, name: str, is_chosen: bool) -> JobWarning:
         problem, fix = "is not part of the prompt", "To use it, name it in data.promptTemplate."
     if fold(name) in tools.COLUMNS:
         fix = "To offer these tools, remove data.promptTemplate."
-    if words(name) & {"image", "audio"}:
+    if "audio" in words(name):
         fix = "The model is given only text."
+    if "image" in words(name):
+        fix = "If it holds images, name it as data.columns.images."
     if not is_chosen:
         is_text = layout.format == "text"
         how = "set data.format to text" if is_text else "name the others under data.columns"

@@ -11,6 +11,10 @@ from tunewright_trainer.data.formats.json_values import for_template
 _MEDIA = ("image", "audio", "video", "document", "file", "inlinedata", "inline_data")
 
 
+class NotTextError(UnusableRowError):
+    """The row has a part that may be an image."""
+
+
 class Part(NamedTuple):
     """A call and a result are as in chat completions. Of an `ignored` part, there is its name."""
 
@@ -72,5 +76,5 @@ def unsupported(part: object) -> UnusableRowError:
     if not (kind := str(own.get("type") or next(iter(own), ""))):
         return UnusableRowError("a content part is empty, or is not an object")
     if any(word in kind.lower() for word in _MEDIA):
-        return UnusableRowError("content other than text, such as an image, is not supported")
+        return NotTextError("content other than text, such as an image, is not supported")
     return UnusableRowError(f"content of the type {json.dumps(kind[:40])} is not supported")

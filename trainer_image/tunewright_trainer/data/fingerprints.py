@@ -1,17 +1,23 @@
 """Pins what a job reads, by fingerprint or commit, so that a run never mixes two versions of it."""
 
+import hashlib
 import os
 
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
-from tunewright_trainer.data.sources.listing import fingerprint, key_of
-from tunewright_trainer.errors import JobError
+from tunewright_api.spec.source import Source
+from tunewright_trainer.data.image_versions import of_images
+from tunewright_trainer.data.sources import hub
+from tunewright_trainer.data.sources.files import DataFile
+from tunewright_trainer.data.sources.listing import key_of, list_files
+from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.models.source import fingerprint_model
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 WITHOUT_CARDS = "modelsWithoutCards"
 """The pin that a run holds its models against, since cards are edited, and get their scores."""
+_OF_AN_IMAGE = b'"image'
 _MODEL_FOLDERS = "modelFolders"
 """The pin that tells `tunewright prune` where a relative path or a link in the spec has led."""
 
@@ -22,8 +28,40 @@ def input_fingerprints(run: Run, pinned: dict[str, str] | None = None) -> dict[s
     for role, source in run.spec.files.items():
         key = key_of(source)
         kept = (pinned or {}).get(key) if source.on_hub else None
-        found[key] = found.get(key) or kept or fingerprint(source, role, run)
+        found[key] = found.get(key) or fingerprint(source, role, run, kept)
     return found
+
+
+def fingerprint(source: Source, role: str, run: Run, pinned: str | None = None) -> str:
+    """The commit on the Hub. Else a file's SHA-256, or a hash over those of several, in order.
+    After a plus sign comes that of the images which its rows name, if there are any."""
+    settings = run.spec.data.images
+    is_likely = role != "chatTemplate" and bool(settings.essentials())
+    if source.on_hub:
+        own = (pinned or hub.commit_of(source)).partition("+")[0]
+        is_apart = is_likely and (settings.root or settings.allow_hosts)  # from that commit
+        files = list_files(source, role, run, own).files if is_apart else []
+    else:
+        hashes, mentions = zip(
+            *map(_scan, files := list_files(source, role, run).files), strict=True
+        )
+        own, is_likely = digest(*hashes) if hashes[1:] else hashes[0], is_likely or any(mentions)
+    images = role != "chatTemplate" and of_images(run, source, files, is_likely=is_likely)
+    return f"{own}+{images}" if images else own
+
+
+def _scan(file: DataFile) -> tuple[str, bool]:
+    """Its SHA-256, and whether it has a key or a type that an image may have."""
+    total, mentions, before = hashlib.sha256(), False, b""
+    try:
+        with file.open() as stream:
+            while block := stream.read(1 << 18):
+                total.update(block)
+                mentions = mentions or _OF_AN_IMAGE in block or _OF_AN_IMAGE in before + block[:8]
+                before = block[-8:]
+    except OSError as error:
+        raise unreadable_input(file.uri, error) from error
+    return total.hexdigest(), mentions
 
 
 def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
@@ -53,12 +91,14 @@ def _model_folders(run: Run) -> list[str]:
 
 
 def ensure_unchanged(pinned: dict[str, str], found: dict[str, str]) -> None:
+    """A run has its own copy of its images, so they may all be gone."""
     for uri in found:
-        if pinned.get(uri) != found[uri]:
+        then, now = (each.get(uri, "").split("+") for each in (pinned, found))
+        if any(a != b for a, b in zip(then, now, strict=False)):
             raise JobError(
                 "InputChanged",
-                f"{uri} has changed since this run began. Put the old content back, or "
-                "start a new run under another name or output.runId.",
+                f"{'An image of ' * (then[0] == now[0])}{uri} has changed since this run began. "
+                "Put the old content back, or start a new run under another name or output.runId.",
             )
 
 
