@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from tunewright_api.base import Record
+from tunewright_api.base import Json, Record
 from tunewright_api.conditions import Condition, has, is_true, value, when
 from tunewright_api.kind import SCORE, Column, Kind
 from tunewright_api.rules import Rule, forbids, matches
@@ -104,6 +104,13 @@ class InferenceSpec(JobSpec):
             return super().given(upstream)
         source = self.data.input.replace(uri=upstream.predictions_uri, from_=None)
         return super().given(upstream).replace(data=self.data.replace(input=source))
+
+    def computation(self) -> Json:
+        """Replies that are paid for are kept when more rows are allowed to fail."""
+        found = super().computation()
+        if self.model.endpoint:
+            found.get("generation", {}).pop("maxFailedRows", None)
+        return {name: part for name, part in found.items() if (name, part) != ("generation", {})}
 
     @property
     def image_suffix(self) -> str:

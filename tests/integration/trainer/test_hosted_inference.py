@@ -205,6 +205,22 @@ def test_after_the_quota_is_raised_only_the_rest_is_paid_for(tmp_path):
     assert column(read(results.output_uri)) == column(numbered(60), "prompt")
 
 
+def test_a_job_that_allows_more_failed_rows_pays_for_no_row_again(tmp_path):
+    def run(rows, most):
+        return hosted(tmp_path, server, rows, generation={"maxFailedRows": most})
+
+    def respond(body):
+        return error(400, "too long") if last_message(body) in "78" else last_message(body)
+
+    with chat_server(respond) as server:
+        assert ended(first := run(numbered(10), 1)).failure.reason == "TooManyFailedRows"
+        assert (again := run(None, 2)).identity == first.identity
+        assert (ended(again).results.rows.succeeded, len(server.requests)) == (8, 10)
+        assert ended(first).failure.reason == "TooManyFailedRows"
+    own = (inference_run(tmp_path, tmp_path, None, None, {"maxFailedRows": n}) for n in (1, 2))
+    assert len({each.identity for each in own}) == 2
+
+
 @pytest.mark.parametrize(
     "fault", [error(504), (200, {}, {"error": {"code": 502}}), completion("", "abort")]
 )

@@ -34,8 +34,10 @@ def reusable_result(run: Run) -> Results | None:
     warnings = list(_check_inputs(run, root)) if run.spec.output.run_id else []
     if isinstance(run.spec, InferenceSpec) and isinstance(results, InferenceResults):
         stored = PartFiles(root, run.spec.output.format).complete()
-        if results.rows and sum(map(len, stored)) < results.rows.total:
+        if (rows := results.rows) and sum(map(len, stored)) < rows.total:
             return None
+        if rows and rows.failed > run.spec.generation.failures_allowed(rows.total):
+            return None  # an endpoint's limit has been lowered
     elif results.model and results.model.model_uri in [(root / n).uri for n in EXPORTS.values()]:
         ensure_whole(root, results.to_json(), hashing=False)
     return results.replace(warnings=bounded([*warnings, *(results.warnings or ())]) or None)
