@@ -2,7 +2,9 @@ import gc
 import os
 import random
 import re
+import sys
 from collections import defaultdict
+from functools import cache
 
 import pytest
 
@@ -59,8 +61,16 @@ def _leave_a_sample(items):
             item.add_marker(pytest.mark.slow)
 
 
+@cache
+def _freeze(file, modules):
+    """Once for each file, and after each import. Every export collects garbage, and would walk
+    through torch, transformers and what the earlier tests have left."""
+    gc.collect()
+    gc.freeze()
+
+
 def pytest_collection_finish():
-    gc.freeze()  # or every collection would walk through all of torch and transformers
+    gc.freeze()
 
 
 _HARDWARE = re.compile("GPU|oneDNN|mount namespace")
@@ -86,6 +96,7 @@ def _failed_if_skipped(report):
 
 
 def pytest_runtest_setup(item):
+    _freeze(item.path, len(sys.modules))
     if item.get_closest_marker("gpu"):
         import torch
 

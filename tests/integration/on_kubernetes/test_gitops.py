@@ -85,6 +85,7 @@ def test_argo_cd_reads_each_phase_rightly(release):
         assert health({k: v for k, v in job.items() if k != "status"})["status"] == "Progressing"
 
 
+@pytest.mark.slow
 def test_kstatus_reads_each_phase_rightly(release):
     """Helm waits by the library that Flux uses, and names each resource that is not Current."""
     complaint = release[0]("--wait", "--timeout=4s").stderr

@@ -54,7 +54,7 @@ def test_pods_pass_restricted_pod_security(kubectl, name):
 
 @pytest.mark.skipif(not kuberay.releases(), reason="set KUBERAY_CRDS; see docs/development.md")
 @pytest.mark.parametrize("crd", kuberay.releases() or [None], ids=lambda p: p and p.parent.name)
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_each_release_takes_our_ray_jobs_strictly(plane, kubectl, crd):
     has_token_auth = "authOptions" in crd.read_text()
     with kuberay.installed(plane.admin, crd.read_text()), operator(plane):
@@ -112,7 +112,7 @@ def test_a_job_waits_for_kuberay_to_be_installed(plane, kubectl):
 
 
 @pytest.mark.parametrize("form", ["merged", "adapter"])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_the_serving_examples_are_valid(plane, kubectl, form):
     folder = ROOT / "examples/serving"
     for document in load_documents((folder / f"vllm-{form}.yaml").read_bytes()):

@@ -66,6 +66,7 @@ def test_one_replica_works_and_another_takes_over(plane, kubectl):
         assert (second.process.wait(30), best()) == (0, None)
 
 
+@pytest.mark.slow
 def test_listed_namespaces_need_no_cluster_role(plane, kubectl):
     also, other = plane.admin.in_new_namespace(), plane.admin.in_new_namespace()
     listed = f"namespaces={{{kubectl.namespace},{also.namespace}}}"
@@ -129,6 +130,7 @@ def test_a_stalled_watch_is_bridged_and_fails_the_liveness_probe(plane, kubectl)
         assert "finetunejobs in all namespaces" in eventually(complaint)
 
 
+@pytest.mark.slow
 def test_a_kill_between_two_writes_makes_nothing_twice_and_a_restart_writes_nothing(plane, kubectl):
     """An operator that dies right after creating a child must not create a second one."""
     with proxy(plane) as wire:

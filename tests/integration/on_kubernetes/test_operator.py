@@ -314,6 +314,7 @@ def test_without_the_operator_a_job_and_its_namespace_can_be_deleted(stopped, pl
         kubectl.get("ftj", "second")
 
 
+@pytest.mark.slow
 def test_a_corrected_network_policy_reaches_the_next_attempt(stopped, plane, kubectl):
     def next_attempt(**settings):
         with operator(plane, **settings):

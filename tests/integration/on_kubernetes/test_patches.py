@@ -98,7 +98,7 @@ def test_a_null_survives_render():
 
 
 @pytest.mark.parametrize("flags", [(), ("--server-side",)])
-@pytest.mark.sampled(1)
+@pytest.mark.slow
 def test_a_null_survives_one_apply_after_another(plane, kubectl, flags):
     def launched(priority):
         [head] = map(head_of, eventually(lambda: kubectl.all("rayjobs")))

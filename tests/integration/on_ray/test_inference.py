@@ -83,6 +83,7 @@ def scenario(ray_cluster, tmp_path_factory, tiny_model):
     )
 
 
+@pytest.mark.slow
 def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(scenario):
     """Joining answers to rows by position goes wrong when blocks arrive out of order."""
     results = scenario.second[-1].results
@@ -99,6 +100,7 @@ def test_each_row_keeps_its_own_answer_when_a_worker_is_slow(scenario):
     assert results.metrics.rouge_l == 0.25
 
 
+@pytest.mark.slow
 def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(scenario):
     """A restart must neither begin at zero nor write a row twice."""
     failure = scenario.first[-1].failure
@@ -108,6 +110,7 @@ def test_a_job_whose_worker_is_killed_goes_on_from_its_parts(scenario):
     assert scenario.kept == {file: file.stat().st_mtime_ns for file in scenario.kept}
 
 
+@pytest.mark.slow
 def test_status_shows_the_rate_and_the_time_left(scenario):
     midway = [r.results for r in scenario.second if scenario.stored < (r.results.saved or 0) < 2100]
     assert midway

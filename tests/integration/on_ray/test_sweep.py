@@ -103,7 +103,7 @@ def kill_a_process_of(group):
 
 class TestOneWorker:
     @pytest.mark.parametrize("strategy", ["ddp", "fsdp", "deepspeed"])
-    @pytest.mark.sampled(1)
+    @pytest.mark.sampled(0)
     def test_the_processes_of_one_worker_train_a_trial_as_one_does(
         self, tmp_path, tiny_model, strategy, device, worker_on
     ):

@@ -143,6 +143,7 @@ def memory_of_7b(check, no_weights):
     return run
 
 
+@pytest.mark.slow
 def test_a_full_7b_on_24_gb_is_flagged_with_a_change_that_fits(memory_of_7b):
     card = {"gpuType": "NVIDIA-A10G", "strategy": "ddp"}
     full = memory_of_7b({"method": "full"}, card)
@@ -154,6 +155,7 @@ def test_a_full_7b_on_24_gb_is_flagged_with_a_change_that_fits(memory_of_7b):
     assert f"({changed['total']:.1f} GiB)" in full["advice"]
 
 
+@pytest.mark.slow
 def test_sharding_offloading_and_quantizing_shrink_the_estimate(memory_of_7b):
     size, eight = 6.738e9 / 2**30, {"gpusPerWorker": 8, "activationCheckpointing": True}
     full, card = {"method": "full"}, ("--gpu-memory", 40)
@@ -246,6 +248,7 @@ def test_a_pair_is_traced_with_its_prompt_once(tmp_path, tiny_model):
     assert peak() / peak(acceleration="none") == pytest.approx(0.53, abs=0.05)
 
 
+@pytest.mark.slow
 def test_a_sweep_and_a_job_from_it_are_sized_by_the_largest_trial(check, tmp_path, no_weights):
     search = {"space": {"lora.rank": {"choice": [1, 4096]}}, "trials": 5}
     plain = check(sums(40), "-o", "json", training={"lora": {"rank": 4096}})
