@@ -115,7 +115,7 @@ def test_a_chat_goes_through_the_apis_own_fields(tmp_path):
     assert (body["messages"], body["tools"], len(body)) == (said, [WEATHER], 5)
     assert first["reasoning"] == "It rains."
     assert (results.scores["exactMatch"].value, results.scores["exactMatch"].rows) == (1, 1)
-    assert "must be a URL" in second["error"]
+    assert 'the image "cat.png" is not in' in second["error"]
 
 
 @pytest.mark.parametrize("kind", ["parquet", "jsonl", "csv"])
