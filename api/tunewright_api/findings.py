@@ -123,8 +123,10 @@ class Disk(Record):
     """On its way to or from a bucket; 0 if the output is a volume."""
     export: float
     """The same for the shards of an export."""
+    images: float | None = None
+    """The images' files while they are prepared, and their stored features."""
     total: float
-    """The model, the larger of the other two, and Ray's own files."""
+    """The model, the images, the larger of the other two, and Ray's own files."""
     advice: str | None = None
 
 

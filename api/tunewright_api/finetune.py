@@ -220,6 +220,12 @@ class DataSummary(Record):
     good. With concatenate, this counts documents, not blocks."""
     supervised_tokens: Tally
     """Tokens that contribute to the loss in one epoch."""
+    images: Tally | None = None
+    """Distinct images in all splits, if there are any."""
+    scaled_images: Tally | None = None
+    """Of those: the ones that have more pixels than the model is given."""
+    image_tokens: Tally | None = None
+    """Tokens that images take in one epoch."""
     sources: Annotated[list[SourceRows], Field(max_length=17)] | None = None
     """With data.mix: the training rows from data.train, and from each source in the list."""
 
@@ -321,7 +327,7 @@ class FineTuneResults(ScoredResults):
     base_model_uri: StoredUri | None = None
     """The adapter's base model, if that is in storage rather than on the Hub."""
     merged_model_uri: StoredUri | None = None
-    """With output.merge: the verified transformers model with the adapter merged in."""
+    """With output.merge or trainVision: the verified model with the adapter merged in."""
     stopped_early: bool | None = None
     """Whether training.earlyStopping ended the run."""
     mlflow: Tracked | None = None

@@ -1,5 +1,6 @@
 """What `tunewright check` prints. Piped, it says the same without colour."""
 
+import re
 from itertools import groupby
 
 from rich.console import Console
@@ -23,6 +24,7 @@ from tunewright_api.status import shorten
 
 _BAR = 40
 _PART, _PROMPT = 3000, 4000
+_PLACEHOLDERS = re.compile(r"(<[^<>\s]+>|\[[A-Z_]+\])\1{15,}")
 
 
 def show_findings(title: str, findings: TrainingFindings | PromptFindings) -> None:
@@ -62,6 +64,8 @@ def _training(console: Console, findings: TrainingFindings) -> None:
         console.print(f"  {words(name):<19}{count:>13,}")
         for each in (findings.data.sources or []) if name == "trainRows" else []:
             console.print(f"{each.train_rows:>34,} from {each.uri}")
+    if findings.data.scaled_images:
+        console.print("  Pixel coordinates in answers are not scaled with their images.")
     if findings.labels:
         _labels(console, findings.labels)
     if findings.issues:
@@ -81,7 +85,8 @@ def _training(console: Console, findings: TrainingFindings) -> None:
         console.print("  Steps and memory are those of the largest.")
 
     _resources(console, findings)
-    _heading(console, f"Checkpoints and exports: up to {findings.output_size:.1f} GiB")
+    images = ", with the images" * bool(findings.data.images)
+    _heading(console, f"Checkpoints and exports{images}: up to {findings.output_size:.1f} GiB")
     if findings.quantized_size:
         console.print(f"  The quantized model has {findings.quantized_size:.3g} GiB of weights.")
 
@@ -94,7 +99,7 @@ def _inference(console: Console, findings: PromptFindings) -> None:
             _heading(console, f"First prompts, as the {whose} sees them")
         for number, prompt in enumerate(prompts or (), start=1):
             console.print(f"  --- {number}", style="dim")
-            console.print("  " + shorten(prompt.context, _PROMPT).replace("\n", "\n  "))
+            console.print("  " + shorten(_counted(prompt.context), _PROMPT).replace("\n", "\n  "))
     _heading(console, f"Rows: {findings.rows.total:,}")
     if findings.lengths:
         console.print(f"  Tokens per prompt: {_spread(findings.lengths)}")
@@ -139,11 +144,16 @@ def _row(row: Preview) -> Text:
         if part.sequence not in (None, sequence):
             sequence += 1
             text.append(f"\n--- sequence {sequence} of this row\n", "dim")
-        shown = printable(shorten(part.text, _PART))
+        shown = printable(shorten(_counted(part.text), _PART))
         text.append(
             f"[[{shown}]]" if part.supervised else shown, "green" if part.supervised else "dim"
         )
     return text
+
+
+def _counted(text: str) -> str:
+    """An image repeats one token hundreds of times."""
+    return _PLACEHOLDERS.sub(lambda run: f"{run[1]}(x{len(run[0]) // len(run[1])})", text)
 
 
 def _spread(lengths: Lengths | PromptLengths) -> str:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import DynamicOutputShapeException, FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -27,9 +27,12 @@ from tunewright_trainer.data.examples import (
 from tunewright_trainer.models.blocks import blocks_of
 from tunewright_trainer.models.forward import Forward
 from tunewright_trainer.models.head import is_classifier
-from tunewright_trainer.models.inputs import longest_shareable, texts_of
+from tunewright_trainer.models.image_encoder import encode
+from tunewright_trainer.models.image_probe import training_paths
+from tunewright_trainer.models.inputs import image_token, longest_shareable, texts_of
 from tunewright_trainer.models.pretrained import context_length
-from tunewright_trainer.models.probing import enable_fast_paths, fast_paths
+from tunewright_trainer.models.probing import enable_fast_paths
+from tunewright_trainer.models.processor import Tensors
 from tunewright_trainer.models.tensors import Model, autocast
 from tunewright_trainer.training.batching import TOKEN_BUDGET, Batching
 from tunewright_trainer.training.objectives import objective_for
@@ -66,7 +69,7 @@ def sample_steps(training: Training, rows: TokenRows) -> list[list[Example]]:
 def largest_microbatches(job: Workload, steps: list[list[Example]]) -> list[list[Example]]:
     """Of those that the job makes of these steps: the one with most tokens, and most logits."""
     compute, objective = job.spec.compute, objective_for(job.spec)
-    fast = fast_paths(job.model.config)
+    fast = training_paths(job.model.config, bool(job.processor))
     batching = Batching(
         TOKEN_BUDGET[job.device],
         compute.micro_batch_size,
@@ -74,6 +77,7 @@ def largest_microbatches(job: Workload, steps: list[list[Example]]) -> list[list
         shares_prefixes=fast.shares_prefixes and compute.acceleration != "none",
         on_cpu=job.device == "cpu",
         longest_shareable=longest_shareable(job.model.config),
+        image_token=image_token(job.model.config),
     )
     batches = []
     for step in steps:
@@ -112,9 +116,46 @@ def _cut(sequence: TokenSequence, job: Workload) -> TokenSequence:
 
 
 def trace(job: Workload, whole: Model, batch: list[Example]) -> Trace:
+    """Of the images only the largest is traced. The others count by their pixels."""
+    images = {image for each in sequences_of(batch) for image in each.images}
+    if not (job.processor and images):
+        return _trace_text(job, whole, batch)
+    pixels = {each: job.processor.pixel_count(each.size) for each in images}
+    largest = max(pixels, key=pixels.__getitem__)
+    peak, kept = _trace_tower(job, job.processor.pixels(largest))
+    token = job.model.config.image_token_id
+    batch = [row._replace(sequences=[_as_text(s, token) for s in row.sequences]) for row in batch]
+    text, all_kept = _trace_text(job, whole, batch), kept * sum(pixels.values()) / pixels[largest]
+    return text._replace(peak=all_kept + max(text.peak, peak - kept))
+
+
+def _as_text(sequence: TokenSequence, token: int) -> TokenSequence:
+    """With an id for its images, so that it shares no more of a prefix than it would."""
+    own = sum(int(each.digest, 16) for each in sequence.images) % token
+    ids = [own if each == token else each for each in sequence.input_ids]
+    return sequence._replace(input_ids=ids, images=())
+
+
+def _trace_tower(job: Workload, pixels: Tensors) -> tuple[float, float]:
+    """Its peak, and what it keeps while the language model runs."""
+    trained = job.spec.training.train_vision
+    _make_fake(model := job.trainable(job.skeleton()).train(trained))
+    with _MemoryTracker() as tracker, torch.set_grad_enabled(trained):
+        try:
+            with autocast(job.precision, model.device):
+                features = encode(model, pixels)
+        except DynamicOutputShapeException:  # some end by dropping their padding, by its values
+            return tracker.peak, tracker.live * trained
+        kept = tracker.live
+        if trained:
+            torch.autograd.backward([each.sum() for each in tree_leaves(features.outputs)])
+    return tracker.peak, kept
+
+
+def _trace_text(job: Workload, whole: Model, batch: list[Example]) -> Trace:
     """A trace takes a fifth of a second a block, so like blocks of the `whole` model are counted,
     not all traced."""
-    fast = fast_paths(job.model.config)
+    fast = training_paths(job.model.config, bool(job.processor))
     if job.spec.compute.acceleration == "none":
         fast = replace(fast, shares_prefixes=False)
 
@@ -160,7 +201,7 @@ def _make_fake(skeleton: Model) -> None:
 class _MemoryTracker(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
-        self._live = self.peak = self.from_the_heap = 0
+        self.live = self.peak = self.from_the_heap = 0
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         is_grouped = func is torch.ops.aten._grouped_mm.default
@@ -174,9 +215,9 @@ class _MemoryTracker(TorchDispatchMode):
         return result
 
     def _count(self, size: int) -> None:
-        self._live += size
+        self.live += size
         self.from_the_heap += size * (0 < size < _MMAP_THRESHOLD)
-        self.peak = max(self.peak, self._live)
+        self.peak = max(self.peak, self.live)
 
 
 def _grouped_product(a: torch.Tensor, b: torch.Tensor, offs: Any = None, *_: Any) -> torch.Tensor:

@@ -17,7 +17,9 @@ from tunewright_trainer.check.stages import static_memory
 from tunewright_trainer.check.workload import Workload
 from tunewright_trainer.data.examples import TokenRows, sequences_of
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.models.tensors import Model
+from tunewright_trainer.models.image_encoder import vision_weights
+from tunewright_trainer.models.tensors import DTYPES, Model
+from tunewright_trainer.storage.node_cache import MOST_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +47,7 @@ class MemoryEstimator:
         memory = self._estimate(job, self._activations(job))
         more = "; under ddp, more do not help" if compute.strategy == "ddp" else ", or more of them"
         gpus = f"use GPUs with {math.ceil(memory.total)} GiB each{more}"
+        gpus += "; or lower data.images.maxPixels" * bool(job.processor)
         available = gpu_memory or memory_per_process(compute)
         return compared(memory, available, compute, gpus, self._least_change)
 
@@ -65,6 +68,9 @@ class MemoryEstimator:
 
     def _estimate(self, job: Workload, traced: Trace | None) -> Memory:
         held, (peak, from_the_heap) = static_memory(job, self.model(job)), traced or (0, 0)
+        if job.processor and job.spec.compute.stage == 3 and not job.spec.training.train_vision:
+            tower = sum(each.numel() for each in vision_weights(self.model(job)))  # a whole copy
+            held = held._replace(weights=held.weights + tower * DTYPES[job.precision].itemsize)
         on_gpu = job.device == "cuda"
         slack = _SLACK_ON_A_GPU * peak if on_gpu else _HOLES_IN_THE_HEAP * from_the_heap
         sampling = sampling_bytes(job, self.model(job), self._longest)
@@ -95,6 +101,16 @@ class MemoryEstimator:
         return max(found)
 
 
+def feature_bytes(job: Workload, rows: TokenRows) -> float:
+    """What a frozen tower stores on a worker's disk: a set for each layer that takes any."""
+    if not job.processor or job.spec.training.train_vision:
+        return 0
+    distinct = rows.image_lines().group_by("digest").aggregate([("tokens", "max")])
+    layers = 1 + len(getattr(job.model.config.vision_config, "deepstack_visual_indexes", ()))
+    numbers = int(distinct["tokens_max"].to_numpy().sum()) * job.model.width * layers
+    return min(numbers * job.dtype.itemsize, MOST_BYTES)
+
+
 def _options(job: Workload) -> Iterator[Json]:
     """First what leaves the result alone, then another method, and shorter rows last."""
     compute, on_gpu, harmless = job.spec.compute, job.device == "cuda", Json()
@@ -114,6 +130,6 @@ def _options(job: Workload) -> Iterator[Json]:
     if on_gpu and compute.strategy == "ddp" and not (job.in_four_bits or job.model.quantized):
         last = {path: value for path, value in last.items() if path != "compute.strategy"}
         yield (last := last | {"model.quantization": "nf4"})
-    length = job.spec.data.max_length or 0
+    length = 0 if job.processor else job.spec.data.max_length or 0  # an image is never cut
     while (length := length // 2) >= _SHORTEST_ADVISED:
         yield last | {"data.maxLength": length}

@@ -15,8 +15,10 @@ _USUALLY_FREE = 10
 """GiB that a pod can expect to find without asking."""
 
 
-def assess(needs: dict[str, Need], memory: Memory, compute: Compute, download: float) -> Resources:
-    """`memory` is that of the stage in which the model computes. `download` is in bytes."""
+def assess(
+    needs: dict[str, Need], memory: Memory, compute: Compute, download: float, images: float = 0
+) -> Resources:
+    """`memory` is that of the stage in which the model computes. The last two are in bytes."""
     on_gpu = memory.device == "cuda"
     overhead = for_ray(compute) + max(1, compute.gpus_per_worker) * _HOST_RUNTIME[memory.device]
     found = []
@@ -29,7 +31,7 @@ def assess(needs: dict[str, Need], memory: Memory, compute: Compute, download: f
                 name=name,
                 gpu_memory=round(device, 2) if on_gpu else None,
                 host_memory=round(host, 2),
-                disk=round((download + need.disk) / GIB + _FILES_OF_RAY, 2),
+                disk=round((download + images + need.disk) / GIB + _FILES_OF_RAY, 2),
             )
         )
     fullest = max(found, key=lambda stage: stage.gpu_memory or 0)
@@ -39,7 +41,9 @@ def assess(needs: dict[str, Need], memory: Memory, compute: Compute, download: f
     return Resources(
         memory=memory,
         host_memory=_host_memory(found, compute),
-        disk=_disk(needs, download, max(stage.disk for stage in found), compute),
+        disk=_disk(needs, download, max(stage.disk for stage in found), compute).replace(
+            images=round(images / GIB, 2) or None
+        ),
         stages=found,
     )
 

@@ -27,7 +27,7 @@ from tunewright_api.spec.training import Training
 from tunewright_api.status import bounded
 from tunewright_api.sweep import SweepSpec, search_warning
 from tunewright_trainer.check.hardware import GIB, as_assessed
-from tunewright_trainer.check.memory import MemoryEstimator
+from tunewright_trainer.check.memory import MemoryEstimator, feature_bytes
 from tunewright_trainer.check.resources import assess
 from tunewright_trainer.check.stages import Need, inference_needs, quantized_size, training_needs
 from tunewright_trainer.check.weights import ModelSize, weights_per_device
@@ -139,6 +139,8 @@ def check_training(
         ]
         spec = spec.replace(training=training, compute=as_assessed(compute, gpu_memory))
         job = Workload(spec, model, teacher).changed({"data.maxLength": preparation.limits.length})
+        if data.prompts.has_images:
+            job = replace(job, processor=data.prompts.processor(model.folder, model.name))
         resources, output_size = _resources(run, job, start, train, gpu_memory)
         warnings += quantization_warnings(spec, model)
         return TrainingFindings(
@@ -206,8 +208,10 @@ def _resources(
     # The best is kept too, and an old one goes only once the new one is there.
     checkpoints = (spec.training.keep_checkpoints + 2) * needs.checkpoint
     checkpoints *= run.spec.compute.workers if isinstance(run.spec, SweepSpec) else 1
-    resources = assess(needs.stages, estimator.assess(gpu_memory), spec.compute, download)
-    return resources, base + checkpoints + needs.exports
+    images = (rows.image_file and rows.image_file.size()) or 0
+    on_disk = 2 * images + feature_bytes(job, rows)  # as they are fetched, and as they are stored
+    resources = assess(needs.stages, estimator.assess(gpu_memory), spec.compute, download, on_disk)
+    return resources, images + base + checkpoints + needs.exports
 
 
 def _to_score(job: Workload, size: ModelSize) -> Need:

@@ -17,6 +17,7 @@ from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.dropout import disable_dropout
 from tunewright_trainer.models.loading import enable_activation_checkpointing
 from tunewright_trainer.models.methods import Trainable, method_of
+from tunewright_trainer.models.processor import Processor
 from tunewright_trainer.models.tensors import Model
 from tunewright_trainer.training.objectives import objective_for
 
@@ -28,6 +29,8 @@ class Workload:
     spec: FineTuneSpec
     model: pretrained.Pretrained
     teacher: InferenceModel | None = None
+    processor: Processor | None = None
+    """If the rows have images."""
 
     @property
     def device(self) -> str:

@@ -156,6 +156,12 @@ class TokenRows:
         column = pa.ListArray.from_arrays(offsets, lines.to_struct_array().combine_chunks())
         return replace(self, table=self.table.append_column(_IMAGES, column), image_file=file)
 
+    def with_an_image(self) -> Self:
+        if not self.image_file:
+            return self.select(slice(0))
+        counts = self._own(pc.list_value_length(self.table[_IMAGES]).fill_null(0))
+        return self.select(np.flatnonzero(counts))
+
     def image_lines(self) -> pa.Table:
         """Those of the `IMAGE_SCHEMA` for these rows."""
         if not self.image_file:

@@ -49,9 +49,10 @@ def model_card(
     """A classifier has no `decoding`."""
     prompts, was_adapter = config.prompts, config.training.method == "lora"
     library = "peft" if is_adapter else "transformers"
+    task = "image-text-to-text" if prompts.has_images else "text-generation"
     header = {
         "library_name": library,
-        "pipeline_tag": "text-generation" if decoding else "text-classification",
+        "pipeline_tag": task if decoding else "text-classification",
         "tags": [config.training.method, *{config.objective} - {"sft"}],
     }
     if config.source.folder is None:
@@ -125,6 +126,10 @@ def _serving(config: ExportConfig, decoding: Decoding, *, is_adapter: bool) -> s
     """Only for what vLLM's chat endpoint takes."""
     if config.prompts.encoder_decoder or config.prompts.layout.format == "text":
         return ""
+    if is_adapter and config.training.train_vision:
+        return (
+            "\nServe the run's `merged/` folder: vLLM passes over an adapter on the vision tower.\n"
+        )
     arguments = [".", "--served-model-name=model"]
     if is_adapter:
         base, rank = config.source, config.training.lora.rank

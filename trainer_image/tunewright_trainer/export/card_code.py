@@ -48,7 +48,11 @@ def for_transformers(
 ) -> str:
     prompts, grammar = config.prompts, _grammar(config.prompts, decoding)
     loader = _ADAPTER_LOADERS[task_type(model)] if is_adapter else auto_class(model).__name__
-    names, options, arguments = ["AutoTokenizer"], "", ""
+    names, options, arguments = (
+        [*["AutoProcessor"] * bool(prompts.has_images), "AutoTokenizer"],
+        "",
+        "",
+    )
     if is_adapter:
         names.append("GenerationConfig")
         options = f', dtype="{str(config.trained_dtype).removeprefix("torch.")}"'
@@ -68,6 +72,13 @@ def for_transformers(
     ]
     if prompts.layout.format == "text":
         lines.append('prompt = tokenizer("...", return_tensors="pt")')
+    elif prompts.has_images:
+        lines += [
+            *_messages(prompts, '{"type": "image", "path": "image.png"}'),
+            "prompt = AutoProcessor.from_pretrained(folder).apply_chat_template(",
+            "    messages, add_generation_prompt=True, tokenize=True, return_dict=True, "
+            'return_tensors="pt"\n).to(model.dtype)',
+        ]
     else:
         lines += [
             *_messages(prompts),
@@ -108,8 +119,13 @@ def for_a_server(config: ExportConfig, decoding: Decoding) -> str:
     lines = [
         "from openai import OpenAI",
         '\nclient = OpenAI(base_url="http://localhost:8000/v1", api_key="none")',
-        *_messages(config.prompts),
     ]
+    if config.prompts.has_images:
+        lines.insert(0, "from base64 import b64encode\nfrom pathlib import Path\n")
+        lines.append(
+            'url = "data:image/png;base64," + b64encode(Path("image.png").read_bytes()).decode()'
+        )
+    lines += _messages(config.prompts, '{"type": "image_url", "image_url": {"url": url}}')
     arguments = ['model="model"', "messages=messages"]
     # A server would also stop within what the template writes before an answer.
     if stops := [text for text in decoding.generation.stop if text not in decoding.answer_prefix]:
@@ -131,11 +147,13 @@ def _base_quantization(config: ExportConfig) -> str | None:
     return config.quantization and _IN_FOUR_BITS.format(config.quantization)
 
 
-def _messages(prompts: PromptFormat) -> Iterator[str]:
+def _messages(prompts: PromptFormat, image: str = "") -> Iterator[str]:
     content, messages = '"..."', []
     if template := prompts.layout.prompt_template:
         yield f"row = {_literal(dict.fromkeys(columns_in(template), '...'))}"
         content = " + ".join(_pieces(template))
+    if prompts.has_images:
+        content = f'[{image}, {{"type": "text", "text": {content}}}]'
     [without] = system_digests([_CHAT])
     if not prompts.layout.system_prompt and without not in (prompts.system_digests or [without]):
         messages.append('{"role": "system", "content": "..."}')  # each row had its own

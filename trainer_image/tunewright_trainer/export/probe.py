@@ -61,11 +61,13 @@ def _logits(
 
 
 def _shortened(row: TokenSequence, encoder_decoder: bool) -> TokenSequence:
-    """Without its middle, and with only its last few supervised tokens supervised."""
+    """Without its middle, and with only its last few supervised tokens supervised. One with
+    images keeps its middle."""
     scored = list(compress(range(row.length), row.supervised))[-_SCORED:]
     kept = [*range(scored[-1] + 1)]
     if encoder_decoder:  # its encoder would read those that are supervised no more
         kept = [at for at in kept if at >= scored[0] or not row.supervised[at]]
-    if len(kept) > TOKENS:
+    if len(kept) > TOKENS and not row.images:
         kept = kept[: TOKENS // 2] + kept[-TOKENS // 2 :]
-    return TokenSequence([row.input_ids[at] for at in kept], [at in scored for at in kept])
+    ids, supervised = [row.input_ids[at] for at in kept], [at in scored for at in kept]
+    return TokenSequence(ids, supervised, images=row.images)

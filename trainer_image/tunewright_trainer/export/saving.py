@@ -21,6 +21,7 @@ from tunewright_trainer.export.verification import (
     hashes_of,
     verify_adapter,
     verify_model,
+    verify_processor,
     verify_tokenizer,
 )
 from tunewright_trainer.generation.decoding import Decoding
@@ -95,6 +96,8 @@ def verify(export: UnverifiedExport, device: torch.device) -> None:
     try:
         with _read_back(export) as local:
             verify_tokenizer(config, local)
+            if config.prompts.has_images:
+                verify_processor(config, local)
             if export.is_adapter:
                 verify_adapter(config, local, export.hashes, probe, device)
             else:
@@ -142,10 +145,20 @@ def _describe(config: ExportConfig, model: Model, folder: Path, *, is_adapter: b
         decoding = _describe_generation(config, model, tokenizer, folder)
     tokenizer.save_pretrained(folder)
     if is_multimodal(model.config):
-        copy_processor_files(config.model_folder, folder)
+        _save_processor(config, folder)
     card = model_card(config, model.config, decoding, is_adapter=is_adapter)
     (folder / CARD).write_text(card, encoding="utf-8")
     config.directory.ensure_current()
+
+
+def _save_processor(config: ExportConfig, folder: Path) -> None:
+    """Only its settings, since the tokenizer and the chat template are the trained ones."""
+    if not (config.prompts.has_images or config.prompts.max_pixels):
+        copy_processor_files(config.model_folder, folder)
+        return
+    with TemporaryDirectory() as scratch:
+        config.prompts.processor(config.model_folder, config.source.name).save(Path(scratch))
+        copy_processor_files(Path(scratch), folder)
 
 
 def _describe_generation(

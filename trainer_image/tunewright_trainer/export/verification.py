@@ -4,21 +4,30 @@ A block is read when the probe reaches it, so a model of any size is checked on 
 """
 
 import hashlib
+import math
+from io import BytesIO
 from pathlib import Path
 
 import torch
 from peft import PeftModel
-from transformers import AutoTokenizer
+from transformers import AutoProcessor, AutoTokenizer
 
+from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
+from tunewright_trainer.data.rendering.images import renderer_of
+from tunewright_trainer.data.rendering.limits import Limits
+from tunewright_trainer.data.rendering.renderer import Prompt
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.config import ExportConfig
 from tunewright_trainer.export.probe import Probe
 from tunewright_trainer.models.adapters import base_variant
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.methods import LoraMethod
-from tunewright_trainer.models.pretrained import Tokenizer
+from tunewright_trainer.models.pretrained import Pretrained, Tokenizer
+from tunewright_trainer.models.processor import Processor
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import Model, Weights
+from tunewright_trainer.models.vision import Vision
 from tunewright_trainer.storage.location import Location
 
 _PROBE_TEXT = "Is 12345 + 6.78 “naïve”?\n\n  Say so."
@@ -52,6 +61,39 @@ def verify_tokenizer(config: ExportConfig, folder: Path) -> None:
         )
 
 
+def verify_processor(config: ExportConfig, folder: Path) -> None:
+    """As a server calls it, on an image that `maxPixels` scales down."""
+    import PIL.Image
+
+    prompts, side = config.prompts, min(math.isqrt(config.prompts.max_pixels or 1 << 16), 3000)
+    picture = PIL.Image.radial_gradient("L").resize((2 * side, side)).convert("RGB")
+    picture.save(file := BytesIO(), "PNG")
+    image, system = Image.of(file.getvalue()), prompts.layout.system_prompt
+    parts = [{"type": "image", "image": picture}, {"type": "text", "text": _PROBE_TEXT}]
+    try:
+        served = AutoProcessor.from_pretrained(folder).apply_chat_template(
+            [{"role": "user", "content": parts}],
+            add_generation_prompt=True,
+            tokenize=True,
+            return_dict=True,
+            return_tensors="pt",
+        )
+    except Exception as error:  # transformers raises no narrower one
+        raise InvalidExportError(f"its processor takes no image ({error})") from error
+    turns = ("system", system), ("user", image.label + _PROBE_TEXT), ("assistant", ".")
+    messages = [ChatMessage(role=role, content=text) for role, text in turns if text]
+    base = Pretrained.of(config.model_folder, config.source.name)
+    renderer = renderer_of(base, config.tokenizer(), prompts, Limits(1 << 20))
+    [trained] = renderer.prompts([Conversation(messages, images={image.label: image})])
+    if not isinstance(trained, Prompt) or served["input_ids"][0].tolist() != trained.ids:
+        raise InvalidExportError(
+            "its processor builds another prompt than the one that was trained"
+        )
+    pixels = prompts.processor(base.folder, base.name).pixels(image)
+    if not all(torch.equal(served[name], value) for name, value in pixels.items()):
+        raise InvalidExportError("its processor makes other pixels than those that were trained")
+
+
 def verify_adapter(
     config: ExportConfig, folder: Path, hashes: dict[str, bytes], probe: Probe, device: torch.device
 ) -> None:
@@ -73,7 +115,7 @@ def verify_adapter(
         base = (streamed := StreamedModel(*where, variant=variant)).model
         streamed.load_on_call()
     model = PeftModel.from_pretrained(base, folder, torch_device="cpu")
-    _verify_logits(model, probe, _TOLERANCE[probe.precision], device)
+    _verify_logits(model, folder, probe, _TOLERANCE[probe.precision], device)
 
 
 def verify_model(
@@ -95,7 +137,7 @@ def verify_model(
     try:
         streamed = StreamedModel(settings, "it", dtype, device, weights=folder, inspect=inspect)
         uncalled = streamed.load_on_call()
-        _verify_logits(streamed.model, probe, tolerance, device)
+        _verify_logits(streamed.model, settings, probe, tolerance, device)
         for block in filter(uncalled.__contains__, streamed.blocks):  # such as a vision tower's
             streamed.load(block)
             streamed.unload(block)
@@ -133,6 +175,10 @@ def _verify_values(stored: Weights, hashes: dict[str, bytes]) -> None:
             raise InvalidExportError(f"{name} is not what was trained")
 
 
-def _verify_logits(model: Model, probe: Probe, tolerance: float, device: torch.device) -> None:
+def _verify_logits(
+    model: Model, settings: Path, probe: Probe, tolerance: float, device: torch.device
+) -> None:
+    if any(row.images for row in probe.rows):
+        Vision(model, Processor(settings, "it"), probe.precision).attach(model)
     if not (error := probe.error_of(model, device)) <= tolerance:
         raise InvalidExportError(f"its logits differ from the trained model's by {error:.2%}")

@@ -14,7 +14,9 @@ from tunewright_trainer.data.lineage import Lineage, picked_by_the_sweep
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
 from tunewright_trainer.data.split import Seeds
+from tunewright_trainer.data.tokenizing.images import count_images
 from tunewright_trainer.data.tokenizing.origins import TracedRows
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation import held_out
 from tunewright_trainer.inference.output.turns import turn_of_message
 from tunewright_trainer.metrics.scoring import MIN_RECALL
@@ -53,8 +55,12 @@ def write_data(
         keep_rows=keep_rows if spec.scoring or objective.row_kind.only_pairs else None,
         look_at=sets.update,
     )
+    if data.prompts.has_images and spec.publish.mlflow:
+        message = "MLflow would serve the model without its images. Remove publish.mlflow"
+        raise JobError("SettingsInvalid", f"{message}, and publish to a uri, an image or the Hub.")
     if look_at:
         look_at(sets)
+    data = data.replace(summary=data.summary.replace(**count_images(sets)))
     scoring = spec.evaluation
     is_by_label = scoring and MIN_RECALL in scoring.metrics and not scoring.generation.choices
     if data.prompts.head:

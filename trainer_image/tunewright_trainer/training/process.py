@@ -143,11 +143,19 @@ def _run_and_save(
     """Nothing else holds the loop, so that the model and the optimizer are freed on return."""
     run(loop)
     loop.logger.show("Exporting", loop.state)
-    probe_rows = sequences_of(loop.batches.probe_examples())
+    probe_rows = [*_with_an_image(task), *sequences_of(loop.batches.probe_examples())]
     temperature = calibrate(task, loop.strategy)
     export = save_export(task, loop.strategy, loop.state, probe_rows, temperature)
     loop.strategy.close()
     return export
+
+
+def _with_an_image(task: TrainingTask) -> list[TokenSequence]:
+    """A training sequence, if any has one."""
+    if not task.data.prompts.has_images:
+        return []
+    rows = task.data.open(task.directory / "data").train.with_an_image().select(slice(1))
+    return [each for each in rows.sequences() if each.images][:1]
 
 
 def _verify_and_report(
@@ -161,7 +169,8 @@ def _verify_and_report(
         emit(FineTuneResults(model_uri=folder.uri))
         return
     saving.verify(export, device)
-    merged = saving.merge(export, device).uri if task.merge and export.is_adapter else None
+    merges = task.merge or task.training.train_vision  # vLLM passes over an adapter on the tower
+    merged = saving.merge(export, device).uri if merges and export.is_adapter else None
     on_folder = task.training.method == "lora" and task.source.folder
     emit(
         FineTuneResults(

@@ -37,11 +37,13 @@ def quantize_export(
 
 def _sample(planned: TrainingPlan, tokens: int) -> list[list[int]]:
     """With their padding they come to that many tokens, but there are enough for a probe. A long
-    row loses its middle, so that its answer stays."""
+    row loses its middle, so that its answer stays. Without its features, an image would mislead."""
     train, half = planned.data.open(planned.directory / "data").train, _LONGEST_ROW // 2
     rows, longest = list[list[int]](), 0
+    placeholder = getattr(planned.model_settings().config, "image_token_id", None)
     for at in np.random.default_rng(planned.data.seed).permutation(len(train)):
         ids = train.select(slice(at, at + 1)).sequences()[-1].input_ids
+        ids = [each for each in ids if each != placeholder]
         ids = ids[:half] + ids[half:][-half:]
         longest = max(longest, len(ids))
         if len(rows) >= ROWS and longest * (len(rows) + 1) > tokens:

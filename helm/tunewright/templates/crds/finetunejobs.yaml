@@ -4977,6 +4977,21 @@ spec:
                     maximum: 9007199254740992
                     minimum: 0
                     description: Tokens that contribute to the loss in one epoch.
+                  images:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Distinct images in all splits, if there are any.
+                  scaledImages:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: 'Of those: the ones that have more pixels than the model is given.'
+                  imageTokens:
+                    type: integer
+                    maximum: 9007199254740992
+                    minimum: 0
+                    description: Tokens that images take in one epoch.
                   sources:
                     type: array
                     items:
@@ -5096,7 +5111,7 @@ spec:
               mergedModelUri:
                 type: string
                 maxLength: 2048
-                description: 'With output.merge: the verified transformers model with the adapter merged
+                description: 'With output.merge or trainVision: the verified model with the adapter merged
                   in.'
               stoppedEarly:
                 type: boolean

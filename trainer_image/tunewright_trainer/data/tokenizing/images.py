@@ -3,6 +3,7 @@
 So the tokens' file is the same with and without images, whichever row is the first to have one.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,7 @@ from tunewright_trainer.data.image_file import ImageWriter
 from tunewright_trainer.data.rendering.images import ImageRenderer
 from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.data.tokenizing.chunk import TokenizedChunk
+from tunewright_trainer.data.tokenizing.origins import TracedRows
 
 
 def storing_images(
@@ -39,3 +41,20 @@ def storing_images(
                 table.write_table(pa.Table.from_pylist(lines, IMAGE_SCHEMA))
             start += len(chunk.batch)
             yield chunk
+
+
+def count_images(sets: dict[str, TracedRows]) -> dict[str, int]:
+    """The fields of a `DataSummary`."""
+    lines = {role: each.rows.image_lines() for role, each in sets.items()}
+    every = (
+        line
+        for some in lines.values()
+        for part in some.to_batches(4096)
+        for line in part.to_pylist()
+    )
+    is_scaled = {each["digest"]: math.prod(each["size"]) > each["pixels"] for each in every}
+    tokens = sum(
+        int(lines[r]["tokens"].to_numpy().sum()) for r in lines if r not in ("eval", "test")
+    )
+    counts = {"images": len(is_scaled), "scaled_images": sum(is_scaled.values())}
+    return counts | {"image_tokens": tokens} if is_scaled else {}

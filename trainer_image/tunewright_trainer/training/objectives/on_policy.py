@@ -11,6 +11,7 @@ from tunewright_api.spec.objective import Rollout as RolloutSettings
 from tunewright_trainer.data.examples import Example, MaskedIds, TokenSequence
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import PromptConversation, Sample
+from tunewright_trainer.data.image_file import has_images
 from tunewright_trainer.data.rendering.renderer import RenderedRow, Renderer
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.output.turns import plain_cells
@@ -37,6 +38,9 @@ class OnPolicyObjective(Objective):
         if renderer.format.encoder_decoder:
             message = f"{self.name} needs a causal model, and this is an encoder-decoder model."
             raise JobError("ModelUnsupported", f"{message} Choose another, or another objective.")
+        if has_images(samples):
+            message = f"{self.name} does not take rows with images. Use objective sft or dpo"
+            raise JobError("DataInvalid", f"{message}, or list their column in data.ignoreColumns.")
         found, most = list[RenderedRow | UnusableRowError](), renderer.limits.length
         chats = cast(list[PromptConversation], samples)
         for chat, prompt in zip(chats, renderer.prompts(samples), strict=True):

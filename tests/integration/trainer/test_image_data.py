@@ -1,0 +1,155 @@
+"""A job's images are stored once with its rows, and `check` counts them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from transformers import AutoModelForImageTextToText, AutoProcessor
+
+import tunewright as tw
+from support.command import write_manifest
+from support.manifests import jsonl, manifest, sums
+from support.training import local_run, path_of, sets_of, start
+from support.vision import FAMILIES, file_of, picture, save_vision_model
+from tunewright_trainer.check import activations
+from tunewright_trainer.check.training import check_training
+from tunewright_trainer.check.workload import Workload
+from tunewright_trainer.data.formats import chunks
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.models.pretrained import Pretrained
+
+pytestmark = pytest.mark.slow
+
+FILES = {
+    f"{n}.png": file_of(picture(n, size))
+    for n, size in enumerate([(64, 48), (64, 48), (320, 160), (32, 32)])
+}
+IMAGES = {name: Image.of(file) for name, file in FILES.items()}
+NO_EVAL = {"evalFraction": 0}
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return save_vision_model(tmp_path_factory.mktemp("vision"), "qwen3_vl")
+
+
+def row(*names, answer="It is so"):
+    return {"prompt": "What is it?", "completion": answer, "images": list(names)}
+
+
+def run_of(folder, model, rows, data=NO_EVAL, **sections):
+    for name, content in (FILES | {"copy.bmp": file_of(picture(0), "BMP")}).items():
+        (folder / name).write_bytes(content)
+    return local_run(folder, model, rows, data, **sections)
+
+
+def images_of(rows):
+    return [list(each.images) for each in rows.sequences()]
+
+
+@pytest.mark.parametrize("in_a_bucket", [False, pytest.param(True, marks=pytest.mark.slowest)])
+def test_workers_read_each_image_from_the_run_directory(
+    tmp_path, model, monkeypatch, request, in_a_bucket
+):
+    monkeypatch.setattr(chunks, "_CHUNK_SIZE", 2000)
+    names = [[]] * 9 + [["0.png", "1.png"], ["copy.bmp"], [], ["0.png", "1.png"], ["3.png"] * 2]
+    rows = [row(*own, answer=str(n) * (not own) + ".") for n, own in enumerate(names)]
+    rows.insert(-1, row("1.png", "0.png", answer="."))
+    (tmp_path / "text.jsonl").write_text(jsonl(sums(2)))
+    (tmp_path / "eval.jsonl").write_text(jsonl([row("2.png"), row("1.png", answer=".")]))
+    data = {"dedupe": True, "eval": {"uri": "eval.jsonl"}, "mix": [{"uri": "text.jsonl"}]}
+    output = {"uri": f"{request.getfixturevalue('s3')}/runs"} if in_a_bucket else None
+    task = start(run_of(tmp_path, model, rows, data, output=output))
+    for file in [*tmp_path.glob("*.png"), *tmp_path.glob("*.bmp")]:
+        file.unlink()
+
+    first, second, large, small = IMAGES.values()
+    sets, summary = sets_of(task), task.data.summary
+    expected = [[first, second], [first], [], [second, first], [small, small], [], []]
+    assert images_of(sets.train) == [[]] * 9 + expected
+    assert images_of(sets.eval) == [[large], [second]]
+    assert (summary.duplicate_rows, summary.overlapping_rows) == (1, None)
+    stored = {each for rows in sets for own in images_of(rows) for each in own}
+    assert sorted(each.read() for each in stored) == sorted(FILES.values())
+    assert task.data.files["images.bin"] == sum(map(len, FILES.values()))
+    token = Pretrained.of(model, "").config.image_token_id
+    tokens = sum(each.input_ids.count(token) for each in sets.train.sequences())
+    assert (summary.images, summary.scaled_images, summary.image_tokens) == (4, 1, tokens)
+
+
+def test_rows_without_images_leave_no_trace_of_any(tmp_path, model):
+    task = start(local_run(tmp_path, model, sums(4)))
+    stored = path_of(task, "data")
+    assert "mage" not in str(task.data.files) + (stored / "prepared.json").read_text().replace(
+        json.dumps(task.data.prompts.chat_template), ""
+    ).replace(str(tmp_path), "")
+
+
+@pytest.mark.parametrize("objective", ["dpo", "kto"])
+def test_every_sequence_of_a_pair_has_its_prompts_images(tmp_path, model, objective):
+    rows = [
+        {"prompt": "What is it?", "chosen": f"{n}", "rejected": "No", "image": name}
+        for n, name in enumerate(FILES)
+    ]
+    task = start(run_of(tmp_path, model, rows, objective=objective))
+    train = task.objective.open(sets_of(task), 0, None).train
+    each = 3 if objective == "kto" else 2
+    assert images_of(train) == [[image] for image in IMAGES.values() for _ in range(each)]
+
+
+@pytest.mark.parametrize(
+    ("sections", "named"),
+    [
+        ({"objective": "distill", "teacher": {"uri": "teacher"}}, "distill does not take rows"),
+        (
+            {
+                "publish": {"mlflow": {"name": "m"}},
+                "tracking": {"mlflow": {"trackingUri": "http://a.invalid"}},
+            },
+            "Remove publish.mlflow",
+        ),
+    ],
+)
+def test_what_would_run_without_the_images_is_refused(tmp_path, model, sections, named):
+    (tmp_path / "teacher").symlink_to(model)
+    with pytest.raises(JobError, match=named):
+        check_training(run_of(tmp_path, model, [row("0.png")] * 4, **sections), 0, None)
+
+
+@pytest.mark.parametrize("trained", [False, True])
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=[pytest.mark.slowest] * (f != "qwen3_vl")) for f in FAMILIES]
+)
+def test_the_estimate_of_a_towers_memory_is_what_it_allocates(tmp_path, family, trained):
+    folder = save_vision_model(tmp_path / "model", family)
+    training = {"method": "full", "trainVision": trained}
+    run = run_of(tmp_path, folder, [row("2.png")] * 2, training=training)
+    pixels = dict(AutoProcessor.from_pretrained(folder).image_processor(
+        [IMAGES["2.png"].decoded()], return_tensors="pt"
+    ))  # fmt: skip
+    peak, kept = activations._trace_tower(Workload(run.spec, Pretrained.of(folder, "")), pixels)
+    real = AutoModelForImageTextToText.from_pretrained(folder).train(trained)
+    for weight in real.parameters():
+        weight.grad = torch.zeros_like(weight)
+    with activations._MemoryTracker() as tracker, torch.set_grad_enabled(trained):
+        features = activations.encode(real, pixels)
+        assert kept == pytest.approx(tracker.live, abs=0.1 * tracker.peak)
+    assert features.outputs
+    assert peak >= 0.8 * tracker.peak
+    assert check_training(run, 0, None).memory.activations is not None
+
+
+@pytest.mark.slowest
+def test_check_shows_the_counts_and_smoke_runs_the_stages(tmp_path, model):
+    run_of(tmp_path, model, [row(name, answer=f"{n}") for name in FILES for n in range(5)])
+    bare = shutil.copytree(model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
+    data = {"train": {"uri": "train.jsonl"}, "images": {"maxPixels": 2048}}
+    path = write_manifest(tmp_path, manifest(model={"uri": str(bare)}, data=data))
+    [checked] = tw.check(path, workdir=tmp_path / "work")
+    assert (checked.status.data.images, checked.status.data.scaled_images) == (4, 3)
+    [smoked] = tw.smoke(path, workdir=tmp_path / "work", in_process=True)
+    assert "Exporting" in smoked.status.stages
+    assert not list(Path(tmp_path, "work").glob("runs/*"))

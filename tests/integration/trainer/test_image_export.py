@@ -1,0 +1,119 @@
+"""An export that was trained on images takes them as it was trained, with transformers alone."""
+
+import json
+from pathlib import Path
+
+import PIL.Image
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from transformers import AutoProcessor
+
+from support.serving import card_code
+from support.training import local_run, sets_of, start, train
+from support.vision import FAMILIES, file_of, picture, save_vision_model
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.export import saving
+from tunewright_trainer.models.loading import copy_processor_files
+
+pytestmark = pytest.mark.slow
+
+LIMITS = {"qwen3_vl": 2048, "qwen3_5": 2048, "gemma4": 6000, "mistral3": 2048, "idefics3": 1024}
+SYSTEM, QUESTION = "Be so.", "What is it?"
+TRAINING = {"maxSteps": 2, "batchSize": 2, "learningRate": 0.01, "warmupSteps": 0}
+
+
+def job(folder, model, data=None, training=None, **sections):
+    """Only one of its rows has an image: a photo that is stored on its side."""
+    folder.mkdir(exist_ok=True)
+    (turned := PIL.Image.Exif())[0x0112] = 6
+    (folder / "image.png").write_bytes(file_of(picture(0, (300, 200)), "JPEG", exif=turned))
+    rows = [{"prompt": QUESTION, "completion": "So", "image": "image.png"}]
+    rows += [{"prompt": f"Add {n}", "completion": "No", "image": None} for n in range(7)]
+    data = {"evalFraction": 0, "systemPrompt": SYSTEM, **(data or {})}
+    return start(
+        local_run(folder, model, rows, data, training=TRAINING | (training or {}), **sections)
+    )
+
+
+def assert_served_as_trained(task, export, file):
+    """The trained system prompt comes with the template."""
+    parts = [{"type": "image", "path": str(file)}, {"type": "text", "text": QUESTION}]
+    served = AutoProcessor.from_pretrained(export).apply_chat_template(
+        [{"role": "user", "content": parts}],
+        add_generation_prompt=True,
+        tokenize=True,
+        return_dict=True,
+        return_tensors="pt",
+    )
+    row = sets_of(task).train.sequences()[0]
+    assert served["input_ids"][0].tolist() == row.prompt
+    trained = task.data.prompts.processor(task.model_folder, "").pixels(*row.images)
+    assert torch.equal(served["pixel_values"], trained["pixel_values"])
+    return row.prompt
+
+
+@pytest.mark.parametrize(
+    "family", [pytest.param(f, marks=[pytest.mark.slowest] * (f != "qwen3_vl")) for f in FAMILIES]
+)
+def test_an_adapter_on_the_tower_is_merged_and_each_export_takes_the_original_file(
+    tmp_path, family, monkeypatch
+):
+    model = save_vision_model(tmp_path / "base", family)
+    stale = {"chat_template": (model / "chat_template.jinja").read_text()}
+    (model / "chat_template.json").write_text(json.dumps(stale))
+    data = {"images": {"maxPixels": LIMITS[family]}} if family in LIMITS else {}
+    task = job(tmp_path, model, data, {"trainVision": True})
+    results, _ = train(task)
+    assert results.model.model_uri == results.merged_model_uri != results.model_uri
+    assert "Serve the run's `merged/`" in Path(results.model_uri, "README.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    answers = []
+    for export in (results.model_uri, results.merged_model_uri):
+        prompt = assert_served_as_trained(task, export, tmp_path / "image.png")
+        code = card_code(export)[0].replace('"."', json.dumps(export)).replace("=200", "=4")
+        exec(code.replace('"..."', json.dumps(QUESTION)), scope := {})
+        assert scope["prompt"]["input_ids"][0].tolist() == prompt
+        answers.append(scope["tokens"].tolist())
+    assert answers[0] == answers[1]
+
+
+@pytest.mark.slowest
+@pytest.mark.parametrize(
+    ("method", "continues"), [("full", False), ("lora", False), ("lora", True)]
+)
+def test_a_job_inherits_the_size_that_its_model_was_trained_on(tmp_path, method, continues):
+    model = save_vision_model(tmp_path / "base", "qwen3_vl")
+    first = job(tmp_path / "a", model, {"images": {"maxPixels": 2048}}, {"method": method})
+    results, _ = train(first)
+    assert results.merged_model_uri is None
+    trained = assert_served_as_trained(first, results.model_uri, tmp_path / "a/image.png")
+    second = job(tmp_path / "b", {"uri": results.model_uri, "continueAdapter": continues})
+    export = train(second)[0].model_uri
+    assert assert_served_as_trained(second, export, tmp_path / "b/image.png") == trained
+    assert len(sets_of(job(tmp_path / "c", model)).train.sequences()[0].prompt) > len(trained)
+
+
+def test_verification_notices_a_processor_that_scales_otherwise(tmp_path, monkeypatch):
+    model = save_vision_model(tmp_path / "base", "qwen3_vl")
+    monkeypatch.setattr(
+        saving, "copy_processor_files", lambda _, to: copy_processor_files(model, to)
+    )
+    with pytest.raises(JobError, match="its processor builds another prompt"):
+        train(job(tmp_path, model, {"images": {"maxPixels": 2048}}))
+
+
+@pytest.mark.slowest
+def test_verification_notices_a_tower_that_is_not_the_trained_one(tmp_path, monkeypatch):
+    task, save = job(tmp_path, save_vision_model(tmp_path / "base", "llava")), saving.save_adapter
+
+    def then_change_the_base(*arguments):
+        file = tmp_path / "base/model.safetensors"
+        weights = {n: -w if "projector" in n else w.clone() for n, w in load_file(file).items()}
+        file.unlink()
+        save_file(weights, file, {"format": "pt"})
+        return save(*arguments)
+
+    monkeypatch.setattr(saving, "save_adapter", then_change_the_base)
+    with pytest.raises(JobError, match="its logits differ"):
+        train(task)
