@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache
 from tunewright_trainer.generation.cache import store
 from tunewright_trainer.generation.prefixes import Segment
@@ -24,9 +25,10 @@ _MOST_IN_A_GRAPH = 1024
 class CachedCausalLM:
     """Prefill and decode, run eagerly."""
 
-    def __init__(self, model: Model, *, kernel: bool | None = None) -> None:
+    def __init__(self, model: Model, images: ImageInputs | None = None, *, kernel: bool | None = None) -> None:
         """`kernel` has a CPU take the steps of a GPU."""
         self._model, self._mixers = model, mixers_of(model)
+        self._images = images
         self._kernel = model.device.type != "cpu" if kernel is None else kernel
         self._layers: dict[int, int] = {}
         """For each layer that has keys: its place in the cache."""
@@ -41,7 +43,10 @@ class CachedCausalLM:
 
     def prefill(self, cache: torch.Tensor, segments: list[Segment]) -> torch.Tensor:
         step = (KernelPrefillStep if self._kernel else CpuStep)(segments, cache.device)
-        return self._last_logits(cache, step, segments)
+        of_images = {}
+        if self._images and not segments[0].filled:
+            of_images = self._images.of_segments(segments, step.tokens)
+        return self._last_logits(cache, step, segments, **of_images)
 
     def decode(self, cache: torch.Tensor, segments: list[Segment]) -> torch.Tensor:
         if not self._kernel:
@@ -51,28 +56,28 @@ class CachedCausalLM:
         return self._last_logits(cache, step, segments)
 
     def _last_logits(
-        self, cache: torch.Tensor, step: Step, segments: list[Segment]
+        self, cache: torch.Tensor, step: Step, segments: list[Segment], **more: Any
     ) -> torch.Tensor:
         last = _last_tokens(segments, cache.device)
         with selecting(self._model, last), with_states(self._mixers, segments):
-            return self._logits(cache, step)
+            return self._logits(cache, step, **more)
 
-    def _logits(self, cache: torch.Tensor, step: Step) -> torch.Tensor:
+    def _logits(self, cache: torch.Tensor, step: Step, **more: Any) -> torch.Tensor:
         """The whole model's, which may scale or cap them."""
 
         def attend(module: Model, query: Any, key: Any, value: Any, how: Any) -> torch.Tensor:
             layer = cache[self._layers.setdefault(module.layer_idx, len(self._layers))]
             return step.attend(query, *store(layer, step.slots, key, value), how)
 
-        inputs = {"input_ids": step.tokens[None], "position_ids": step.positions[None]}
+        inputs = {"input_ids": step.tokens[None], "position_ids": step.positions[None], **more}
         return torch.as_tensor(self._model(**inputs, use_cache=False, attend=attend).logits[0])
 
 
 class GraphedCausalLM(CachedCausalLM):
     """Decode steps are replayed from CUDA graphs."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model, kernel=True)
+    def __init__(self, model: Model, images: ImageInputs | None = None) -> None:
+        super().__init__(model, images, kernel=True)
         self.graphs, self._slots = GraphCache(model.device), 0
 
     def decode(self, cache: torch.Tensor, segments: list[Segment]) -> torch.Tensor:

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 import torch
 
+from tunewright_trainer.generation.images import ImageInputs, images_in
 from tunewright_trainer.generation.borrowing import borrowed
 from tunewright_trainer.generation.cache import ATTENTION, KvShape
 from tunewright_trainer.generation.decoding import Decoding, Request
@@ -56,10 +57,11 @@ class ContinuousBatchingEngine:
         capacity: Capacity,
         *,
         frozen: bool = False,
+        images: ImageInputs | None = None,
     ) -> None:
         """Prefixes are kept from one call to the next only if the weights are `frozen`."""
         self._model, self._cached_model, self._decoding = model, cached_model, decoding
-        self._capacity, self._frozen = capacity, frozen
+        self._capacity, self._frozen, self._images = capacity, frozen, images
         self._kept: PrefixCache | None = None
         layers, *slot = KvShape.of(model.config)
         self._cache = torch.empty(layers, 2, 0, *slot, dtype=model.dtype, device=model.device)
@@ -80,6 +82,9 @@ class ContinuousBatchingEngine:
 
     def _unforced(self, requests: list[Request]) -> list[Request]:
         self._decoding.fast_forward(requests, self._vocabulary)
+        for request in (each for each in requests if each.images):
+            assert self._images
+            request.marked = self._images.marked(request)
         return [request for request in requests if not request.ended]
 
     def _generate_group(self, requests: list[Request], exchange: Exchange | None) -> None:
@@ -99,7 +104,11 @@ class ContinuousBatchingEngine:
             def kept_of(row: Segment, prompt: int) -> int:
                 return shares * (row.filled if exchange else prompt * self._frozen)
 
-            self._generate(prefixes, deque(rows_of(requests)), arrivals, kept_of)
+            rows = deque(rows_of(requests))
+            if self._images:
+                lacking = {each: None for row in rows for each in row.path if not each.filled}
+                self._images.vision.expect(images_in(lacking))
+            self._generate(prefixes, rows, arrivals, kept_of)
             self._kept = prefixes if shares and self._frozen else None
 
     def _generate(

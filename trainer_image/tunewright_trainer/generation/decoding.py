@@ -5,7 +5,7 @@ temperature or a repetition penalty that nobody asked for.
 """
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import torch
@@ -25,6 +25,21 @@ _SEED_STRIDE = 0x9E3779B1
 OVERFLOW = "the model's logits are NaN; try a higher precision"
 
 
+class ImageToken(NamedTuple):
+    """Like placeholders of two images have the same ids, and other keys and values."""
+
+    id: int
+    image: Image
+    number: int
+    """Among the image's tokens."""
+
+    def __int__(self) -> int:
+        return self.id
+
+
+Token = int | ImageToken
+
+
 @dataclass(eq=False)
 class Request:
     """One prompt, and the tokens generated for it so far."""
@@ -34,9 +49,11 @@ class Request:
     prompt: list[int]
     limit: int
     """The most tokens to add."""
+    tokens: list[int] = field(default_factory=list)
     images: tuple[Image, ...] = ()
     """In the order of their placeholders in the prompt."""
-    tokens: list[int] = field(default_factory=list)
+    marked: list[Token] | None = None
+    """The prompt with its `ImageToken`s, once an engine that shares prefixes has found them."""
     logprobs: list[float] = field(default_factory=list)
     """Each token's, if `Decoding` is `with_logprobs`."""
     ended: bool = False

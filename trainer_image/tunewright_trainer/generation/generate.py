@@ -1,11 +1,13 @@
 """The plain path, for any model: transformers' `generate` on batches of rows of like length."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.borrowing import borrowed
 from tunewright_trainer.generation.decoding import Decoding, Request
 from tunewright_trainer.generation.generation_config import START_TOKENS
@@ -23,19 +25,23 @@ class GenerateEngine:
         rows: int,
         slots: int,
         device: torch.device | None = None,
+        *,
+        images: ImageInputs | None = None,
     ) -> None:
         """`device` computes, if the weights are offloaded from it."""
         self._device = device or model.device
         self._model, self._decoding, self._rows, self._slots = model, decoding, rows, slots
-        self._filler = min(decoding.stop_ids)
+        self._filler, self._images = min(decoding.stop_ids), images
 
     def generate(self, requests: list[Request]) -> None:
         with borrowed(model := self._model):
             kept = {name: getattr(model.generation_config, name) for name in START_TOKENS}
             model.generation_config = GenerationConfig(pad_token_id=self._filler, **kept)
-            for group in rotary_groups(requests, model.config):
-                for batch in self._batches(group):
-                    self._generate(batch)
+            batches = [*chain(*map(self._batches, rotary_groups(requests, model.config)))]
+            if self._images:
+                self._images.vision.expect(each for row in chain(*batches) for each in row.images)
+            for batch in batches:
+                self._generate(batch)
 
     def _batches(self, requests: list[Request]) -> Iterator[list[Request]]:
         """A batch has one limit, or it would carry its longest row beyond the model's context."""
@@ -69,10 +75,16 @@ class GenerateEngine:
         def ended(*_: Any, **__: Any) -> torch.Tensor:
             return on_device([request.ended for request in batch], self._device, torch.bool)
 
+        ids = on_device([padded(r.prompt, self._filler) for r in batch], self._device)
+        of_images = {}
+        if any(request.images for request in batch):
+            assert self._images
+            of_images = self._images.of_batch(batch, ids)
         model.generate(
-            input_ids=on_device([padded(r.prompt, self._filler) for r in batch], self._device),
+            input_ids=ids,
             attention_mask=on_device([padded([1] * len(r.prompt), 0) for r in batch], self._device),
             max_new_tokens=batch[0].limit,
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([ended]),
+            **of_images,
         )

@@ -6,11 +6,16 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from transformers import PreTrainedConfig
 
+from tunewright_trainer.models.image_probe import IMAGE_TOKENS, ProbeRow, image_rows
+from tunewright_trainer.models.vision import Vision
+from tunewright_trainer.models.image_encoder import ImageFeatures
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.acceleration.tolerances import relative_error, worst
 from tunewright_trainer.generation.borrowing import borrowed
@@ -27,6 +32,7 @@ from tunewright_trainer.models.tiny_random import tiny_random_model
 
 ROWS, _TOKENS = 20, 4
 """More rows than the smallest graph takes. Some end early, so that it is replayed too."""
+_IMAGE_TOKEN = 2
 
 
 class ScoredTokens(NamedTuple):
@@ -37,6 +43,7 @@ class ScoredTokens(NamedTuple):
     logits: torch.Tensor
     positions: list[int]
     """Of the tokens that those came after."""
+    images: tuple[Image, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -48,14 +55,15 @@ class _RecordingDecoding(Decoding):
     def advance(self, requests: list[Request], logits: torch.Tensor) -> None:
         for request, own in zip(requests, logits, strict=True):
             self.seen[request][len(request.prompt) + len(request.tokens) - 1] = own.clone()
-            request.tokens.append(int(own.argmax()))
+            # Any other might be an image's token, for which the plain model would want an image.
+            request.tokens.append(request.prompt[-1] if request.images else int(own.argmax()))
             request.ended = len(request.tokens) == request.limit
 
     def fast_forward(self, requests: list[Request], vocabulary: int) -> None:
         """As a grammar would, it gives some rows two tokens to take in one step."""
         for request in requests:
             if len(request.tokens) == 1 and request.limit == _TOKENS:
-                request.tokens.append(request.prompt[0])
+                request.tokens.append(request.prompt[-1])
 
 
 @probing.by_config
@@ -65,44 +73,79 @@ def against_flat_cache(config: PreTrainedConfig) -> str | None:
         return problem
     requests = [Request(n, row, _TOKENS) for n, row in enumerate(probing.ROWS)]
     try:
-        prepack_weights(fast := deepcopy(model := tiny_random_model(config)))
-        capacity = Capacity(ROWS, 256, ROWS if mixers_of(model) else None)
-        engine = partial(ContinuousBatchingEngine, fast, CachedCausalLM(fast), capacity=capacity)
-        found = fast_logits(engine, requests)
+        agree = _logits_agree(tiny_random_model(config), requests)
     except Exception as error:
         return probing.failure("its keys and values do not fit one flat cache", error)
-    wanted = torch.cat(plain_logits(model, found))
-    if not probing.error_of(torch.cat([row.logits for row in found]), wanted) <= probing.TOLERANCE:
-        return "decoding from a flat cache gives other logits"
-    return None
+    return None if agree else "decoding from a flat cache gives other logits"
+
+
+@probing.by_config
+def against_images(config: PreTrainedConfig) -> str | None:
+    """Likewise for rows with an image, of which two share it."""
+    try:
+        model, image = tiny_random_model(config), Image("", (1, 1), bytes)
+        model.config.image_token_id = _IMAGE_TOKEN
+        prompts = [[*row[:2], *[_IMAGE_TOKEN] * IMAGE_TOKENS, *row[2:]] for row in probing.ROWS]
+        requests = [Request(0, each, _TOKENS, images=(image,)) for each in (*prompts, prompts[-1])]
+        agree = _logits_agree(model, requests, cast(Vision, _MadeUpVision(image_rows(model)[0])))
+    except Exception as error:
+        return probing.failure("the small copy of the model took no image", error)
+    return None if agree else "an image's tokens see each other, or otherwise need a plain pass"
+
+
+class _MadeUpVision:
+    """As much of a `Vision` and its processor as an engine uses."""
+
+    def __init__(self, row: ProbeRow) -> None:
+        self._row, self.processor, self.expect = row, self, list
+
+    def features(self, _: Image) -> ImageFeatures:
+        return self._row.image
+
+    def count(self, *_: object) -> int:
+        return IMAGE_TOKENS
+
+    def token_types(self, ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        return dict.fromkeys(self._row.token_types, (ids == _IMAGE_TOKEN).long())
+
+
+def _logits_agree(model: Model, requests: list[Request], vision: Vision | None = None) -> bool:
+    prepack_weights(fast := deepcopy(model))
+    images = vision and ImageInputs(model, vision)
+    capacity, passes = Capacity(ROWS, 256, ROWS if mixers_of(model) else None), CachedCausalLM(fast, images)
+    engine = partial(ContinuousBatchingEngine, fast, passes, capacity=capacity, images=images)
+    wanted = torch.cat(plain_logits(model, found := fast_logits(engine, requests), images))
+    return probing.error_of(torch.cat([row.logits for row in found]), wanted) <= probing.TOLERANCE
 
 
 def fast_logits(engine: Callable[[Decoding], Engine], rows: list[Request]) -> list[ScoredTokens]:
     """Leaves the rows as they were."""
     longest = max(rows, key=lambda row: len(row.prompt))  # only it may reach past a window
     # Whatever these rows share, later ones may have nested prefixes.
-    stem = list(islice(cycle(longest.prompt), 2 * SHORTEST_PREFIX + 2))
+    text = longest.prompt[-1:] if longest.images else longest.prompt
+    stem = list(islice(cycle(text), 2 * SHORTEST_PREFIX + 2))
     nested = [Request(0, prompt, _TOKENS) for prompt in (stem, stem, stem[: SHORTEST_PREFIX + 2])]
     others = (row for row in rows if row is not longest)
     copies = [
-        Request(row.index, row.prompt, min(row.limit, _TOKENS - n % 2))
+        Request(row.index, row.prompt, min(row.limit, _TOKENS - n % 2), images=row.images)
         for n, row in enumerate([longest, *nested, *others][:ROWS])
     ]
     engine(recording := _RecordingDecoding(DecodingSettings(), None, frozenset())).generate(copies)
     return [
-        ScoredTokens(row.prompt + row.tokens[:-1], torch.stack([*seen.values()]), [*seen])
+        ScoredTokens(row.prompt + row.tokens[:-1], torch.stack([*seen.values()]), [*seen], row.images)
         for row, seen in recording.seen.items()
     ]
 
 
-def plain_logits(model: Model, rows: list[ScoredTokens]) -> list[torch.Tensor]:
+def plain_logits(model: Model, rows: list[ScoredTokens], images: ImageInputs | None = None) -> list[torch.Tensor]:
     """Of each row alone."""
-    run = partial(model, use_cache=False, logits_to_keep=_TOKENS)
+    run, found = partial(model, use_cache=False, logits_to_keep=_TOKENS), []
     with borrowed(model), torch.inference_mode():
-        return [
-            run(on_device([tokens], model.device)).logits[0, [at - len(tokens) for at in positions]]
-            for tokens, _, positions in rows
-        ]
+        for tokens, _, positions, own in rows:
+            ids, row = on_device([tokens], model.device), Request(0, tokens, 0, images=own)
+            logits = run(ids, **(images.of_batch([row], ids) if images and own else {})).logits
+            found.append(logits[0, [at - len(tokens) for at in positions]])
+    return found
 
 
 def logits_error(found: list[torch.Tensor], wanted: list[torch.Tensor]) -> float:

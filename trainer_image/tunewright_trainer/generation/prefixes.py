@@ -5,17 +5,18 @@ needed, so that later rows find it.
 """
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from os.path import commonprefix
 from typing import Any
 
-from tunewright_trainer.generation.decoding import Request
+from tunewright_trainer.generation.decoding import ImageToken, Request, Token
+from tunewright_trainer.models.prefix_tree import common_length
 
 SHORTEST_PREFIX = 8
 """Each prefix adds a call of attention to every step, which fewer tokens do not repay."""
 _DEEPEST = 32
 
-_Key = tuple[int, ...]
+_Key = tuple[Token, ...]
 
 
 @dataclass(eq=False)
@@ -25,7 +26,7 @@ class Segment:
     parent: "Segment | None"
     offset: int
     """The position of its first token."""
-    tokens: list[int]
+    tokens: list[Token]
     size: int
     """Its slots. A row has some to spare for its answer."""
     request: Request | None = None
@@ -37,6 +38,8 @@ class Segment:
     """What recurrent layers hold after those."""
     children: dict[_Key, "Segment"] = field(default_factory=dict)
     readers: int = 0
+    shift: int = 0
+    """Under M-RoPE an image takes fewer positions than tokens, which moves all that follows."""
 
     @property
     def key(self) -> _Key:
@@ -76,8 +79,11 @@ class PrefixCache:
         at, alike = parent.end if parent else 0, defaultdict(list)
         groups = []
         for request in requests:
-            if depth and len(request.prompt) > at + SHORTEST_PREFIX:
-                alike[tuple(request.prompt[at : at + SHORTEST_PREFIX])].append(request)
+            prompt = _prompt(request)
+            # Prompts part at an image's first token or after its last, so no prefix ends within
+            # one, unless its last token is the prompt's.
+            if depth and len(prompt) > at + SHORTEST_PREFIX and type(prompt[-1]) is not ImageToken:
+                alike[tuple(prompt[at : at + SHORTEST_PREFIX])].append(request)
             else:
                 groups.append([_row(request, parent)])
         for key, members in alike.items():
@@ -86,8 +92,9 @@ class PrefixCache:
                 groups.append([_row(members[0], parent)])
                 continue
             # A row computes its last token itself, for the logits.
-            rests = [each.prompt[at:-1] for each in members] + ([known.tokens] if known else [])
-            prefix = self._prefix(parent, list(commonprefix(rests)), known)  # noqa: RUF071
+            rests = [_prompt(each)[at:-1] for each in members] + ([known.tokens] if known else [])
+            common = min(common_length(rests[0], each) for each in rests[1:])
+            prefix = self._prefix(parent, list(rests[0][:common]), known)
             groups.append(self.rows_of(members, prefix, depth - 1))
             self._touch(prefix)
         groups.sort(key=lambda rows: -max(row.offset + row.size for row in rows))
@@ -129,7 +136,7 @@ class PrefixCache:
     def _children(self, parent: Segment | None) -> dict[_Key, Segment]:
         return parent.children if parent else self._roots
 
-    def _prefix(self, parent: Segment | None, tokens: list[int], known: Segment | None) -> Segment:
+    def _prefix(self, parent: Segment | None, tokens: list[Token], known: Segment | None) -> Segment:
         """`known` begins with these tokens."""
         if known and len(known.tokens) == len(tokens):
             known.request = None
@@ -185,9 +192,13 @@ def in_tree_order(segments: list[Segment]) -> list[Segment]:
     return sorted(segments, key=lambda segment: [each.start for each in segment.path])
 
 
+def _prompt(request: Request) -> Sequence[Token]:
+    return request.marked or request.prompt
+
+
 def _row(request: Request, parent: Segment | None) -> Segment:
     at = parent.end if parent else 0
-    return Segment(parent, at, request.prompt[at:] + request.tokens, request.size - at, request)
+    return Segment(parent, at, [*_prompt(request)[at:], *request.tokens], request.size - at, request)
 
 
 def _joined(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:

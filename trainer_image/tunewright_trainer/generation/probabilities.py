@@ -37,7 +37,7 @@ def complete(engine: Engine, requests: list[Request]) -> None:
 
 def _score(engine: Engine, rows: list[ChoiceRequest]) -> None:
     requests = [
-        Request(row.index, row.prompt, row.limit, forced=tokens)
+        Request(row.index, row.prompt, row.limit, images=row.images, forced=tokens)
         for row in rows
         for tokens in row.choices.values()
     ]

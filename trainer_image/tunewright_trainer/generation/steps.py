@@ -48,7 +48,7 @@ class _SegmentStep:
         """They are in tree order."""
         self._segments, self._counts = segments, [each.new for each in segments]
         new = [(each, at) for each in segments for at in range(each.filled, len(each.tokens))]
-        table = [(each.tokens[at], each.offset + at, each.start + at) for each, at in new]
+        table = [(int(s.tokens[at]), s.offset + s.shift + at, s.start + at) for s, at in new]
         self.tokens, self.positions, self.slots = on_device(table, device).T.contiguous()
 
     def _row_by_row(
@@ -206,6 +206,8 @@ class KernelDecodeStep:
         """From `table_of`. No row is longer than `longest`."""
         self.tokens, self.positions, self.slots = table[:, 0].T.contiguous()
         self._ranges, self._longest = table[:, 1:].unbind(2), longest
+        self._lengths = table[:, 1, 1:].sum(1, keepdim=True)
+        """Of each token's row, up to it."""
         self._by_window: dict[int | None, tuple[torch.Tensor, ...]] = {}
 
     @staticmethod
@@ -220,7 +222,7 @@ class KernelDecodeStep:
             shared = [(each.start, each.offset, each.size) for each in prefixes]
             shared += [(row.start, 0, 0)] * (depth - 1 - len(shared))
             for at in range(row.filled, len(row.tokens)):
-                token = row.tokens[at], row.offset + at, row.start + at
+                token = int(row.tokens[at]), row.offset + row.shift + at, row.start + at
                 table.append([token, (row.start, row.offset, at + 1), *shared])
         filler = [(0, 0, spare), (spare, 0, 1), *[(spare, 0, 0)] * (depth - 1)]
         return on_device(table + [filler] * (rows - len(table)), cache.device)
@@ -260,7 +262,7 @@ class KernelDecodeStep:
         starts, offsets, sizes = (each[..., None] for each in self._ranges)
         at = torch.arange(self._longest, device=query.device)
         inside = (offsets <= at) & (at < offsets + sizes)
-        seen = inside.any(1) & (at > self.positions[:, None] - (how.window or self._longest))
+        seen = inside.any(1) & (at >= self._lengths - (how.window or self._longest))
         slots = ((starts + at - offsets) * inside).sum(1).where(seen, self.slots[:, None])
         parts = query.unflatten(1, (keys.shape[1], -1)), slots, seen[:, None, None]
         at_once, outputs = max(1, _GATHERED_KEYS // self._longest), []
@@ -272,7 +274,7 @@ class KernelDecodeStep:
     def _within(self, window: int | None) -> tuple[torch.Tensor, ...]:
         """A range of which nothing is seen is given one key all the same, and no weight."""
         starts, offsets, sizes = self._ranges
-        first = self.positions[:, None] + 1 - window if window else offsets
+        first = self._lengths - window if window else offsets
         skipped = (first - offsets).clamp(min=0)
         unseen = skipped >= sizes
         starts = pad((starts + skipped * ~unseen).flatten(), (0, 1)).int()
