@@ -2,9 +2,13 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from tunewright_trainer.data.image_file import ImageWriter, stored_images
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.data.rendering.omissions import LABEL
 from tunewright_api.base import Json
 from tunewright_api.run import digest
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
@@ -34,12 +38,16 @@ class HeldOutRow(NamedTuple):
 
     @property
     def question(self) -> Question:
-        messages = self.chat.messages
-        return Question(self.place, turn_of_message(messages[-1]), self.cells).of_chat(messages)
+        reference = turn_of_message(self.chat.messages[-1])
+        return Question(self.place, reference, self.cells).of_chat(self.chat)
 
 
 def file_name(split: str) -> str:
     return f"{split}-rows.jsonl"
+
+
+def _images_name(split: str) -> str:
+    return f"{split}-images.bin"
 
 
 def save_rows(folder: Path, places: HeldOutPlaces, *, with_calls: bool, seed: int) -> int:
@@ -50,6 +58,7 @@ def save_rows(folder: Path, places: HeldOutPlaces, *, with_calls: bool, seed: in
     """
     kept = list(places.reader.rows_at(places.kept))
     dropped = [(None, row) for row in _dropped(places, kept, seed)]
+    images = ImageWriter(folder / _images_name(places.split))
     with (folder / file_name(places.split)).open("w", encoding="utf-8") as file:
         for position, (place, chat, cells) in (*enumerate(kept), *dropped):
             if not isinstance(chat, Conversation):
@@ -59,6 +68,7 @@ def save_rows(folder: Path, places: HeldOutPlaces, *, with_calls: bool, seed: in
                 continue
             for row in rows_of(place, chat, plain_cells(cells), position, with_calls):
                 parts = [row.chat.messages, chat.tools, chat.template_args]
+                parts += filter(None, [images.add(row.chat.images.values())])
                 print(json.dumps([row.place, parts, *row[2:]]), file=file)
     return len(places.dropped - places.kept) - len(dropped) if places.share == 1 else 0
 
@@ -71,12 +81,24 @@ def rows_of(
         if is_whole or (is_call and turn.get("learn", True)):
             where = str(place) if is_whole else f"{place}, message {end}"
             part = Conversation(chat.messages[:end], chat.tools, chat.template_args)
+            part = with_images(part, chat.images)
             yield HeldOutRow(where, part, cells, position, is_whole)
 
 
 def load_rows(folder: Location, split: str) -> list[HeldOutRow]:
     lines = map(json.loads, (folder / file_name(split)).read().splitlines())
-    return [HeldOutRow(place, Conversation(*chat), *rest) for place, chat, *rest in lines]
+
+    def chat_of(messages: Any, tools: Any, arguments: Json, records: Any = ()) -> Conversation:
+        images = stored_images(records, folder / _images_name(split))
+        return Conversation(messages, tools, arguments, images=images)
+
+    return [HeldOutRow(place, chat_of(*chat), *rest) for place, chat, *rest in lines]
+
+
+def with_images(chat: Conversation, known: dict[str, Image]) -> Conversation:
+    """Those of them that its messages have."""
+    labels = (label for each in chat.messages for label in LABEL.findall(each["content"]))
+    return replace(chat, images={n: known[n] for n in labels if n in known}) if known else chat
 
 
 def groups_of(rows: list[HeldOutRow], column: str | None) -> list[str]:

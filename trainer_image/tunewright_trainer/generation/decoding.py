@@ -52,6 +52,8 @@ class Request:
     tokens: list[int] = field(default_factory=list)
     images: tuple[Image, ...] = ()
     """In the order of their placeholders in the prompt."""
+    unexpanded: list[int] | None = None
+    """For vLLM, which writes the placeholders itself: the prompt with one token for each image."""
     marked: list[Token] | None = None
     """The prompt with its `ImageToken`s, once an engine that shares prefixes has found them."""
     logprobs: list[float] = field(default_factory=list)

@@ -4,7 +4,9 @@ Importing this module imports vLLM, which only the cuda-vllm image has.
 """
 
 import math
+from functools import lru_cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from peft import load_peft_weights
@@ -14,6 +16,8 @@ from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.models.processor import Processor
 from tunewright_api.spec.compute import Compute
 from tunewright_api.status import shorten
 from tunewright_trainer.acceleration.choice import for_vllm
@@ -26,6 +30,8 @@ from tunewright_trainer.models.tensors import DTYPES
 from vllm import EngineArgs, LLMEngine, SamplingParams
 
 _INSTEAD = "Or use the engine transformers."
+_OTHER_TOKENS = "vLLM gives its images other tokens than the processor; use the engine transformers"
+_RECENT_IMAGES = 8
 _AS_LONG_AS_FITS = -1
 """vLLM does not start unless its KV cache holds one request of `max_model_len`."""
 
@@ -40,14 +46,20 @@ class VllmEngine:
         compute: Compute,
         precision: str,
         max_tokens: int | None,
+        processor: Processor | None = None,
     ) -> None:
-        """`max_tokens` bounds a prompt with its answer, if the job has set a bound."""
+        """`max_tokens` bounds a prompt with its answer, if the job has set a bound. `processor`
+        takes the place of the model's own."""
+        self._scratch = TemporaryDirectory()
+        folder = _with(processor, weights.base, Path(self._scratch.name)) if processor else weights.base
         _ensure_built_for(compute)
         self._has_long_rope, max_tokens = _within_short_rope(weights.base, max_tokens)
         self.choice, self._decoding = for_vllm(compute.acceleration), decoding
         self._adapter = LoRARequest("adapter", 1, str(weights.adapter)) if weights.adapter else None
+        self._rows_with_images = compute.micro_batch_size or (128 if compute.gpus_per_worker else 16)
+        """Each holds its pixels until it ends."""
         arguments = EngineArgs(
-            model=str(weights.base),
+            model=str(folder),
             dtype=DTYPES[precision],
             max_model_len=max_tokens or _AS_LONG_AS_FITS,
             generation_config="vllm",  # and not the model's own sampling settings
@@ -71,29 +83,41 @@ class VllmEngine:
 
     def generate(self, requests: list[Request]) -> None:
         most = self._engine.model_config.max_model_len
-        for number, request in enumerate(requests):
-            if len(request.prompt) < most:
-                prompt, settings = {"prompt_token_ids": request.prompt}, self._sampling(request)
-                try:
-                    self._engine.add_request(str(number), prompt, settings, None, self._adapter)
-                except VLLMValidationError as error:
-                    request.ended, request.problem = True, f"vLLM refuses it: {error}"
+        fitting = (each for each in enumerate(requests) if len(each[1].prompt) < most)
+        decoded = lru_cache(_RECENT_IMAGES)(Image.decoded)
+        for number, request in sorted(fitting, key=lambda each: [i.digest for i in each[1].images]):
+            prompt: dict[str, Any] = {"prompt_token_ids": request.unexpanded or request.prompt}
+            if request.images:
+                while self._engine.get_num_unfinished_requests() >= self._rows_with_images:
+                    self._step(requests)
+                prompt["multi_modal_data"] = {"image": list(map(decoded, request.images))}
+                prompt["multi_modal_uuids"] = {"image": [each.digest for each in request.images]}
+            try:
+                settings = self._sampling(request)
+                self._engine.add_request(str(number), prompt, settings, None, self._adapter)
+            except VLLMValidationError as error:
+                request.ended, request.problem = True, f"vLLM refuses it: {error}"
         while self._engine.has_unfinished_requests():
-            for output in self._engine.step():
-                request, [found] = requests[int(output.request_id)], output.outputs
-                for at, token in enumerate(found.token_ids):
-                    if not request.ended:
-                        request.tokens.append(token)
-                        if self._decoding.with_logprobs:
-                            request.logprobs.append(found.logprobs[at][token].logprob)
-                        request.ended = self._decoding.is_over(request)
-                if not math.isfinite(found.cumulative_logprob or 0):
-                    request.problem = OVERFLOW
-                if request.ended and not output.finished:
-                    self._engine.abort_request([output.request_id])
+            self._step(requests)
         for request in requests:
             if not request.ended:
                 request.problem = self._why_unfinished(request, most)
+
+    def _step(self, requests: list[Request]) -> None:
+        for output in self._engine.step():
+            request, [found] = requests[int(output.request_id)], output.outputs
+            if request.images and output.prompt_token_ids != request.prompt:
+                request.ended, request.problem = True, _OTHER_TOKENS
+            for at, token in enumerate(found.token_ids):
+                if not request.ended:
+                    request.tokens.append(token)
+                    if self._decoding.with_logprobs:
+                        request.logprobs.append(found.logprobs[at][token].logprob)
+                    request.ended = self._decoding.is_over(request)
+            if not math.isfinite(found.cumulative_logprob or 0):
+                request.problem = OVERFLOW
+            if request.ended and not output.finished:
+                self._engine.abort_request([output.request_id])
 
     def _sampling(self, request: Request) -> SamplingParams:
         decoding, generation = self._decoding, self._decoding.generation
@@ -146,6 +170,16 @@ def _ensure_built_for(compute: Compute) -> None:
         device = "GPUs" if compute.gpus_per_worker else "CPUs"
         message = f"This vLLM is not built for {device}. {fix}, or use the engine transformers."
         raise JobError("GpuMissing", message)
+
+
+def _with(processor: Processor, base: Path, folder: Path) -> Path:
+    """vLLM reads a processor's settings from the model's folder."""
+    processor.save(folder)
+    for file in base.iterdir():
+        if not file.name.endswith("processor_config.json"):
+            (folder / file.name).unlink(missing_ok=True)
+            (folder / file.name).symlink_to(file.resolve())
+    return folder
 
 
 def _for_devices(compute: Compute) -> dict[str, Any]:

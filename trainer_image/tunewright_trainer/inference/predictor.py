@@ -7,6 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
+from tunewright_trainer.generation.images import ImageInputs
+from tunewright_trainer.models.vision import Vision
+from tunewright_trainer.storage.node_cache import NodeCache
 from tunewright_trainer.acceleration.choice import PLAIN, PathChoice
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.choice import ROWS_ON_A_GPU, path_for
@@ -61,11 +64,15 @@ class Predictor:
                 self._engine = ClassifierEngine(model, plan.spec.compute.acceleration, rows)
             else:
                 model = weights.load(precision, *devices)
-                choice = path_for(model, plan.spec.compute.acceleration)
+                wanted, images = plan.spec.compute.acceleration, None
+                if processor := plan.processor():
+                    cache = NodeCache(plan.job_directory or plan.parts.directory.root)
+                    images = ImageInputs(model, Vision(model, processor, precision, cache))
+                choice = path_for(model, wanted, has_images=bool(images))
                 if choice.path != PLAIN:
                     prepack_weights(model)
                 decoding = self._request_builder.decoding
-                self._engine = FallbackEngine(model, decoding, choice, rows, frozen=True)
+                self._engine = FallbackEngine(model, decoding, choice, rows, frozen=True, images=images)
         except torch.OutOfMemoryError as error:
             fix = "Raise compute.gpusPerModel, or choose larger ones"
             raise _out_of_memory(fix, error) from error
@@ -101,7 +108,8 @@ class Predictor:
         spec, builder = self._plan.spec, self._request_builder
         most = builder.longest + spec.generation.max_new_tokens
         bound = min(most, builder.context or most) if spec.data.max_length else None
-        return VllmEngine(weights, builder.decoding, spec.compute, precision, bound)
+        limited = self._plan.processor() if self._plan.prompts.max_pixels else None
+        return VllmEngine(weights, builder.decoding, spec.compute, precision, bound, limited)
 
     @contextmanager
     def _generating(self) -> Iterator[None]:

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
 from itertools import chain
+from typing import cast
 
+from tunewright_trainer.data.rendering.images import ImageRenderer, renderer_of
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.formats.cells import UnusableRowError
@@ -44,6 +46,7 @@ class RequestBuilder:
     vocabulary: int
     parses: bool
     """Whether answers get their tool calls and reasoning."""
+    for_vllm: bool = field(default=False, kw_only=True)
     _choices: dict[tuple[str, str], ChoiceTokens] = field(default_factory=dict, init=False)
 
     @classmethod
@@ -72,13 +75,14 @@ class RequestBuilder:
         room = context and (context if seq2seq else context - 1)  # a causal answer shares it
         longest = min(filter(None, (asked, room)), default=_DEFAULT_LENGTH)
         return cls(
-            Renderer(tokenizer, style, Limits(longest)),
+            renderer_of(base, tokenizer, style, Limits(longest)),
             decoding,
             longest,
             context,
             seq2seq,
             model.vocabulary(tokenizer),
             parses,
+            for_vllm=spec.generation.engine == "vllm",
         )
 
     def requests(
@@ -93,7 +97,12 @@ class RequestBuilder:
             if not isinstance(prompt, Prompt):
                 yield Answer.failed(prompt)
                 continue
-            yield self._request(index, prompt, input_row.sample)
+            request = self._request(index, prompt, sample := input_row.sample)
+            if prompt.images and isinstance(request, Request):
+                request.images = prompt.images
+                if self.for_vllm:
+                    request.unexpanded = cast(ImageRenderer, self.renderer).unexpanded(sample)
+            yield request
             if warnings is not None:
                 for role in prompt.omitted:
                     warnings.add(omitted_message(role), RowLocation("data.input", index + 1, None))
@@ -140,7 +149,8 @@ class RequestBuilder:
     def _request(self, index: int, prompt: Prompt, sample: Sample | None) -> Request | Answer:
         if prompt.cut or len(ids := prompt.ids) > self.longest:
             count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
-            return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit")
+            fix = "; lower data.images.maxPixels" * bool(prompt.images)
+            return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit{fix}")
         if not ids:
             return Answer.failed("the prompt has no tokens")
         if max(ids) >= self.vocabulary:

@@ -4,10 +4,11 @@ from dataclasses import dataclass, replace
 
 import torch
 
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.acceleration.choice import CONTINUOUS, GRAPHS
 from tunewright_trainer.data.rendering.limits import Limits
-from tunewright_trainer.data.rendering.renderer import Renderer
+from tunewright_trainer.data.rendering.images import renderer_of
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.held_out import load_rows
 from tunewright_trainer.evaluation.intervals import summarize
@@ -39,7 +40,7 @@ def request_builder(task: TrainingTask, generation: DecodingSettings) -> Request
     if context and not model.config.is_encoder_decoder:
         longest = context - 1  # which leaves room for an answer
     return RequestBuilder(
-        Renderer(tokenizer, prompts, Limits(longest)),
+        renderer_of(model, tokenizer, prompts, Limits(longest)),
         decoding_for(generation, tokenizer, prompts, model.stop_token_ids(), is_text=False),
         longest,
         context,
@@ -56,6 +57,7 @@ class AnswerScorer:
         self._task, self._by, self._strategy = task, by, strategy
         rows = load_rows(task.directory / "data", "eval")
         self._rows = [row for row in rows if row.position is not None]
+        self._has_images = any(row.chat.images for row in self._rows)
         self._requests = request_builder(task, by.generation)
         if strategy.in_lockstep and strategy.group.size > 1:
             decoding = _AsOnRankZero(**vars(self._requests.decoding))
@@ -100,13 +102,14 @@ class AnswerScorer:
     def _engine(self) -> Engine:
         strategy, decoding = self._strategy, self._requests.decoding
         inner = getattr(strategy.model, "get_base_model", lambda: strategy.model)()
+        images = ImageInputs(inner, strategy.model.vision) if self._has_images else None
         if strategy.in_lockstep:
             slots = _CACHE_IN_LOCKSTEP // slot_bytes(inner.config, DTYPES[self._task.precision])
             sizes = _ROWS_IN_LOCKSTEP, slots, strategy.group.device
-            return GenerateEngine(inner, decoding, *sizes)
-        choice = path_for(inner, self._task.compute.acceleration)
+            return GenerateEngine(inner, decoding, *sizes, images=images)
+        choice = path_for(inner, self._task.compute.acceleration, has_images=self._has_images)
         choice = choice.replace(path=CONTINUOUS) if choice.path == GRAPHS else choice
-        return FallbackEngine(inner, decoding, choice, None)
+        return FallbackEngine(inner, decoding, choice, None, images=images)
 
 
 @dataclass(frozen=True)
