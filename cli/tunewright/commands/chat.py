@@ -1,4 +1,5 @@
 import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -14,6 +15,9 @@ def chat(
         bool, typer.Option("--base", help="Ask the model that the run started from.")
     ] = False,
     system: Annotated[str | None, typer.Option(help="Unset: that of training.")] = None,
+    image: Annotated[
+        list[Path] | None, typer.Option(help="A file to show with the first prompt. Repeatable.")
+    ] = None,
     max_new_tokens: Annotated[
         int | None, typer.Option(min=1, max=1 << 20, help="Unset: as scored, or else 512.")
     ] = None,
@@ -40,8 +44,9 @@ def chat(
     target = Target(namespace, context, kubeconfig)
     found = version or StoredRun.at(find_run(name, workdir, target).root)
     from tunewright.sdk.chat import open_chat, open_version
-    from tunewright.views.conversation import answer_once, converse
+    from tunewright.views.conversation import answer_once, converse, read_image
 
+    images = list(map(read_image, image or ()))
     given = {"maxNewTokens": max_new_tokens, "temperature": temperature}
     generation: dict[str, object] = {
         name: value for name, value in given.items() if value is not None
@@ -53,4 +58,5 @@ def chat(
         opened = open_chat(found, workdir, generation, system, base=base)
     else:
         opened = open_version(*found, workdir, generation, system)
+    opened.attached = images
     converse(opened) if sys.stdin.isatty() else answer_once(opened)

@@ -3,13 +3,25 @@
 import json
 import sys
 from contextlib import suppress
+from pathlib import Path
 
+from tunewright_trainer.models.images import MAX_BYTES, Image, UnusableImageError
 from tunewright.errors import UsageError
 from tunewright.views.terminal import note, printable
 from tunewright_api.base import Json
 from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.chat import Chat
+
+
+def read_image(path: Path) -> Image:
+    try:
+        with path.expanduser().open("rb") as file:
+            return Image.of(file.read(MAX_BYTES + 1))
+    except OSError as error:
+        raise UsageError(f"{path}: {error.strerror}. Name an image's file.") from error
+    except UnusableImageError as error:
+        raise UsageError(f"{path} {error}.") from error
 
 
 def answer_once(chat: Chat) -> None:
@@ -31,18 +43,26 @@ def answer_once(chat: Chat) -> None:
 def converse(chat: Chat) -> None:
     with suppress(ImportError):
         import readline  # noqa: F401 (it lets `input` edit its line)
+    if chat.takes_images:
+        note("/image FILE gives an image to the next prompt.")
     note("Ctrl-C stops an answer, /clear forgets earlier turns, and Ctrl-D ends.")
     labels = [f"{printable(name)}> " for name in chat.columns] if chat.columns[1:] else ["> "]
     while True:
         try:
             first = input(labels[0])
             if first.strip() == "/clear":
-                chat.history = []
+                chat.history, chat.attached = [], []
+                continue
+            if chat.takes_images and first.startswith("/image "):
+                chat.attached.append(read_image(Path(first[7:].strip().strip("'\""))))
                 continue
             cells = dict(zip(chat.columns, [first, *map(input, labels[1:])], strict=True))
         except EOFError:
             print()
             return
+        except UsageError as error:
+            note(str(error))
+            continue
         try:
             _answer(chat, cells)
         except JobError as error:

@@ -39,3 +39,8 @@ def has_images(samples: Iterable[object]) -> bool:
 def stored_image(record: Json, file: Location) -> Image:
     width, height = record["size"]
     return Image(record["digest"], (width, height), partial(file.read_range, *record["at"]))
+
+
+def stored_images(records: Iterable[Json], file: Location) -> dict[str, Image]:
+    """By their labels."""
+    return {(image := stored_image(each, file)).label: image for each in records}

@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
+from tunewright_trainer.data.formats.image_labels import labels_in, placed, with_images
 from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_api.spec.questions import Questions
 from tunewright_trainer.data.formats.cells import missing
@@ -62,7 +63,12 @@ def _built(row: HeldOutRow, builder: PromptBuilder) -> Conversation | None:
     """From the row's cells, as a BatchInference of the baseline would."""
     with suppress(JobError):
         layout = builder.layout_of(list(row.cells), row.place)
-        if isinstance(chat := builder.build(layout, row.cells).sample, Conversation):
+        labels = [each for each in labels_in(row.chat) if each in row.chat.images]
+        cells = row.cells
+        if labels and builder.image_column:  # which its template may place
+            cells = cells | {builder.image_column: "".join(labels)}
+        if isinstance(chat := builder.build(layout, cells).sample, Conversation):
+            chat = with_images(placed(chat, labels), row.chat.images) if labels else chat
             if roles(chat) == roles(row.chat) or (row.is_whole and layout.prompt_template):
                 return chat
             # The row has been cut at an earlier answer, which must not be shown.

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from tunewright_trainer.data.image_file import ImageWriter, stored_images
 from tunewright_trainer.models.images import Image
-from tunewright_trainer.data.rendering.omissions import LABEL
+from tunewright_trainer.data.formats.image_labels import with_images
 from tunewright_api.base import Json
 from tunewright_api.run import digest
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
@@ -39,7 +39,7 @@ class HeldOutRow(NamedTuple):
     @property
     def question(self) -> Question:
         reference = turn_of_message(self.chat.messages[-1])
-        return Question(self.place, reference, self.cells).of_chat(self.chat)
+        return Question(self.place, reference, self.cells).of_chat(self.chat.messages, self.chat.images)
 
 
 def file_name(split: str) -> str:
@@ -93,12 +93,6 @@ def load_rows(folder: Location, split: str) -> list[HeldOutRow]:
         return Conversation(messages, tools, arguments, images=images)
 
     return [HeldOutRow(place, chat_of(*chat), *rest) for place, chat, *rest in lines]
-
-
-def with_images(chat: Conversation, known: dict[str, Image]) -> Conversation:
-    """Those of them that its messages have."""
-    labels = (label for each in chat.messages for label in LABEL.findall(each["content"]))
-    return replace(chat, images={n: known[n] for n in labels if n in known}) if known else chat
 
 
 def groups_of(rows: list[HeldOutRow], column: str | None) -> list[str]:

@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_api.status import shorten
 from tunewright_trainer.evaluation.confidence import Threshold
 from tunewright_trainer.inference.output.parts import StoredAnswer
@@ -20,6 +21,8 @@ OTHER, NO_ANSWER = "(other)", "(no answer)"
 _SHOWN, _CHARACTERS, _MAX_LABELS = 10, 600, 200
 _JUDGEMENTS_SHOWN = 1000
 _PREFIXES = ("", "baseline_")
+_Shown = dict[str, str | list[str]]
+"""A row's texts by their headings. A list is of thumbnails."""
 
 
 class Highlights(JsonArtifact):
@@ -32,8 +35,8 @@ class Highlights(JsonArtifact):
     """By the reference's label, and then by the answer's."""
     thresholds: list[Threshold] | None = None
     """If the answers have a confidence."""
-    better: list[dict[str, str]] = []  # noqa: RUF012 (pydantic copies it)
-    worse: list[dict[str, str]] = []  # noqa: RUF012
+    better: list[_Shown] = []  # noqa: RUF012 (pydantic copies it)
+    worse: list[_Shown] = []  # noqa: RUF012
     judgements: list[dict[str, str]] | None = None
     judgement_count: int | None = None
 
@@ -101,10 +104,13 @@ def save_comparison(
         texts[whose] = [each.prediction or NO_ANSWER for each in own]
     values = row_values(highlights.metric, scores)
 
-    def changed(sign: int) -> list[dict[str, str]]:
+    has_images = any(each.images for each in questions)
+
+    def changed(sign: int) -> list[_Shown]:
         gains = np.nan_to_num(sign * (values[:, 0] - values[:, 1]))
         return [
-            {name: shorten(column[row], _CHARACTERS) for name, column in texts.items()}
+            ({"image(s)": thumbnails(questions[row].images.values())} if has_images else {})
+            | {name: shorten(column[row], _CHARACTERS) for name, column in texts.items()}
             | {highlights.metric: "{1:.3g} to {0:.3g}".format(*values[row])}
             for row in np.argsort(-gains, kind="stable")[:_SHOWN].tolist()
             if gains[row] > 0

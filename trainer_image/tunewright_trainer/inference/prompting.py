@@ -100,7 +100,7 @@ class RequestBuilder:
             request = self._request(index, prompt, sample := input_row.sample)
             if prompt.images and isinstance(request, Request):
                 request.images = prompt.images
-                if self.for_vllm:
+                if self.for_vllm and isinstance(sample, Conversation):
                     request.unexpanded = cast(ImageRenderer, self.renderer).unexpanded(sample)
             yield request
             if warnings is not None:

@@ -29,10 +29,14 @@ _HEADING = re.compile(r"(final answer|(final )?(verdict|score|rating|grade|judge
 _FIRST_CLAUSE = re.compile(r"(.+?)(?:[.,:;!][*_]* | [-\u2013\u2014] )(.*)")
 _AS_YAML_READS = {"yes": "true", "no": "false"}
 """kubectl makes these of keys without quotes."""
+_WITH_IMAGES, _PIXELS = 64, 2048 * 2048
+"""How many such requests are in memory at a time, and the most that an image in them has."""
 
 
 class ModelGrader(Grader):
     """Asks an endpoint. Equal requests are sent once."""
+
+    needs_images = True
 
     def __init__(self, client: "Client") -> None:
         self._client = client
@@ -46,14 +50,17 @@ class ModelGrader(Grader):
 
     def grade(self, cases: list[Case]) -> list[Grade]:
         assert self.scale
-        asked = [ChatRequest(body) if (body := self.request(case)) else None for case in cases]
+        if len(cases) > _WITH_IMAGES and any(case.images for case in cases):
+            parts = (cases[at : at + _WITH_IMAGES] for at in range(0, len(cases), _WITH_IMAGES))
+            return [grade for part in parts for grade in self.grade(part)]
+        asked = [ChatRequest(body) if (body := self._body(case)) else None for case in cases]
         distinct = {each.key: each for each in asked if each}
         replies = dict(zip(distinct, self._client.ask_all(distinct.values()), strict=True))
         return [self._grade(replies[each.key]) if each else Grade(self.scale[0]) for each in asked]
 
     def try_out(self, cases: list[Case]) -> str | None:
         """Pays for one request, and for more only while no reply fits."""
-        requests, reply = [ChatRequest(body) for body in map(self.request, cases) if body], ""
+        requests, reply = [ChatRequest(body) for body in map(self._body, cases) if body], ""
         self._client.try_out(requests or [ChatRequest({"messages": [user_message("Say OK.")]})])
         for request in requests:
             value, text, _ = self._grade(*self._client.ask_all([request]))
@@ -65,6 +72,16 @@ class ModelGrader(Grader):
             if reply
             else None
         )
+
+    def _body(self, case: Case) -> Json | None:
+        """Each image follows its label, which the row's prompt has in its place."""
+        if (body := self.request(case)) and case.images and self.needs_images:
+            last, parts = body["messages"][-1], list[Json]()
+            for name, image in case.images.items():
+                shown = {"type": "image_url", "image_url": {"url": image.data_url(_PIXELS)}}
+                parts += [{"type": "text", "text": name}, shown]
+            last["content"] = [*parts, {"type": "text", "text": last["content"]}]
+        return body
 
     def _grade(self, reply: ChatReply) -> Grade:
         if reply.error:
@@ -81,6 +98,7 @@ class JudgeGrader(ModelGrader):
     def __init__(self, judge: Judge, client: "Client") -> None:
         super().__init__(client)
         self._judge, self._names = judge, columns_in(judge.prompt)
+        self.needs_images = set(self._names) != {"reference", "prediction"}
         self.scale = min(judge.scores.values()), max(judge.scores.values())
 
     def lacks(self, case: Case) -> str | None:

@@ -32,6 +32,14 @@ class Table(NamedTuple):
     rows: Sequence[Sequence[object]]
 
 
+class Thumbnails(tuple[str, ...]):
+    """A cell of images. The page fetches nothing, whatever a run directory holds."""
+
+    @property
+    def sources(self) -> list[str]:
+        return [each for each in self if str(each).startswith("data:image/jpeg;base64,")]
+
+
 def write_page(template: str, path: Path | None, own_name: str, **values: object) -> Path:
     pages = Environment(
         loader=PackageLoader(__package__, "."),
@@ -158,7 +166,8 @@ def _changed_rows(highlights: dict[str, Json]) -> Iterator[Table]:
         for way in ("better", "worse"):
             if changed := found.get(way):
                 title = f"Rows that got {way}{_of(suite)}, by {found['metric']}"
-                yield Table(title, list(changed[0]), [list(row.values()) for row in changed])
+                rows = [[Thumbnails(c) if type(c) is list else c for c in row.values()] for row in changed]
+                yield Table(title, list(changed[0]), rows)
 
 
 def _judgements(highlights: dict[str, Json]) -> Iterator[Table]:
@@ -194,4 +203,6 @@ def _samples(contents: Contents) -> Table:
     fields = ("prompt", "prediction", "reference", "error")
     columns = [name for name in fields if any(name in row for row in contents.examples)]
     rows = [[row.get(name, "") for name in columns] for row in contents.examples]
+    if any(shown := [Thumbnails(row.get("thumbnails") or ()) for row in contents.examples]):
+        columns, rows = ["image(s)", *columns], [[a, *b] for a, b in zip(shown, rows, strict=True)]
     return Table("First rows", columns, rows)

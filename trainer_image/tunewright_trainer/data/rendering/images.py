@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from copy import copy
 from itertools import chain, takewhile
 from threading import RLock
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -71,6 +71,11 @@ class ImageRenderer(Renderer):
 
     def prompts(self, samples: list[Sample]) -> list[Prompt | UnusableRowError]:
         return list(map(self._prompt, samples, super().prompts(samples)))
+
+    def unexpanded(self, chat: Conversation) -> list[int]:
+        """The ids of its prompt, with the template's own token for each image."""
+        vars(plain := copy(self))["placeholder"] = lambda _: self.processor.token
+        return cast(Prompt, plain.prompts([chat])[0]).ids
 
     def cost(self, image: Image) -> ImageCost:
         return self._measured(image)[-1]

@@ -5,6 +5,7 @@ They stay in the run directory. A status can be read by people who may not read 
 
 from typing import Self
 
+from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_api.base import Record
 from tunewright_api.status import shorten
 from tunewright_trainer.data.formats.conversation import Conversation
@@ -24,6 +25,7 @@ class PreviewRow(Record):
     prediction: str | None = None
     reference: str | None = None
     error: str | None = None
+    thumbnails: list[str] | None = None
 
 
 class PredictionPreview(JsonArtifact):
@@ -45,5 +47,7 @@ class PredictionPreview(JsonArtifact):
                 "reference": reference,
                 "error": answer.error,
             }
-            rows.append(PreviewRow(**{k: shorten(v, _CHARACTERS) for k, v in texts.items() if v}))
+            shown = {name: shorten(text, _CHARACTERS) for name, text in texts.items() if text}
+            images = sample.images if isinstance(sample, Conversation) else {}
+            rows.append(PreviewRow(**shown, thumbnails=thumbnails(images.values()) or None))
         return cls(rows=rows)
