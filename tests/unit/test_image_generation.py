@@ -31,7 +31,7 @@ ROWS = [
     (SYSTEM + "{} and {} add to", (WIDE, TALL)),
     (SYSTEM + "{} and {} add to", (WIDE, LIKE_WIDE)),
     (SYSTEM + "What is 1 and 1?", ()),
-    ("{}{} are", (TALL, TALL)),
+    ("{} {} are", (TALL, TALL)),
     (SYSTEM + "{} lacks what, do you think", (WIDE,)),
 ]
 """Some have the same images without being adjacent, and some like placeholders for others."""

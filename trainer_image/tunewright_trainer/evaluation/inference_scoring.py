@@ -158,7 +158,7 @@ def _questions(plan: RowPlan) -> Iterator[Question]:
         return
     for question, sample in zip(plan.questions(), _samples(plan), strict=True):
         if isinstance(sample, Conversation):
-            yield question.of_chat(sample.messages)
+            yield question.of_chat(sample.messages, sample.images)
         else:
             yield question._replace(prompt=sample or "")
 

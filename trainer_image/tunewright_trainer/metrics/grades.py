@@ -1,9 +1,10 @@
 """What a user's scorer, a judge and each of OpenAI's graders have in common."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from tunewright_trainer.models.images import Image
 from tunewright_api.base import Json
 from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.metrics.built_in import Turn
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     prediction: str
     answer: Turn | None
     """None where an empty prediction stands in for a missing one."""
+    images: Mapping[str, Image] = {}
 
 
 class Grade(NamedTuple):

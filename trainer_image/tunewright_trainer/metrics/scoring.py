@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
+from tunewright_trainer.models.images import Image
+from collections.abc import Mapping
 from tunewright_api.base import Json
 from tunewright_api.run import Run
 from tunewright_api.spec.evaluation import Scoring, is_grader
@@ -51,10 +53,12 @@ class Question(NamedTuple):
     """Its last message, to show beside the answers."""
     messages: Sequence[ChatMessage] = ()
     """For a judge: all that comes before the answer, if it is a chat."""
+    images: Mapping[str, Image] = {}
+    """By the labels that those have."""
 
-    def of_chat(self, messages: Sequence[ChatMessage]) -> Self:
+    def of_chat(self, messages: Sequence[ChatMessage], images: Mapping[str, Image] = {}) -> Self:
         """They end with the reference."""
-        return self._replace(prompt=messages[-2]["content"], messages=messages[:-1])
+        return self._replace(prompt=messages[-2]["content"], messages=messages[:-1], images=images)
 
 
 Scorable = Turn | CutAnswer | None
@@ -245,10 +249,10 @@ class OpenMetrics(NamedTuple):
 
 
 def _case(question: Question, given: Scorable) -> Case:
-    place, reference, cells, prompt, messages = question
+    place, reference, cells, prompt, messages, images = question
     answer = given if isinstance(given, Turn) else None
     prediction = shown(answer) if answer else ""
-    return Case(place, cells, prompt, messages, shown(reference), prediction, answer)
+    return Case(place, cells, prompt, messages, shown(reference), prediction, answer, images)
 
 
 def _or(value: float | None, otherwise: float) -> float:

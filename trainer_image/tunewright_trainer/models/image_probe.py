@@ -20,6 +20,7 @@ from tunewright_trainer.models.tiny_random import tiny_random_model
 
 _START, _HEIGHT, _WIDTH = 2, 2, 3
 """Of the image in each row, in tokens."""
+IMAGE_TOKENS = _HEIGHT * _WIDTH
 
 
 class ProbeRow(NamedTuple):
@@ -44,7 +45,7 @@ def image_rows(model: Model) -> list[ProbeRow]:
     grid = torch.tensor([[1, _HEIGHT * merge, _WIDTH * merge]])
     shape = {"image_grid_thw": grid} if "image_grid_thw" in taken else {}
     for ids in (torch.tensor([row]) for row in probing.ROWS[::2]):
-        (is_image := torch.zeros_like(ids))[0, _START : _START + _HEIGHT * _WIDTH] = 1
+        (is_image := torch.zeros_like(ids))[0, _START : _START + IMAGE_TOKENS] = 1
         types = {name: is_image for name in taken if name.endswith("token_type_ids")}
         rows.append(ProbeRow(ids, types, ImageFeatures({}, shape)))
     return rows

@@ -46,6 +46,10 @@ class Processor:
         """The text that takes the place of `token`, for an image of this width and height."""
         return self._measured(size)[0]
 
+    def count(self, token: int, size: tuple[int, int]) -> int:
+        """How often the placeholder has this token."""
+        return self.placeholder(size).count(self._own.tokenizer.convert_ids_to_tokens(token))
+
     def pixel_count(self, size: tuple[int, int]) -> int:
         """What the tower is given for such an image, with its tiles and their padding."""
         return self._measured(size)[1]
