@@ -1,0 +1,214 @@
+"""BatchInference, scores, the report and chat on rows with images."""
+
+import json
+import pickle
+import re
+from base64 import b64decode
+from io import BytesIO
+from pathlib import Path
+
+import jsonschema
+import PIL.Image
+import pytest
+from peft import LoraConfig, get_peft_model
+from transformers import AutoModelForImageTextToText, AutoProcessor
+from typer.testing import CliRunner
+
+from support.endpoint import chat_server
+from support.image_inference import colours, plain_answer, questions
+from support.inference import answer, column, inference_run, plan_of, read, work
+from support.judging import judge
+from support.scoring import ended, gated_run
+from support.vision import save_vision_model
+from tunewright.commands.app import app
+from tunewright.sdk.chat import open_chat
+from tunewright.sdk.stored import StoredRun
+from tunewright.views.conversation import read_image
+from tunewright_trainer.errors import JobError
+from tunewright_trainer.evaluation.baseline_prompts import as_trained
+from tunewright_trainer.evaluation.held_out import load_rows
+from tunewright_trainer.export.config import ExportManifest
+from tunewright_trainer.inference import staging
+from tunewright_trainer.models import vision
+from tunewright_trainer.storage.location import Location
+
+LIMITED = {"images": {"maxPixels": 1024}}
+"""The tiny model's processor then makes one tile of an image, and not five."""
+
+
+@pytest.fixture(scope="module")
+def base(tmp_path_factory):
+    return save_vision_model(tmp_path_factory.mktemp("base"), "idefics3")
+
+
+def plain_answers(model, folder, rows):
+    both = AutoModelForImageTextToText.from_pretrained(model), AutoProcessor.from_pretrained(model)
+    return [plain_answer(*both, folder, row) for row in rows]
+
+
+def counting_towers(patch):
+    calls, encode = [], vision.encode
+    patch.setattr(vision, "encode", lambda *given: calls.append(1) or encode(*given))
+    return calls
+
+
+def test_workers_answer_from_staged_images_and_resume_without_the_tower(
+    tmp_path, base, monkeypatch
+):
+    rows, towers = questions(tmp_path), counting_towers(monkeypatch)
+    wanted, lost = plain_answers(base, tmp_path, rows), {"prompt": "So?", "images": ["lost.png"]}
+    monkeypatch.setattr(staging, "_CHUNK_IMAGES", 1)
+    run = inference_run(tmp_path, base, [*rows, lost], generation={"maxFailedRows": 1})
+    next(work(plan_of(run)))
+    plan = pickle.loads(pickle.dumps(plan_of(run)))
+    for file in tmp_path.glob("*.png"):  # as on a pod that has only the run directory
+        file.unlink()
+    list(work(plan))
+    found = read(plan.parts.folder.path)
+    assert (column(found), wanted[0] != wanted[1]) == ([*wanted, None], True)
+    assert column(found, "images") == column([*rows, lost], "images")
+    assert "lost.png" in found[-1]["error"]
+    assert len(towers) == 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("acceleration", ["auto", "none"])
+def test_answers_about_images_keep_to_a_schema(tmp_path, base, acceleration):
+    schema = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2}
+    generation, compute = {"jsonSchema": schema, "maxNewTokens": 20}, {"acceleration": acceleration}
+    run = inference_run(tmp_path, base, questions(tmp_path), None, generation, compute=compute)
+    assert len(found := column(read(answer(run)))) == 5
+    for each in found:
+        jsonschema.validate(json.loads(each), schema)
+
+
+@pytest.mark.slow
+def test_vllm_is_given_no_adapter_whose_tower_it_would_pass_over(tmp_path, base):
+    def plan(name, layers):
+        model = AutoModelForImageTextToText.from_pretrained(base)
+        settings = LoraConfig(target_modules=layers, init_lora_weights=False)
+        get_peft_model(model, settings).save_pretrained(tmp_path / name)
+        named = {"uri": str(base), "adapter": {"uri": str(tmp_path / name)}}
+        rows = questions(folder := tmp_path / f"{name}-job")
+        return plan_of(inference_run(folder, named, rows, None, {"engine": "vllm"}))
+
+    assert plan("text", ".*text_model.*q_proj").has_images
+    with pytest.raises(JobError, match="cannot run an adapter on the vision tower"):
+        plan("both", ["q_proj"])
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+def test_a_real_model_answers_as_in_plain_transformers(tmp_path):
+    name, rows = "HuggingFaceTB/SmolVLM-256M-Instruct", questions(tmp_path)[::2]
+    run = inference_run(tmp_path, {"name": name}, rows, {"images": {"maxPixels": 512 * 512}})
+    processor = AutoProcessor.from_pretrained(name, size={"longest_edge": 512})
+    model = AutoModelForImageTextToText.from_pretrained(name, dtype="float32")
+    assert column(read(answer(run))) == [plain_answer(model, processor, tmp_path, r) for r in rows]
+
+
+def colour_run(folder, model, **evaluation):
+    evaluation |= {"generation": {"choices": ["yes", "no"]}}
+    train, test = colours(folder, range(20)), colours(folder, range(18, 52))
+    training = {"method": "lora", "evalEverySteps": 20, "maxSteps": 40, "learningRate": 0.02}
+    sections = {"evaluation": evaluation, "training": training, "output": {"merge": True}}
+    data = LIMITED | {"evalRows": 0.1}
+    return gated_run(folder, model, train, test, [{"beatsBaseline": True}], data=data, **sections)
+
+
+@pytest.fixture(scope="module")
+def scored(tmp_path_factory, base):
+    folder = tmp_path_factory.mktemp("job")
+    with pytest.MonkeyPatch.context() as patch, chat_server(lambda _: "Yes.") as server:
+        towers = counting_towers(patch)
+        judges = [judge(server), judge(server, name="like", prompt="{reference} {prediction}")]
+        report = ended(colour_run(folder, base, selectBy="exactMatch", judges=judges))
+    assert report.failure is None, report.failure
+    return folder, report.results, len(towers), server.requests
+
+
+@pytest.mark.slow
+def test_a_gate_is_passed_on_unseen_images_whose_tower_runs_once(scored):
+    _, results, towers, _ = scored
+    assert (results.verdict.outcome, results.score) == ("Passed", 1)
+    assert results.scores["exactMatch"].rows in (32, 33, 34)  # by whether the two were held out
+    assert towers <= 52 + 4  # the export's verification encodes anew
+
+
+@pytest.mark.slow
+def test_a_judge_sees_the_image_unless_it_only_compares_two_texts(scored):
+    contents = [each["messages"][-1]["content"] for each in scored[3]]
+    assert not any("Question" in each for each in contents if isinstance(each, str))
+    assert any(isinstance(each, str) for each in contents)
+    for label, image, text in (each for each in contents if isinstance(each, list)):
+        red, _, blue = opened(image["image_url"]["url"]).getpixel((0, 0))
+        assert f"{label['text']}Is it so?\nExpected: {'yes' if red > blue else 'no'}" in text["text"]
+
+
+def opened(url):
+    return PIL.Image.open(BytesIO(b64decode(url.partition(",")[2])))
+
+
+def thumbnails_in(run_uri, folder):
+    done = CliRunner().invoke(app, ["report", run_uri, "-o", str(folder / "page.html")])
+    assert done.exit_code == 0, done.output
+    cells = re.findall(r"<td>(<img.*?)</td>", (folder / "page.html").read_text())
+    return [list(map(opened, re.findall(r'src="(.*?)"', each))) for each in cells]
+
+
+@pytest.mark.slow
+def test_the_report_shows_thumbnails_beside_the_answers(scored, base, tmp_path):
+    assert list(map(len, thumbnails_in(scored[1].run_uri, tmp_path))) == [1] * 10
+    rows = questions(tmp_path)
+    PIL.Image.new("RGBA", (1000, 500)).save(tmp_path / "a.png")
+    rows[1]["images"] = ["a.png", "b.png", "side.png", *column(colours(tmp_path, [0, 1]), "image")]
+    run = inference_run(tmp_path, base, rows, LIMITED).replace(without_ray=True)
+    found = thumbnails_in(ended(run).results.run_uri, tmp_path)
+    assert [len(each) for each in found] == [1, 4, 2, 1]
+    assert (found[0][0].size, found[2][0].size) == ((282, 141), (40, 90))
+
+
+@pytest.mark.slow
+def test_an_exports_max_pixels_is_inherited(scored, tmp_path):
+    def lengths(name, data=None):
+        rows, model = colours(tmp_path / name, [60, 61]), Path(scored[1].run_uri, "model")
+        plan = plan_of(inference_run(tmp_path / name, model, rows, data))
+        return {len(each.prompt) for each in plan.requests(plan.request_builder())}
+
+    assert lengths("inherited") == lengths("same", LIMITED)
+    assert max(lengths("same", LIMITED)) < min(lengths("more", {"images": {"maxPixels": 9999}}))
+
+
+@pytest.mark.slow
+def test_a_baseline_in_other_words_keeps_the_rows_images(scored):
+    root = Location.local(Path(scored[1].run_uri))
+    trained, rows = ExportManifest.load(root / "model").prompts, load_rows(root / "data", "test")
+    for template, images, wanted in [("Q: {prompt}", None, "{}Q: "), ("{image}: {prompt}", "image", "{}: ")]:
+        worded = trained.layout.replace(prompt_template=template, images=images)
+        asked = as_trained(rows[:1], trained.layout, trained.replace(layout=worded.replace(columns=("completion",))))
+        assert (asked.chats[0].images, asked.problems) == (rows[0].chat.images, {})
+        said = asked.chats[0].messages[0]["content"]
+        assert said == wanted.format(*rows[0].chat.images) + "Is it so?"
+
+
+@pytest.mark.slow
+def test_a_baseline_that_reads_only_text_is_refused_before_training(tmp_path, base, tiny_model):
+    report = ended(colour_run(tmp_path, base, baseline={"uri": str(tiny_model)}))
+    assert "reads only text, and rows have images" in report.failure.message
+    assert not list(tmp_path.rglob("metrics.jsonl"))
+
+
+@pytest.mark.slow
+def test_chat_takes_images(scored, tmp_path):
+    folder, results, *_ = scored
+    words = ["chat", results.run_uri, "--workdir", str(tmp_path), "--image"]
+    done = CliRunner().invoke(app, [*words, str(folder / "31.png")], input="Is it so?\n")
+    assert done.stdout == "yes\n"
+    done = CliRunner().invoke(app, [*words, __file__], input="Is it so?\n")
+    assert "is no JPEG" in f"{done.output} {done.exception}"
+    stored = StoredRun.at(Location.local(Path(results.run_uri)))
+    chat, answers = open_chat(stored, tmp_path, {}, None, base=False), []
+    for name in ("30.png", "33.png"):
+        chat.attached = [read_image(folder / name)]
+        answers.append(chat.ask({"prompt": "Is it so?"}, len).prediction)
+    assert answers == ["no", "yes"]
