@@ -36,9 +36,7 @@ ROWS = [
 ]
 """Some have the same images without being adjacent, and some like placeholders for others."""
 TWO_WAY, LIMIT = ("gemma3", "gemma4"), 4
-EACH = [
-    pytest.param(each, marks=[pytest.mark.slow] * (each != "qwen3_vl")) for each in FAMILIES
-]
+EACH = [pytest.param(each, marks=[pytest.mark.slow] * (each != "qwen3_vl")) for each in FAMILIES]
 
 
 class Subject:

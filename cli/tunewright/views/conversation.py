@@ -5,13 +5,13 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
-from tunewright_trainer.models.images import MAX_BYTES, Image, UnusableImageError
 from tunewright.errors import UsageError
 from tunewright.views.terminal import note, printable
 from tunewright_api.base import Json
 from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.chat import Chat
+from tunewright_trainer.models.images import MAX_BYTES, Image, UnusableImageError
 
 
 def read_image(path: Path) -> Image:

@@ -77,7 +77,8 @@ def test_answers_about_images_keep_to_a_schema(tmp_path, base, acceleration):
     schema = {"type": "array", "items": {"enum": [1, 2]}, "minItems": 2, "maxItems": 2}
     generation, compute = {"jsonSchema": schema, "maxNewTokens": 20}, {"acceleration": acceleration}
     run = inference_run(tmp_path, base, questions(tmp_path), None, generation, compute=compute)
-    assert len(found := column(read(answer(run)))) == 5
+    found = column(read(answer(run)))
+    assert len(found) == 5
     for each in found:
         jsonschema.validate(json.loads(each), schema)
 
@@ -112,7 +113,7 @@ def colour_run(folder, model, **evaluation):
     train, test = colours(folder, range(20)), colours(folder, range(18, 52))
     training = {"method": "lora", "evalEverySteps": 20, "maxSteps": 40, "learningRate": 0.02}
     sections = {"evaluation": evaluation, "training": training, "output": {"merge": True}}
-    data = LIMITED | {"evalRows": 0.1}
+    data = LIMITED | {"evalRows": 4}
     return gated_run(folder, model, train, test, [{"beatsBaseline": True}], data=data, **sections)
 
 
@@ -142,7 +143,9 @@ def test_a_judge_sees_the_image_unless_it_only_compares_two_texts(scored):
     assert any(isinstance(each, str) for each in contents)
     for label, image, text in (each for each in contents if isinstance(each, list)):
         red, _, blue = opened(image["image_url"]["url"]).getpixel((0, 0))
-        assert f"{label['text']}Is it so?\nExpected: {'yes' if red > blue else 'no'}" in text["text"]
+        assert (
+            f"{label['text']}Is it so?\nExpected: {'yes' if red > blue else 'no'}" in text["text"]
+        )
 
 
 def opened(url):
@@ -183,9 +186,16 @@ def test_an_exports_max_pixels_is_inherited(scored, tmp_path):
 def test_a_baseline_in_other_words_keeps_the_rows_images(scored):
     root = Location.local(Path(scored[1].run_uri))
     trained, rows = ExportManifest.load(root / "model").prompts, load_rows(root / "data", "test")
-    for template, images, wanted in [("Q: {prompt}", None, "{}Q: "), ("{image}: {prompt}", "image", "{}: ")]:
+    for template, images, wanted in [
+        ("Q: {prompt}", None, "{}Q: "),
+        ("{image}: {prompt}", "image", "{}: "),
+    ]:
         worded = trained.layout.replace(prompt_template=template, images=images)
-        asked = as_trained(rows[:1], trained.layout, trained.replace(layout=worded.replace(columns=("completion",))))
+        asked = as_trained(
+            rows[:1],
+            trained.layout,
+            trained.replace(layout=worded.replace(columns=("completion",))),
+        )
         assert (asked.chats[0].images, asked.problems) == (rows[0].chat.images, {})
         said = asked.chats[0].messages[0]["content"]
         assert said == wanted.format(*rows[0].chat.images) + "Is it so?"

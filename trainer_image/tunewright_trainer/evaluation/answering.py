@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any, cast
 
 from tunewright_api.finetune import FineTuneSpec
@@ -13,6 +13,7 @@ from tunewright_api.spec.generation import DecodingSettings
 from tunewright_api.spec.model import AnsweringModel
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
+from tunewright_trainer.data.formats.image_labels import with_images
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.lineage import Lineage, lineage_of
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
@@ -26,6 +27,7 @@ from tunewright_trainer.inference.inputs import InputRow, PromptBuilder
 from tunewright_trainer.inference.model import InferenceModel
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.served_template import ServedTemplate
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model
 from tunewright_trainer.rollouts.turns import can_call_tools
 from tunewright_trainer.storage.exports import ExportFiles
@@ -85,6 +87,10 @@ class Answering:
         )
         arguments = cast(FineTuneSpec, self.run.spec).data.chat_template_args
         plan = self._plan(model, chats, BASELINE, chatTemplateArgs=arguments)
+        if plan.has_images and not (plan.model.trained and plan.model.trained.has_images):
+            plan = replace(
+                plan, prompts=plan.model.with_max_pixels(plan.prompts, prompts.max_pixels)
+            )
         answering = replace(plan.model, quantization=quantization or plan.model.quantization)
         if plan.refused().failed <= plan.total / 2 and not self.lacks_tools(plan):
             return replace(plan, model=answering)
@@ -135,10 +141,13 @@ class Answering:
             for chat in chats
             if isinstance(chat, Conversation)
         )
-        builder = _Prebuilt(self.layout if is_plain else _CHAT)
+        images = dict(chain(*(c.images.items() for c in chats if isinstance(c, Conversation))))
+        builder = _Prebuilt(self.layout if is_plain else _CHAT, images)
         directory = RunDirectory.claim(run)
         plan = InferencePlan.of(run, directory, checking=self.checking, builder=builder)
-        return replace(plan, answer_with=self.rollouts)
+        return replace(
+            plan, answer_with=self.rollouts, job_directory=Location.of(self.run.uri, self.run)
+        )
 
 
 def lineage_of_answering(model: InferenceModel, run: Run) -> Lineage:
@@ -149,8 +158,8 @@ def lineage_of_answering(model: InferenceModel, run: Run) -> Lineage:
 class _Prebuilt(PromptBuilder):
     """For the lines of `_as_input`, whose conversations training has already made."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout = layout
+    def __init__(self, layout: Layout, images: dict[str, Image]) -> None:
+        self._layout, self._images = layout, images
 
     def wanted(self, names: Collection[str]) -> int:
         return 1
@@ -162,7 +171,10 @@ class _Prebuilt(PromptBuilder):
         pass
 
     def build(self, layout: Layout, values: dict[str, Any], images: object = None) -> InputRow:
-        return InputRow.loads(values["conversation"])
+        row = InputRow.loads(values["conversation"])
+        if isinstance(row.sample, Conversation):
+            return row._replace(sample=with_images(row.sample, self._images))
+        return row
 
     def unused(self, *_: object) -> Iterator[JobWarning]:
         return iter(())
@@ -170,7 +182,11 @@ class _Prebuilt(PromptBuilder):
 
 def _as_input(chat: Sample | None) -> dict[str, str]:
     if images_of(chat):
-        return {"conversation": InputRow(None, "it has an image", None).dumps()}
+        return {
+            "conversation": InputRow(
+                None, "its image is a URL that only an endpoint fetches", None
+            ).dumps()
+        }
     if isinstance(chat, Conversation):
         unanswered = [*chat.messages[:-1], ChatMessage(role="assistant", content=".")]
         chat = replace(chat, messages=unanswered)

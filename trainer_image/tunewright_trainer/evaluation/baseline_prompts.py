@@ -4,11 +4,11 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, cast
 
-from tunewright_trainer.data.formats.image_labels import labels_in, placed, with_images
 from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_api.spec.questions import Questions
 from tunewright_trainer.data.formats.cells import missing
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
+from tunewright_trainer.data.formats.image_labels import labels_in, placed, with_images
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import quoted
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests

@@ -2,17 +2,15 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from tunewright_trainer.data.image_file import ImageWriter, stored_images
-from tunewright_trainer.models.images import Image
-from tunewright_trainer.data.formats.image_labels import with_images
 from tunewright_api.base import Json
 from tunewright_api.run import digest
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
+from tunewright_trainer.data.formats.image_labels import with_images
+from tunewright_trainer.data.image_file import ImageWriter, stored_images
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import keys_of
 from tunewright_trainer.data.readers.rows import RowValues
@@ -39,7 +37,9 @@ class HeldOutRow(NamedTuple):
     @property
     def question(self) -> Question:
         reference = turn_of_message(self.chat.messages[-1])
-        return Question(self.place, reference, self.cells).of_chat(self.chat.messages, self.chat.images)
+        return Question(self.place, reference, self.cells).of_chat(
+            self.chat.messages, self.chat.images
+        )
 
 
 def file_name(split: str) -> str:

@@ -7,10 +7,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_api.status import shorten
 from tunewright_trainer.evaluation.confidence import Threshold
 from tunewright_trainer.inference.output.parts import StoredAnswer
+from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_trainer.metrics.label_lists import ListScores
 from tunewright_trainer.metrics.missing_answers import row_values
 from tunewright_trainer.metrics.scoring import OVER_LABELS, Question, RowScores, shown

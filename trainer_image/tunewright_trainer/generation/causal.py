@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache
 from tunewright_trainer.generation.cache import store
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.prefixes import Segment
 from tunewright_trainer.generation.recurrent import with_states
 from tunewright_trainer.generation.steps import CpuStep, KernelDecodeStep, KernelPrefillStep, Step
@@ -25,7 +25,9 @@ _MOST_IN_A_GRAPH = 1024
 class CachedCausalLM:
     """Prefill and decode, run eagerly."""
 
-    def __init__(self, model: Model, images: ImageInputs | None = None, *, kernel: bool | None = None) -> None:
+    def __init__(
+        self, model: Model, images: ImageInputs | None = None, *, kernel: bool | None = None
+    ) -> None:
         """`kernel` has a CPU take the steps of a GPU."""
         self._model, self._mixers = model, mixers_of(model)
         self._images = images

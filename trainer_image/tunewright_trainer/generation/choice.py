@@ -5,7 +5,6 @@ from dataclasses import replace
 import torch
 from transformers import PreTrainedConfig
 
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.acceleration.choice import (
     GRAPHS,
     PLAIN,
@@ -19,6 +18,7 @@ from tunewright_trainer.generation.causal import CachedCausalLM, GraphedCausalLM
 from tunewright_trainer.generation.continuous import Capacity, ContinuousBatchingEngine
 from tunewright_trainer.generation.decoding import Decoding, Engine
 from tunewright_trainer.generation.generate import GenerateEngine
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.parity_check import against_flat_cache, against_images
 from tunewright_trainer.generation.recurrent import state_bytes
 from tunewright_trainer.generation.t5 import CachedT5

@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 
 import torch
 
-from tunewright_trainer.generation.images import ImageInputs, images_in
 from tunewright_trainer.generation.borrowing import borrowed
 from tunewright_trainer.generation.cache import ATTENTION, KvShape
 from tunewright_trainer.generation.decoding import Decoding, Request
+from tunewright_trainer.generation.images import ImageInputs, images_in
 from tunewright_trainer.generation.prefixes import PrefixCache, Segment, in_tree_order
 from tunewright_trainer.generation.rotary_groups import rotary_groups
 from tunewright_trainer.generation.streaming import Exchange

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 import torch
 
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.acceleration.choice import CONTINUOUS, PLAIN, PathChoice
 from tunewright_trainer.acceleration.tolerances import parity_problem, summarize_error
 from tunewright_trainer.acceleration.window_check import window_errors
 from tunewright_trainer.generation.choice import engine_for
 from tunewright_trainer.generation.decoding import Decoding, Engine, Request
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.parity_check import ROWS, fast_logits, logits_error, plain_logits
 from tunewright_trainer.generation.streaming import Exchange, stream
 from tunewright_trainer.models.tensors import Model, precision_of

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from transformers import GenerationConfig, LogitsProcessorList, StoppingCriteriaList
 
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.borrowing import borrowed
 from tunewright_trainer.generation.decoding import Decoding, Request
 from tunewright_trainer.generation.generation_config import START_TOKENS
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.rotary_groups import rotary_groups
 from tunewright_trainer.models.tensors import Model, on_device
 

@@ -20,7 +20,7 @@ class ImageInputs:
     def __init__(self, model: Model, vision: Vision) -> None:
         self._model, self.vision = model, vision
         self._shapes: dict[tuple[int, int], ImageFeatures] = {}
-        """By an image's size: what M-RoPE needs of it, also once only its keys and values remain."""
+        """By an image's size: what M-RoPE needs of it, also when its prefix is cached."""
 
     def marked(self, request: Request) -> list[Token]:
         token, processor = self._model.config.image_token_id, self.vision.processor

@@ -11,11 +11,6 @@ from typing import NamedTuple, cast
 import torch
 from transformers import PreTrainedConfig
 
-from tunewright_trainer.models.image_probe import IMAGE_TOKENS, ProbeRow, image_rows
-from tunewright_trainer.models.vision import Vision
-from tunewright_trainer.models.image_encoder import ImageFeatures
-from tunewright_trainer.models.images import Image
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.acceleration.tolerances import relative_error, worst
 from tunewright_trainer.generation.borrowing import borrowed
@@ -23,12 +18,17 @@ from tunewright_trainer.generation.cache import recurrent_layers
 from tunewright_trainer.generation.causal import CachedCausalLM
 from tunewright_trainer.generation.continuous import Capacity, ContinuousBatchingEngine
 from tunewright_trainer.generation.decoding import Decoding, Engine, Request
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.prefixes import SHORTEST_PREFIX
 from tunewright_trainer.models import probing
+from tunewright_trainer.models.image_encoder import ImageFeatures
+from tunewright_trainer.models.image_probe import IMAGE_TOKENS, ProbeRow, image_rows
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.prepacking import prepack_weights
 from tunewright_trainer.models.recurrent import mixers_of
 from tunewright_trainer.models.tensors import Model, on_device
 from tunewright_trainer.models.tiny_random import tiny_random_model
+from tunewright_trainer.models.vision import Vision
 
 ROWS, _TOKENS = 20, 4
 """More rows than the smallest graph takes. Some end early, so that it is replayed too."""
@@ -112,7 +112,10 @@ class _MadeUpVision:
 def _logits_agree(model: Model, requests: list[Request], vision: Vision | None = None) -> bool:
     prepack_weights(fast := deepcopy(model))
     images = vision and ImageInputs(model, vision)
-    capacity, passes = Capacity(ROWS, 256, ROWS if mixers_of(model) else None), CachedCausalLM(fast, images)
+    capacity, passes = (
+        Capacity(ROWS, 256, ROWS if mixers_of(model) else None),
+        CachedCausalLM(fast, images),
+    )
     engine = partial(ContinuousBatchingEngine, fast, passes, capacity=capacity, images=images)
     wanted = torch.cat(plain_logits(model, found := fast_logits(engine, requests), images))
     return probing.error_of(torch.cat([row.logits for row in found]), wanted) <= probing.TOLERANCE
@@ -132,12 +135,16 @@ def fast_logits(engine: Callable[[Decoding], Engine], rows: list[Request]) -> li
     ]
     engine(recording := _RecordingDecoding(DecodingSettings(), None, frozenset())).generate(copies)
     return [
-        ScoredTokens(row.prompt + row.tokens[:-1], torch.stack([*seen.values()]), [*seen], row.images)
+        ScoredTokens(
+            row.prompt + row.tokens[:-1], torch.stack([*seen.values()]), [*seen], row.images
+        )
         for row, seen in recording.seen.items()
     ]
 
 
-def plain_logits(model: Model, rows: list[ScoredTokens], images: ImageInputs | None = None) -> list[torch.Tensor]:
+def plain_logits(
+    model: Model, rows: list[ScoredTokens], images: ImageInputs | None = None
+) -> list[torch.Tensor]:
     """Of each row alone."""
     run, found = partial(model, use_cache=False, logits_to_keep=_TOKENS), []
     with borrowed(model), torch.inference_mode():

@@ -136,7 +136,9 @@ class PrefixCache:
     def _children(self, parent: Segment | None) -> dict[_Key, Segment]:
         return parent.children if parent else self._roots
 
-    def _prefix(self, parent: Segment | None, tokens: list[Token], known: Segment | None) -> Segment:
+    def _prefix(
+        self, parent: Segment | None, tokens: list[Token], known: Segment | None
+    ) -> Segment:
         """`known` begins with these tokens."""
         if known and len(known.tokens) == len(tokens):
             known.request = None
@@ -198,7 +200,9 @@ def _prompt(request: Request) -> Sequence[Token]:
 
 def _row(request: Request, parent: Segment | None) -> Segment:
     at = parent.end if parent else 0
-    return Segment(parent, at, [*_prompt(request)[at:], *request.tokens], request.size - at, request)
+    return Segment(
+        parent, at, [*_prompt(request)[at:], *request.tokens], request.size - at, request
+    )
 
 
 def _joined(ranges: list[tuple[int, int]]) -> list[tuple[int, int]]:

@@ -16,8 +16,6 @@ from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 
-from tunewright_trainer.models.images import Image
-from tunewright_trainer.models.processor import Processor
 from tunewright_api.spec.compute import Compute
 from tunewright_api.status import shorten
 from tunewright_trainer.acceleration.choice import for_vllm
@@ -25,7 +23,9 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.choice import HOST_CACHE, LORA_RANKS, VLLM_SHARE_OF_A_GPU
 from tunewright_trainer.generation.decoding import OVERFLOW, Decoding, Request
 from tunewright_trainer.models.folders import ModelFolders
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.pretrained import layer_configs, load_adapter_config, read_config
+from tunewright_trainer.models.processor import Processor
 from tunewright_trainer.models.tensors import DTYPES
 from vllm import EngineArgs, LLMEngine, SamplingParams
 
@@ -51,12 +51,16 @@ class VllmEngine:
         """`max_tokens` bounds a prompt with its answer, if the job has set a bound. `processor`
         takes the place of the model's own."""
         self._scratch = TemporaryDirectory()
-        folder = _with(processor, weights.base, Path(self._scratch.name)) if processor else weights.base
+        folder = (
+            _with(processor, weights.base, Path(self._scratch.name)) if processor else weights.base
+        )
         _ensure_built_for(compute)
         self._has_long_rope, max_tokens = _within_short_rope(weights.base, max_tokens)
         self.choice, self._decoding = for_vllm(compute.acceleration), decoding
         self._adapter = LoRARequest("adapter", 1, str(weights.adapter)) if weights.adapter else None
-        self._rows_with_images = compute.micro_batch_size or (128 if compute.gpus_per_worker else 16)
+        self._rows_with_images = compute.micro_batch_size or (
+            128 if compute.gpus_per_worker else 16
+        )
         """Each holds its pixels until it ends."""
         arguments = EngineArgs(
             model=str(folder),

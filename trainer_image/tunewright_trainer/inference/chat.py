@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import cast
 
 import torch
@@ -9,18 +10,25 @@ import torch
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
 from tunewright_trainer.data.fingerprints import model_fingerprints
-from tunewright_trainer.data.readers.rows import RowValues
+from tunewright_trainer.data.formats.conversation import Conversation
+from tunewright_trainer.data.formats.image_labels import placed, with_images
+from tunewright_trainer.data.readers.rows import RowValues, fold
+from tunewright_trainer.data.rendering.images import ImageRenderer
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.classifier import ClassifierEngine
 from tunewright_trainer.generation.decoding import Decoding, Request
 from tunewright_trainer.generation.generate import GenerateEngine
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.answer import Answer
 from tunewright_trainer.inference.classifying import ClassifierRequests, ensure_settings_apply
 from tunewright_trainer.inference.inputs import PromptBuilder, prompt_columns
 from tunewright_trainer.inference.model import InferenceModel
 from tunewright_trainer.inference.prompting import RequestBuilder
+from tunewright_trainer.models.images import Image
+from tunewright_trainer.models.pretrained import is_multimodal
+from tunewright_trainer.models.vision import Vision
 
 Write = Callable[[str], object]
 
@@ -40,6 +48,10 @@ class Chat:
         choice = TemplateChoice(arguments=spec.data.chat_template_args)
         has_its_own = model.trained or tokenizer.chat_template
         style = model.prompt_format(tokenizer, self._layout, choice) if has_its_own else trained
+        own = model.trained and model.trained.has_images
+        style = model.with_max_pixels(style, None if own else trained.max_pixels)
+        self._source, self._image_column = model, fold(trained.layout.images or "")
+        self.takes_images = is_multimodal(model.settings().config)
         self._requests = (
             ClassifierRequests.of_classifier(spec, model, style)
             if style.head
@@ -49,26 +61,47 @@ class Chat:
             including_emulation=False
         )
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        self._model = model.fetch().load("bf16" if has_bf16 else "fp32", device)
+        self._precision = "bf16" if has_bf16 else "fp32"
+        self._model = model.fetch().load(self._precision, device)
+        self.attached: list[Image] = []
+        """For the next prompt."""
+        self._shown: dict[str, Image] = {}
         self.history: list[RowValues] = []
         """Only a model that was trained on chats is given its earlier turns."""
 
     @property
     def columns(self) -> list[str]:
         """Those that a prompt is made of."""
-        return prompt_columns(self._layout)
+        every = prompt_columns(self._layout)
+        return [each for each in every if fold(each) != self._image_column] or every
 
     @property
     def optional_columns(self) -> list[str]:
         return list(self._layout.columns[2:])
 
+    @cached_property
+    def _images(self) -> ImageInputs:
+        processor = cast(ImageRenderer, self._requests.renderer).processor
+        return ImageInputs(self._model, Vision(self._model, processor, self._precision))
+
     def ask(self, cells: RowValues, write: Write) -> Answer:
         """`write` gets the answer piece by piece."""
-        asked = []
+        asked, labels = [], [each.label for each in self.attached]
+        self._shown |= zip(labels, self.attached, strict=True)
+        self.attached = []
         if self._layout.format == "chat":
-            asked = [*self.history, {"role": "user", "content": cells[self.columns[0]]}]
+            said = "".join(labels) + cells[self.columns[0]] if labels else cells[self.columns[0]]
+            asked = [*self.history, {"role": "user", "content": said}]
             cells = {self.columns[0]: asked}
+        elif labels and self._image_column:  # which the template may place
+            cells = cells | {self._image_column: "".join(labels)}
         row = self._prompts.build(self._layout, cells)
+        if labels:
+            self._source.ensure_takes_images()
+        if isinstance(chat := row.sample, Conversation):
+            row = row._replace(sample=with_images(placed(chat, labels), self._shown))
+        elif chat and labels:
+            raise JobError("DataInvalid", "This model was trained on plain text. Give it no image.")
         [request] = self._requests.requests(range(1), [row])
         if not isinstance(request, Request):
             raise JobError("DataInvalid", f"That cannot be asked: {request.error}.")
@@ -76,7 +109,9 @@ class Chat:
         if self._requests.renderer.format.head:
             ClassifierEngine(self._model, "none").generate([request])
         else:
-            complete(GenerateEngine(self._model, decoding, 1, request.size), [request])
+            images = self._images if request.images else None
+            engine = GenerateEngine(self._model, decoding, 1, request.size, images=images)
+            complete(engine, [request])
         answer = self._requests.answer(request, None)
         if answer.probabilities:
             write(str(answer.prediction))

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from peft import load_peft_weights
+
 from tunewright_api.run import Run
 from tunewright_api.spec.model import AnsweringModel
 from tunewright_api.status import JobWarning
@@ -12,19 +14,24 @@ from tunewright_trainer.data.fingerprints import ensure_unchanged
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
 from tunewright_trainer.data.trained_format import TrainedFormat
+from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.served_template import ServedTemplate
 from tunewright_trainer.models import adapters
 from tunewright_trainer.models.added_tokens import trained_token_ids
 from tunewright_trainer.models.folders import ModelFolders
 from tunewright_trainer.models.head import Head, is_classifier
+from tunewright_trainer.models.image_encoder import vision_modules
 from tunewright_trainer.models.pretrained import (
     Pretrained,
     Tokenizer,
     add_tokens,
     context_length,
+    is_multimodal,
     load_adapter_config,
     load_tokenizer,
     read_config,
+    skeleton,
+    text_modules,
 )
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model, pin_model
 from tunewright_trainer.storage.location import Location
@@ -170,6 +177,35 @@ class InferenceModel:
             encoder_decoder=base.config.is_encoder_decoder,
             choice=choice,
         )
+
+    def ensure_takes_images(self, *, on_vllm: bool = False) -> None:
+        is_text_only = (
+            self.adapter and adapters.base_variant(self.adapter.folder, self.base.folder).text_only
+        )
+        if is_text_only or not is_multimodal(self.settings().config):
+            message = f"{self.name} reads only text, and rows have images."
+            raise JobError("ModelUnsupported", f"{message} Name a vision-language model.")
+        if on_vllm and self._adapts_tower():  # vLLM would pass over those weights
+            message = "vllm cannot run an adapter on the vision tower or its projector."
+            raise JobError(
+                "ModelUnsupported", f"{message} Use the engine transformers, or a merged model."
+            )
+
+    def _adapts_tower(self) -> bool:
+        """As far as is known, if its weights have not been fetched."""
+        if not (self.adapter and any(self.adapter.folder.glob("adapter_model.*"))):
+            return False
+        layers, weights = (
+            skeleton(self.settings().config),
+            load_peft_weights(str(self.adapter.folder), "cpu"),
+        )
+        tower, text = ({*".".join(of(layers)).split(".")} for of in (vision_modules, text_modules))
+        trained = (name for name, weight in weights.items() if "lora_B" in name and weight.any())
+        return not (tower - text).isdisjoint(".".join(trained).split("."))
+
+    def with_max_pixels(self, prompts: PromptFormat, own: int | None) -> PromptFormat:
+        """That of training, unless the job has its `own`."""
+        return prompts.replace(max_pixels=own or (self.trained and self.trained.max_pixels))
 
     def fetch(
         self, run: Callable[[Callable[[], Path]], Path] = lambda fetch: fetch()

@@ -33,7 +33,9 @@ from tunewright_trainer.inference.staging import StagedInput, StagedRows, read_c
 from tunewright_trainer.models import adapters
 from tunewright_trainer.models.head import is_classifier
 from tunewright_trainer.models.pretrained import ensure_loadable, is_multimodal
+from tunewright_trainer.models.processor import Processor
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
+from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.older_formats import settle_defaults
 from tunewright_trainer.storage.run_directory import RunDirectory
 
@@ -48,6 +50,9 @@ class InferencePlan(RowPlan):
     prompts: PromptFormat
     answer_with: Callable[[RequestBuilder], AnswerPart] | None = None
     """Each worker calls it once, if an answer takes more than one request to the engine."""
+    has_images: bool = False
+    job_directory: Location | None = None
+    """That of the job which this is a part of, whose features of images it shares."""
 
     @classmethod
     def of(
@@ -89,6 +94,9 @@ class InferencePlan(RowPlan):
         )
         tokenizer = model.tokenizer()
         prompts = model.prompt_format(tokenizer, staged.layout, choice)
+        if staged.has_images:
+            model.ensure_takes_images(on_vllm=spec.generation.engine == "vllm")
+            prompts = model.with_max_pixels(prompts, spec.data.images.max_pixels)
         renderer = Renderer(tokenizer, prompts, Limits(2))
         if stored is None:
             reasons = staged.layout.format != "text" and renderer.message_format({}).has_reasoning
@@ -131,7 +139,11 @@ class InferencePlan(RowPlan):
             spec, parts, staged.bounds, staged.layout, staged.columns, (*warnings,), model, prompts
         )
         plan.ensure_few_failed(PartStats(failed=staged.unusable, first_error=staged.first_unusable))
-        return plan
+        return replace(plan, has_images=staged.has_images)
+
+    def processor(self) -> Processor | None:
+        source, folder = self.model.base
+        return self.prompts.processor(folder, source.name) if self.has_images else None
 
     def request_builder(self) -> RequestBuilder:
         if self.prompts.head:

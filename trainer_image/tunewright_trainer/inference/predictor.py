@@ -7,22 +7,22 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 
-from tunewright_trainer.generation.images import ImageInputs
-from tunewright_trainer.models.vision import Vision
-from tunewright_trainer.storage.node_cache import NodeCache
 from tunewright_trainer.acceleration.choice import PLAIN, PathChoice
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.choice import ROWS_ON_A_GPU, path_for
 from tunewright_trainer.generation.classifier import ClassifierEngine
 from tunewright_trainer.generation.decoding import Request
 from tunewright_trainer.generation.fallback import FallbackEngine
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.pacing import PartSizer, WorkItem
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.models.folders import ModelFolders
 from tunewright_trainer.models.prepacking import prepack_weights
+from tunewright_trainer.models.vision import Vision
 from tunewright_trainer.storage.artifacts import JsonArtifact
+from tunewright_trainer.storage.node_cache import NodeCache
 
 if TYPE_CHECKING:
     from tunewright_trainer.generation.vllm import VllmEngine
@@ -72,7 +72,9 @@ class Predictor:
                 if choice.path != PLAIN:
                     prepack_weights(model)
                 decoding = self._request_builder.decoding
-                self._engine = FallbackEngine(model, decoding, choice, rows, frozen=True, images=images)
+                self._engine = FallbackEngine(
+                    model, decoding, choice, rows, frozen=True, images=images
+                )
         except torch.OutOfMemoryError as error:
             fix = "Raise compute.gpusPerModel, or choose larger ones"
             raise _out_of_memory(fix, error) from error

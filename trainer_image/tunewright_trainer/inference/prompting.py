@@ -7,7 +7,6 @@ from functools import lru_cache, partial
 from itertools import chain
 from typing import cast
 
-from tunewright_trainer.data.rendering.images import ImageRenderer, renderer_of
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.formats.cells import UnusableRowError
@@ -15,6 +14,7 @@ from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.parsing.replies import parse_reply, reasoning_tags
+from tunewright_trainer.data.rendering.images import ImageRenderer, renderer_of
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.omissions import omitted_message
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat

@@ -4,10 +4,13 @@ Only such a pass knows each row's index, how many there are and every column's t
 thus fails before a model is loaded, and all parts of the output get one schema.
 """
 
+import json
 from base64 import b64decode, b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import chain, groupby, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -17,6 +20,7 @@ from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
+from tunewright_trainer.data.image_file import ImageWriter, stored_images
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.readers.json_rows import DECODER
 from tunewright_trainer.data.readers.parquet import TypedRow
@@ -45,7 +49,7 @@ PROBABILITY_COLUMNS = pa.schema(
 """But for the row's index, the names in all three are those of the fields of an `Answer`."""
 
 _CHUNK_ROWS = 8192
-_CHUNK_SIZE = 8 << 20
+_CHUNK_SIZE, _CHUNK_IMAGES = 8 << 20, 512 << 20
 _MAX_COLUMNS = 10_000
 _STRINGS = (pa.string(), pa.large_string(), pa.string_view())
 
@@ -55,13 +59,16 @@ class StagedRows(NamedTuple):
 
     first: int
     table: pa.Table
+    images: Location | None = None
+    """The file of the chunk's images, if it has any."""
 
     @property
     def indices(self) -> range:
         return range(self.first, self.first + self.table.num_rows)
 
     def within(self, wanted: range) -> "StagedRows":
-        return StagedRows(wanted.start, self.table.slice(wanted.start - self.first, len(wanted)))
+        table = self.table.slice(wanted.start - self.first, len(wanted))
+        return StagedRows(wanted.start, table, self.images)
 
     def objects(self) -> list[dict[str, Any]]:
         """The rows' cells."""
@@ -72,7 +79,12 @@ class StagedRows(NamedTuple):
         return [dict(zip(stored.type.names, line, strict=True)) for line in lines]
 
     def inputs(self) -> list[InputRow]:
-        return [InputRow.loads(text) for text in self.table["question"].to_pylist()]
+        rows = [InputRow.loads(text) for text in self.table["question"].to_pylist()]
+        if self.images:
+            for row, records in zip(rows, self.table["images"].to_pylist(), strict=True):
+                if isinstance(row.sample, Conversation):
+                    row.sample.images.update(stored_images(json.loads(records), self.images))
+        return rows
 
 
 class StagedInput(Manifest):
@@ -118,12 +130,18 @@ class StagedInput(Manifest):
         return self.replace(**{field: tuple(names)}, warnings=tuple(warnings))
 
     @property
+    def has_images(self) -> bool:
+        return any(_images_name(first) in self.files for first in self.bounds)
+
+    @property
     def columns(self) -> pa.Schema:
         return pa.ipc.read_schema(pa.py_buffer(b64decode(self.arrow_schema)))
 
 
 def read_chunk(folder: Location, first: int) -> StagedRows:
-    return StagedRows(first, pa.ipc.open_stream((folder / _name(first)).read()).read_all())
+    table = pa.ipc.open_stream((folder / _name(first)).read()).read_all()
+    has_images = "images" in table.column_names
+    return StagedRows(first, table, folder / _images_name(first) if has_images else None)
 
 
 def stage(
@@ -142,6 +160,9 @@ def stage(
         content, name = chunk.content(), _name(bounds[-1])
         (folder / name).write(content)
         files[name] = len(content)
+        if chunk.writer:
+            Location.local(chunk.writer.path).copy_to(folder / (name := _images_name(bounds[-1])))
+            files[name] = chunk.image_bytes
         bounds.append(bounds[-1] + len(chunk.inputs))
 
     rows = chain.from_iterable(
@@ -189,6 +210,10 @@ def _name(first: int) -> str:
     return f"rows-{first}.arrows"
 
 
+def _images_name(first: int) -> str:
+    return f"images-{first}.bin"
+
+
 def _rows_of(
     file: DataFile,
     source: Source,
@@ -219,14 +244,21 @@ class _Chunk:
     texts: list[str] = field(default_factory=list)
     places: list[tuple[pa.RecordBatch, int]] = field(default_factory=list)
     size: int = 0
+    images: list[str] = field(default_factory=list)
+    writer: ImageWriter | None = None
+    image_bytes: int = 0
 
     @property
     def full(self) -> bool:
-        return len(self.inputs) >= _CHUNK_ROWS or self.size >= _CHUNK_SIZE
+        is_large = self.size >= _CHUNK_SIZE or self.image_bytes >= _CHUNK_IMAGES
+        return len(self.inputs) >= _CHUNK_ROWS or is_large
 
     def add(self, values: dict[str, Any], input_row: InputRow) -> None:
         self.inputs.append(input_row.dumps())
         self.size += len(self.inputs[-1])
+        self.images.append("[]")
+        if isinstance(chat := input_row.sample, Conversation) and chat.images:
+            self._add_images(chat)
         if isinstance(values, TypedRow):
             self.places.append((values.batch, values.index))
             self.size += 0 if values.index else values.batch.nbytes
@@ -234,11 +266,21 @@ class _Chunk:
             self.texts.append(cells.storable(cells.as_json(values)))
             self.size += len(self.texts[-1])
 
+    def _add_images(self, chat: Conversation) -> None:
+        """They wait on the disk, in a folder that goes with the chunk."""
+        if self.writer is None:
+            self._scratch = TemporaryDirectory()
+            self.writer = ImageWriter(Path(self._scratch.name, "images"))
+        self.images[-1] = json.dumps(self.writer.add(chat.images.values()))
+        self.image_bytes = self.writer.path.stat().st_size
+
     def content(self) -> bytes:
         runs = (list(run) for _, run in groupby(self.places, lambda place: id(place[0])))
         slices = [run[0][0].slice(run[0][1], len(run)).to_struct_array() for run in runs]
         kept = pa.chunked_array(slices) if slices else pa.array(self.texts, pa.large_string())
-        table, sink = pa.table({"cells": kept, "question": self.inputs}), pa.BufferOutputStream()
+        columns = {"cells": kept, "question": self.inputs}
+        table = pa.table(columns | ({"images": self.images} if self.writer else {}))
+        sink = pa.BufferOutputStream()
         with pa.ipc.new_stream(sink, table.schema) as writer:
             writer.write_table(table)
         return bytes(sink.getvalue())

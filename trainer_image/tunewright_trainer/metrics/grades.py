@@ -4,10 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from tunewright_trainer.models.images import Image
 from tunewright_api.base import Json
 from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.metrics.built_in import Turn
+from tunewright_trainer.models.images import Image
 
 Scale = tuple[float, float]
 

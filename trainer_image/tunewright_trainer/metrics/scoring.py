@@ -3,14 +3,12 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from tunewright_trainer.models.images import Image
-from collections.abc import Mapping
 from tunewright_api.base import Json
 from tunewright_api.run import Run
 from tunewright_api.spec.evaluation import Scoring, is_grader
@@ -27,6 +25,7 @@ from tunewright_trainer.metrics.cut_answers import (
 from tunewright_trainer.metrics.grades import Case, Grade, Grader, Scale
 from tunewright_trainer.metrics.judges import answer_of
 from tunewright_trainer.metrics.opening import Judging, open_graders
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.storage.location import Location
 
 if TYPE_CHECKING:

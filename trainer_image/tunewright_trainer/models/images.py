@@ -1,7 +1,9 @@
 """An image as a row holds it, and the one way from its file's bytes to its pixels."""
 
 import hashlib
+import math
 import warnings
+from base64 import b64encode
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from io import BytesIO
@@ -48,6 +50,16 @@ class Image:
 
     def decoded(self) -> "PIL.Image.Image":
         return decode(self.read())
+
+    def data_url(self, max_pixels: int | None, *, small: bool = False) -> str:
+        """Encoded anew, so that it is upright, on white, and without its file's metadata."""
+        pixels, sink = decode(file := self.read()), BytesIO()
+        if max_pixels and (scale := math.sqrt(max_pixels / math.prod(self.size))) < 1:
+            pixels.thumbnail((max(1, pixels.width * scale), max(1, pixels.height * scale)))
+        pixels.info.clear()
+        kind = "jpeg" if small or file.startswith(b"\xff\xd8") else "png"
+        pixels.save(sink, kind, quality=75 if small else 95)
+        return f"data:image/{kind};base64,{b64encode(sink.getvalue()).decode()}"
 
 
 def ensure_small(size: int) -> None:

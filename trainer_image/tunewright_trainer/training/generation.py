@@ -4,11 +4,10 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.acceleration.choice import CONTINUOUS, GRAPHS
-from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.images import renderer_of
+from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.held_out import load_rows
 from tunewright_trainer.evaluation.intervals import summarize
@@ -16,6 +15,7 @@ from tunewright_trainer.generation.choice import path_for, slot_bytes
 from tunewright_trainer.generation.decoding import Decoding, Engine, Request
 from tunewright_trainer.generation.fallback import FallbackEngine
 from tunewright_trainer.generation.generate import GenerateEngine
+from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.inference.output.turns import scorable

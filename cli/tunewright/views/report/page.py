@@ -166,7 +166,10 @@ def _changed_rows(highlights: dict[str, Json]) -> Iterator[Table]:
         for way in ("better", "worse"):
             if changed := found.get(way):
                 title = f"Rows that got {way}{_of(suite)}, by {found['metric']}"
-                rows = [[Thumbnails(c) if type(c) is list else c for c in row.values()] for row in changed]
+                rows = [
+                    [Thumbnails(c) if type(c) is list else c for c in row.values()]
+                    for row in changed
+                ]
                 yield Table(title, list(changed[0]), rows)
 
 

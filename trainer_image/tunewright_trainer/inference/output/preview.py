@@ -5,12 +5,12 @@ They stay in the run directory. A status can be read by people who may not read 
 
 from typing import Self
 
-from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_api.base import Record
 from tunewright_api.status import shorten
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.inference.answer import Answer
 from tunewright_trainer.inference.inputs import InputRow
+from tunewright_trainer.inference.output.thumbnails import thumbnails
 from tunewright_trainer.storage.artifacts import JsonArtifact
 
 _ROWS = 20

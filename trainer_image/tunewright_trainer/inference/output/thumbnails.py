@@ -9,4 +9,4 @@ _IN_A_ROW, _PIXELS = 4, 200 * 200
 
 
 def thumbnails(images: Iterable[Image]) -> list[str]:
-    return [each.data_url(_PIXELS, lossy=True) for each in islice(images, _IN_A_ROW)]
+    return [each.data_url(_PIXELS, small=True) for each in islice(images, _IN_A_ROW)]
