@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 from tunewright_api.status import shorten
 from tunewright_trainer.evaluation.confidence import Threshold
 from tunewright_trainer.inference.output.parts import StoredAnswer
-from tunewright_trainer.inference.output.thumbnails import thumbnails
+from tunewright_trainer.inference.output.preview import thumbnails
 from tunewright_trainer.metrics.label_lists import ListScores
 from tunewright_trainer.metrics.missing_answers import row_values
 from tunewright_trainer.metrics.scoring import OVER_LABELS, Question, RowScores, shown
@@ -109,7 +109,7 @@ def save_comparison(
     def changed(sign: int) -> list[_Shown]:
         gains = np.nan_to_num(sign * (values[:, 0] - values[:, 1]))
         return [
-            ({"image(s)": thumbnails(questions[row].images.values())} if has_images else {})
+            ({"image(s)": thumbnails(questions[row].images)} if has_images else {})
             | {name: shorten(column[row], _CHARACTERS) for name, column in texts.items()}
             | {highlights.metric: "{1:.3g} to {0:.3g}".format(*values[row])}
             for row in np.argsort(-gains, kind="stable")[:_SHOWN].tolist()

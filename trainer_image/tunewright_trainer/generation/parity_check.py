@@ -111,7 +111,7 @@ class _MadeUpVision:
 
 def _logits_agree(model: Model, requests: list[Request], vision: Vision | None = None) -> bool:
     prepack_weights(fast := deepcopy(model))
-    images = vision and ImageInputs(model, vision)
+    images = ImageInputs(model, vision) if vision else None
     capacity, passes = (
         Capacity(ROWS, 256, ROWS if mixers_of(model) else None),
         CachedCausalLM(fast, images),

@@ -149,7 +149,7 @@ class RequestBuilder:
     def _request(self, index: int, prompt: Prompt, sample: Sample | None) -> Request | Answer:
         if prompt.cut or len(ids := prompt.ids) > self.longest:
             count = f"{'over ' * prompt.cut}{len(prompt.ids)}"
-            fix = self.renderer.share_of(prompt.images)
+            fix = "; lower data.images.maxPixels" * bool(prompt.images)
             return Answer.failed(f"the prompt takes {count} tokens, and {self.longest} fit{fix}")
         if not ids:
             return Answer.failed("the prompt has no tokens")

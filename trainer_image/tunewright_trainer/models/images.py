@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+import re
 import warnings
 from base64 import b64encode
 from collections.abc import Callable
@@ -14,6 +15,7 @@ import numpy as np
 if TYPE_CHECKING:
     import PIL.Image
 
+LABEL = re.compile(r"(\[image [0-9a-f]{32}\])")
 MAX_BYTES = 50 * 2**20
 MAX_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP")

@@ -9,7 +9,7 @@ _SHORTEST_PREFIX, _LEAST_SAVED = 8, 1 / 16
 """In tokens, and as a share of all. Sharing less would cost attention more than it saves."""
 
 
-def common_length(first: Sequence[int], second: Sequence[int]) -> int:
+def common_length(first: Sequence[object], second: Sequence[object]) -> int:
     return next(compress(count(), map(ne, first, second)), min(len(first), len(second)))
 
 

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tunewright_trainer.data.formats.conversation import Conversation
-from tunewright_trainer.data.rendering.omissions import LABEL
-from tunewright_trainer.models.images import Image
+from tunewright_trainer.models.images import LABEL, Image
 
 _TAG = "<image>"
 

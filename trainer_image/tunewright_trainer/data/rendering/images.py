@@ -24,10 +24,9 @@ from tunewright_trainer.data.formats.conversation import (
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 from tunewright_trainer.data.rendering.limits import Limits, TooLongError
 from tunewright_trainer.data.rendering.message_format import MessageFormat
-from tunewright_trainer.data.rendering.omissions import LABEL
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.data.rendering.renderer import Prompt, RenderedRow, Renderer
-from tunewright_trainer.models.images import Image, UnusableImageError
+from tunewright_trainer.models.images import LABEL, Image, UnusableImageError
 from tunewright_trainer.models.pretrained import Pretrained, Tokenizer, is_multimodal
 from tunewright_trainer.models.processor import Processor
 

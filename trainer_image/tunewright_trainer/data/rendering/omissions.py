@@ -1,7 +1,6 @@
 """Finds what of a row a chat template has left out, by its rendered text, and warns of it."""
 
 import json
-import re
 from collections.abc import Iterator
 from functools import lru_cache
 
@@ -10,8 +9,8 @@ from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.data.issues import BlockingJobWarning, blocking_if, quoted
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
+from tunewright_trainer.models.images import LABEL
 
-LABEL = re.compile(r"(\[image [0-9a-f]{32}\])")
 _NO_SPACE = str.maketrans("", "", " \t\r\n")
 
 REASONING_AS_TEXT = BlockingJobWarning.of(

@@ -3,6 +3,7 @@
 They stay in the run directory. A status can be read by people who may not read the data.
 """
 
+from collections.abc import Mapping
 from typing import Self
 
 from tunewright_api.base import Record
@@ -10,11 +11,16 @@ from tunewright_api.status import shorten
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.inference.answer import Answer
 from tunewright_trainer.inference.inputs import InputRow
-from tunewright_trainer.inference.output.thumbnails import thumbnails
+from tunewright_trainer.models.images import Image
 from tunewright_trainer.storage.artifacts import JsonArtifact
 
 _ROWS = 20
 _CHARACTERS = 300
+_THUMBNAILS, _PIXELS = 4, 200 * 200
+
+
+def thumbnails(images: Mapping[str, Image]) -> list[str]:
+    return [each.data_url(_PIXELS, small=True) for each in [*images.values()][:_THUMBNAILS]]
 
 
 class PreviewRow(Record):
@@ -49,5 +55,5 @@ class PredictionPreview(JsonArtifact):
             }
             shown = {name: shorten(text, _CHARACTERS) for name, text in texts.items() if text}
             images = sample.images if isinstance(sample, Conversation) else {}
-            rows.append(PreviewRow(**shown, thumbnails=thumbnails(images.values()) or None))
+            rows.append(PreviewRow(**shown, thumbnails=thumbnails(images) or None))
         return cls(rows=rows)
