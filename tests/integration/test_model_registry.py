@@ -23,7 +23,7 @@ from support.publishing import (
     new_run,
     published,
 )
-from support.scoring import ended
+from support.scoring import ended, gated_run, labelled
 from tunewright.sdk.versions import promote_version
 from tunewright_trainer.storage.location import Location
 
@@ -111,6 +111,18 @@ def test_running_again_mends_a_truncated_artifact(tmp_path, tiny_model, server, 
     client.log_artifact(version.run_id, cut, folder)
     assert published(run, mlflow={"name": "mended"}).mlflow.version == "1"
     assert contents(Path(client.download_artifacts(version.run_id, folder))) == export_of(run)
+
+
+def test_a_gguf_export_in_a_bucket_is_registered_with_no_loader(
+    tmp_path, tiny_model, server, client, s3
+):
+    output = {"quantization": "gguf", "uri": f"{s3}/gguf"}
+    sections = tracked(server) | {"output": output, "publish": {"mlflow": {"name": "gguf"}}}
+    report = ended(gated_run(tmp_path, tiny_model, labelled(24), **sections))
+    assert report.failure is None
+    folder = Path(mlflow.artifacts.download_artifacts("models:/gguf/1", dst_path=tmp_path / "got"))
+    assert mlflow.models.Model.load(folder).flavors == {"gguf": {"file": "model/model.gguf"}}
+    assert [*folder.rglob("*.gguf")] == [folder / "model/model.gguf"]
 
 
 def test_a_classifier_is_tracked_with_its_rate_and_served_as_exported(tmp_path, server, client):

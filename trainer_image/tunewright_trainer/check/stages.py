@@ -164,9 +164,10 @@ def training_needs(job: Workload, model: Model, size: ModelSize, *, bucket: bool
         stages["merge"] = afterwards(0, merging, shard, size.block * verified + adapter) | verifying
     whole = size.total * stored_dtype.itemsize if is_full or merges else 0
     if output.quantization:  # in fp32, from a shard of the export to a file of its own
-        working = QuantizedFormat.named(output.quantization).working_memory(job.model)
-        device = 4 * (size.rest + size.block) + working
-        stages["quantizing"] = afterwards(device, 2 * shard, 2 * shard + 2 * largest)
+        chosen = QuantizedFormat.named(output.quantization)
+        device = 4 * (size.rest + size.block) + chosen.working_memory(job.model)
+        file = max(2 * largest, chosen.largest_file(job.model))
+        stages["quantizing"] = afterwards(device, 2 * shard, 2 * shard + file)
     return TrainingNeeds(stages, checkpoint, adapter + whole + quantized_size(job))
 
 

@@ -29,6 +29,7 @@ from tunewright_trainer.storage.location import Location
 from tunewright_trainer.training.objectives import objective_for
 
 _AS_IN_THE_REAL_ONE = re.compile("vocab|pad_token_id|window|chunk_size|local_attention")
+_WIDTHS = re.compile("hidden_size|.*intermediate_size")
 _GROUP = 32
 """The fewest weights of a row that a quantized format takes together."""
 _DEPTHS = ("num_hidden_layers", "depth")
@@ -85,8 +86,10 @@ def _tiny_config(real: PreTrainedConfig, name: str, *, in_groups: bool) -> PreTr
                 vars(tower).update({depth: 1 for depth in _DEPTHS if depth in vars(tower)})
     vars(text).update({k: v for k, v in vars(real_text).items() if _AS_IN_THE_REAL_ONE.search(k)})
     text.hidden_size += -text.hidden_size % 8  # grouped_mm needs rows of a multiple of 16 bytes
-    for width in ("hidden_size", "intermediate_size") if in_groups else ():
-        if type(size := vars(text).get(width)) is int:
+    for width in filter(_WIDTHS.fullmatch, vars(text) if in_groups else ()):
+        if type(size := vars(text)[width]) is int:
             setattr(text, width, size + -size % _GROUP)
+    if (scalar := vars(real_text).get("query_pre_attn_scalar")) and scalar != real_text.head_dim:
+        text.query_pre_attn_scalar = text.hidden_size // text.num_attention_heads  # as GGUF needs
     config._attn_implementation = config._experts_implementation = None
     return config

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import torch
 
+from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.pretrained import Pretrained
@@ -23,6 +24,7 @@ _FORMATS = {
     "fp8": "tunewright_trainer.export.compressed:Fp8",
     "int8": "tunewright_trainer.export.compressed:Int8",
     "int4": "tunewright_trainer.export.compressed:Int4",
+    "gguf": "tunewright_trainer.export.gguf.format:Gguf",
 }
 
 
@@ -110,11 +112,18 @@ class QuantizedFormat(ABC):
         """The bytes that `write` holds on its device, besides a `StreamedModel`."""
         return 0
 
+    def largest_file(self, model: Pretrained) -> int:
+        """In bytes, if a file has more than a block."""
+        return 0
+
     def streamed(self, settings: Path, weights: Location, device: torch.device) -> StreamedModel:
         """Loads what it has written afresh, in fp32. `settings` may lack the weights."""
         return StreamedModel(settings, weights.uri, torch.float32, device, weights=weights)
 
-    def ensure_supported(self, model: Pretrained, prompts: PromptFormat) -> None:
+    def ensure_supported(
+        self, model: Pretrained, prompts: PromptFormat, generation: DecodingSettings | None
+    ) -> None:
+        """`generation` is that by which the export will be scored."""
         is_seq2seq = model.config.is_encoder_decoder and "it is an encoder-decoder model"
         if why := is_seq2seq or self.obstacle(model, prompts):
             message = f"{model.name} cannot be exported as {self.name}: {why}."

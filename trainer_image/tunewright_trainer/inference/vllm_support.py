@@ -8,6 +8,7 @@ from tunewright_trainer.generation.choice import LORA_RANKS
 from tunewright_trainer.inference.model import InferenceModel
 from tunewright_trainer.models.adapters import has_own_embeddings
 from tunewright_trainer.models.pretrained import layer_configs
+from tunewright_trainer.models.quantization import GGUF
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
 
 _INSTEAD = "Use the engine transformers, or a merged model."
@@ -17,6 +18,7 @@ def ensure_supported(spec: InferenceSpec, model: InferenceModel) -> None:
     config, adapter = model.settings().config, model.adapter_config()
     beyond = {
         "an encoder-decoder model": config.is_encoder_decoder,
+        "a GGUF export": (quantized := model.settings().quantized) and quantized.method == GGUF,
         "a DoRA adapter": adapter.get("use_dora"),
         "an adapter with modules_to_save": adapter.get("modules_to_save"),
         "an adapter with added tokens": adapter.get("trainable_token_indices"),

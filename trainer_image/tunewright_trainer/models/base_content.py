@@ -57,7 +57,7 @@ class _Tensor(NamedTuple):
 
 def weight_files(folder: Location) -> list[str]:
     """Those that transformers would load."""
-    for name in ("model.safetensors", "pytorch_model.bin"):
+    for name in ("model.safetensors", "pytorch_model.bin", "model.gguf"):
         if (folder / name).is_file():
             return [name]
         if (index := folder / f"{name}.index.json").is_file():
@@ -88,7 +88,7 @@ def _ranges(tensor: _Tensor, count: int) -> list[tuple[Location, int, int]]:
 
 
 def _tensors_in(file: Location) -> list[_Tensor]:
-    """A file that torch has pickled is taken for one."""
+    """A file in another format is taken for one."""
     if not (size := file.size()):
         raise FileNotFoundError(f"no {file.name}")
     if not file.name.endswith(".safetensors"):

@@ -15,7 +15,8 @@ from tunewright_trainer.models.compressed import Scheme
 from tunewright_trainer.models.tensors import Model, Weights
 
 MXFP4, FP8, FOUR_BITS = "mxfp4", "fp8", "bitsandbytes in 4 bits"
-COMPRESSED = "compressed-tensors"
+COMPRESSED, GGUF = "compressed-tensors", "gguf"
+GGUF_FILE = "model.gguf"
 
 _SUFFIXES = {
     MXFP4: {"_(blocks|scales)$": ""},
@@ -49,12 +50,12 @@ class Quantized:
     @property
     def is_dequantized(self) -> bool:
         """On loading. Their kernels have no gradient, or would come from the Hub."""
-        return self.method in (MXFP4, FP8, COMPRESSED)
+        return self.method in (MXFP4, FP8, COMPRESSED, GGUF)
 
     @property
     def is_loadable(self) -> bool:
         """Without vLLM."""
-        return bool(self.scheme) if self.method == COMPRESSED else self.method in _SUFFIXES
+        return bool(self.scheme) if self.method == COMPRESSED else self.method in (*_SUFFIXES, GGUF)
 
     @property
     def is_trainable(self) -> bool:

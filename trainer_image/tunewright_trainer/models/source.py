@@ -20,7 +20,7 @@ from tunewright_trainer.storage.location import Location, download_folder
 from tunewright_trainer.storage.run_directory import RunDirectory
 
 _CONFIG_FILES = ["*.json", "*.txt", "*.model", "*.jinja"]
-WEIGHTS = ("model*.safetensors", "pytorch_model*.bin")
+WEIGHTS = ("model*.safetensors", "pytorch_model*.bin", "model.gguf")
 """In order of preference. A repository often holds the same weights in several formats."""
 _NESTED = [f"*/*.{suffix}" for suffix in ("json", "txt", "model", "safetensors", "bin")]
 """Of the files in a repository's folders, only additional chat templates are fetched."""

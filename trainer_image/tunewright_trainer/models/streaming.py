@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from accelerate import init_empty_weights
-from transformers import GenerationConfig
+from transformers import GenerationConfig, PreTrainedConfig
 from transformers.conversion_mapping import get_model_conversion_mapping
 from transformers.core_model_loading import (
     WeightConverter,
@@ -29,11 +29,14 @@ from transformers.pytorch_utils import Conv1D
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.blocks import REST, independent_blocks, part_of, weights_by_part
 from tunewright_trainer.models.head import complete_head, output_weights
-from tunewright_trainer.models.quantization import FOUR_BITS, Quantized, drop_quantization
+from tunewright_trainer.models.quantization import FOUR_BITS, GGUF, Quantized, drop_quantization
 from tunewright_trainer.models.tensors import HOST, Model, Weights
 from tunewright_trainer.models.weight_files import WeightFiles, ensure_complete
 from tunewright_trainer.runtime.garbage_collection import release_freed_memory
 from tunewright_trainer.storage.location import Location
+
+if TYPE_CHECKING:
+    from tunewright_trainer.models.gguf_file import GgufFile
 
 
 class StreamedModel:
@@ -55,7 +58,7 @@ class StreamedModel:
         self._head, self._stored = variant.head, config
         config = variant.head.applied_to(config) if variant.head else config
         quantized = Quantized.of(config)
-        self._files = WeightFiles(weights or Location.local(settings), name, quantized)
+        self._files = _files_of(weights or Location.local(settings), name, config)
         self._in_four_bits = bool(quantized and quantized.method == FOUR_BITS)
         self._scheme = quantized and quantized.scheme
         self._transposed: set[str] = set()
@@ -187,6 +190,14 @@ class StreamedModel:
             ):
                 weight.data = torch.zeros(weight.shape, dtype=weight.dtype, device=self._device)
                 self.model._init_weights(self.model.get_submodule(name.rpartition(".")[0]))
+
+
+def _files_of(folder: Location, name: str, config: PreTrainedConfig) -> "WeightFiles | GgufFile":
+    if (quantized := Quantized.of(config)) and quantized.method == GGUF:
+        from tunewright_trainer.models.gguf_file import GgufFile  # only such a model needs gguf
+
+        return GgufFile(folder, name, config)
+    return WeightFiles(folder, name, quantized)
 
 
 def _stand_in(weight: torch.Tensor, device: torch.device) -> torch.Tensor:

@@ -11,7 +11,7 @@ from tunewright_trainer.publishing.target import WEIGHTS, ConflictError, Origin,
 from tunewright_trainer.storage.location import Location
 
 _OF_A_NEW_REPO = (".gitattributes", "README", "LICENSE")
-_OF_A_MODEL = (*WEIGHTS, ".json", ".jinja", ".model", "merges.txt", "vocab.txt")
+_OF_A_MODEL = (*WEIGHTS, ".json", ".jinja", ".model", "merges.txt", "vocab.txt", "Modelfile")
 """What is left of these from an earlier model would be loaded with the new one."""
 
 

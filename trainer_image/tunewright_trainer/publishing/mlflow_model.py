@@ -43,6 +43,10 @@ def base_on_hub(export: Location) -> ModelRepo | None:
 
 def describe(export: Location, run_id: str, folder: Path) -> None:
     """Writes all but `MODEL_FOLDER`, which is the export as it is, and `BASE_FOLDER`."""
+    model = Model(run_id=run_id)
+    if (export / "model.gguf").is_file():  # for which MLflow has no loader
+        model.add_flavor("gguf", file=f"{MODEL_FOLDER}/model.gguf").save(folder / "MLmodel")
+        return
     small = [name for name in files_of(export) if not name.endswith(WEIGHTS)]
     copy_files(export, Location.local(tokenizer := folder / "components/tokenizer"), small)
     model_class, is_seq2seq = _architecture(tokenizer)
@@ -58,7 +62,6 @@ def describe(export: Location, run_id: str, folder: Path) -> None:
     }
     if base_on_hub(export):
         flavor |= {"model_binary": BASE_FOLDER, "peft_adaptor": MODEL_FOLDER}
-    model = Model(run_id=run_id)
     if model_class.endswith("ForSequenceClassification"):
         flavor |= {"task": "text-classification", "instance_type": "TextClassificationPipeline"}
         pyfunc.add_to_model(

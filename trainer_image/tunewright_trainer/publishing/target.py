@@ -8,7 +8,7 @@ from tunewright_api.run import REGISTRY_LOGIN, Run, digest
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunRecord
 
-WEIGHTS = (".safetensors", ".bin")
+WEIGHTS = (".safetensors", ".bin", ".gguf")
 
 
 @dataclass(frozen=True)

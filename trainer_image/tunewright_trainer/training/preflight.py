@@ -83,7 +83,8 @@ def quantization_warnings(spec: FineTuneSpec, model: pretrained.Pretrained) -> l
 
 def check_format(spec: FineTuneSpec, model: pretrained.Pretrained, prompts: PromptFormat) -> None:
     if spec.output.quantization:
-        QuantizedFormat.named(spec.output.quantization).ensure_supported(model, prompts)
+        generation = spec.scoring.generation if spec.scoring else None
+        QuantizedFormat.named(spec.output.quantization).ensure_supported(model, prompts, generation)
 
 
 def check_data(training: Training, data: DataSummary) -> None:

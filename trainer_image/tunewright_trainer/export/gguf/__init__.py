@@ -1,0 +1,1 @@
+"""GGUF in Q8_0, for llama.cpp and Ollama."""
