@@ -67,6 +67,14 @@ def plain_sft(folder, model, rows):
     return {"loss": -torch.cat(each).mean()}
 
 
+def with_images(rows, folder, count=5):
+    """All but every fourth row get one of `count` files."""
+    folder.mkdir(exist_ok=True)
+    for n in range(count):
+        picture(n, (40 + 8 * (n % 3), 48)).save(folder / f"{n}.png")
+    return [row | ({"images": [f"{n % count}.png"]} if n % 4 else {}) for n, row in enumerate(rows)]
+
+
 def image_task(folder, model, method="lora", train_vision=False, **compute):
     task = task_for(folder, model, method, **compute)
     data = task.data.replace(prompts=task.data.prompts.replace(has_images=True))

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch.nn.functional import logsigmoid
 
+from support.image_training import plain_logprobs
 from support.objective import TRANSPARENT, assert_as_stock
 from support.training import CPU, local_run, start
 from tunewright_api.spec.compute import Compute
@@ -74,7 +75,11 @@ def stock_model(task):
 def logprob(model, sequences):
     """Of the supervised tokens, from one unpadded sequence at a time."""
     total = torch.zeros((), dtype=torch.float64)
-    for ids, supervised, *_ in sequences:
+    for sequence in sequences:
+        ids, supervised, *_ = sequence
+        if sequence.images:
+            total = total + plain_logprobs(model.name_or_path, model, sequence).double().sum()
+            continue
         ids, learnt = torch.tensor(ids), torch.tensor(supervised)
         if model.config.is_encoder_decoder:
             logits = model(input_ids=ids[~learnt][None], labels=ids[learnt][None]).logits[0]

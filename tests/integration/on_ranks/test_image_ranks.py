@@ -11,8 +11,11 @@ from support.image_training import (
     assert_as_plain,
     examples,
     image_task,
+    with_images,
 )
-from support.ranks import on_ranks
+from support.manifests import sums
+from support.ranks import KILLED, on_ranks, train_on
+from support.training import local_run, same_weights, start
 from support.vision import save_vision_model
 
 STRATEGIES = {
@@ -53,3 +56,33 @@ def test_ranks_with_unlike_images_apply_the_gradient_of_one_process(
     ranks = 2 if device == "cpu" else min(2, torch.cuda.device_count())
     for steps in on_ranks(ranks, applied_with_images, task, examples(model, ROWS), device=device):
         assert_as_plain(task, steps)
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+@pytest.mark.parametrize(
+    ("strategy", "family", "method", "train_vision"),
+    [
+        ("fsdp", "qwen3_vl", "full", False),
+        ("fsdp", "idefics3", "lora", True),
+        ("zero2", "gemma4", "full", True),
+        ("zero3", "mistral3", "lora", False),
+    ],
+)
+def test_a_sharded_job_in_bf16_resumes_and_exports(
+    tmp_path, model_of, strategy, family, method, train_vision
+):
+    training = {"maxSteps": 4, "batchSize": 3, "learningRate": 0.003, "checkpointEverySteps": 2}
+    training |= {"method": method, "trainVision": train_vision, "logEverySteps": 1}
+
+    def task(uid):
+        rows, data = with_images(sums(12), tmp_path), {"evalRows": 3}
+        sections = {"training": training, "compute": STRATEGIES[strategy]}
+        return start(local_run(tmp_path, model_of(family), rows, data, uid, **sections), "bf16")
+
+    whole, _ = train_on(2, task("whole"))
+    assert whole.metrics.eval_loss < whole.metrics.base_eval_loss
+    assert train_on(2, task("broken"), die_after=3) == KILLED
+    resumed = task("broken")
+    assert resumed.resume_from
+    assert same_weights(train_on(2, resumed)[0].model_uri, whole.model_uri)

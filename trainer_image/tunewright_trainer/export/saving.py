@@ -125,7 +125,8 @@ def merge(adapter: UnverifiedExport, device: torch.device, name: str = "merged")
     config = adapter.config
     base = config.model_folder, config.source.name, config.trained_dtype, config.quantization
     with _read_back(adapter) as local:
-        merging = Merge(local, *base, device, config.prompts.head)
+        prompts = config.prompts
+        merging = Merge(local, *base, device, prompts.head, has_images=prompts.has_images)
     parts = merging.parts(config.stored_dtype)
     merged = save_whole(config, merging.model, parts, adapter.probe, name)
     del merging, parts

@@ -14,6 +14,7 @@ from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.adapters import base_variant
 from tunewright_trainer.models.blocks import REST, weights_by_part
 from tunewright_trainer.models.head import Head
+from tunewright_trainer.models.image_encoder import vision_modules
 from tunewright_trainer.models.quantization import layers_in_four_bits, rounded_as
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import HOST, Model, Weights
@@ -35,8 +36,11 @@ class Merge:
         quantization: str | None,
         device: torch.device = HOST,
         head: Head | None = None,
+        *,
+        has_images: bool | None = None,
     ) -> None:
-        """The last four are as in training. Each kind of device quantizes in its own way."""
+        """The last five are as in training. Each kind of device quantizes in its own way, and a
+        tower stays as it was unless images have passed through it."""
         variant = pretrained.Variant(head=head) if head else base_variant(adapter, base)
         self._streamed = StreamedModel(base, base_name, dtype, variant=variant)
         self._dtype, self._device, self.model = dtype, device, self._streamed.model
@@ -44,7 +48,8 @@ class Merge:
         if quantization:
             skeleton = pretrained.skeleton(self.model.config, dtype)
             layers = layers_in_four_bits(skeleton, quantization)
-            for name in layers.keys() & pretrained.text_modules(self.model).keys():
+            used = pretrained.text_modules(self.model)
+            for name in layers.keys() & (used | (vision_modules(self.model) if has_images else {})):
                 self._quantized[self.model.get_submodule(name).weight] = layers[name]
         self._blocks = self._streamed.blocks if self._leaves_blocks_alone(adapter) else {}
         self._rest = list(weights_by_part(self.model)[REST].values())

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple, cast
 
@@ -140,7 +140,7 @@ class TrainedVision(Vision):
         blanks = max(1, self._most(len(images))) - len(images) if self._most else 0
         found = [encode(self._model, cast(Tensors, self._prefetcher.take(each))) for each in images]
         for _ in range(blanks):
-            outputs = tree_leaves(encode(self._model, self._blank).outputs)
+            outputs = tree_leaves(encode(self._model, self.processor.blank_pixels()).outputs)
             self._zeros += [(each * 0).sum() for each in outputs]
         return found
 
@@ -148,10 +148,6 @@ class TrainedVision(Vision):
         """Where an image would enter, so that the backward pass takes the same order."""
         zeros, self._zeros = self._zeros, []
         return sum(zeros, embeddings)
-
-    @cached_property
-    def _blank(self) -> Tensors:
-        return self.processor.blank_pixels()
 
 
 def _on(device: torch.device, tensors: Any) -> Any:

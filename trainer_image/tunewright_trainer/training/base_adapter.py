@@ -124,7 +124,9 @@ class BaseAdapter:
         adapter, base = self.adapter.fetch_adapter(), self.base.fetch_weights()
         dtype, folder = DTYPES[precision], directory / "base"
         transformers.logging.disable_progress_bar()  # there would be one for each block
-        merge = Merge(adapter, base, self.base.name, dtype, self.trained.quantization)
+        quantization, prompts = self.trained.quantization, self.trained.prompts
+        has_images = prompts.has_images if prompts else None
+        merge = Merge(adapter, base, self.base.name, dtype, quantization, has_images=has_images)
         parts = merge.parts(dtype)
         files = save_model(merge.model, parts, folder, dtype, lambda _: directory.ensure_current())
         MergedBase(files=files).save(folder)

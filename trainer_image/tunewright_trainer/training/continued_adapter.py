@@ -81,9 +81,10 @@ class ContinuedAdapter:
             message = f"{self.adapter.name} is a QLoRA adapter, whose base cannot be sharded."
             raise JobError("SettingsInvalid", f"{message} Use compute.strategy ddp.")
         model = spec.model.replace(quantization=quantization, add_tokens=self.added_tokens)
-        return spec.replace(model=model, training=spec.training.replace(lora=self._lora(base)))
+        lora = self._lora(base, vision=spec.training.train_vision)
+        return spec.replace(model=model, training=spec.training.replace(lora=lora))
 
-    def _lora(self, base: Pretrained) -> Lora:
+    def _lora(self, base: Pretrained, *, vision: bool) -> Lora:
         folder = self.adapter.fetch_adapter()
         check_adapter_fits(self.adapter, folder, base, with_weights=True)
         if has_own_embeddings(folder, base.config):
@@ -108,13 +109,19 @@ class ContinuedAdapter:
         ]
         leaves = sorted({name.rpartition(".")[2] for name in layers})
         for targets in (None, leaves, layers) if is_plain else ():
-            if self._built(own := lora.replace(target_modules=targets), base) == stored:
+            own = lora.replace(target_modules=targets)
+            if self._built(LoraMethod(own, vision), base) == stored:
                 return own
+            is_multimodal = pretrained.is_multimodal(base.config)
+            if is_multimodal and self._built(LoraMethod(own, not vision), base) == stored:
+                has, fix = ("does not adapt", "Remove") if vision else ("adapts", "Set")
+                message = f"{self.adapter.name} {has} the vision tower. {fix} training.trainVision."
+                raise JobError("SettingsInvalid", message)
         message = f"{self.adapter.name} has weights or settings that training.lora cannot express."
         raise JobError("ModelUnsupported", f"{message} {_MERGE_INSTEAD}")
 
-    def _built(self, lora: Lora, base: Pretrained) -> dict[str, torch.Size] | None:
-        tokens, method = AddedTokens.of(base.added_tokens, base.folder, base.name), LoraMethod(lora)
+    def _built(self, method: LoraMethod, base: Pretrained) -> dict[str, torch.Size] | None:
+        tokens = AddedTokens.of(base.added_tokens, base.folder, base.name)
         try:
             with torch.device("meta"):
                 model = method.attach(pretrained.skeleton(base.config), "", None, Trainable(tokens))

@@ -33,6 +33,7 @@ from tunewright_trainer.storage.older_formats import RunDefaults, settle_default
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, RunDirectory
 from tunewright_trainer.training.base_adapter import BaseAdapter
 from tunewright_trainer.training.continued_adapter import ContinuedAdapter
+from tunewright_trainer.training.images import check_images
 from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.preflight import check_format, check_libraries
 from tunewright_trainer.training.preparing import with_evidence, write_data
@@ -97,6 +98,7 @@ class TrainingSetup:
         teacher = teacher_of(self.run, self.model, self.fingerprints, pin)
         spec, data, folder = self.spec, self._data(workers), self.directory / "data"
         check_format(spec, self.model, data.prompts)
+        check_images(spec, self.model, data.prompts)
         trained = format_of(self._starting_model) if spec.scoring else None
         of_scores = check_evaluation(self.run, self.model, trained, data, folder, begun=self.begun)
         of_teacher = check_prompts(teacher, self.model, data, spec.training)
