@@ -163,6 +163,14 @@ def test_each_claim_is_mounted_once_and_only_the_output_is_writable():
     ]
 
 
+def test_the_root_of_the_images_is_mounted_to_be_read():
+    data = {"train": {"uri": "s3://rows/a.csv"}, "images": {"root": "pvc://scans/2026"}}
+    mounts = container(templates(data=data)["head"])["volumeMounts"]
+    assert ("/mnt/tunewright/volumes/scans", True) in {
+        (m["mountPath"], m["readOnly"]) for m in mounts
+    }
+
+
 def test_the_files_of_rewards_and_the_environment_reach_the_workers():
     worker = templates(
         objective="grpo",

@@ -703,6 +703,21 @@ def test_the_allow_list_of_endpoints_holds_each_part_of_a_url(url, phase):
     assert (world.settle()[0], len(world.launches)) == (phase, phase == "Starting")
 
 
+@pytest.mark.parametrize(
+    ("hosts", "phase"),
+    [
+        (["CDN.example.com", "*.scans.example.com"], "Starting"),
+        (["cdn.example.com", "other.org"], "Failed"),
+        (["*.com"], "Failed"),
+        (["cdn.example.com:8443"], "Failed"),
+    ],
+)
+def test_the_allow_list_of_image_hosts_holds_each_of_a_jobs(hosts, phase):
+    world = World(data={"train": {"uri": "s3://rows/a.csv"}, "images": {"allowHosts": hosts}})
+    world.settings = Settings(allowed={"imageHosts": ["*.example.com"]})
+    assert (world.settle()[0], len(world.launches)) == (phase, phase == "Starting")
+
+
 def test_an_edit_does_not_get_past_an_allow_list_and_a_new_list_stops_no_attempt():
     world = World(pod={"image": "mine"}).run()
     world.settings = Settings(allowed={"images": []})

@@ -1,15 +1,11 @@
 """The shapes in which rows give their images."""
 
-import io
 import json
 import pickle
-import tracemalloc
 import unicodedata
 
 import numpy as np
 import PIL.Image
-import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
 from support.image_rows import (
@@ -268,19 +264,18 @@ def test_each_image_is_decoded_once_whichever_pass_reads_it(folder, monkeypatch)
     assert shown(pickle.loads(pickle.dumps(last))) == "(red)Q | A"
 
 
-@pytest.mark.slow
-def test_ten_times_the_bytes_in_rows_take_no_more_memory(folder):
-    def peak(count):
-        noise = np.random.default_rng(0).integers(256, size=(count, 100, 100, 3), dtype=np.uint8)
-        rows = asking(*(file_of(PIL.Image.fromarray(each), "BMP") for each in noise))
-        pq.write_table(pa.Table.from_pylist(rows), sink := io.BytesIO())
-        reader = reader_of(run_of(folder, sink.getvalue(), "rows.parquet"))
-        places = {RowLocation(reader.first().uri, n + 1, None) for n in range(count)}
-        tracemalloc.start()
-        kept, (_, most) = list(reader.rows_at(places)), tracemalloc.get_traced_memory()
-        tracemalloc.stop()
-        assert len({label for _, chat, _ in kept for label in chat.images}) == count
-        return most
+def test_rows_that_are_kept_hold_none_of_their_bytes(folder):
+    noise = np.random.default_rng(0).integers(256, size=(60, 100, 100, 3), dtype=np.uint8)
+    files = [file_of(PIL.Image.fromarray(each), "BMP") for each in noise]
+    reader = reader_of(run_of(folder, as_parquet(asking(*files)), "rows.parquet"))
+    uri = reader.first().uri
+    kept = list(reader.rows_at({RowLocation(uri, n, None) for n in range(1, 61)}))
+    assert len(pickle.dumps((reader, kept))) < 0.03 * sum(map(len, files))
+    assert [image.read() for _, chat, _ in kept for image in chat.images.values()] == files
 
-    few, many = peak(300), peak(3000)
-    assert many - few < 0.1 * 2700 * 30_000
+
+def test_images_are_fetched_only_a_few_rows_ahead(folder):
+    file, taken = reader_of(run_of(folder, asking("red.png"))).first(), []
+    rows = (taken.append(n) or (n, file.top[0]) for n in range(1, 1000))
+    leads = [file.sample(row.cells) and len(taken) - number for number, row in file.ahead(rows)]
+    assert 8 <= max(leads) <= 64

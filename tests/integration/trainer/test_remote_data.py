@@ -9,6 +9,7 @@ from huggingface_hub import HfFileSystem, constants
 from transformers import AutoTokenizer
 
 from support import web
+from support.image_rows import asking, png, read
 from support.manifests import jsonl, sums
 from support.tables import as_csv, as_parquet
 from support.training import local_run, path_of, sets_of, start, train
@@ -145,6 +146,16 @@ def test_config_split_and_limit_on_the_hub(prepare, answers, hub):
 def test_a_csv_on_the_hub_is_not_retyped(prepare, answers, hub):
     hub.push({"my rows.csv": as_csv(table("007", "None", "3.10"), ";")})
     assert answers(prepare({"uri": ROWS}))[0] == ["007", "None", "3.10"]
+
+
+def test_an_image_folder_on_the_hub_gives_only_the_images_that_its_rows_name(tmp_path, hub):
+    names = ["red.png", "../test/blue.png", "more"]
+    files = {"train/metadata.csv": as_csv(asking(*names, column="file_name"))}
+    files |= dict.fromkeys(["train/red.png", "train/more/a.png", "test/blue.png"], png("red"))
+    hub.push(files | {"test/metadata.csv": as_csv(asking("blue.png", column="file_name"))})
+    kept, outside, folder = read(tmp_path, [], train={"uri": ROWS})
+    assert (kept, "is outside" in outside, "is not in" in folder) == ("(red)Q | A", True, True)
+    assert [name for name in hub.downloads if name.endswith(".png")] == ["train/red.png"]
 
 
 def test_a_revision_is_followed_and_a_run_keeps_its_commit(prepare, answers, hub):

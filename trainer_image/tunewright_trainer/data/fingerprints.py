@@ -84,7 +84,7 @@ def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, s
 
 def _model_folders(run: Run) -> list[str]:
     """With a baseline's, which is no pinned input."""
-    data = {source.uri for source in run.spec.files.values()}
+    data = {run.spec.data.images.root, *(source.uri for source in run.spec.files.values())}
     uris = set(run.spec.input_uris()) - data - set(run.spec.scoring_files())
     folders = (Location.of(uri, run) for uri in uris)
     return sorted(each.uri if each.store else os.path.realpath(each.path) for each in folders)

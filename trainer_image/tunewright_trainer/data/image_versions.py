@@ -3,7 +3,6 @@
 import re
 from collections.abc import Collection, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 
@@ -37,6 +36,8 @@ def of_images(run: Run, source: Source, files: list[DataFile], *, is_likely: boo
         named = _named(run, source, files, options, is_likely)
         while batch := list(islice(named, _AT_ONCE)):
             versions += pool.map(partial(_version, options.files), batch)
+            if not (column or any(versions)):  # the names are only text
+                break
     return digest(versions)[:32] if any(versions) else None
 
 
@@ -46,9 +47,8 @@ def _named(
     """Each path and URL once. Sources with one URI share a fingerprint, which has all its rows."""
     is_shared = sum(each.uri == source.uri for each in run.spec.files.values()) > 1
     left, seen = None if is_shared or not source.limit else source.skip + source.limit, set[bytes]()
-    may_inherit_a_column = bool(
-        run.upstream or run.spec.model_uris() or run.kind == "BatchInference"
-    )
+    model, is_chained = run.spec.model, run.upstream and run.upstream.predictions_uri
+    may_inherit = is_chained or getattr(model, "continue_adapter", run.kind == "BatchInference")
 
     def wanted(names: Collection[str]) -> int:
         own = fold(options.column or "image")
@@ -57,8 +57,9 @@ def _named(
     for file in files:
         try:
             rows = (row.cells for row in read_rows(file, source, wanted))
-            top = first_rows(rows, source)
-            others = [name for row in top for name in row] if may_inherit_a_column else []
+            if not (top := first_rows(rows, source)):
+                continue
+            others = [name for row in top for name in row] if may_inherit else []
             images = RowImages(options, file, None, top, others)
             has_some = images.holding or any(map(images.references, top))
             has_some = has_some or any(fold(name) in IMAGE_COLUMNS for row in top for name in row)
@@ -84,6 +85,12 @@ def _is_opaque(file: DataFile) -> bool:
 
 
 def _version(files: ImageFiles, named: tuple[str, DataFile]) -> str | None:
-    with suppress(UnusableImageError):
+    """Whether a store that refuses matters, only the job's own reading can tell."""
+    try:
         return files.version(*named)
-    return None
+    except UnusableImageError:
+        return None
+    except JobError as error:
+        if error.failure.reason != "InputNotFound":
+            raise
+        return None

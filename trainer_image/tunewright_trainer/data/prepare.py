@@ -20,7 +20,7 @@ from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats import own_format
 from tunewright_trainer.data.formats.chunks import SampleReader
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.formats.row_images import ImageOptions, column_named
+from tunewright_trainer.data.formats.row_images import ImageOptions, column_named, no_images
 from tunewright_trainer.data.formats.row_kind import RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.issues import IssueLog, RowWarnings, commonest, enforced, quoted
@@ -85,14 +85,18 @@ class DataPreparation:
         continued: PromptFormat | None = None,
         *,
         row_kind: RowKind,
+        reads_images: bool = True,
     ) -> "DataPreparation":
         """Looks at the top of every source, so that a wrong one fails before any is read whole.
 
-        `continued` is the format of an adapter that the job goes on training.
+        `continued` is the format of an adapter that the job goes on training. A run that an
+        earlier release began `reads_images` no more than that did.
         """
         readers, data = _readers(run, data, pins, continued, row_kind)
         sees = is_multimodal(model.config) and not row_kind.classes
-        readers = {role: _with_images(each, run, sees, continued) for role, each in readers.items()}
+        for role, reader in readers.items():
+            images = _image_options(reader, run, sees, continued) if reads_images else no_images()
+            readers[role] = replace(reader, images=images)
         tops = {role: reader.first() for role, reader in readers.items()}
         layout, tokenizer = tops["train"].layout.supervised, model.tokenizer()
         if row_kind.classes:
@@ -396,16 +400,15 @@ def _readers(
     return readers, data
 
 
-def _with_images(
+def _image_options(
     reader: SampleReader, run: Run, sees: bool, continued: PromptFormat | None
-) -> SampleReader:
+) -> ImageOptions:
     """The column is the source's own, the job's, or that of the teacher or the adapter."""
     named = column_named(run, source := reader.source)
     earlier = (each.layout.images for each in (reader.teacher, continued) if each)
     column, is_mixed = named or next(filter(None, earlier), None), isinstance(source, MixSource)
     needed = bool(named) and (not is_mixed or named != column_named(run, run.spec.sources["train"]))
-    options = ImageOptions.of(run, source, "model" if sees else None, column, needs_column=needed)
-    return replace(reader, images=options)
+    return ImageOptions.of(run, source, "model" if sees else None, column, needs_column=needed)
 
 
 def _of_source(warnings: RowWarnings, role: str) -> list[JobWarning]:

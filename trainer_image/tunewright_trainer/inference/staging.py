@@ -231,7 +231,7 @@ def _rows_of(
         layout = prompt_builder.layout_of(first, file.uri)
         prompt_builder.ensure_paths(layout, [row.cells for row in top], file.uri)
         images = RowImages(options, file, layout, [row.cells for row in top])
-        layout, rows = layout.replace(images=options.column), chain(top, rows)
+        layout, rows = layout.replace(images=images.column), chain(top, rows)
         ahead = images.ahead(rows, lambda row: row.cells)
         for number, (line, values, sheet_row) in enumerate(ahead, start=1):
             yield RowLocation(file.uri, number, line, sheet_row), layout, values, images

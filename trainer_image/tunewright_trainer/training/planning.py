@@ -167,7 +167,14 @@ class TrainingSetup:
         spec, continued = self.spec, self.continued.trained.prompts if self.continued else None
         row_kind = objective_for(spec).row_kind
         preparation = DataPreparation.of(
-            self.run, spec.data, self.model, self.fingerprints, fetch, continued, row_kind=row_kind
+            self.run,
+            spec.data,
+            self.model,
+            self.fingerprints,
+            fetch,
+            continued,
+            row_kind=row_kind,
+            reads_images=stored is None,
         )
         for role, reader in preparation.readers.items():
             if skipped := reader.listing.skipped:

@@ -1,5 +1,6 @@
 """Reads a source as samples, in chunks that can be tokenized apart from each other."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -114,14 +115,16 @@ class SampleReader:
 
     def rows_at(self, places: set[RowLocation]) -> Iterator[tuple[RowLocation, Sample, RowValues]]:
         """With their cells. One that makes no sample is passed over."""
-        left = len(places)
+        left = defaultdict[str, dict[int, RowLocation]](dict)
+        for place in places:
+            left[place.uri][place.row] = place
         for file in self._opened(RowWarnings()) if left else ():
-            own = {place.row: place for place in places if place.uri == file.uri}
+            own = left.pop(file.uri, {})
             wanted = (each for each in enumerate(file.rows, start=1) if each[0] in own)
             for number, row in file.ahead(islice(wanted, len(own))):
                 with suppress(UnusableRowError):
                     yield own[number], *file.sample(row.cells)
-            if not (left := left - len(own)):
+            if not left:
                 return
 
     def _opened(self, warnings: RowWarnings) -> Iterator[OpenedFile]:
@@ -147,7 +150,7 @@ class SampleReader:
         advice.ensure_paths(file.uri, [row.cells for row in top], [*layout.required, *group_by])
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
         images = RowImages(self.images, file, layout, [row.cells for row in top])
-        layout = layout.replace(images=self.images.column)
+        layout = layout.replace(images=images.column)
         return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top, images)
 
 

@@ -15,6 +15,7 @@ from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats import advice
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing, with_roots
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
+from tunewright_trainer.data.formats.image_placeholders import placed, placeholder
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers.images import (
     IMAGE_COLUMNS,
@@ -38,7 +39,6 @@ TakenBy = Literal["model", "endpoint"] | None
 THREADS = 8
 _ROWS_AHEAD = 32
 _OF_A_FOLDER = ("file_name", "file_names")
-_PART, _TAG = re.compile("\0image([^\0]*)\0"), re.compile("<image>()")
 _LONGEST_KEPT = 1024
 
 
@@ -94,6 +94,12 @@ class RowImages:
         self.holding: list[str] = []
         self.holding = list(dict.fromkeys(name for row in top for name in self.columns(row)))
         self._has_any = False
+        self._of_text = None if _among(self._names, self._usual, tuple(top[0])) else top[0].keys()
+
+    @property
+    def column(self) -> str | None:
+        """For later jobs, whose files may have other names."""
+        return self._options.column or next((n for n in self.holding if n in _OF_A_FOLDER), None)
 
     @property
     def root(self) -> str | None:
@@ -111,8 +117,13 @@ class RowImages:
 
     def references(self, cells: RowValues) -> list[Reference]:
         found = list[Reference]()
+
+        def note(reference: Reference) -> str:
+            found.append(reference)
+            return ""
+
         with suppress(UnusableRowError):
-            self._labelled(cells, lambda each: found.append(each) or "")  # type: ignore[func-returns-value]
+            self._labelled(cells, note)
         return [each for each in found if each.source]
 
     def ahead(self, rows: Iterable[T], cells_of: Callable[[T], RowValues]) -> Iterator[T]:
@@ -137,7 +148,8 @@ class RowImages:
         self, cells: RowValues, make: Callable[[RowValues], Sample]
     ) -> tuple[Sample, RowValues]:
         """And the cells, with labels in the place of the images that they held themselves."""
-        columns, taken_by = self.columns(cells), self._options.taken_by
+        columns = () if cells.keys() == self._of_text else self.columns(cells)
+        taken_by = self._options.taken_by
         if taken_by is None and columns and in_column(_cell(cells, columns[0])):
             raise JobError(
                 "DataInvalid",
@@ -158,7 +170,10 @@ class RowImages:
         if self._options.needs_column and not (self._has_any or self.holding):
             cells = {name: cell for row in self._top for name, cell in row.items()}
             hint = advice.for_a_misspelling(name := str(self._options.column), cells)
-            problem = f"The images are to be in {name}, by data.columns.images or training; {hint}"
+            problem = (
+                f"The images are to be in {name}, by data.columns.images or as in training; {hint} "
+                "To go without, list it in data.ignoreColumns."
+            )
             raise advice.refusal(self._file.uri, cells, problem)
 
     def _with_images(
@@ -168,7 +183,7 @@ class RowImages:
 
         def label_of(reference: Reference) -> str:
             if not (source := reference.source):
-                return f"\0image{reference.number}\0"
+                return placeholder(reference.number)
             self._has_any = True
             if self._is_passed_on(reference):
                 detail = {"detail": reference.detail} if reference.detail else {}
@@ -189,7 +204,8 @@ class RowImages:
                 "DataInvalid",
                 f"{self._file.uri} has images in {quoted(name)}, and is read as plain text. For "
                 f"captions, set data.columns.images to {name}, data.columns.completion, and a "
-                f'data.promptTemplate such as "{{{name}}}Describe this image."',
+                f'data.promptTemplate such as "{{{name}}}Describe this image.". To go '
+                "without the images, list the column in data.ignoreColumns.",
             )
         if isinstance(sample, str):
             return sample, cells
@@ -214,27 +230,8 @@ class RowImages:
     def _placed(
         self, chat: Conversation, labels: list[str], images: dict[str, Image], passed: Json
     ) -> Conversation:
-        """The column's images go to their placeholders, or else before the first question."""
-        messages = [message.copy() for message in chat.messages]
-        said = "".join(message["content"] for message in messages)
-        has_own = any(label in said for label in (*images, *passed))
-        slot = _PART if _PART.search(said) or has_own or not (labels or self.holding) else _TAG
-        anywhere = slot is _PART or len(slot.findall(said)) == len(labels)  # or an answer's is text
-        asking = [each for each in messages if anywhere or each["role"] != "assistant"]
-        indices = [index for each in asking for index in slot.findall(each["content"])]
-        if set(indices) == set(map(str, range(len(labels)))):
-            labels = [labels[int(index)] for index in indices]
-        if not indices and all(label in said for label in labels):
-            pass
-        elif len(indices) == len(labels):
-            left = iter(labels)
-            for message in asking:
-                message["content"] = slot.sub(lambda _: next(left), message["content"])
-        elif indices or has_own or not (users := [m for m in messages if m["role"] == "user"]):
-            counts = f"{len(indices)} image placeholder(s) and {len(labels)} image(s)"
-            raise UnusableRowError(f"the row has {counts}")
-        else:
-            users[0]["content"] = "".join(labels) + users[0]["content"]
+        has_tags = bool(labels or self.holding)
+        messages = placed(chat.messages, labels, [*images, *passed], has_tags=has_tags)
         shown = [(m["role"], label) for m in messages for label in images if label in m["content"]]
         if role := next((role for role, _ in shown if role != "user"), None):
             problem = f"a message of the {role} has an image, which only the user's can have"
@@ -258,6 +255,10 @@ class RowImages:
         source, urls = reference.source, ("https://", "http://", "data:image/")
         is_url = isinstance(source, str) and source.startswith(urls)
         return is_url and self._options.taken_by == "endpoint"
+
+
+def no_images() -> ImageOptions:
+    return ImageOptions(ignored=frozenset([*IMAGE_COLUMNS, *_OF_A_FOLDER]))
 
 
 def column_named(run: Run, source: Source) -> str | None:

@@ -4,13 +4,13 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, cast
 
 from tunewright_api.base import Json
 from tunewright_api.spec.data import Columns, Data
 from tunewright_trainer.data.formats import turns
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
-from tunewright_trainer.data.formats.json_values import parsed, parsed_list
+from tunewright_trainer.data.formats.json_values import is_list_of_objects, parsed, parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
 from tunewright_trainer.data.formats.providers.images import Reference, content_parts, labelled
@@ -22,6 +22,9 @@ from tunewright_trainer.storage.location import Location
 
 _AFTER_REASONING = re.compile(r"\s*(</\w+>|\[/\w+\]|assistantfinal)?\s*")
 """What is left of the markers that end it, once special tokens are gone."""
+_PARTS = re.compile(
+    r'\[\{(?=.*"type": "(text|input_text|image|image_url|input_image)")"\w+": .*\}\]$'
+)
 _UNFINISHED = {"length": "was cut short", "error": "failed"}
 
 
@@ -118,7 +121,7 @@ class Teacher:
             images[label := f"[image {len(images):032x}]"] = part
             return label
 
-        asked = parsed_list(labelled(Cells(cells).get(first), label_of))
+        asked = parsed_list(labelled(_with_parts(Cells(cells).get(first)), label_of))
         if request := logs.read_request(asked):
             asked, found = request
         said = turns.read_turns(asked, first)
@@ -129,3 +132,13 @@ class Teacher:
         for turn in (each for each in asked if images and type(each.get("content")) is str):
             turn["content"] = content_parts(turn["content"], images)
         return found | {next(k for k in cells if fold(k) == fold(first)): asked, column: [reply]}
+
+
+def _with_parts(cell: object) -> object:
+    """Where other messages are just text, Parquet has a list of parts as JSON text too."""
+    if not is_list_of_objects(cell):
+        return cell
+    return [
+        turn | {"content": parsed(text)} if _PARTS.match(text := str(turn.get("content"))) else turn
+        for turn in cast(list[Json], cell)
+    ]

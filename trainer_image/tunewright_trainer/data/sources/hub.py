@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import httpx2
-from huggingface_hub import HfApi, constants, errors, hf_hub_download
+from huggingface_hub import HfApi, RepoFile, constants, errors, hf_hub_download
 
 from tunewright_api.report import Retry
 from tunewright_api.spec.source import Source
@@ -51,7 +51,7 @@ def list_files(source: Source, role: str, commit: str) -> FileListing:
             message = f"{name} points to {outside}, outside its repository. Name that as the uri."
             raise JobError("DataInvalid", message)
         tree = HfApi().list_repo_tree(name, recursive=True, revision=commit, repo_type="dataset")
-        sizes = {entry.path: getattr(entry, "size", 0) for entry in tree}
+        sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
     paths = [path for path in paths if not is_an_image(path)] or paths
     return FileListing([each for path in paths if (each := _file(name, commit, sizes, "", path))])
 

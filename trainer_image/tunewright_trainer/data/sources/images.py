@@ -11,7 +11,9 @@ import unicodedata
 from base64 import b64decode
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Self, cast
 from uuid import uuid4
 
@@ -23,12 +25,16 @@ from tunewright_trainer.errors import unreadable_input
 from tunewright_trainer.models.images import Image, UnusableImageError, ensure_small
 from tunewright_trainer.storage.location import Location, download_folder
 
-_SPOOL = download_folder("images", uuid4().hex)
-"""Holds the images that are no local files, so that none stays in memory or is fetched again."""
-atexit.register(shutil.rmtree, _SPOOL, ignore_errors=True)
 _URL = re.compile("https?://", re.IGNORECASE)
 _LONGEST_NAME = 1024
 _OUTSIDE = "is outside data.images.root, which by default is the folder of the rows"
+
+
+@cache
+def _spool(*owner: object) -> Path:
+    """Holds the images that are no local files, so none stays in memory or is fetched again."""
+    atexit.register(shutil.rmtree, path := download_folder(owner, uuid4().hex), ignore_errors=True)
+    return path
 
 
 @dataclass(frozen=True)
@@ -38,7 +44,7 @@ class ImageFiles:
     root: Location | None = None
     """Unset: the folder of each data file."""
     hosts: tuple[str, ...] = ()
-    spool: Path = _SPOOL
+    spool: Path = field(default_factory=lambda: _spool(os.getpid(), gettempdir()))
     known: dict[bytes, Image | str | None] = field(default_factory=dict, compare=False)
     """By `key_of`: an image, what is wrong with it, or None while it is read."""
 
@@ -150,7 +156,10 @@ def _below(root: Location, name: str) -> Location:
     if root.store or re.match("(?!file://)[a-zA-Z][-+.a-zA-Z0-9]*:/", name):
         return root / _relative(name)
     top = os.path.realpath(root.path)
-    path = os.path.realpath(Path(top, name.removeprefix("file://")))
+    try:
+        path = os.path.realpath(Path(top, name.removeprefix("file://")))
+    except UnicodeEncodeError:
+        raise UnusableImageError("has a name that the locale lacks; set PYTHONUTF8=1") from None
     with suppress(ValueError):
         return Location(root.uri, "", top) / str(Path(path).relative_to(top))
     raise UnusableImageError(_OUTSIDE)

@@ -29,7 +29,9 @@ _BASE64 = re.compile("(/9j/|iVBORw0KGgo|UklGR|R0lGOD)[^.]{40}")
 _MAGIC = re.compile(rb"\xff\xd8\xff|\x89PNG|RIFF....WEBP|GIF8|II\*\0|MM\0\*|BM", re.DOTALL)
 _QUOTED = re.compile(r"""(["'])(.+?)\1""")
 _AFTER_A_NAME = re.compile(rf"({IMAGE_SUFFIX})\s*[,;|\n]\s*", re.IGNORECASE)
-_NAMES_AN_IMAGE = re.compile(rf"data:(image/|;)|[^\n]*{IMAGE_SUFFIX}([?#]\S*)?$", re.IGNORECASE)
+_NAMES_AN_IMAGE = re.compile(
+    rf"data:(image/|;)|.{{0,2048}}{IMAGE_SUFFIX}([?#]\S{{0,4096}})?$", re.IGNORECASE
+)
 
 
 class Reference(NamedTuple):
