@@ -172,6 +172,7 @@ def test_a_file_with_other_weights_fails_verification(tmp_path, monkeypatch):
         ("gemma2", GEMMA | {"tie_word_embeddings": False}, "tie_word_embeddings: False"),
         ("gemma3_text", GEMMA | {"layer_types": ["full_attention"] * 2}, "layer_types"),
         ("gemma3_text", GEMMA | {"use_bidirectional_attention": True}, "use_bidirectional"),
+        ("gemma3_text", GEMMA, "num_hidden_layers: 2"),
     ],
 )
 def test_a_setting_that_the_file_would_lose_is_refused_by_name(kind, changes, named):

@@ -10,7 +10,7 @@ from tokenizers import pre_tokenizers as pre
 from transformers import AddedToken, PreTrainedTokenizerFast
 
 from support import tiny
-from support.llama_cpp import tokenized, written
+from support.llama_cpp import llama_server, ollama_server, tokenized, written
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.gguf.vocabulary import vocabulary
 from tunewright_trainer.models.pretrained import add_tokens, load_tokenizer
@@ -137,6 +137,22 @@ def test_each_kind_of_tokenizer_gives_its_ids(kind, tmp_path):
 def test_a_real_tokenizer_gives_its_ids(name, example_model, tmp_path):
     folder = ModelRepo(name.replace("example", example_model), None).fetch_config()
     assert_same_ids(load_tokenizer(folder, name), tmp_path)
+
+
+@pytest.mark.slow
+def test_gemmas_runs_of_blanks_are_read_and_written_as_such(tmp_path):
+    """Ollama has a tokenizer of its own for Gemma 3."""
+    tokenizer, text = KINDS["gemma"](), "Hello\n\nworld" + "\n" * 7 + "the  world"
+    sizes = {"vocab_size": len(tokenizer), "head_dim": 16, "query_pre_attn_scalar": 16}
+    written(tmp_path, tiny.causal("gemma3_text", num_hidden_layers=6, **sizes), tokenizer)
+    with ollama_server(tmp_path) as (create, call):
+        create("tiny", tmp_path)
+        how = {"raw": True, "stream": False, "options": {"num_predict": 1, "num_thread": 1}}
+        found = call("/api/generate", model="tiny", prompt=text, **how)
+    assert found["prompt_eval_count"] == len(tokenizer.encode(text))
+    with llama_server(tmp_path, tmp_path / "log") as call:
+        forced = [[tokenizer.convert_tokens_to_ids(SPACE * 2), 1000]]
+        assert call("/completion", prompt="a", n_predict=1, logit_bias=forced)["content"] == "  "
 
 
 REFUSED = {

@@ -178,6 +178,7 @@ class GgufLayout:
             "use_bidirectional_attention": False,
             "query_pre_attn_scalar": share if len(layers) == largest else head,
             "layer_types": [f"{'sliding' if n % period else 'full'}_attention" for n in layers],
+            "num_hidden_layers": max(period, len(layers)),  # it crashes if all have a window
         }
         if kind == "gemma2":  # it always caps, and has no head of its own
             caps = {"attn_logit_softcapping": 50.0, "final_logit_softcapping": 30.0}
