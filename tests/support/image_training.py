@@ -82,6 +82,7 @@ def image_task(folder, model, method="lora", train_vision=False, **compute):
 
 
 def applied_with_images(task, rows, device="cpu"):
+    torch.backends.cudnn.allow_tf32 = False  # or a GPU would round the patches' convolution
     return applied(task, partial(attach_vision, task), device, rows)[0]
 
 

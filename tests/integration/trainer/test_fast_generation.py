@@ -108,7 +108,7 @@ def test_none_takes_the_sorted_path_to_the_same_answers(tmp_path, tiny_model):
 
 def test_when_one_worker_gives_the_path_up_so_do_the_others(tmp_path, tiny_model, monkeypatch):
     expected = column(read(answer(inference_run(tmp_path / "plain", tiny_model, sums(9)))))
-    monkeypatch.setattr(predictor, "path_for", lambda *_: forced("graphs"))
+    monkeypatch.setattr(predictor, "path_for", lambda *_, **__: forced("graphs"))
     plan = plan_of(inference_run(tmp_path, tiny_model, sums(9)))
 
     def worker():
@@ -122,7 +122,7 @@ def test_when_one_worker_gives_the_path_up_so_do_the_others(tmp_path, tiny_model
     assert (gave_up.acceleration.path, column(read(plan.parts.folder.path))) == ("plain", expected)
 
     monkeypatch.setattr(
-        predictor, "path_for", lambda *_: forced("graphs").replace(hardware="other")
+        predictor, "path_for", lambda *_, **__: forced("graphs").replace(hardware="other")
     )
     assert worker().ready().acceleration.path == "graphs"
 
