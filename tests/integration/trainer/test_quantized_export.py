@@ -9,17 +9,25 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from typer.testing import CliRunner
 
+import tunewright as tw
 from support import tiny
+from support.command import write_manifest
 from support.families import FAMILIES, loader_of, save_family
 from support.inference import answer, chat_ids, column, generated, inference_run, read
-from support.manifests import sums
+from support.manifests import jsonl, manifest, sums
 from support.quantizing import quantized, quantizing, random_rows
 from support.scoring import ended, gated_run, labelled
 from support.training import CPU, KilledError, drive_without_ray, local_run, planned
+from tunewright.main import app
+from tunewright.sdk.chat import open_chat
+from tunewright.sdk.pruning import plan
+from tunewright.sdk.stored import StoredRun
 from tunewright_api.finetune import FineTuneSpec, FineTuneStatus
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.references import gather
+from tunewright_trainer.check.training import check_training
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export import compressed
 from tunewright_trainer.export.formats import QuantizedFormat
@@ -28,6 +36,7 @@ from tunewright_trainer.models.compressed import Fp8Linear
 from tunewright_trainer.models.loading import load_model
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.storage.exports import damage_to
+from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import PROMPT_HASHES
 
 IDS = torch.tensor([row[:20] for row in random_rows(8, seed=1)])
@@ -233,6 +242,36 @@ def test_the_quantized_model_is_scored_and_published(job):
 
 
 @pytest.mark.slow
+def test_check_chat_the_report_and_compare_know_of_it(job, tmp_path):
+    run, results = job
+    assert "quantizing" in [stage.name for stage in check_training(run, 0, None).stages]
+    chat = open_chat(StoredRun.at(Location.of(run.uri, run)), tmp_path, {}, None, base=False)
+    assert distance(logits(chat._model), logits(ours(Path(results.quantized_model_uri)))) < 1e-4
+    assert chat.ask({"prompt": "7 two"}, len).prediction == "no"
+    page, here = tmp_path / "report.html", ["--workdir", str(tmp_path)]
+    assert CliRunner().invoke(app, ["report", results.run_uri, "-o", page, *here]).exit_code == 0
+    assert ">unquantized<" in page.read_text()
+    other = shutil.copytree(results.run_uri, tmp_path / "other")
+    compared = CliRunner().invoke(app, ["compare", results.run_uri, str(other), *here])
+    assert "exactMatch, unquantized" in compared.stdout
+
+
+@pytest.mark.slow
+def test_a_smoke_test_quantizes_a_model_that_has_learnt_from_rewards(tmp_path):
+    (tmp_path / "rows.jsonl").write_text(jsonl(sums(100)))
+    document = manifest(
+        objective="grpo",
+        model={"uri": str(save_family(tmp_path / "base", "llama"))},
+        data={"train": {"uri": "rows.jsonl"}},
+        rewards=[{"metric": "exactMatch"}],
+        evaluation={"metrics": ["chrF"]},
+        output={"quantization": "int4"},
+    )
+    [done] = tw.smoke(write_manifest(tmp_path, document), workdir=tmp_path, in_process=True)
+    assert {"Quantizing", "Scoring"} <= {*done.status.stages}
+
+
+@pytest.mark.slow
 def test_the_adapter_is_merged_before_any_weight_is_rounded(job):
     """The scales are those of the merged weights, and so not those of the base."""
     key = "model.layers.0.self_attn.v_proj.weight"
@@ -294,6 +333,7 @@ def test_the_gate_reads_the_quantized_score_and_a_damaged_export_costs_no_traini
     for file in (root / "quantized").glob("*.safetensors"):
         file.write_bytes(file.read_bytes()[:-1])
     assert ended(run).failure.reason == "RunDamaged"
+    assert "quantized/model-0" in plan(StoredRun.at(Location.local(root)), []).kept
     (root / "result.json").unlink()
     reports += drive_without_ray(run)
     assert reports[-1].failure is None

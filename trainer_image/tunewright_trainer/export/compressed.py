@@ -124,7 +124,7 @@ class Int8(Compressed):
 class Int4(Compressed):
     """By GPTQ, in the largest groups that divide the width of every layer."""
 
-    name, scheme = "int4", compressed.W4A16
+    name, scheme, tolerance = "int4", compressed.W4A16, 0.8
     description = "int4 weights in groups, by GPTQ (W4A16)"
 
 

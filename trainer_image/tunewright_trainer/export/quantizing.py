@@ -15,6 +15,7 @@ from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.export.formats import QuantizedFolder, QuantizedFormat, Unquantized, Written
 from tunewright_trainer.export.probe import Probe
 from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.runtime.garbage_collection import free_models
 from tunewright_trainer.storage.artifacts import copy_files
 from tunewright_trainer.storage.exports import CARD, QUANTIZED, damage_to
 from tunewright_trainer.storage.location import Location
@@ -92,10 +93,12 @@ class Quantizing:
 
     def _verify(self, source: Unquantized) -> None:
         """A job without `evaluation` has no other check."""
+        free_models()
         rows = [TokenSequence(ids, [False, *[True] * (len(ids) - 1)]) for ids in self.rows]
         (streamed := source.streamed(torch.float32)).load_on_call()
         probe = Probe.of(streamed.model, rows, "fp32", source.device)
         del streamed
+        free_models()
         with _settings_of(self.target) as settings:
             (streamed := self.format.streamed(settings, self.target, source.device)).load_on_call()
             error = probe.error_of(streamed.model, source.device)

@@ -11,6 +11,7 @@ from tunewright_api.run import Run
 from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.export.probe import ROWS
 from tunewright_trainer.export.quantizing import Quantizing
+from tunewright_trainer.models.inputs import image_token
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.runtime.workers import Workers
 from tunewright_trainer.storage.location import Location
@@ -26,21 +27,20 @@ def quantize_export(
     reporter.stage("Quantizing")
     export, chosen = reporter.results.export(merged=True), QuantizedFormat.named(name)
     assert export
-    rows = _sample(planned, chosen.calibration_tokens(planned.model_settings()))
-    work = Quantizing(chosen, planned.directory, Location.of(str(export.model_uri), run), rows)
+    source = Location.of(str(export.model_uri), run)
+    work = Quantizing(chosen, planned.directory, source, sample_of(planned, chosen))
     if not work.is_done():
-        gpus = min(1, planned.compute.gpus_per_worker)
-        compute = planned.compute.replace(workers=1, gpus_per_worker=gpus)
-        workers.map(compute, partial(_Quantizer, work), [None], lambda _: None)
+        workers.map(run.spec.compute, partial(_Quantizer, work), [None], lambda _: None)
     reporter.update(quantized_model_uri=work.target.uri)
 
 
-def _sample(planned: TrainingPlan, tokens: int) -> list[list[int]]:
-    """With their padding they come to that many tokens, but there are enough for a probe. A long
-    row loses its middle, so that its answer stays. Without its features, an image would mislead."""
+def sample_of(planned: TrainingPlan, chosen: QuantizedFormat) -> list[list[int]]:
+    """With their padding they come to the tokens that the format wants, or are enough for a probe.
+    A long row loses its middle, so that its answer stays. Without features, images would mislead.
+    """
     train, half = planned.data.open(planned.directory / "data").train, _LONGEST_ROW // 2
-    rows, longest = list[list[int]](), 0
-    placeholder = getattr(planned.model_settings().config, "image_token_id", None)
+    rows, longest, model = list[list[int]](), 0, planned.model_settings()
+    tokens, placeholder = chosen.calibration_tokens(model), image_token(model.config)
     for at in np.random.default_rng(planned.data.seed).permutation(len(train)):
         ids = train.select(slice(at, at + 1)).sequences()[-1].input_ids
         ids = [each for each in ids if each != placeholder]

@@ -1,0 +1,104 @@
+"""The real vLLM computes with a quantized export what the job has scored."""
+
+import subprocess
+
+import openai
+import psutil
+import pyarrow.parquet as pq
+import pytest
+import requests
+import torch
+
+from support import servers, vllm
+from support.command import run_locally
+from support.families import FAMILIES, save_family
+from support.inference import column, read
+from support.kubectl import eventually
+from support.manifests import ROOT, jsonl, manifest
+from support.quantizing import quantized, random_rows
+from support.training import CPU
+from tunewright_api.manifests import load_documents
+from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.source import ModelRepo
+
+WIDE = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 2, "head_dim": 64}
+WIDE |= {"linear_key_head_dim": 128, "linear_value_head_dim": 128}
+"""vLLM's CPU kernels take no narrower heads."""
+ROWS = [row[:20] for row in random_rows(4, seed=1)]
+LOGPROBS = f"""
+import sys, torch, vllm
+
+folder, dtype, output = sys.argv[1:]
+model = vllm.LLM(
+    folder, dtype=dtype, enforce_eager=True, max_model_len=64, max_logprobs=-1,
+    kv_cache_memory_bytes=1 << 28, language_model_only=True,
+)
+settings = vllm.SamplingParams(max_tokens=1, prompt_logprobs=-1, detokenize=False)
+answers = model.generate([{{"prompt_token_ids": row}} for row in {ROWS}], settings)
+found = [[[at[n].logprob for n in sorted(at)] for at in a.prompt_logprobs[1:]] for a in answers]
+torch.save(torch.tensor(found), output)
+"""
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "dtype"),
+    [
+        ("llama", "int8", "float32"),
+        ("llama", "int4", "bfloat16"),
+        ("llama", "fp8", "float32"),
+        ("qwen3_5_text", "int4", "bfloat16"),
+    ],
+)
+def test_its_logprobs_are_those_that_were_scored(tmp_path, family, name, dtype, monkeypatch):
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+    base = save_family(tmp_path / "base", family, FAMILIES[family] | WIDE)
+    folder = quantized(tmp_path, base, name)
+    subprocess.run(
+        [vllm.BIN / "python", "-c", LOGPROBS, folder, dtype, tmp_path / "out"], check=True
+    )
+    served = torch.load(tmp_path / "out")
+
+    @torch.no_grad()
+    def distance(model):
+        logits = load_model(model, "", torch.float32, CPU)(torch.tensor(ROWS)).logits
+        return float((logits[:, :-1].log_softmax(-1) - served).square().mean().sqrt())
+
+    assert distance(folder) < 0.5 * distance(base)
+
+
+def test_the_quickstart_as_int8_is_served_as_it_was_scored(tmp_path, example_model, monkeypatch):
+    _, job, rows = load_documents((ROOT / "examples/finetune.yaml").read_bytes())
+    job["spec"]["output"] = {"quantization": "int8"}
+    job["spec"]["publish"] = {"uri": str(published := tmp_path / "published")}
+    status = run_locally(tmp_path, job, rows)
+    scored = pq.read_table(status["predictionsUri"]).to_pylist()
+    in_bf16 = (ModelRepo(example_model, None).fetch_weights() / "model.safetensors").stat().st_size
+    assert sum(file.stat().st_size for file in published.iterdir()) < 0.65 * in_bf16
+
+    (tmp_path / "in.jsonl").write_text(jsonl({"prompt": row["prompt"]} for row in scored))
+    inference = manifest(
+        model={"uri": str(published)},
+        data={"input": {"uri": "in.jsonl"}},
+        generation={"engine": "vllm", "maxNewTokens": 16},
+        compute={"acceleration": "none"},
+        output=None,
+    )
+    answered = run_locally(tmp_path, inference, program=vllm.BIN / "tunewright")
+    assert column(read(answered["outputUri"])) == column(scored)
+
+    [port] = servers.free_ports(1)
+    url, here = f"http://127.0.0.1:{port}", ["--host=127.0.0.1", f"--port={port}"]
+    monkeypatch.setenv("VLLM_CPU_KVCACHE_SPACE", "1")
+    command = [*vllm.SERVE, published, "--served-model-name=model", "--enforce-eager", *here]
+    with servers.running(command, log := tmp_path / "log") as server:
+        try:
+            eventually(lambda: server.poll() or requests.get(f"{url}/health", timeout=5).ok, 600)
+            assert server.poll() is None, log.read_text()
+            ask = openai.OpenAI(base_url=f"{url}/v1", api_key="none").chat.completions.create
+            for row in scored:
+                reply = ask(model="model", messages=[{"role": "user", "content": row["prompt"]}])
+                [choice] = reply.choices
+                assert (choice.message.content, choice.finish_reason) == (row["prediction"], "stop")
+        finally:
+            for child in psutil.Process(server.pid).children(True) if server.poll() is None else ():
+                child.kill()
