@@ -125,6 +125,18 @@ def test_a_gguf_export_in_a_bucket_is_registered_with_no_loader(
     assert [*folder.rglob("*.gguf")] == [folder / "model/model.gguf"]
 
 
+@pytest.mark.slowest
+def test_an_int8_export_names_its_library_and_loads(tmp_path, tiny_model, server, client):
+    sections = {"output": {"quantization": "int8"}, "publish": {"mlflow": {"name": "int8"}}}
+    report = ended(gated_run(tmp_path, tiny_model, labelled(24), **tracked(server) | sections))
+    assert report.failure is None
+    folder = Path(mlflow.artifacts.download_artifacts("models:/int8/1", dst_path=tmp_path / "got"))
+    assert "compressed-tensors==" in (folder / "requirements.txt").read_text()
+    asked = {"messages": [{"role": "user", "content": "7 two"}]}
+    [reply] = mlflow.pyfunc.load_model(str(folder)).predict(asked)
+    assert reply["choices"][0]["message"]["content"] == "no"
+
+
 def test_a_classifier_is_tracked_with_its_rate_and_served_as_exported(tmp_path, server, client):
     base, training = save_base(tmp_path / "base", "bert"), {"learningRate": None, "maxSteps": 3}
     sections = tracked(server) | {"publish": {"mlflow": {"name": "router"}}}

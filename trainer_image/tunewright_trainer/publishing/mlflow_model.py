@@ -24,6 +24,8 @@ from tunewright_trainer.storage.location import Location
 
 MODEL_FOLDER, BASE_FOLDER = "model", "base"
 _LIBRARIES = ("torch", "transformers", "accelerate", "peft")
+_COMPRESSED = "compressed-tensors"
+"""The name of the library, and that of its method in a config."""
 _BASE_CLASSES = {"CAUSAL_LM": "AutoModelForCausalLM", "SEQ_2_SEQ_LM": "AutoModelForSeq2SeqLM"}
 _NEUTRAL = {"repetition_penalty": 1.0, "no_repeat_ngram_size": 0, "num_beams": 1, "min_length": 0}
 
@@ -86,6 +88,8 @@ def describe(export: Location, run_id: str, folder: Path) -> None:
     model.add_flavor("transformers", **flavor).save(folder / "MLmodel")
 
     pins = {name: version(name).partition("+")[0] for name in _LIBRARIES}
+    if (file := tokenizer / "config.json").exists() and f'"{_COMPRESSED}"' in file.read_text():
+        pins[_COMPRESSED] = version(_COMPRESSED)
     pins["mlflow"] = version("mlflow-skinny")
     (folder / "requirements.txt").write_text("".join(f"{n}=={v}\n" for n, v in pins.items()))
     environment = {
