@@ -190,6 +190,8 @@ def test_init_finds_a_column_of_images_under_any_name(folder):
     proposed = propose({"uri": run.spec.data.train.uri}, listing, [], [])
     columns = {"prompt": "Question", "completion": "Answer", "images": "Scan"}
     assert (proposed.objective, proposed.data["columns"]) == ("sft", columns)
+    (folder / "red.png").unlink()
+    assert not propose({"uri": run.spec.data.train.uri}, listing, [], []).has_images
 
 
 def test_both_answers_of_a_pair_have_the_image(folder):

@@ -208,6 +208,12 @@ BAD = [
         "has no prompt",
     ),
     ({"data": TRAIN | {"columns": {}}}, "spec.data.columns", "of one format"),
+    ({"data": TRAIN | {"images": {"root": "scans"}}}, "spec.data.images.root", "a plain path"),
+    (
+        {"data": TRAIN | {"images": {"allowHosts": ["https://cdn.example.com"]}}},
+        "spec.data.images.allowHosts[0]",
+        "only a host",
+    ),
     (
         {"data": TRAIN | {"columns": {"prompt": "q", "text": "t"}}},
         "spec.data.columns",
@@ -491,6 +497,7 @@ spec:
 
 WIKI = {"uri": "hf://datasets/Salesforce/wikitext", "config": "wikitext-2-raw-v1"}
 GOOD_DATA = [
+    TRAIN | {"format": "chat", "columns": {"images": "Scan"}},
     {"train": WIKI, "test": WIKI | {"split": "test"}, "format": "text", "concatenate": True},
     {
         "train": {"uri": "s3://data/**/*.csv", "csv": {"delimiter": "\t", "encoding": "cp1252"}},

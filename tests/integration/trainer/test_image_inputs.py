@@ -22,8 +22,10 @@ from tunewright_trainer.data.fingerprints import input_fingerprints
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.run_directory import RunDirectory
 
 
 @pytest.fixture(scope="module")
@@ -55,6 +57,22 @@ def test_unusable_images_are_counted_and_a_changed_one_stops_the_run(folder, vis
     with pytest.raises(JobError, match=r"An image of test\.jsonl has changed") as changed:
         start(run)
     assert changed.value.failure.reason == "InputChanged"
+
+
+@pytest.mark.slow
+def test_inference_reads_the_column_of_images_that_was_trained_on(folder, vision_model):
+    data = {"columns": {"images": "Scan"}, "evalFraction": 0}
+    task = start(local_run(folder, vision_model, asking("red.png", column="Scan"), data))
+
+    def question(name, row, **data):
+        run = inference.inference_run(with_files(folder / name), vision_model, [row], data)
+        plan = InferencePlan.of(run, RunDirectory.claim(run), trained=task.data.prompts)
+        return shown(plan.chunk(0).inputs()[0].sample)
+
+    assert question("a", {"prompt": "Q", "scan": "blue.png"}) == "(blue)Q | ."
+    with pytest.raises(JobError, match=r"are to be in Scan.*data\.ignoreColumns"):
+        question("b", {"prompt": "Q", "Photo": "blue.png"})
+    assert question("c", {"prompt": "Q"}, ignoreColumns=["Scan"]) == "Q | ."
 
 
 def test_a_text_model_answers_rows_with_images_only_if_they_are_ignored(folder, tiny_model):

@@ -19,11 +19,13 @@ from tunewright_trainer.data.formats.inspection.unused_columns import (
 )
 from tunewright_trainer.data.formats.labelled import LabelledLayout, label, labels_in
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.providers.images import in_column
 from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS, RowKind
 from tunewright_trainer.data.readers.reader import FileNotes, read_rows
 from tunewright_trainer.data.readers.rows import RowValues, fold
-from tunewright_trainer.data.sources.files import FileListing
+from tunewright_trainer.data.sources.files import DataFile, FileListing
+from tunewright_trainer.data.sources.images import ImageFiles
 from tunewright_trainer.errors import JobError
 
 _ROWS, _MOST_COLUMNS, _MOST_ITEMS = 200, 33, 10
@@ -63,7 +65,8 @@ def propose(
         rows, _ = _top(data, listing)
     names = dict.fromkeys(name for row in rows for name in row)
     cells = {name: next(filter(None, (row.get(name) for row in rows)), None) for name in names}
-    finder = RowImages(ImageOptions(), listing.files[0], None, rows, names)
+    others = [] if classifies else [n for n in names if _has_files(cells[n], listing.files[0])]
+    finder = RowImages(ImageOptions(), listing.files[0], None, rows, others)
     images = next((name for name in names if fold(name) in finder.holding), None)
     has_images = any(finder.references(row) for row in rows)
     if has_images and classifies:
@@ -104,6 +107,14 @@ def propose(
         data["columns"] = data.get("columns", {}) | {"images": images}
     found_format = _read(data, listing, kind).format
     return Proposal(kind.objective, data, found_format, paths, is_guessed, has_images)
+
+
+def _has_files(cell: object, file: DataFile) -> bool:
+    """A table of text may name pictures that are not at hand."""
+    with suppress(UnusableRowError, JobError):
+        named = (each.source for each in in_column(cell) if each.is_surely_one)
+        return any(not isinstance(ImageFiles().load(each, file), str) for each in named)
+    return False
 
 
 def _holds_labels(rows: list[RowValues], column: str) -> bool:
