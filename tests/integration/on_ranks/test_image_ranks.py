@@ -15,7 +15,7 @@ from support.image_training import (
 )
 from support.manifests import sums
 from support.ranks import KILLED, on_ranks, train_on
-from support.training import local_run, same_weights, start
+from support.training import curve, local_run, same_weights, start, train
 from support.vision import save_vision_model
 
 STRATEGIES = {
@@ -86,3 +86,25 @@ def test_a_sharded_job_in_bf16_resumes_and_exports(
     resumed = task("broken")
     assert resumed.resume_from
     assert same_weights(train_on(2, resumed)[0].model_uri, whole.model_uri)
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+@pytest.mark.parametrize(
+    ("strategy", "train_vision"), [("ddp", True), ("fsdp", False), ("fsdp", True), ("zero3", False)]
+)
+def test_ranks_score_their_answers_about_images_as_one_process(
+    tmp_path, model_of, strategy, train_vision
+):
+    scoring = {"metrics": ["chrF"], "selectBy": "chrF", "generation": {"maxNewTokens": 12}}
+    training = {"maxSteps": 2, "batchSize": 3, "learningRate": 0.003, "trainVision": train_vision}
+
+    def task(uid, compute):
+        rows, data = with_images(sums(14), tmp_path), {"evalRows": 6}
+        sections = {"training": training, "compute": compute, "evaluation": scoring}
+        return start(local_run(tmp_path, model_of("qwen3_vl"), rows, data, uid, **sections))
+
+    train(alone := task("alone", {}))
+    train_on(2, together := task("together", STRATEGIES[strategy]))
+    assert curve(together, "evalChrF") == pytest.approx(curve(alone, "evalChrF"))
+    assert any(curve(alone, "evalChrF").values())

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import jsonschema
 import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from peft import LoraConfig, get_peft_model
 from transformers import AutoModelForImageTextToText, AutoProcessor
@@ -18,6 +20,7 @@ from support.endpoint import chat_server
 from support.image_inference import colours, plain_answer, questions
 from support.inference import answer, column, inference_run, plan_of, read, work
 from support.judging import judge
+from support.manifests import jsonl
 from support.scoring import ended, gated_run
 from support.vision import save_vision_model
 from tunewright.commands.app import app
@@ -31,6 +34,7 @@ from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.inference import staging
 from tunewright_trainer.models import vision
 from tunewright_trainer.storage.location import Location
+from tunewright_trainer.storage.node_cache import NodeCache
 
 LIMITED = {"images": {"maxPixels": 1024}}
 """The tiny model's processor then makes one tile of an image, and not five."""
@@ -59,11 +63,12 @@ def test_workers_answer_from_staged_images_and_resume_without_the_tower(
     wanted, lost = plain_answers(base, tmp_path, rows), {"prompt": "So?", "images": ["lost.png"]}
     monkeypatch.setattr(staging, "_CHUNK_IMAGES", 1)
     run = inference_run(tmp_path, base, [*rows, lost], generation={"maxFailedRows": 1})
-    next(work(plan_of(run)))
-    plan = pickle.loads(pickle.dumps(plan_of(run)))
-    for file in tmp_path.glob("*.png"):  # as on a pod that has only the run directory
-        file.unlink()
-    list(work(plan))
+    with NodeCache(Location.of(run.uri, run)).in_use():
+        next(work(plan_of(run)))
+        plan = pickle.loads(pickle.dumps(plan_of(run)))
+        for file in tmp_path.glob("*.png"):  # as on a pod that has only the run directory
+            file.unlink()
+        list(work(plan))
     found = read(plan.parts.folder.path)
     assert (column(found), wanted[0] != wanted[1]) == ([*wanted, None], True)
     assert column(found, "images") == column([*rows, lost], "images")
@@ -105,7 +110,9 @@ def test_a_real_model_answers_as_in_plain_transformers(tmp_path):
     run = inference_run(tmp_path, {"name": name}, rows, {"images": {"maxPixels": 512 * 512}})
     processor = AutoProcessor.from_pretrained(name, size={"longest_edge": 512})
     model = AutoModelForImageTextToText.from_pretrained(name, dtype="float32")
-    assert column(read(answer(run))) == [plain_answer(model, processor, tmp_path, r) for r in rows]
+    found = column(read(ended(run.replace(without_ray=True)).results.output_uri))
+    wanted = [plain_answer(model, processor, tmp_path, row) for row in rows]
+    assert found == [each.removeprefix(" ") for each in wanted]  # which the template writes
 
 
 def colour_run(folder, model, **evaluation):
@@ -222,3 +229,45 @@ def test_chat_takes_images(scored, tmp_path):
         chat.attached = [read_image(folder / name)]
         answers.append(chat.ask({"prompt": "Is it so?"}, len).prediction)
     assert answers == ["no", "yes"]
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+def test_two_models_are_compared_on_a_parquet_files_images(scored, base, tmp_path):
+    """The baseline has no limit of its own on pixels, and the model has seen four of the images."""
+    rows = colours(tmp_path, [*range(4), *range(100, 130)])
+    for row in rows:
+        row["image"] = {"bytes": (tmp_path / row["image"]).read_bytes(), "path": None}
+    pq.write_table(pa.Table.from_pylist(rows), tmp_path / "in.parquet")
+    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": str(base)}}
+    evaluation["require"] = [{"metric": "exactMatch", "beatsBaseline": True}]
+    model, data = Path(scored[1].run_uri, "model"), {"columns": {"reference": "completion"}}
+    generation = {"choices": ["yes", "no"]}
+    run = inference_run(
+        tmp_path, model, None, data, generation, "in.parquet", evaluation=evaluation
+    )
+    results = ended(run.replace(without_ray=True)).results
+    assert (results.verdict.outcome, results.scores["exactMatch"].rows) == ("Passed", 30)
+    assert column(read(results.output_uri), "image") == column(rows, "image")
+    assert len(thumbnails_in(results.run_uri, tmp_path)) == 10 + 20
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+def test_a_suite_and_a_row_that_is_too_long_to_train_on_keep_their_images(tmp_path, base):
+    rows, data = colours(tmp_path, range(14)), LIMITED | {"maxLength": 40}
+    rows[8]["image"] = [f"{n}.png" for n in range(8)]
+    (tmp_path / "suite.jsonl").write_text(jsonl(rows[10:]))
+    suite = {"name": "more", "data": {"uri": "suite.jsonl"}, "metrics": ["exactMatch"]}
+    sections = {"evaluation": {"suites": [suite | {"generation": {"maxNewTokens": 6}}]}}
+    run = gated_run(
+        tmp_path, base, rows[:8], rows[8:10], data=data, training={"maxSteps": 1}, **sections
+    )
+    results = ended(run).results
+    export = Path(results.run_uri, "model")
+    for found, own in ((results, rows[8:10]), (results.suites["more"], rows[10:])):
+        shown = [
+            r | {"images": r["image"] if type(r["image"]) is list else [r["image"]]} for r in own
+        ]
+        given = column(read(found.predictions_uri))
+        assert sorted(given) == sorted(plain_answers(export, tmp_path, shown))

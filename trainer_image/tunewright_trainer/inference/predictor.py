@@ -18,6 +18,7 @@ from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.pacing import PartSizer, WorkItem
 from tunewright_trainer.inference.plan import InferencePlan
+from tunewright_trainer.models.cpu_linear import use_cpu_linear
 from tunewright_trainer.models.folders import ModelFolders
 from tunewright_trainer.models.prepacking import prepack_weights
 from tunewright_trainer.models.vision import Vision
@@ -71,6 +72,8 @@ class Predictor:
                 choice = path_for(model, wanted, has_images=bool(images))
                 if choice.path != PLAIN:
                     prepack_weights(model)
+                if images and wanted != "none" and model.device.type == "cpu":
+                    use_cpu_linear(model)  # for the tower, which takes most of the time
                 decoding = self._request_builder.decoding
                 self._engine = FallbackEngine(
                     model, decoding, choice, rows, frozen=True, images=images
