@@ -15,7 +15,10 @@ from tunewright.sdk.stored import StoredRun, roots_in, stored_runs
 from tunewright_trainer.storage.exports import damage_to_exports
 
 _CHECKPOINT = re.compile(r"((trials/[^/]+/)?checkpoints/[^/]+)/")
-_PREPARED = re.compile(r"data/([^/]+\.arrows?|images\.bin|[^/]+-rows\.jsonl|reference-[^/]+(?=/))")
+_PREPARED = re.compile(
+    r"data/([^/]+\.arrows?|[^/]+-rows\.jsonl|reference-[^/]+(?=/))"
+    r"|(evaluation/.+/)?data/[^/]*images[^/]*\.bin"
+)
 """The manifests stay: reports read them, and so do jobs that learn from a BatchInference."""
 
 

@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+import shutil
 from base64 import b64decode
 from io import BytesIO
 from pathlib import Path
@@ -27,11 +28,13 @@ from tunewright.commands.app import app
 from tunewright.sdk.chat import open_chat
 from tunewright.sdk.stored import StoredRun
 from tunewright.views.conversation import read_image
+from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.baseline_prompts import as_trained
 from tunewright_trainer.evaluation.held_out import load_rows
 from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.inference import staging
+from tunewright_trainer.inference.output.turns import without_files
 from tunewright_trainer.models import vision
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.node_cache import NodeCache
@@ -271,3 +274,22 @@ def test_a_suite_and_a_row_that_is_too_long_to_train_on_keep_their_images(tmp_pa
         ]
         given = column(read(found.predictions_uri))
         assert sorted(given) == sorted(plain_answers(export, tmp_path, shown))
+
+
+def test_rows_that_are_scored_keep_no_image_in_their_cells():
+    url, layout = (
+        "data:image/png;base64," + "A" * 2000,
+        Layout(format="chat", columns=("messages",)),
+    )
+    said = [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": url}}]}]
+    kept = {"images": ["a.png"], "note": "so " * 2000}
+    found = without_files(kept | {"messages": said, "Image": url}, layout)
+    assert ("base64" in str(found), found | kept) == (False, found)
+
+
+@pytest.mark.slow
+def test_prune_removes_every_copy_of_the_images(scored, tmp_path):
+    shutil.copytree(scored[1].run_uri, copy := tmp_path / "runs" / Path(scored[1].run_uri).name)
+    assert len([*copy.rglob("*images*.bin")]) == 5
+    done = CliRunner().invoke(app, ["prune", str(copy), "--yes", "--workdir", str(tmp_path)])
+    assert (done.exit_code, [*copy.rglob("*images*.bin")]) == (0, [])

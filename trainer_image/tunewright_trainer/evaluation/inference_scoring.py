@@ -34,6 +34,7 @@ from tunewright_trainer.evaluation.named_baselines import baseline_of
 from tunewright_trainer.evaluation.scored_inputs import scored_inputs
 from tunewright_trainer.evaluation.suite import Answers, Suite
 from tunewright_trainer.evaluation.warnings import rows_left_out, seen_rows_scored
+from tunewright_trainer.inference.output.turns import without_files
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.row_plan import RowPlan
 from tunewright_trainer.metrics.scoring import ROWS_TO_TRY, Metrics, Question
@@ -158,6 +159,8 @@ def _questions(plan: RowPlan) -> Iterator[Question]:
         return
     for question, sample in zip(plan.questions(), _samples(plan), strict=True):
         if isinstance(sample, Conversation):
+            if sample.images:  # whose bytes, in the cells, would be kept with every row
+                question = question._replace(cells=without_files(question.cells, plan.layout))
             yield question.of_chat(sample.messages, sample.images)
         else:
             yield question._replace(prompt=sample or "")

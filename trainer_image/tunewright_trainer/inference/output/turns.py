@@ -13,6 +13,7 @@ from tunewright_trainer.data.formats.json_values import parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
 from tunewright_trainer.data.formats.providers.images import labelled
+from tunewright_trainer.data.formats.row_images import IMAGE_COLUMNS
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.answer import Answer
@@ -20,6 +21,8 @@ from tunewright_trainer.inference.staging import StagedRows
 from tunewright_trainer.metrics.built_in import Turn
 from tunewright_trainer.metrics.cut_answers import CutAnswer
 from tunewright_trainer.metrics.scoring import Question, Scorable
+
+_LONGEST_PATHS = 1024
 
 
 def scorable(answer: Answer) -> Scorable:
@@ -50,6 +53,15 @@ def turn_of_message(message: ChatMessage) -> Turn:
 def plain_cells(row: dict[str, Any]) -> Json:
     """As `json.loads` would give them."""
     return dict(json.loads(cells.storable(cells.as_json(cells.finite(row)))))
+
+
+def without_files(row: Json, layout: Layout) -> Json:
+    """Without the images that it holds itself. Their paths stay."""
+    columns = {fold(layout.images)} if layout.images else IMAGE_COLUMNS
+    large = (name for name, cell in row.items() if len(str(cell)) > _LONGEST_PATHS)
+    return row | {
+        n: None if fold(n) in columns else labelled(row[n], lambda _: "[image]") for n in large
+    }
 
 
 def questions(rows: StagedRows, layout: Layout, column: str | None) -> Iterator[Question]:
