@@ -24,6 +24,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import gpu_generation
 import gpu_grpo
+import gpu_images
 import gpu_preference
 import gpu_training
 from contenders import lora_task, steps_of
@@ -62,6 +63,7 @@ CASES = {
     "prefix-0.5b": Case(gpu_training, "Qwen2.5-0.5B", 16, "tokens", 10, labelled=True),
     "dpo-0.5b": Case(gpu_preference, "Qwen2.5-0.5B", 16, "pairs", 1.6),
     "grpo-0.5b": Case(gpu_grpo, "Qwen2.5-0.5B", 3, "answers", 3),
+    "images-2b": Case(gpu_images, "Qwen3-VL-2B", 8, "rows", 1.5),
     "generate-7b": Case(gpu_generation, "Llama-2-7B", 32, "rows", 3),
 }
 
@@ -80,7 +82,7 @@ def random_model(shape: str, attention: str | None = None) -> Model:
 def contend(case: str, shape: str, task: str, way: str, settings: Json) -> None:
     torch.backends.cuda.enable_cudnn_sdp(False)  # it plans anew for each shape, which slows peers
     loaded: TrainingTask = pickle.loads(Path(task).read_bytes())
-    vocabulary = SHAPES[shape][1]
+    vocabulary = SHAPES[shape][1] if shape in SHAPES else sys.maxsize
     steps = [
         [row._replace(input_ids=[token % vocabulary for token in row.input_ids]) for row in step]
         for step in steps_of(loaded)
@@ -96,11 +98,15 @@ def measure(name: str, rows: str, tokenizer: str, tiny: bool, keep: Path | None)
     with TemporaryDirectory() as scratch:
         steps, file = 1 if tiny else case.steps, Path(scratch, "task.pickle")
         size = 4 if tiny and case.labelled else ROWS_IN_A_STEP  # a CPU masks all pairs of tokens
-        task = lora_task(tokenizer, rows, Path(scratch), size, steps, "bf16", with_weights=False)
+        shape, folder = "tiny" if tiny else case.shape, Path(scratch)
+        if case.module is gpu_images:
+            task = gpu_images.task_in(folder, shape, tokenizer, size, steps)
+        else:
+            task = lora_task(tokenizer, rows, folder, size, steps, "bf16", with_weights=False)
         file.write_bytes(pickle.dumps(task))
-        common = {"case": name, "shape": "tiny" if tiny else case.shape, "task": file}
+        common = {"case": name, "shape": shape, "task": file}
         for title, (way, settings) in {OURS: ("ours", {}), **case.module.peers()}.items():
-            kept = Path(keep or scratch, f"{name} {common['shape']} {quote_plus(title)}.json")
+            kept = Path(keep or scratch, f"{name} {shape} {quote_plus(title)}.json")
             try:
                 if not kept.exists():
                     kept.write_text(json.dumps(in_child(**common, way=way, settings=settings)))

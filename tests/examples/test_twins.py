@@ -5,6 +5,7 @@ import math
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -46,7 +47,7 @@ def has_learnt(status):
 
 
 def test_every_recipe_has_a_test():
-    assert len(RECIPES) == 15
+    assert len(RECIPES) == 16
     assert all(f'run("{recipe.stem}")' in Path(__file__).read_text() for recipe in RECIPES)
 
 
@@ -184,3 +185,12 @@ def test_an_agent_learns_from_its_environment_which_order_to_refund(run, example
     reward = agent["scores"]["reward"]
     assert (agent["verdict"]["outcome"], reward["rows"]) == ("Passed", 40)
     assert reward["value"] > 0.7 > reward["baseline"]
+
+
+def test_a_vision_language_model_learns_to_read_held_out_receipts(run, tmp_path, example_model):
+    subprocess.run([sys.executable, tmp_path / "make_receipts.py"], check=True)
+    [status] = run("receipts")
+    fields = status["scores"]["jsonFields"]
+    assert (status["scoredOn"], status["verdict"]["outcome"]) == ("test", "Passed")
+    assert fields["rows"] == 32
+    assert fields["value"] > 0.85 > 0.3 > fields["baseline"]

@@ -167,6 +167,11 @@ class Store:
     def stop(self):
         self.kubectl("delete", "pod", "s3")
 
+    def put(self, folder, name):
+        Volume(self.kubectl).put(folder, name)
+        self._python(f"fs.copy_files({name!r}, 'bucket/{name}', destination_filesystem=s3)")
+        Volume(self.kubectl).run("rm", "-r", name)
+
     def files(self):
         """Each one's content, as Python spells bytes."""
         script = (
