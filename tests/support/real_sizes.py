@@ -4,19 +4,23 @@ import json
 
 import pytest
 from transformers import (
+    AutoProcessor,
     AutoTokenizer,
     BertConfig,
     GPTJConfig,
     GptOssConfig,
     LlamaConfig,
     Qwen2Config,
+    Qwen2VLImageProcessor,
     Qwen3Config,
+    Qwen3VLConfig,
     T5Config,
 )
 from typer.testing import CliRunner
 
 from support.command import write_manifest
 from support.manifests import jsonl
+from support.vision import picture, save_vision_model
 from tunewright.main import app
 from tunewright_api.spec.objective import ON_POLICY
 from tunewright_trainer.models.pretrained import skeleton
@@ -76,6 +80,26 @@ SHAPES = {
         ),
         8.19,
     ),
+    "Qwen/Qwen3-VL-4B-Instruct": (
+        Qwen3VLConfig(
+            text_config={
+                "hidden_size": 2560,
+                "intermediate_size": 9728,
+                "num_hidden_layers": 36,
+                "num_key_value_heads": 8,
+            },
+            vision_config={
+                "depth": 24,
+                "hidden_size": 1024,
+                "intermediate_size": 4096,
+                "out_hidden_size": 2560,
+                "deepstack_visual_indexes": [5, 11, 17],
+            },
+            tie_word_embeddings=True,
+            dtype="bfloat16",
+        ),
+        4.44,
+    ),
     "openai/gpt-oss-20b": (
         GptOssConfig(
             num_hidden_layers=24,
@@ -128,6 +152,12 @@ def save_shape(folder, name, models):
     tokenizer = AutoTokenizer.from_pretrained(
         models["t5" if config.is_encoder_decoder else "causal"]
     )
+    if isinstance(config, Qwen3VLConfig):
+        processor = AutoProcessor.from_pretrained(save_vision_model(folder, "qwen3_vl"))
+        processor.image_processor = Qwen2VLImageProcessor(patch_size=16)
+        processor.save_pretrained(folder)
+        (folder / "model.safetensors").unlink()
+        tokenizer, config.image_token_id = processor.tokenizer, processor.image_token_id
     tokenizer.save_pretrained(folder)
     config.eos_token_id = tokenizer.eos_token_id
     config.save_pretrained(folder)
@@ -145,6 +175,10 @@ def check_at_full_size(folder, job, name, models, *options):
     if "input" in data or not (data.get("concatenate") or "columns" in data):
         length = longest - 40 if "input" in data else longest - 8 if is_t5 else 8
         rows = [{"instruction": tokenizer.decode(tokenizer.encode(long)[:length]), "output": long}]
+    if "images" in data:
+        picture(size=(2000, 1500)).save(folder / "scan.png")
+        cells = {"prompt": "?", "completion": long, "images": "scan.png"}
+        rows = [{data["columns"][name]: cell for name, cell in cells.items()}]
     if spec.pop("environment", None):  # which takes no memory of the model's
         spec["rewards"] = [{"metric": "chrF"}]
     if teacher := spec.get("teacher"):
@@ -165,7 +199,7 @@ def check_at_full_size(folder, job, name, models, *options):
         kept = {
             k: v
             for k, v in data.items()
-            if k not in ("test", "evalRows", "evalFraction", "chatTemplate")
+            if k not in ("test", "testRows", "evalRows", "evalFraction", "chatTemplate")
         }
         spec["data"] = kept | {"train": source, "eval": source, "maxLength": longest}
         spec["training"] = spec.get("training", {}) | {"warmupSteps": 0}
