@@ -213,4 +213,5 @@ def check_at_full_size(folder, job, name, models, *options):
     with pytest.MonkeyPatch.context() as patch:  # as the weights would be, from the Hub
         patch.setattr(ModelRepo, "is_downloaded", True)
         done = CliRunner().invoke(app, ["check", "-f", str(path), "-o", "json", *map(str, options)])
+    assert done.stdout, done.stderr or repr(done.exception)
     return json.loads(done.stdout)["items"][0]["status"]
