@@ -227,11 +227,11 @@ def test_a_row_whose_placeholders_would_not_be_its_images_is_named(
 
 
 @pytest.mark.slow
-def test_the_processors_template_wins_over_the_tokenizers(folder_of, tmp_path):
+@pytest.mark.parametrize("name", ["chat_template.json", "processor_config.json"])
+def test_the_processors_template_wins_over_the_tokenizers(folder_of, tmp_path, name):
     folder = shutil.copytree(folder_of("llava"), tmp_path / "model")
-    (folder / "chat_template.json").write_text(
-        json.dumps({"chat_template": real_template("idefics3")})
-    )
+    settings = json.loads(file.read_text()) if (file := folder / name).exists() else {}
+    file.write_text(json.dumps(settings | {"chat_template": real_template("idefics3")}))
     [prompt] = renderer_for(folder).prompts([ours(CHAT[:3])])
     assert prompt.ids == served(AutoProcessor.from_pretrained(folder), CHAT[:2])
 

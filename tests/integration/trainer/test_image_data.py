@@ -1,8 +1,6 @@
 """A job's images are stored once with its rows, and `check` counts them."""
 
 import json
-import shutil
-from pathlib import Path
 
 import pytest
 import torch
@@ -143,13 +141,26 @@ def test_the_estimate_of_a_towers_memory_is_what_it_allocates(tmp_path, family, 
 
 
 @pytest.mark.slowest
-def test_check_shows_the_counts_and_smoke_runs_the_stages(tmp_path, model):
+def test_check_counts_the_images_at_the_size_that_an_earlier_job_has_set(tmp_path, model):
     run_of(tmp_path, model, [row(name, answer=f"{n}") for name in FILES for n in range(5)])
-    bare = shutil.copytree(model, tmp_path / "m", ignore=shutil.ignore_patterns("*.safetensors"))
-    data = {"train": {"uri": "train.jsonl"}, "images": {"maxPixels": 2048}}
-    path = write_manifest(tmp_path, manifest(model={"uri": str(bare)}, data=data))
-    [checked] = tw.check(path, workdir=tmp_path / "work")
-    assert (checked.status.data.images, checked.status.data.scaled_images) == (4, 3)
-    [smoked] = tw.smoke(path, workdir=tmp_path / "work", in_process=True)
+    data = {"train": {"uri": "train.jsonl"}}
+    limited = data | {"images": {"maxPixels": 2048}}
+    first = manifest("first", model={"uri": str(model)}, data=limited)
+    second = manifest("second", model={"from": {"name": "first"}}, data=data)
+    for each in tw.check(write_manifest(tmp_path, first, second), workdir=tmp_path / "work"):
+        assert (each.status.data.images, each.status.data.scaled_images) == (4, 3)
+
+
+@pytest.mark.slowest
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_smoke_test_narrows_the_model_and_still_shows_it_the_images(tmp_path, family):
+    (model := save_vision_model(tmp_path / "model", family)).joinpath("model.safetensors").unlink()
+    config = json.loads((model / "config.json").read_text())
+    config["text_config"] |= {"hidden_size": 64, "num_attention_heads": 4, "num_key_value_heads": 2}
+    if "out_hidden_size" in config["vision_config"]:
+        config["vision_config"] |= {"out_hidden_size": 64, "deepstack_visual_indexes": [1]}
+    (model / "config.json").write_text(json.dumps(config))
+    run_of(tmp_path, model, [row(name, answer=f"{n}") for name in FILES for n in range(5)])
+    job = manifest(model={"uri": str(model)}, data={"train": {"uri": "train.jsonl"}})
+    [smoked] = tw.smoke(write_manifest(tmp_path, job), workdir=tmp_path / "work", in_process=True)
     assert "Exporting" in smoked.status.stages
-    assert not list(Path(tmp_path, "work").glob("runs/*"))

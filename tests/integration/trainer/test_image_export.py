@@ -94,6 +94,16 @@ def test_a_job_inherits_the_size_that_its_model_was_trained_on(tmp_path, method,
     assert len(sets_of(job(tmp_path / "c", model)).train.sequences()[0].prompt) > len(trained)
 
 
+def test_a_job_on_text_leaves_no_other_template_in_the_processors_settings(tmp_path):
+    model = save_vision_model(tmp_path / "base", "llava")
+    settings = json.loads((file := model / "processor_config.json").read_text())
+    own = {"chat_template": (model / "chat_template.jinja").read_text()}
+    file.write_text(json.dumps(settings | own))
+    export = train(job(tmp_path, model, {"ignoreColumns": ["image"]}))[0].model_uri
+    chat = [{"role": "user", "content": QUESTION}]
+    assert SYSTEM in AutoProcessor.from_pretrained(export).apply_chat_template(chat)
+
+
 def test_verification_notices_a_processor_that_scales_otherwise(tmp_path, monkeypatch):
     model = save_vision_model(tmp_path / "base", "qwen3_vl")
     monkeypatch.setattr(

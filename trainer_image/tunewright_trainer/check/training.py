@@ -89,6 +89,9 @@ def check_training(
     that this job is to go on with its adapter. `of_teacher` is that of the job in `teacher.from`.
     """
     spec = cast(FineTuneSpec, run.spec)
+    if trained and not spec.data.images.max_pixels:
+        images = spec.data.images.replace(max_pixels=trained.max_pixels)
+        run = run.replace(spec=(spec := spec.replace(data=spec.data.replace(images=images))))
     head = objective_for(spec).head
     with starting_point(spec.model, run, head) as start, TemporaryDirectory() as scratch:
         folder, model = Path(scratch), start.model

@@ -1,7 +1,7 @@
 """Loads a whole model through transformers, and refuses files that are incomplete."""
 
+import json
 import logging
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -101,7 +101,10 @@ def _dequantized(
 def copy_processor_files(source: Path, target: Path) -> None:
     """A multimodal model needs them for its images, also if only its text part was trained."""
     for file in source.glob("*processor_config.json"):
-        shutil.copyfile(file, target / file.name)
+        settings = json.loads(content := file.read_bytes())
+        if settings.pop("chat_template", None):  # it would win over the trained one
+            content = json.dumps(settings, indent=2).encode()
+        (target / file.name).write_bytes(content)
 
 
 def enable_activation_checkpointing(base: Model) -> None:

@@ -202,10 +202,11 @@ def load_tokenizer(folder: Path, name: str) -> Tokenizer:
             )
         if not tokenizer.encode("a", add_special_tokens=False):
             raise ValueError("its vocabulary is empty")
-        if (file := folder / "chat_template.json").exists():
-            # That of a multimodal model's processor, which a server prefers to the tokenizer's.
-            own = dict(json.loads(file.read_bytes())).get("chat_template")
-            tokenizer.chat_template = own or tokenizer.chat_template
+        # That of a multimodal model's processor, which a server prefers to the tokenizer's.
+        for file in (folder / "chat_template.json", folder / "processor_config.json"):
+            if file.exists() and not (folder / EXPORT_MANIFEST).exists():
+                own = dict(json.loads(file.read_bytes())).get("chat_template")
+                tokenizer.chat_template = own or tokenizer.chat_template
         if (folder / EXPORT_MANIFEST).exists() and isinstance(tokenizer.chat_template, str):
             # The manifest has the system prompt, and each job says whether it wants that.
             tokenizer.chat_template = split_default(tokenizer.chat_template)[0]

@@ -13,6 +13,7 @@ from tunewright_trainer.data import prompt_hashes
 from tunewright_trainer.data.lineage import Lineage, picked_by_the_sweep
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.data.prepared import PreparedData
+from tunewright_trainer.data.rendering.images import ImageRenderer
 from tunewright_trainer.data.split import Seeds
 from tunewright_trainer.data.tokenizing.images import count_images
 from tunewright_trainer.data.tokenizing.origins import TracedRows
@@ -44,6 +45,8 @@ def write_data(
     )
     keep_rows = partial(held_out.save_rows, with_calls=bool(with_calls), seed=seeds.split)
     sets = dict[str, TracedRows]()
+    if preparation.prompts.max_pixels and isinstance(preparation.renderer, ImageRenderer):
+        _ = preparation.renderer.processor  # the export needs it, also if no row has an image
     data = preparation.write(
         folder,
         objective.encode,
