@@ -236,6 +236,14 @@ def test_the_processors_template_wins_over_the_tokenizers(folder_of, tmp_path, n
     assert prompt.ids == served(AutoProcessor.from_pretrained(folder), CHAT[:2])
 
 
+@pytest.mark.slow
+def test_a_row_is_named_if_the_processor_refuses_its_image(folder_of):
+    strip = Image.of(file_of(picture(0, (900, 2))))
+    chat = Conversation(ours([("user", strip), CHAT[2]]).messages, images={strip.label: strip})
+    [error] = renderer_for(folder_of("qwen3_vl")).encode([chat])
+    assert "an image is refused by the model's processor" in str(error)
+
+
 def test_a_model_for_text_takes_no_row_with_an_image():
     renderer = templates.encoder_of(templates.tokenizer_for_all(), "qwen3")
     assert type(renderer) is Renderer

@@ -149,6 +149,7 @@ def test_check_counts_the_images_at_the_size_that_an_earlier_job_has_set(tmp_pat
     second = manifest("second", model={"from": {"name": "first"}}, data=data)
     for each in tw.check(write_manifest(tmp_path, first, second), workdir=tmp_path / "work"):
         assert (each.status.data.images, each.status.data.scaled_images) == (4, 3)
+        assert each.status.sources["train"].unused_columns == []
 
 
 @pytest.mark.slowest

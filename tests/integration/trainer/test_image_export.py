@@ -1,6 +1,8 @@
 """An export that was trained on images takes them as it was trained, with transformers alone."""
 
 import json
+import re
+import subprocess
 from pathlib import Path
 
 import PIL.Image
@@ -92,6 +94,18 @@ def test_a_job_inherits_the_size_that_its_model_was_trained_on(tmp_path, method,
     export = train(second)[0].model_uri
     assert assert_served_as_trained(second, export, tmp_path / "b/image.png") == trained
     assert len(sets_of(job(tmp_path / "c", model)).train.sequences()[0].prompt) > len(trained)
+
+
+def test_the_card_gives_vllm_a_base_that_scales_as_the_adapter_was_trained(tmp_path):
+    model = save_vision_model(tmp_path / "the base", "qwen3_vl")
+    task = job(tmp_path, model, {"images": {"maxPixels": 2048}}, {"maxSteps": 1})
+    export = Path(train(task)[0].model_uri)
+    [script] = re.findall("```sh(.*?)```", (export / "README.md").read_text(), re.S)
+    before, _, arguments = script.partition("vllm serve ")
+    subprocess.run(["sh", "-ec", before], cwd=export, check=True)
+    served = AutoProcessor.from_pretrained(export / arguments.split()[0]).image_processor
+    assert served.size == AutoProcessor.from_pretrained(export).image_processor.size
+    assert served.size != AutoProcessor.from_pretrained(model).image_processor.size
 
 
 def test_a_job_on_text_leaves_no_other_template_in_the_processors_settings(tmp_path):

@@ -158,7 +158,8 @@ def training_needs(job: Workload, model: Model, size: ModelSize, *, bucket: bool
         base = static.weights if job.in_four_bits else (size.rest + size.block) * width + adapter
         reloading = afterwards(base, size.reading + adapter, adapter)
         stages["export"] = beside_training(adapter, disk=adapter) | reloading
-    if merges := (output.is_whole or is_classifier(model.config)) and not is_full:
+    is_whole = output.is_whole or job.spec.training.train_vision
+    if merges := (is_whole or is_classifier(model.config)) and not is_full:
         # The check of a layer computes it in fp32.
         merging = size.streaming(verified) + adapter + shard + 4 * min(size.tensor, size.block)
         stages["merge"] = afterwards(0, merging, shard, size.block * verified + adapter) | verifying

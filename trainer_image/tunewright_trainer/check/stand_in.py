@@ -32,7 +32,7 @@ _AS_IN_THE_REAL_ONE = re.compile("vocab|pad_token_id|window|chunk_size|local_att
 _WIDTHS = re.compile("hidden_size|.*intermediate_size")
 _GROUP = 32
 """The fewest weights of a row that a quantized format takes together."""
-_DEPTHS = ("num_hidden_layers", "depth")
+_OF_A_TOWER = {"num_hidden_layers": 1, "depth": 1, "deepstack_visual_indexes": [0]}
 
 
 def write_stand_in(model: NamedModel, run: Run, folder: Path) -> Path:
@@ -81,9 +81,6 @@ def _tiny_config(real: PreTrainedConfig, name: str, *, in_groups: bool) -> PreTr
     text, real_text = config, real
     if pretrained.is_multimodal(config):
         text, real_text = config.get_text_config(), real.get_text_config()
-        for tower in (getattr(config, part) for part in config.sub_configs):
-            if tower is not None and tower is not text:  # no row reaches it
-                vars(tower).update({depth: 1 for depth in _DEPTHS if depth in vars(tower)})
     vars(text).update({k: v for k, v in vars(real_text).items() if _AS_IN_THE_REAL_ONE.search(k)})
     text.hidden_size += -text.hidden_size % 8  # grouped_mm needs rows of a multiple of 16 bytes
     for width in filter(_WIDTHS.fullmatch, vars(text) if in_groups else ()):
@@ -91,5 +88,9 @@ def _tiny_config(real: PreTrainedConfig, name: str, *, in_groups: bool) -> PreTr
             setattr(text, width, size + -size % _GROUP)
     if (scalar := vars(real_text).get("query_pre_attn_scalar")) and scalar != real_text.head_dim:
         text.query_pre_attn_scalar = text.hidden_size // text.num_attention_heads  # as GGUF needs
+    for tower in (getattr(config, part) for part in config.sub_configs if text is not config):
+        if tower is not None and tower is not text:  # its features must fit the language model
+            sizes = _OF_A_TOWER | {"out_hidden_size": text.hidden_size}
+            vars(tower).update({name: sizes[name] for name in sizes.keys() & vars(tower)})
     config._attn_implementation = config._experts_implementation = None
     return config

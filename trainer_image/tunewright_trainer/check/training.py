@@ -60,6 +60,7 @@ from tunewright_trainer.sweep.preflight import check_space_against_data, check_s
 from tunewright_trainer.sweep.sampler import Sampler
 from tunewright_trainer.sweep.settings import largest_trial
 from tunewright_trainer.training.base_adapter import StartingPoint, starting_point
+from tunewright_trainer.training.images import check_images
 from tunewright_trainer.training.labels import count_labels
 from tunewright_trainer.training.objectives import objective_for
 from tunewright_trainer.training.objectives.preference import CHOSEN_SEQUENCES, by_answer
@@ -119,6 +120,7 @@ def check_training(
         data = write_data(
             run.replace(spec=spec), preparation, folder, lineage, seeds, look_at=sets.update
         )
+        check_images(spec, model, data.prompts)
         of_scores = check_evaluation(run, model, preparation.trained, data, Location.local(folder))
         training, compute, search = spec.training, spec.compute, None
         warnings = [*data.warnings, *of_scores]
@@ -259,8 +261,8 @@ def _shown(sequences: list[TokenSequence], tokenizer: Tokenizer) -> Preview:
 
 
 def _source(reader: SampleReader) -> SourceSummary:
-    _, layout, columns, *_ = reader.first()
-    used = with_roots(layout.required + layout.optional)
+    _, layout, columns, *_ = file = reader.first()
+    used = with_roots(layout.required + layout.optional + file.images.holding)
     return SourceSummary(
         uri=reader.source.shown,
         files=len(reader.listing.files),

@@ -34,12 +34,17 @@ _SERVING = """
 ## Serving
 
 ```sh
-vllm serve {arguments}
+{before}vllm serve {arguments}
 ```
 
 ```python
 {code}
 ```
+"""
+_WITH_THE_PROCESSOR = """\
+# vLLM scales images by the base model's processor, so that gets the trained settings.
+{} ../base
+rm ../base/*processor_config.json && cp *processor_config.json ../base
 """
 
 
@@ -130,16 +135,24 @@ def _serving(config: ExportConfig, decoding: Decoding, *, is_adapter: bool) -> s
         return (
             "\nServe the run's `merged/` folder: vLLM passes over an adapter on the vision tower.\n"
         )
-    arguments = [".", "--served-model-name=model"]
+    arguments, before = [".", "--served-model-name=model"], ""
     if is_adapter:
         base, rank = config.source, config.training.lora.rank
+        named = [base.name, f"--revision={base.version}"] if base.folder is None else [base.name]
+        if config.prompts.max_pixels:
+            copy = (
+                ["cp", "-RL", *named] if base.folder else ["hf", "download", *named, "--local-dir"]
+            )
+            before, named = _WITH_THE_PROCESSOR.format(shlex.join(copy)), ["../base"]
         arguments = [
-            *([base.name, f"--revision={base.version}"] if base.folder is None else [base.name]),
+            *named,
             *("--enable-lora", "--lora-modules=model=.", "--tokenizer=.", "--generation-config=."),
             f"--max-lora-rank={next((each for each in LORA_RANKS if each >= rank), rank)}",
         ]
     if decoding.grammars:
         arguments.append("--structured-outputs-config.backend=guidance")
     return _SERVING.format(
-        arguments=shlex.join(arguments), code=card_code.for_a_server(config, decoding)
+        before=before,
+        arguments=shlex.join(arguments),
+        code=card_code.for_a_server(config, decoding),
     )

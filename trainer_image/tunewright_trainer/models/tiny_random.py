@@ -73,7 +73,7 @@ def _shrink(config: PreTrainedConfig) -> None:
     config.hidden_size = max(1, width // factor)
     if getattr(config, "num_attention_heads", None) == heads:  # it has another name here
         config.hidden_size = width
-    if by_layer:
+    if by_layer is not None:
         config.per_layer_config = {
             layer: {name: shrunk(name, value) for name, value in own.items()}
             for layer, own in by_layer.items()

@@ -28,13 +28,14 @@ def check_model(spec: FineTuneSpec, model: pretrained.Pretrained) -> None:
     if spec.training.method == "lora":
         LoraMethod(spec.training.lora).preflight(model.config)
     targets = spec.training.lora.named_targets
-    merges = spec.output.is_whole and spec.training.method == "lora"
+    merges = (spec.output.is_whole or spec.training.train_vision) and spec.training.method == "lora"
     if merges and targets and (tied := tied_target(model.config, targets)):
-        field = "merge" if spec.output.merge else "quantization"
+        field = "output.merge" if spec.output.merge else "output.quantization"
+        field = field if spec.output.is_whole else "training.trainVision"
         raise JobError(
             "SettingsInvalid",
             f"{tied} shares its weight with another layer, so its adapter cannot be merged. "
-            f"Take it out of training.lora.targetModules, or remove output.{field}.",
+            f"Take it out of training.lora.targetModules, or remove {field}.",
         )
 
 
