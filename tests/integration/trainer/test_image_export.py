@@ -11,9 +11,13 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoProcessor
 
+import tunewright as tw
+from support.command import write_manifest
+from support.manifests import manifest
 from support.serving import card_code
 from support.training import local_run, sets_of, start, train
 from support.vision import FAMILIES, file_of, picture, save_vision_model
+from tunewright.sdk import pruning
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export import saving
 from tunewright_trainer.models.loading import copy_processor_files
@@ -141,3 +145,24 @@ def test_verification_notices_a_tower_that_is_not_the_trained_one(tmp_path, monk
     monkeypatch.setattr(saving, "save_adapter", then_change_the_base)
     with pytest.raises(JobError, match="its logits differ"):
         train(task)
+
+
+@pytest.mark.slowest
+def test_a_sweep_is_exported_and_quantized_and_its_images_are_pruned(tmp_path):
+    model = save_vision_model(tmp_path / "base", "qwen3_vl")
+    job(tmp_path, model)
+    sweep = manifest(
+        model={"uri": str(model)},
+        data={"train": {"uri": "train.jsonl"}, "eval": {"uri": "train.jsonl"}},
+        training={"maxSteps": 2, "batchSize": 8, "warmupSteps": 0, "trainVision": True},
+        search={"space": {"learningRate": {"choice": [0.01, 0.02]}}},
+        output={"quantization": "int4"},
+        evaluation={"metrics": ["exactMatch"], "generation": {"maxNewTokens": 2}},
+    )
+    [done] = tw.run(write_manifest(tmp_path, sweep), workdir=tmp_path / "work", in_process=True)
+    for export in (done.status.merged_model_uri, done.status.quantized_model_uri):
+        assert AutoProcessor.from_pretrained(export).image_token
+    assert (images := Path(done.status.run_uri, "data/images.bin")).exists()
+    for each in pruning.plan_all([], tmp_path / "work", None):
+        each.carry_out()
+    assert not list(images.parent.glob("*images*"))
