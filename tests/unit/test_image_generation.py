@@ -14,7 +14,7 @@ from tunewright_trainer.generation.choice import engine_for, path_for
 from tunewright_trainer.generation.continuous import Capacity, ContinuousBatchingEngine
 from tunewright_trainer.generation.decoding import Decoding, Request
 from tunewright_trainer.generation.fallback import FallbackEngine
-from tunewright_trainer.generation.images import ImageInputs
+from tunewright_trainer.generation.parity_check import against_flat_cache
 from tunewright_trainer.generation.probabilities import ChoiceRequest, complete
 from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.processor import Processor
@@ -43,13 +43,11 @@ class Subject:
     def __init__(self, folder):
         self.plain, self.processor = AutoProcessor.from_pretrained(folder), Processor(folder, "it")
         self.model = AutoModelForImageTextToText.from_pretrained(folder)
+        self.model.vision = Vision(self.model, self.processor, "fp32")
         self.decoding = Decoding(
             Generation(), self.plain.tokenizer, frozenset([383]), with_logprobs=True
         )
         self.generated = cache(self._generated)
-
-    def images(self):
-        return ImageInputs(self.model, Vision(self.model, self.processor, "fp32"))
 
     def given(self, text, images):
         text = text.format(*[self.processor.token] * len(images))
@@ -81,12 +79,12 @@ def subject(tmp_path_factory):
 @pytest.mark.parametrize("family", EACH)
 def test_each_engine_that_a_probe_allows_answers_as_plain_transformers(subject, family):
     it = subject(family)
-    choice = path_for(it.model, has_images=True)
+    choice = path_for(it.model)
     assert choice.path == ("plain" if family in TWO_WAY else "continuous")
     assert ("see each other" in choice.reason) == (family in TWO_WAY)
-    assert path_for(it.model).path == "continuous"
+    assert against_flat_cache(it.model.config) is None
     for path in {"plain", choice.path}:
-        it.assert_as_plain(engine_for(it.model, it.decoding, path=path, images=it.images()))
+        it.assert_as_plain(engine_for(it.model, it.decoding, path=path))
     assert it.generated(ROWS[0])[1].expected != it.generated(ROWS[1])[1]
 
 
@@ -94,16 +92,14 @@ def test_each_engine_that_a_probe_allows_answers_as_plain_transformers(subject, 
 def test_two_way_attention_would_be_lost_without_the_probe(subject):
     it = subject("gemma3")
     with pytest.raises(AssertionError):
-        it.assert_as_plain(engine_for(it.model, it.decoding, path="continuous", images=it.images()))
+        it.assert_as_plain(engine_for(it.model, it.decoding, path="continuous"))
 
 
 @pytest.mark.parametrize("kernel", [False, True])
 def test_positions_follow_an_image_through_kept_split_and_evicted_prefixes(subject, kernel):
-    it, images = (it := subject("qwen3_vl")), it.images()
-    passes = CachedCausalLM(it.model, images, kernel=kernel)
-    engine = ContinuousBatchingEngine(
-        it.model, passes, it.decoding, Capacity(3, 130), frozen=True, images=images
-    )
+    it = subject("qwen3_vl")
+    passes = CachedCausalLM(it.model, kernel=kernel)
+    engine = ContinuousBatchingEngine(it.model, passes, it.decoding, Capacity(3, 130), frozen=True)
     for rows in (ROWS[3:4], ROWS[4:], ROWS):
         it.assert_as_plain(engine, rows)
 
@@ -111,7 +107,7 @@ def test_positions_follow_an_image_through_kept_split_and_evicted_prefixes(subje
 def test_questions_about_one_image_compute_its_tower_and_its_prefix_once(subject):
     it, towers = subject("qwen3_vl"), []
     rows = [(f"{{}} number {n}", (image,)) for n in range(3) for image in (WIDE, LIKE_WIDE)]
-    engine = engine_for(it.model, it.decoding, 2, frozen=True, images=it.images())
+    engine = engine_for(it.model, it.decoding, 2, frozen=True)
     hook = it.model.model.visual.register_forward_hook(lambda *_: towers.append(1))
     passes = counting(it.model)
     engine.generate(first := it.requests(rows[:4]))
@@ -124,14 +120,14 @@ def test_questions_about_one_image_compute_its_tower_and_its_prefix_once(subject
 @pytest.mark.slow
 def test_a_prompt_that_ends_within_an_image_shares_none_of_it(subject):
     it = subject("llava")
-    engine = engine_for(it.model, it.decoding, images=it.images())
+    engine = engine_for(it.model, it.decoding)
     it.assert_as_plain(engine, [(SYSTEM + "{}", (WIDE,))] * 2 + ROWS[:1])
 
 
 def test_the_check_that_a_gpu_makes_passes_with_images(subject):
     it = subject("qwen3_vl")
-    choice = path_for(it.model, has_images=True)
-    engine = FallbackEngine(it.model, it.decoding, choice, None, images=it.images())
+    choice = path_for(it.model)
+    engine = FallbackEngine(it.model, it.decoding, choice, None)
     engine._trusted = False
     it.assert_as_plain(engine)
     assert engine.choice == choice
@@ -145,7 +141,7 @@ def test_the_probabilities_of_choices_depend_on_the_image(subject, path):
         ChoiceRequest(0, each.prompt, 1, images=each.images, choices=choices)
         for each in it.requests(ROWS[:2])
     ]
-    complete(engine_for(it.model, it.decoding, path=path, images=it.images()), asked)
+    complete(engine_for(it.model, it.decoding, path=path), asked)
     for request, row in zip(asked, ROWS, strict=False):
         wanted = it.model(**it.given(*row)).logits[0, -1, [7, 9]].softmax(0).tolist()
         assert [*request.probabilities.values()] == pytest.approx(wanted, abs=1e-4)

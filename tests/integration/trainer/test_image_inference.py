@@ -5,7 +5,7 @@ import pickle
 import re
 import shutil
 from base64 import b64decode
-from io import BytesIO
+from io import BytesIO, StringIO
 from pathlib import Path
 
 import jsonschema
@@ -14,7 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForImageTextToText, AutoProcessor
+from transformers import AutoModelForImageTextToText, AutoProcessor, PaliGemmaConfig
 from typer.testing import CliRunner
 
 from support.endpoint import chat_server
@@ -27,13 +27,14 @@ from support.vision import save_vision_model
 from tunewright.commands.app import app
 from tunewright.sdk.chat import open_chat
 from tunewright.sdk.stored import StoredRun
-from tunewright.views.conversation import read_image
+from tunewright.views.conversation import converse, read_image
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.baseline_prompts import as_trained
 from tunewright_trainer.evaluation.held_out import load_rows
 from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.inference import staging
+from tunewright_trainer.inference.chat import Chat
 from tunewright_trainer.inference.output.turns import without_files
 from tunewright_trainer.models import vision
 from tunewright_trainer.storage.location import Location
@@ -293,3 +294,37 @@ def test_prune_removes_every_copy_of_the_images(scored, tmp_path):
     assert len([*copy.rglob("*images*.bin")]) == 5
     done = CliRunner().invoke(app, ["prune", str(copy), "--yes", "--workdir", str(tmp_path)])
     assert (done.exit_code, [*copy.rglob("*images*.bin")]) == (0, [])
+
+
+@pytest.mark.slow
+def test_a_model_whose_text_attends_ahead_is_given_no_images(tmp_path, base):
+    shutil.copytree(base, folder := tmp_path / "model")
+    text = json.loads((base / "config.json").read_text())["text_config"] | {"model_type": "gemma"}
+    PaliGemmaConfig(text_config=text).save_pretrained(folder)
+    with pytest.raises(JobError, match="cannot be given images, since its text attends"):
+        plan_of(inference_run(tmp_path, folder, questions(tmp_path)))
+
+
+@pytest.mark.slow
+def test_a_chat_keeps_the_images_of_its_earlier_turns(tmp_path, base, monkeypatch, capsys):
+    run = inference_run(tmp_path, base, questions(tmp_path))
+    trained = plan_of(run).prompts.replace(layout=Layout(format="chat", columns=("messages",)))
+    typed = "/image lost.png\n/image a.png\nAdd 1\nAdd 2\n"
+    monkeypatch.setattr("sys.stdin", StringIO(typed))
+    monkeypatch.chdir(tmp_path)
+    converse(chat := Chat(run, trained))
+    assert "lost.png: No such file" in capsys.readouterr().err
+    said = column(chat.history, "content")
+    turns = [
+        each | {"content": [{"type": "text", "text": each["content"]}]} for each in chat.history[:3]
+    ]
+    turns[0]["content"] = [{"type": "image", "path": "a.png"}, {"type": "text", "text": "Add 1"}]
+    processor, how = (
+        AutoProcessor.from_pretrained(base),
+        {"return_dict": True, "return_tensors": "pt"},
+    )
+    given = processor.apply_chat_template(turns, add_generation_prompt=True, tokenize=True, **how)
+    found = AutoModelForImageTextToText.from_pretrained(base).generate(**given, max_new_tokens=6)
+    assert said[3] == processor.decode(
+        found[0, given["input_ids"].shape[1] :], skip_special_tokens=True
+    )

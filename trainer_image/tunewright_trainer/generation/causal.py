@@ -8,7 +8,7 @@ import torch
 
 from tunewright_trainer.acceleration.cuda_graphs import GraphCache
 from tunewright_trainer.generation.cache import store
-from tunewright_trainer.generation.images import ImageInputs
+from tunewright_trainer.generation.images import ImageInputs, has_vision
 from tunewright_trainer.generation.prefixes import Segment
 from tunewright_trainer.generation.recurrent import with_states
 from tunewright_trainer.generation.steps import CpuStep, KernelDecodeStep, KernelPrefillStep, Step
@@ -25,12 +25,10 @@ _MOST_IN_A_GRAPH = 1024
 class CachedCausalLM:
     """Prefill and decode, run eagerly."""
 
-    def __init__(
-        self, model: Model, images: ImageInputs | None = None, *, kernel: bool | None = None
-    ) -> None:
+    def __init__(self, model: Model, *, kernel: bool | None = None) -> None:
         """`kernel` has a CPU take the steps of a GPU."""
         self._model, self._mixers = model, mixers_of(model)
-        self._images = images
+        self._images = ImageInputs(model) if has_vision(model) else None
         self._kernel = model.device.type != "cpu" if kernel is None else kernel
         self._layers: dict[int, int] = {}
         """For each layer that has keys: its place in the cache."""
@@ -78,8 +76,8 @@ class CachedCausalLM:
 class GraphedCausalLM(CachedCausalLM):
     """Decode steps are replayed from CUDA graphs."""
 
-    def __init__(self, model: Model, images: ImageInputs | None = None) -> None:
-        super().__init__(model, images, kernel=True)
+    def __init__(self, model: Model) -> None:
+        super().__init__(model, kernel=True)
         self.graphs, self._slots = GraphCache(model.device), 0
 
     def decode(self, cache: torch.Tensor, segments: list[Segment]) -> torch.Tensor:

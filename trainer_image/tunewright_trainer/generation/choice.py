@@ -18,7 +18,7 @@ from tunewright_trainer.generation.causal import CachedCausalLM, GraphedCausalLM
 from tunewright_trainer.generation.continuous import Capacity, ContinuousBatchingEngine
 from tunewright_trainer.generation.decoding import Decoding, Engine
 from tunewright_trainer.generation.generate import GenerateEngine
-from tunewright_trainer.generation.images import ImageInputs
+from tunewright_trainer.generation.images import has_vision
 from tunewright_trainer.generation.parity_check import against_flat_cache, against_images
 from tunewright_trainer.generation.recurrent import state_bytes
 from tunewright_trainer.generation.t5 import CachedT5
@@ -37,13 +37,13 @@ _SHARE_FOR_STATES, _PREFIX_STATES = 2 / 3, 64
 _UNKNOWN_SLOT_BYTES = 1 << 18
 
 
-def path_for(model: Model, wanted: str = "auto", *, has_images: bool = False) -> PathChoice:
+def path_for(model: Model, wanted: str = "auto") -> PathChoice:
     if len(devices := _devices(model)) > 1:
         reason = f"The model is spread over {len(devices)} GPUs. The engine vllm is faster at that."
         return PathChoice(path=PLAIN, reason=reason)
     has_own_passes = model.config.model_type == "t5" and model.device.type == "cpu"
     padded = None if has_own_passes or wanted == "none" else against_flat_cache(model.config)
-    if has_images and wanted != "none":
+    if has_vision(model) and wanted != "none":
         padded = padded or against_images(model.config)
     facts = facts_of(model.config, model.device, wanted, precision_of(model), padded=padded)
     return for_generation(with_eager_steps(facts, model) if facts.has_kernel else facts)
@@ -67,24 +67,23 @@ def engine_for(
     path: str | None = None,
     divisor: int = 1,
     frozen: bool = False,
-    images: ImageInputs | None = None,
 ) -> Engine:
     """`divisor` divides the memory that it takes. `frozen` promises that no weight will change."""
-    on_cpu, path = model.device.type == "cpu", path or path_for(model, has_images=bool(images)).path
+    on_cpu, path = model.device.type == "cpu", path or path_for(model).path
     room, slot = _room(model) // divisor, slot_bytes(model.config, model.dtype)
     if path == PLAIN:
         # `generate` copies its cache as it grows, and takes all its prompts in one pass.
         rows = max(1, (max_rows or (16 if on_cpu else 64)) // divisor)
-        return GenerateEngine(model, decoding, rows, room // slot // 4, images=images)
+        return GenerateEngine(model, decoding, rows, room // slot // 4)
     cached = GraphedCausalLM if path == GRAPHS else CachedCausalLM
-    passes = CachedT5(model) if model.config.model_type == "t5" else cached(model, images)
+    passes = CachedT5(model) if model.config.model_type == "t5" else cached(model)
     rows, states = max(1, (max_rows or (64 if on_cpu else ROWS_ON_A_GPU)) // divisor), None
     if mixers_of(model):
         state = max(1, state_bytes(model.config, model.dtype))
         states = max(1, min(rows + _PREFIX_STATES, int(room * _SHARE_FOR_STATES) // state))
         room = max(0, room - states * state)
     capacity = Capacity(rows, room // slot, states)
-    return ContinuousBatchingEngine(model, passes, decoding, capacity, frozen=frozen, images=images)
+    return ContinuousBatchingEngine(model, passes, decoding, capacity, frozen=frozen)
 
 
 def _devices(model: Model) -> set[torch.device]:

@@ -10,7 +10,7 @@ import torch
 from tunewright_trainer.generation.borrowing import borrowed
 from tunewright_trainer.generation.cache import ATTENTION, KvShape
 from tunewright_trainer.generation.decoding import Decoding, Request
-from tunewright_trainer.generation.images import ImageInputs, images_in
+from tunewright_trainer.generation.images import images_in, marked
 from tunewright_trainer.generation.prefixes import PrefixCache, Segment, in_tree_order
 from tunewright_trainer.generation.rotary_groups import rotary_groups
 from tunewright_trainer.generation.streaming import Exchange
@@ -57,11 +57,10 @@ class ContinuousBatchingEngine:
         capacity: Capacity,
         *,
         frozen: bool = False,
-        images: ImageInputs | None = None,
     ) -> None:
         """Prefixes are kept from one call to the next only if the weights are `frozen`."""
         self._model, self._cached_model, self._decoding = model, cached_model, decoding
-        self._capacity, self._frozen, self._images = capacity, frozen, images
+        self._capacity, self._frozen = capacity, frozen
         self._kept: PrefixCache | None = None
         layers, *slot = KvShape.of(model.config)
         self._cache = torch.empty(layers, 2, 0, *slot, dtype=model.dtype, device=model.device)
@@ -83,8 +82,7 @@ class ContinuousBatchingEngine:
     def _unforced(self, requests: list[Request]) -> list[Request]:
         self._decoding.fast_forward(requests, self._vocabulary)
         for request in (each for each in requests if each.images):
-            assert self._images
-            request.marked = self._images.marked(request)
+            request.marked = marked(self._model, request)
         return [request for request in requests if not request.ended]
 
     def _generate_group(self, requests: list[Request], exchange: Exchange | None) -> None:
@@ -105,9 +103,9 @@ class ContinuousBatchingEngine:
                 return shares * (row.filled if exchange else prompt * self._frozen)
 
             rows = deque(rows_of(requests))
-            if self._images:
+            if any(each.images for each in requests):
                 lacking = {each: None for row in rows for each in row.path if not each.filled}
-                self._images.vision.expect(images_in(lacking))
+                self._model.vision.expect(images_in(lacking))
             self._generate(prefixes, rows, arrivals, kept_of)
             self._kept = prefixes if shares and self._frozen else None
 

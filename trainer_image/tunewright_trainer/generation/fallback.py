@@ -12,7 +12,6 @@ from tunewright_trainer.acceleration.tolerances import parity_problem, summarize
 from tunewright_trainer.acceleration.window_check import window_errors
 from tunewright_trainer.generation.choice import engine_for
 from tunewright_trainer.generation.decoding import Decoding, Engine, Request
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.parity_check import ROWS, fast_logits, logits_error, plain_logits
 from tunewright_trainer.generation.streaming import Exchange, stream
 from tunewright_trainer.models.tensors import Model, precision_of
@@ -35,10 +34,9 @@ class FallbackEngine:
         max_rows: int | None,
         *,
         frozen: bool = False,
-        images: ImageInputs | None = None,
     ) -> None:
         """`frozen` promises that no weight will change, so that prefixes can be kept."""
-        self._frozen, self._images = frozen, images
+        self._frozen = frozen
         self._model, self._decoding, self._max_rows = model, decoding, max_rows
         self.take(choice)
 
@@ -81,19 +79,18 @@ class FallbackEngine:
 
     def _check(self, requests: list[Request]) -> dict[str, float]:
         at_once = max(1, min(self._max_rows or ROWS, ROWS) // self._divisor)
-        model, images = self._model, self._images
-        engine = partial(engine_for, model, max_rows=at_once, path=self.choice.path, images=images)
-        wanted = plain_logits(model, found := fast_logits(engine, requests), images)
-        errors = {"logits": logits_error([row.logits for row in found], wanted)}
+        model, path = self._model, self.choice.path
+        found = fast_logits(partial(engine_for, model, max_rows=at_once, path=path), requests)
+        errors = {"logits": logits_error([row.logits for row in found], plain_logits(model, found))}
         return errors | window_errors(model.config, model.device, model.dtype)
 
     def _generate(self, requests: list[Request], exchange: Exchange | None) -> None:
         for request in requests:
             request.reset()
         if self._engine is None:
-            sizes, path = (self._model, self._decoding, self._max_rows), self.choice.path
+            sizes = self._model, self._decoding, self._max_rows
             self._engine = engine_for(
-                *sizes, path=path, divisor=self._divisor, frozen=self._frozen, images=self._images
+                *sizes, path=self.choice.path, divisor=self._divisor, frozen=self._frozen
             )
         stream(self._engine, requests, exchange)
 

@@ -25,21 +25,19 @@ class GenerateEngine:
         rows: int,
         slots: int,
         device: torch.device | None = None,
-        *,
-        images: ImageInputs | None = None,
     ) -> None:
         """`device` computes, if the weights are offloaded from it."""
         self._device = device or model.device
         self._model, self._decoding, self._rows, self._slots = model, decoding, rows, slots
-        self._filler, self._images = min(decoding.stop_ids), images
+        self._filler = min(decoding.stop_ids)
 
     def generate(self, requests: list[Request]) -> None:
         with borrowed(model := self._model):
             kept = {name: getattr(model.generation_config, name) for name in START_TOKENS}
             model.generation_config = GenerationConfig(pad_token_id=self._filler, **kept)
             batches = [*chain(*map(self._batches, rotary_groups(requests, model.config)))]
-            if self._images:
-                self._images.vision.expect(each for row in chain(*batches) for each in row.images)
+            if images := [each for row in chain(*batches) for each in row.images]:
+                model.vision.expect(images)
             for batch in batches:
                 self._generate(batch)
 
@@ -76,15 +74,11 @@ class GenerateEngine:
             return on_device([request.ended for request in batch], self._device, torch.bool)
 
         ids = on_device([padded(r.prompt, self._filler) for r in batch], self._device)
-        of_images = {}
-        if any(request.images for request in batch):
-            assert self._images
-            of_images = self._images.of_batch(batch, ids)
         model.generate(
             input_ids=ids,
             attention_mask=on_device([padded([1] * len(r.prompt), 0) for r in batch], self._device),
             max_new_tokens=batch[0].limit,
             logits_processor=LogitsProcessorList([choose]),
             stopping_criteria=StoppingCriteriaList([ended]),
-            **of_images,
+            **ImageInputs(model).of_batch(batch, ids),
         )

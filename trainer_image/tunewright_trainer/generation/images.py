@@ -15,22 +15,18 @@ from tunewright_trainer.models.vision import Vision
 
 
 class ImageInputs:
-    """For a model and the `Vision` of its tower."""
+    """For a model that has been given a `Vision`."""
 
-    def __init__(self, model: Model, vision: Vision) -> None:
-        self._model, self.vision = model, vision
+    def __init__(self, model: Model) -> None:
+        self._model = model
         self._shapes: dict[tuple[int, int], ImageFeatures] = {}
         """By an image's size: what M-RoPE needs of it, also when its prefix is cached."""
 
-    def marked(self, request: Request) -> list[Token]:
-        token, processor = self._model.config.image_token_id, self.vision.processor
-        counts = ((each, processor.count(token, each.size)) for each in request.images)
-        marks = (ImageToken(token, image, n) for image, count in counts for n in range(count))
-        return [next(marks) if each == token else each for each in request.prompt]
-
     def of_batch(self, requests: list[Request], ids: torch.Tensor) -> dict[str, Any]:
         """`ids` are their prompts, padded on the left."""
-        arguments = self._with_features([each for row in requests for each in row.images], ids)
+        if not (images := [each for row in requests for each in row.images]):
+            return {}
+        arguments = self._with_features(images, ids)
         rows = (self._positions(row.prompt, row.images) for row in requests)
         positions = [pad(each, (ids.shape[1] - each.shape[-1], 0)) for each in rows]
         return arguments | {"position_ids": torch.cat(positions, -2).to(ids.device)}
@@ -50,14 +46,25 @@ class ImageInputs:
         return arguments | {"position_ids": torch.cat(positions, -1).to(ids.device)}
 
     def _with_features(self, images: list[Image], ids: torch.Tensor) -> dict[str, Any]:
-        found = {each: self.vision.features(each) for each in dict.fromkeys(images)}
+        found = {each: self._model.vision.features(each) for each in dict.fromkeys(images)}
         self._shapes |= {image.size: ImageFeatures({}, own.shape) for image, own in found.items()}
         features = [found[each] for each in images if found[each].outputs]
-        return self.vision.processor.token_types(ids) | feature_arguments(features)
+        return {**self._model.vision.processor.token_types(ids), **feature_arguments(features)}
 
     def _positions(self, tokens: list[int], images: Iterable[Image]) -> torch.Tensor:
-        types = self.vision.processor.token_types(ids := torch.tensor([tokens]))
+        types = self._model.vision.processor.token_types(ids := torch.tensor([tokens]))
         return positions_of(self._model, ids, types, [self._shapes[each.size] for each in images])
+
+
+def has_vision(model: Model) -> bool:
+    return isinstance(getattr(model, "vision", None), Vision)
+
+
+def marked(model: Model, request: Request) -> list[Token]:
+    token, processor = model.config.image_token_id, model.vision.processor
+    counts = ((each, processor.count(token, each.size)) for each in request.images)
+    marks = (ImageToken(token, image, n) for image, count in counts for n in range(count))
+    return [next(marks) if each == token else each for each in request.prompt]
 
 
 def images_in(segments: Iterable[Segment]) -> list[Image]:

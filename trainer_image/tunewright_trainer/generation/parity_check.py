@@ -6,7 +6,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import cycle, islice
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from transformers import PreTrainedConfig
@@ -84,22 +84,25 @@ def against_images(config: PreTrainedConfig) -> str | None:
     """Likewise for rows with an image, of which two share it."""
     try:
         model, image = tiny_random_model(config), Image("", (1, 1), bytes)
-        model.config.image_token_id = _IMAGE_TOKEN
+        model.config.image_token_id, model.vision = (
+            _IMAGE_TOKEN,
+            _MadeUpVision(image_rows(model)[0]),
+        )
         prompts = [[*row[:2], *[_IMAGE_TOKEN] * IMAGE_TOKENS, *row[2:]] for row in probing.ROWS]
         requests = [Request(0, each, _TOKENS, images=(image,)) for each in (*prompts, prompts[-1])]
-        agree = _logits_agree(model, requests, cast(Vision, _MadeUpVision(image_rows(model)[0])))
+        agree = _logits_agree(model, requests)
     except Exception as error:
         return probing.failure("the small copy of the model took no image", error)
     return None if agree else "an image's tokens see each other, or otherwise need a plain pass"
 
 
-class _MadeUpVision:
-    """As much of a `Vision` and its processor as an engine uses."""
+class _MadeUpVision(Vision):
+    """As much of one, and of its processor, as an engine uses."""
 
     def __init__(self, row: ProbeRow) -> None:
-        self._row, self.processor, self.expect = row, self, list
+        self._row, self.processor, self.expect = row, cast(Any, self), lambda images: None
 
-    def features(self, _: Image) -> ImageFeatures:
+    def features(self, image: Image) -> ImageFeatures:
         return self._row.image
 
     def count(self, *_: object) -> int:
@@ -109,15 +112,11 @@ class _MadeUpVision:
         return dict.fromkeys(self._row.token_types, (ids == _IMAGE_TOKEN).long())
 
 
-def _logits_agree(model: Model, requests: list[Request], vision: Vision | None = None) -> bool:
+def _logits_agree(model: Model, requests: list[Request]) -> bool:
     prepack_weights(fast := deepcopy(model))
-    images = ImageInputs(model, vision) if vision else None
-    capacity, passes = (
-        Capacity(ROWS, 256, ROWS if mixers_of(model) else None),
-        CachedCausalLM(fast, images),
-    )
-    engine = partial(ContinuousBatchingEngine, fast, passes, capacity=capacity, images=images)
-    wanted = torch.cat(plain_logits(model, found := fast_logits(engine, requests), images))
+    capacity = Capacity(ROWS, 256, ROWS if mixers_of(model) else None)
+    engine = partial(ContinuousBatchingEngine, fast, CachedCausalLM(fast), capacity=capacity)
+    wanted = torch.cat(plain_logits(model, found := fast_logits(engine, requests)))
     return probing.error_of(torch.cat([row.logits for row in found]), wanted) <= probing.TOLERANCE
 
 
@@ -142,15 +141,13 @@ def fast_logits(engine: Callable[[Decoding], Engine], rows: list[Request]) -> li
     ]
 
 
-def plain_logits(
-    model: Model, rows: list[ScoredTokens], images: ImageInputs | None = None
-) -> list[torch.Tensor]:
+def plain_logits(model: Model, rows: list[ScoredTokens]) -> list[torch.Tensor]:
     """Of each row alone."""
     run, found = partial(model, use_cache=False, logits_to_keep=_TOKENS), []
     with borrowed(model), torch.inference_mode():
         for tokens, _, positions, own in rows:
             ids, row = on_device([tokens], model.device), Request(0, tokens, 0, images=own)
-            logits = run(ids, **(images.of_batch([row], ids) if images and own else {})).logits
+            logits = run(ids, **ImageInputs(model).of_batch([row], ids)).logits
             found.append(logits[0, [at - len(tokens) for at in positions]])
     return found
 

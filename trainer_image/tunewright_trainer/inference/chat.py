@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from typing import cast
 
 import torch
@@ -19,7 +18,7 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.generation.classifier import ClassifierEngine
 from tunewright_trainer.generation.decoding import Decoding, Request
 from tunewright_trainer.generation.generate import GenerateEngine
-from tunewright_trainer.generation.images import ImageInputs
+from tunewright_trainer.generation.images import has_vision
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.answer import Answer
 from tunewright_trainer.inference.classifying import ClassifierRequests, ensure_settings_apply
@@ -79,11 +78,6 @@ class Chat:
     def optional_columns(self) -> list[str]:
         return list(self._layout.columns[2:])
 
-    @cached_property
-    def _images(self) -> ImageInputs:
-        processor = cast(ImageRenderer, self._requests.renderer).processor
-        return ImageInputs(self._model, Vision(self._model, processor, self._precision))
-
     def ask(self, cells: RowValues, write: Write) -> Answer:
         """`write` gets the answer piece by piece."""
         asked, labels = [], [each.label for each in self.attached]
@@ -96,8 +90,10 @@ class Chat:
         elif labels and self._image_column:  # which the template may place
             cells = cells | {self._image_column: "".join(labels)}
         row = self._prompts.build(self._layout, cells)
-        if labels:
+        if labels and not has_vision(self._model):
             self._source.ensure_takes_images()
+            processor = cast(ImageRenderer, self._requests.renderer).processor
+            self._model.vision = Vision(self._model, processor, self._precision)
         if isinstance(chat := row.sample, Conversation):
             row = row._replace(sample=with_images(placed(chat, labels), self._shown))
         elif chat and labels:
@@ -109,9 +105,7 @@ class Chat:
         if self._requests.renderer.format.head:
             ClassifierEngine(self._model, "none").generate([request])
         else:
-            images = self._images if request.images else None
-            engine = GenerateEngine(self._model, decoding, 1, request.size, images=images)
-            complete(engine, [request])
+            complete(GenerateEngine(self._model, decoding, 1, request.size), [request])
         answer = self._requests.answer(request, None)
         if answer.probabilities:
             write(str(answer.prediction))

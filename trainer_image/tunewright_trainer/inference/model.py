@@ -21,6 +21,7 @@ from tunewright_trainer.models.added_tokens import trained_token_ids
 from tunewright_trainer.models.folders import ModelFolders
 from tunewright_trainer.models.head import Head, is_classifier
 from tunewright_trainer.models.image_encoder import vision_modules
+from tunewright_trainer.models.image_probe import against_any_image
 from tunewright_trainer.models.pretrained import (
     Pretrained,
     Tokenizer,
@@ -185,6 +186,9 @@ class InferenceModel:
         if is_text_only or not is_multimodal(self.settings().config):
             message = f"{self.name} reads only text, and rows have images."
             raise JobError("ModelUnsupported", f"{message} Name a vision-language model.")
+        if not on_vllm and (problem := against_any_image(self.settings().config)):
+            message = f"{self.name} cannot be given images, since {problem}. Name another model."
+            raise JobError("ModelUnsupported", message)
         if on_vllm and self._adapts_tower():  # vLLM would pass over those weights
             message = "vllm cannot run an adapter on the vision tower or its projector."
             raise JobError(

@@ -13,7 +13,6 @@ from tunewright_trainer.generation.choice import ROWS_ON_A_GPU, path_for
 from tunewright_trainer.generation.classifier import ClassifierEngine
 from tunewright_trainer.generation.decoding import Request
 from tunewright_trainer.generation.fallback import FallbackEngine
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.output.stats import PartStats
 from tunewright_trainer.inference.pacing import PartSizer, WorkItem
@@ -65,19 +64,17 @@ class Predictor:
                 self._engine = ClassifierEngine(model, plan.spec.compute.acceleration, rows)
             else:
                 model = weights.load(precision, *devices)
-                wanted, images = plan.spec.compute.acceleration, None
+                wanted = plan.spec.compute.acceleration
                 if processor := plan.processor():
                     cache = NodeCache(plan.job_directory or plan.parts.directory.root)
-                    images = ImageInputs(model, Vision(model, processor, precision, cache))
-                choice = path_for(model, wanted, has_images=bool(images))
+                    model.vision = Vision(model, processor, precision, cache)
+                choice = path_for(model, wanted)
                 if choice.path != PLAIN:
                     prepack_weights(model)
-                if images and wanted != "none" and model.device.type == "cpu":
+                if processor and wanted != "none" and model.device.type == "cpu":
                     use_cpu_linear(model)  # for the tower, which takes most of the time
                 decoding = self._request_builder.decoding
-                self._engine = FallbackEngine(
-                    model, decoding, choice, rows, frozen=True, images=images
-                )
+                self._engine = FallbackEngine(model, decoding, choice, rows, frozen=True)
         except torch.OutOfMemoryError as error:
             fix = "Raise compute.gpusPerModel, or choose larger ones"
             raise _out_of_memory(fix, error) from error

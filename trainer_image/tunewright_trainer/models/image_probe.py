@@ -5,6 +5,7 @@ embeddings, one by one, so the probe does without a tower.
 """
 
 import inspect
+from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from transformers import PreTrainedConfig
 from tunewright_trainer.models import probing
 from tunewright_trainer.models.image_encoder import ImageFeatures, positions_of
 from tunewright_trainer.models.inputs import packed_inputs
+from tunewright_trainer.models.pretrained import skeleton
 from tunewright_trainer.models.processor import Tensors
 from tunewright_trainer.models.tensors import HOST, Model
 from tunewright_trainer.models.tiny_random import tiny_random_model
@@ -49,6 +51,21 @@ def image_rows(model: Model) -> list[ProbeRow]:
         types = {name: is_image for name in taken if name.endswith("token_type_ids")}
         rows.append(ProbeRow(ids, types, ImageFeatures({}, shape)))
     return rows
+
+
+@probing.by_config
+def against_any_image(config: PreTrainedConfig) -> str | None:
+    if "mm_encoder_outputs" not in inspect.signature(skeleton(config).forward).parameters:
+        return "its vision tower cannot be run apart from its language model"
+    with suppress(Exception):  # then it has no small copy, and its rows are padded
+        ids, types, image = image_rows(model := tiny_random_model(config))[0]
+        first, other = (
+            model(each, **types, **image.shape).logits[0, :-1]
+            for each in (ids, torch.cat([ids[:, :-1], ids[:, :1]], 1))
+        )
+        if probing.error_of(other, first) > probing.TOLERANCE:
+            return "its text attends to the tokens that follow"
+    return None
 
 
 @probing.by_config

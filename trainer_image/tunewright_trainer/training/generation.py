@@ -15,7 +15,6 @@ from tunewright_trainer.generation.choice import path_for, slot_bytes
 from tunewright_trainer.generation.decoding import Decoding, Engine, Request
 from tunewright_trainer.generation.fallback import FallbackEngine
 from tunewright_trainer.generation.generate import GenerateEngine
-from tunewright_trainer.generation.images import ImageInputs
 from tunewright_trainer.generation.probabilities import complete
 from tunewright_trainer.inference.inputs import InputRow
 from tunewright_trainer.inference.output.turns import scorable
@@ -57,7 +56,6 @@ class AnswerScorer:
         self._task, self._by, self._strategy = task, by, strategy
         rows = load_rows(task.directory / "data", "eval")
         self._rows = [row for row in rows if row.position is not None]
-        self._has_images = any(row.chat.images for row in self._rows)
         self._requests = request_builder(task, by.generation)
         if strategy.in_lockstep and strategy.group.size > 1:
             decoding = _AsOnRankZero(**vars(self._requests.decoding))
@@ -102,14 +100,14 @@ class AnswerScorer:
     def _engine(self) -> Engine:
         strategy, decoding = self._strategy, self._requests.decoding
         inner = getattr(strategy.model, "get_base_model", lambda: strategy.model)()
-        images = ImageInputs(inner, strategy.model.vision) if self._has_images else None
+        inner.vision = getattr(strategy.model, "vision", None)
         if strategy.in_lockstep:
             slots = _CACHE_IN_LOCKSTEP // slot_bytes(inner.config, DTYPES[self._task.precision])
             sizes = _ROWS_IN_LOCKSTEP, slots, strategy.group.device
-            return GenerateEngine(inner, decoding, *sizes, images=images)
-        choice = path_for(inner, self._task.compute.acceleration, has_images=self._has_images)
+            return GenerateEngine(inner, decoding, *sizes)
+        choice = path_for(inner, self._task.compute.acceleration)
         choice = choice.replace(path=CONTINUOUS) if choice.path == GRAPHS else choice
-        return FallbackEngine(inner, decoding, choice, None, images=images)
+        return FallbackEngine(inner, decoding, choice, None)
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,6 @@
 """Readies the model in training for rows with images."""
 
-import inspect
-from contextlib import suppress
-
 import torch
-from transformers import PreTrainedConfig
 
 from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.sweep import SweepSpec
@@ -12,12 +8,10 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.cpu_linear import use_cpu_linear
 from tunewright_trainer.models.image_encoder import vision_weights
-from tunewright_trainer.models.image_probe import image_rows
-from tunewright_trainer.models.pretrained import Pretrained, skeleton
-from tunewright_trainer.models.probing import TOLERANCE, by_config, error_of
+from tunewright_trainer.models.image_probe import against_any_image
+from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import DTYPES, Model
-from tunewright_trainer.models.tiny_random import tiny_random_model
 from tunewright_trainer.models.vision import TrainedVision, Vision
 from tunewright_trainer.storage.node_cache import NodeCache
 from tunewright_trainer.training.strategies.base import Strategy
@@ -34,7 +28,7 @@ def check_images(spec: FineTuneSpec, model: Pretrained, prompts: PromptFormat) -
         if spec.compute.strategy == "deepspeed" and spec.compute.stage == 3:
             message = "training.trainVision runs the tower once for each image, which ZeRO-3 cannot"
             raise JobError("SettingsInvalid", f"{message}. Use strategy fsdp, or zeroStage 2.")
-    if prompts.has_images and (problem := _against_images(model.config)):
+    if prompts.has_images and (problem := against_any_image(model.config)):
         message = f"{model.name} cannot be trained on images, since {problem}. Name another model."
         raise JobError("ModelUnsupported", message)
 
@@ -51,21 +45,6 @@ def attach_vision(task: TrainingTask, strategy: Strategy) -> None:
     tower = _whole_tower(task, group.device) if strategy.shards_weights else model
     cache = NodeCache(task.directory.root, task.cache_bytes)
     Vision(tower, processor, task.precision, cache).attach(model)
-
-
-@by_config
-def _against_images(config: PreTrainedConfig) -> str | None:
-    if "mm_encoder_outputs" not in inspect.signature(skeleton(config).forward).parameters:
-        return "its vision tower cannot be run apart from its language model"
-    with suppress(Exception):  # then it has no small copy, and its rows are padded
-        ids, types, image = image_rows(model := tiny_random_model(config))[0]
-        first, other = (
-            model(each, **types, **image.shape).logits[0, :-1]
-            for each in (ids, torch.cat([ids[:, :-1], ids[:, :1]], 1))
-        )
-        if error_of(other, first) > TOLERANCE:
-            return "its text attends to the tokens that follow"
-    return None
 
 
 def _whole_tower(task: TrainingTask, device: torch.device) -> Model:

@@ -12,8 +12,7 @@ from tunewright_trainer.data.formats.conversation import ChatMessage
 from tunewright_trainer.data.formats.json_values import parsed_list
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.providers import logs
-from tunewright_trainer.data.formats.providers.images import labelled
-from tunewright_trainer.data.formats.row_images import IMAGE_COLUMNS
+from tunewright_trainer.data.formats.providers.images import IMAGE_COLUMNS, labelled
 from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.inference import cells
 from tunewright_trainer.inference.answer import Answer
