@@ -145,6 +145,20 @@ BAD = [
     ({"output": {"merge": True}, "training": {"method": "full"}}, "spec.output.merge", "remove"),
     ({"output": {"dtype": "bf16"}}, "spec.output.dtype", "set merge"),
     (
+        {"objective": "classification", "output": {"quantization": "int8"}},
+        "spec.output.quantization",
+        "classification does not support",
+    ),
+    (
+        {
+            "objective": "dpo",
+            "evaluation": {"require": [{"metric": "preferenceAccuracy", "atLeast": 0.6}]},
+            "output": {"quantization": "int8"},
+        },
+        "spec.output.quantization",
+        "measured before quantizing",
+    ),
+    (
         {"compute": {"gpusPerWorker": 2, "gpusPerModel": 2}},
         "spec.compute.gpusPerModel",
         "only to a BatchInference",

@@ -8,7 +8,12 @@ import pyarrow.parquet as pq
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import (
+    AutoModelForCausalLM,
+    AutoModelForImageTextToText,
+    AutoProcessor,
+    AutoTokenizer,
+)
 from typer.testing import CliRunner
 
 import tunewright as tw
@@ -20,6 +25,7 @@ from support.manifests import jsonl, manifest, sums
 from support.quantizing import quantized, quantizing, random_rows
 from support.scoring import ended, gated_run, labelled
 from support.training import CPU, KilledError, drive_without_ray, local_run, planned
+from support.vision import file_of, picture, save_vision_model
 from tunewright.main import app
 from tunewright.sdk.chat import open_chat
 from tunewright.sdk.pruning import plan
@@ -353,3 +359,22 @@ def test_a_sweep_quantizes_its_winner_of_either_method(tmp_path, tiny_model):
         assert bool(results.best.merged_model_uri) == (method == "lora")
         assert results.model.model_uri == results.quantized_model_uri
         assert logits(stock(results.quantized_model_uri)).isfinite().all()
+
+
+@pytest.mark.slow
+@pytest.mark.slowest
+@pytest.mark.parametrize("family", ["qwen3_vl", "idefics3"])
+def test_a_model_that_was_trained_on_images_keeps_its_tower(tmp_path, family):
+    (tmp_path / "image.png").write_bytes(file_of(picture(0, (64, 64)), "PNG"))
+    rows = [row | {"image": "image.png"} for row in labelled(12)]
+    sections = {"training": {"method": "lora", "maxSteps": 2}, "output": {"quantization": "int8"}}
+    base, data = save_vision_model(tmp_path / "base", family), {"images": {"maxPixels": 2048}}
+    report = ended(gated_run(tmp_path, base, rows, data=data, **sections))
+    assert report.failure is None
+    assert set(column(read(report.results.predictions_uri), "finish_reason")) <= {"stop", "length"}
+    export, plain = Path(report.results.quantized_model_uri), tensors(base)
+    tower = {key: weight for key, weight in tensors(export).items() if "vis" in key}
+    assert tower
+    assert all(torch.equal(weight, plain[key].bfloat16()) for key, weight in tower.items())
+    assert stock(export, AutoModelForImageTextToText).config.quantization_config
+    assert AutoProcessor.from_pretrained(export).image_processor

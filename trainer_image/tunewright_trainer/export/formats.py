@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import torch
 
@@ -14,10 +14,12 @@ from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.pretrained import Pretrained
-from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.storage.artifacts import JsonArtifact, Staging
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
+
+if TYPE_CHECKING:  # every job imports this module, and vLLM's transformers lacks parts
+    from tunewright_trainer.models.streaming import StreamedModel
 
 # By name, so that only a job that uses a format imports its library.
 _FORMATS = {
@@ -40,7 +42,9 @@ class Unquantized:
     """The token ids of a sample of the training rows."""
     device: torch.device
 
-    def streamed(self, dtype: torch.dtype) -> StreamedModel:
+    def streamed(self, dtype: torch.dtype) -> "StreamedModel":
+        from tunewright_trainer.models.streaming import StreamedModel
+
         where = self.model.folder, self.model.name
         return StreamedModel(*where, dtype, self.device, weights=self.weights)
 
@@ -116,8 +120,10 @@ class QuantizedFormat(ABC):
         """In bytes, if a file has more than a block."""
         return 0
 
-    def streamed(self, settings: Path, weights: Location, device: torch.device) -> StreamedModel:
+    def streamed(self, settings: Path, weights: Location, device: torch.device) -> "StreamedModel":
         """Loads what it has written afresh, in fp32. `settings` may lack the weights."""
+        from tunewright_trainer.models.streaming import StreamedModel
+
         return StreamedModel(settings, weights.uri, torch.float32, device, weights=weights)
 
     def ensure_supported(
