@@ -81,7 +81,7 @@ class QuantizedFolder:
 
 
 class QuantizedFormat(ABC):
-    """The folder that it writes must load with `load_model`, which is how it is scored."""
+    """The folder that it writes must load as a `StreamedModel`, to be verified and scored."""
 
     name: ClassVar[str]
     tolerance: ClassVar[float] = 0.6
@@ -119,12 +119,6 @@ class QuantizedFormat(ABC):
     def largest_file(self, model: Pretrained) -> int:
         """In bytes, if a file has more than a block."""
         return 0
-
-    def streamed(self, settings: Path, weights: Location, device: torch.device) -> "StreamedModel":
-        """Loads what it has written afresh, in fp32. `settings` may lack the weights."""
-        from tunewright_trainer.models.streaming import StreamedModel
-
-        return StreamedModel(settings, weights.uri, torch.float32, device, weights=weights)
 
     def ensure_supported(
         self, model: Pretrained, prompts: PromptFormat, generation: DecodingSettings | None

@@ -15,6 +15,7 @@ from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.export.formats import QuantizedFolder, QuantizedFormat, Unquantized, Written
 from tunewright_trainer.export.probe import Probe
 from tunewright_trainer.models.pretrained import Pretrained
+from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.runtime.garbage_collection import free_models
 from tunewright_trainer.storage.artifacts import copy_files
 from tunewright_trainer.storage.exports import CARD, QUANTIZED, damage_to
@@ -100,7 +101,8 @@ class Quantizing:
         del streamed
         free_models()
         with _settings_of(self.target) as settings:
-            (streamed := self.format.streamed(settings, self.target, source.device)).load_on_call()
+            how = self.target.uri, torch.float32, source.device
+            (streamed := StreamedModel(settings, *how, weights=self.target)).load_on_call()
             error = probe.error_of(streamed.model, source.device)
         if not error <= self.format.tolerance:
             (self.directory / Written.file_name).remove()
