@@ -19,10 +19,12 @@ from typer.testing import CliRunner
 
 from support.endpoint import chat_server
 from support.image_inference import colours, plain_answer, questions
+from support.image_rows import shown, with_files
 from support.inference import answer, column, inference_run, plan_of, read, work
 from support.judging import judge
 from support.manifests import jsonl
 from support.scoring import ended, gated_run
+from support.training import local_run, start
 from support.vision import save_vision_model
 from tunewright.commands.app import app
 from tunewright.sdk.chat import open_chat
@@ -210,6 +212,26 @@ def test_a_baseline_in_other_words_keeps_the_rows_images(scored):
         assert (asked.chats[0].images, asked.problems) == (rows[0].chat.images, {})
         said = asked.chats[0].messages[0]["content"]
         assert said == wanted.format(*rows[0].chat.images) + "Is it so?"
+
+
+@pytest.mark.parametrize("slots", [({}, {}), ({"index": 1}, {"index": 0})])
+def test_a_baseline_is_asked_a_chat_with_the_columns_images_in_their_places(tmp_path, base, slots):
+    first, second = ({"type": "image"} | each for each in slots)
+    asked = {"role": "user", "content": [first, {"type": "text", "text": " or "}, second]}
+    messages = [asked, {"role": "assistant", "content": "no"}]
+    rows = [{"messages": messages, "images": ["red.png", "blue.png"]}]
+    (with_files(tmp_path) / "test.jsonl").write_text(jsonl(rows))
+    scored = {"metrics": ["exactMatch"]}
+    data = {"evalFraction": 0, "test": {"uri": "test.jsonl"}}
+    task = start(
+        local_run(
+            tmp_path, base, [rows[0] | {"images": ["green.png"] * 2}], data, evaluation=scored
+        )
+    )
+    [row], prompts = load_rows(task.directory / "data", "test"), task.data.prompts
+    [chat] = as_trained([row], prompts.layout, prompts).chats
+    assert chat.messages[0] == row.chat.messages[0]
+    assert shown(chat).startswith("(blue) or (red)" if slots[0] else "(red) or (blue)")
 
 
 @pytest.mark.slow

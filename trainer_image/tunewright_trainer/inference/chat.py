@@ -9,8 +9,9 @@ import torch
 from tunewright_api.inference import InferenceSpec
 from tunewright_api.run import Run
 from tunewright_trainer.data.fingerprints import model_fingerprints
+from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation
-from tunewright_trainer.data.formats.image_labels import placed, with_images
+from tunewright_trainer.data.formats.image_labels import with_images, with_labels
 from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.data.rendering.images import ImageRenderer
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
@@ -95,7 +96,10 @@ class Chat:
             processor = cast(ImageRenderer, self._requests.renderer).processor
             self._model.vision = Vision(self._model, processor, self._precision)
         if isinstance(chat := row.sample, Conversation):
-            row = row._replace(sample=with_images(placed(chat, labels), self._shown))
+            try:
+                row = row._replace(sample=with_images(with_labels(chat, labels), self._shown))
+            except UnusableRowError as error:
+                row = row._replace(sample=None, error=str(error))
         elif chat and labels:
             raise JobError("DataInvalid", "This model was trained on plain text. Give it no image.")
         [request] = self._requests.requests(range(1), [row])

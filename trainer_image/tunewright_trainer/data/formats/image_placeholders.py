@@ -15,7 +15,12 @@ def placeholder(index: str) -> str:
 
 
 def placed(
-    messages: list[ChatMessage], labels: list[str], known: Collection[str], *, has_tags: bool
+    messages: list[ChatMessage],
+    labels: list[str],
+    known: Collection[str],
+    *,
+    has_tags: bool,
+    by_index: bool = True,
 ) -> list[ChatMessage]:
     """With no placeholder, they go before the first question. `known` are all the row's labels.
 
@@ -27,7 +32,7 @@ def placed(
     anywhere = slot is _PART or len(slot.findall(said)) == len(labels)  # or an answer's is text
     asking = [each for each in messages if anywhere or each["role"] != "assistant"]
     indices = [index for each in asking for index in slot.findall(each["content"])]
-    if set(indices) == set(map(str, range(len(labels)))):
+    if by_index and set(indices) == set(map(str, range(len(labels)))):
         labels = [labels[int(index)] for index in indices]
     if len(indices) == len(labels):
         left = iter(labels)
