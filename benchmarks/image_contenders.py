@@ -41,7 +41,7 @@ def receipts_task(
     return task_of(spec, scratch, precision)
 
 
-def limited_processor(model: Path, max_pixels: int, scratch: Path) -> Any:
+def limited_processor(model: Path, max_pixels: int | None, scratch: Path) -> Any:
     Processor(model, "it", max_pixels).save(scratch / "processor")
     return transformers.AutoProcessor.from_pretrained(scratch / "processor")
 

@@ -104,15 +104,15 @@ def questions(options: argparse.Namespace, scratch: Path) -> None:
         kind="BatchInference", uri=str(scratch / "answers"), spec=InferenceSpec.model_validate(spec)
     )
     plan = InferencePlan.of(run, RunDirectory.claim(run))
-    worker = Predictor(plan, folder := plan.model.fetch(), "fp32", HOST)
+    worker = Predictor(plan, weights := plan.model.fetch(), "fp32", HOST)
     began = time.process_time()
     for item in work_items([range(plan.total)], plan.bounds, 1):
         list(worker.answer(item))
     seconds = {OURS: time.process_time() - began}
     ours = pq.read_table(plan.parts.folder.path)["prediction"].to_pylist()
 
-    model = AutoModelForImageTextToText.from_pretrained(folder, dtype=torch.float32)
-    processor = image_contenders.limited_processor(folder, options.max_pixels, scratch)
+    model = AutoModelForImageTextToText.from_pretrained(weights.base, dtype=torch.float32)
+    processor = image_contenders.limited_processor(weights.base, options.max_pixels, scratch)
     for size in options.batch_sizes:
         began, theirs = time.process_time(), []
         for start in range(0, len(rows), size):
@@ -169,7 +169,7 @@ def memory(_: argparse.Namespace, scratch: Path) -> None:
 
 
 def run_job(manifest: str) -> None:
-    command = [Path(sys.executable).with_name("tunewright"), "run", "-f", manifest]
+    command = [str(Path(sys.executable).with_name("tunewright")), "run", "-f", manifest]
     subprocess.run(command, check=True, stdout=sys.stderr, cwd=Path(manifest).parent)
     answer(job=resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20)
 
