@@ -78,6 +78,20 @@ def test_workers_read_each_image_from_the_run_directory(
     assert (summary.images, summary.scaled_images, summary.image_tokens) == (4, 1, tokens)
 
 
+@pytest.mark.parametrize("names", [list(FILES), ["0.png"] * 4], ids=["four", "one"])
+def test_the_questions_about_an_image_are_held_out_together_if_there_are_others(
+    tmp_path, model, names
+):
+    rows = [
+        row(name) | {"prompt": f"{n} and {at}?"} for n in range(3) for at, name in enumerate(names)
+    ]
+    task = start(run_of(tmp_path, model, rows, {"evalRows": 3, "testRows": 3}))
+    shown = [{image for own in images_of(each) for image in own} for each in sets_of(task)]
+    assert [len(each) for each in sets_of(task)] == [6, 3, 3]
+    assert list(map(len, shown)) == ([2, 1, 1] if len(set(names)) > 1 else [1, 1, 1])
+    assert not task.data.warnings
+
+
 def test_rows_without_images_leave_no_trace_of_any(tmp_path, model):
     task = start(local_run(tmp_path, model, sums(4)))
     stored = path_of(task, "data")

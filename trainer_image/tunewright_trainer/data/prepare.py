@@ -295,11 +295,11 @@ class DataPreparation:
         elif self.limits.concatenate:
             keys = [np.concatenate([*map(token_hashes, source.rows.table["input_ids"].chunks)])]
         else:  # chats that begin alike have an answer in common, unless too many do to part them
-            keys = [source.hashes("opening"), source.hashes("prompt")]
+            keys = [source.hashes(name) for name in ("image", "opening", "prompt")]
         strata = rarest_labels(source.rows, self._labels) if self._labels else None
-        for each in keys:
+        for number, each in enumerate(keys):
             if held := split.by_group(each, wanted, seeds.split, strata):
-                return held, each is keys[0]
+                return held, number < 2
             if column := self.readers["train"].data.group_by:
                 raise JobError(
                     "DataInvalid",

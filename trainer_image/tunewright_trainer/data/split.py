@@ -1,7 +1,7 @@
 """Which rows are trained on, scored on and tested on.
 
-Rows that begin with the same prompt form a group, and groups are held out in the order of a seeded
-hash. So a prompt is never on both sides, and rows that are added to the file move few others.
+Rows that begin with the same prompt or image form a group, and groups are held out in the order of
+a seeded hash. So a prompt is never on both sides, and rows that are added move few others.
 """
 
 from collections.abc import Iterable, Sequence

@@ -15,6 +15,7 @@ from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import keys_of
 from tunewright_trainer.data.readers.rows import RowValues
 from tunewright_trainer.data.split import HeldOutPlaces, rank_of
+from tunewright_trainer.data.tokenizing.origins import image_key
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.output.turns import plain_cells, turn_of_message
 from tunewright_trainer.metrics.scoring import Question
@@ -111,7 +112,8 @@ def _dropped(places: HeldOutPlaces, kept: list[_Row], seed: int) -> Iterator[_Ro
         groups = {_group(cells, column) for *_, cells in kept} - {""}
         return (row for row in rows if _group(row[2], column) in groups)
     layout, is_test = reader.first().layout, places.split == "test"
-    ranked = ((rank_of(keys_of(row[1], layout).whole, seed), row) for row in rows)
+    keyed = ((image_key(row[1]) or keys_of(row[1], layout).whole, row) for row in rows)
+    ranked = ((rank_of(key, seed), row) for key, row in keyed)
     return (row for rank, row in ranked if (1 - rank if is_test else rank) < places.share)
 
 

@@ -18,11 +18,12 @@ from tunewright_trainer.data.prompt_hashes import Hashes, hash_of, turn_hashes
 _Row = tuple[RowLocation, Sample, str, tuple[int, ...]]
 _ORIGIN = pa.struct(
     dict.fromkeys(("row", "line", "sheet_row"), pa.int32())
-    | dict.fromkeys(("prompt", "answer", "opening"), pa.uint64())
+    | dict.fromkeys(("prompt", "answer", "opening", "image"), pa.uint64())
     | {"turns": pa.list_(pa.uint64())}
 )
 """A `prompt` is the text before the last answer, which no model, template or date changes. An
-`opening` is that before the first answer that is learnt, or the cell of `data.groupBy`."""
+`opening` is that before the first answer that is learnt, or the cell of `data.groupBy`. `image` is
+the first image in that opening, or else the same."""
 
 
 @dataclass(frozen=True)
@@ -60,13 +61,20 @@ def origins_of(uri: str, rows: list[_Row], layout: Layout) -> pa.Table:
     lines = []
     for place, sample, group, keys in rows:
         prompt, answer, opening = _prompt_answer_and_opening(sample, layout)
-        hashes = map(hash_of, (prompt, answer, group.encode() or opening))
+        *hashes, own = map(hash_of, (prompt, answer, group.encode() or opening))
+        hashes += own, own if group else image_key(sample, opening) or own
         turns = [each for turn in turn_hashes(sample, layout) for each in turn]
         for key in keys:
             turns += key, key, 0
         lines.append((*place[1:], *hashes, turns))
     uris = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [uri])
     return pa.Table.from_struct_array(pa.array(lines, _ORIGIN)).append_column("uri", uris)
+
+
+def image_key(sample: Sample, opening: bytes | None = None) -> int | None:
+    """Of its first image, by which the questions about one image are held out together."""
+    label = None if isinstance(sample, str) else next(iter(sample.images), "").encode()
+    return hash_of(label) if label and (opening is None or label in opening) else None
 
 
 def places_of(origins: pa.Table, indices: Indices | list[int]) -> list[RowLocation]:
