@@ -50,7 +50,7 @@ def source(name):
 def turns_of(tokenizer, row):
     """Each stretch of supervised text, after all that the model has seen before it."""
     found = []
-    for ids, supervised, _ in row.sequences:
+    for ids, supervised, *_ in row.sequences:
         end = 0
         for learnt, run in groupby(supervised):
             begin, end = end, end + len(list(run))

@@ -39,7 +39,7 @@ _TOKENS_PER_WIDTH, _MOST_TOKENS = 16, 1 << 16
 class Compressed(QuantizedFormat):
     """One scheme of the library."""
 
-    scheme: ClassVar[compressed.Scheme]
+    scheme: ClassVar[compressed.CompressionScheme]
     description: ClassVar[str]
 
     def obstacle(self, model: Pretrained, prompts: PromptFormat) -> str | None:

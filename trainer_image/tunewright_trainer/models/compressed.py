@@ -9,7 +9,7 @@ from tunewright_trainer.models.tensors import Weights
 _UNREAD = ("kv_cache_scheme", "sparsity_config", "transform_config")
 
 
-class Scheme(NamedTuple):
+class CompressionScheme(NamedTuple):
     """Symmetric. A scale is for a row of a weight or a group in it, or for a token of the input."""
 
     format: str
@@ -26,7 +26,7 @@ class Scheme(NamedTuple):
         return {"weights": numbers | scales | {"dynamic": False}, "input_activations": inputs}
 
     @staticmethod
-    def of(settings: dict[str, Any]) -> "Scheme | None":
+    def of(settings: dict[str, Any]) -> "CompressionScheme | None":
         """That of a `quantization_config`, if all its layers have the same one of ours."""
         groups = list((settings.get("config_groups") or {}).values())
         if len(groups) != 1 or not isinstance(groups[0], dict) or any(map(settings.get, _UNREAD)):
@@ -62,9 +62,9 @@ class Scheme(NamedTuple):
             layer.__class__ = Fp8Linear if self.type == "float" else Int8Linear
 
 
-FP8_DYNAMIC = Scheme("float-quantized", "float", 8, rounds_inputs=True)
-W8A8 = Scheme("int-quantized", "int", 8, rounds_inputs=True)
-W4A16 = Scheme("pack-quantized", "int", 4, rounds_inputs=False)
+FP8_DYNAMIC = CompressionScheme("float-quantized", "float", 8, rounds_inputs=True)
+W8A8 = CompressionScheme("int-quantized", "int", 8, rounds_inputs=True)
+W4A16 = CompressionScheme("pack-quantized", "int", 4, rounds_inputs=False)
 
 
 class Int8Linear(torch.nn.Linear):

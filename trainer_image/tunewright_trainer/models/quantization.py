@@ -11,7 +11,7 @@ from transformers import BitsAndBytesConfig, PreTrainedConfig
 from transformers.pytorch_utils import Conv1D
 from transformers.quantizers.auto import AutoHfQuantizer
 
-from tunewright_trainer.models.compressed import Scheme
+from tunewright_trainer.models.compressed import CompressionScheme
 from tunewright_trainer.models.tensors import Model, Weights
 
 MXFP4, FP8, FOUR_BITS = "mxfp4", "fp8", "bitsandbytes in 4 bits"
@@ -63,8 +63,8 @@ class Quantized:
         return self.method in (MXFP4, FP8, FOUR_BITS)
 
     @property
-    def scheme(self) -> Scheme | None:
-        return Scheme.of(self.settings) if self.method == COMPRESSED else None
+    def scheme(self) -> CompressionScheme | None:
+        return CompressionScheme.of(self.settings) if self.method == COMPRESSED else None
 
     def weight_of(self, name: str, stored: Collection[str]) -> str:
         for suffix, instead in _SUFFIXES[self.method].items():

@@ -14,7 +14,7 @@ from tunewright_trainer.metrics.graders.comparisons import OPERATIONS, SIMILARIT
 from tunewright_trainer.metrics.graders.models import LabelModel, ScoreModel
 from tunewright_trainer.metrics.graders.multi import Multi
 from tunewright_trainer.metrics.graders.python import PythonGrader
-from tunewright_trainer.metrics.graders.threshold import Threshold
+from tunewright_trainer.metrics.graders.threshold import PassThreshold
 from tunewright_trainer.metrics.grades import Grader
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def load_grader(name: str, file: UserFile, client: "Client | None", process: Use
         if (least := (saved := _checked(saved)).pop("pass_threshold", None)) is not None:
             if type(least) not in (int, float):
                 raise ValueError("pass_threshold must be a number")
-            return Threshold(build(saved, part), least)
+            return PassThreshold(build(saved, part), least)
         match saved:
             case {"type": "multi", "graders": dict(parts), "calculate_output": str(text)} if parts:
                 return Multi(

@@ -6,7 +6,7 @@ from tunewright_trainer.metrics.grades import Case, Grade, Grader
 
 
 @dataclass
-class Threshold(Grader):
+class PassThreshold(Grader):
     """An answer on which the grader raises has not passed."""
 
     grader: Grader
