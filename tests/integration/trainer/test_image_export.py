@@ -84,6 +84,17 @@ def test_an_adapter_on_the_tower_is_merged_and_each_export_takes_the_original_fi
     assert answers[0] == answers[1]
 
 
+@pytest.mark.parametrize("template", ["Look: {image} {prompt}", "{prompt}<image>", "{prompt}?"])
+def test_the_cards_code_has_the_image_where_the_template_has_it(tmp_path, template, monkeypatch):
+    data = {"promptTemplate": template, "columns": {"completion": "completion"}}
+    task = job(tmp_path, save_vision_model(tmp_path / "base", "llava"), data, {"maxSteps": 1})
+    export, row = train(task)[0].model_uri, sets_of(task).train.sequences()[0]
+    monkeypatch.chdir(tmp_path)
+    code = card_code(export)[0].replace('"."', json.dumps(export)).replace("=200", "=1")
+    exec(code.replace('"..."', json.dumps(QUESTION)), scope := {})
+    assert (scope["prompt"]["input_ids"][0].tolist(), len(row.images)) == (row.prompt, 1)
+
+
 @pytest.mark.slowest
 @pytest.mark.parametrize(
     ("method", "continues"), [("full", False), ("lora", False), ("lora", True)]

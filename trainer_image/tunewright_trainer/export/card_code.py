@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig
 from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
 from tunewright_trainer.data.formats.layout import columns_in
+from tunewright_trainer.data.readers.rows import fold
 from tunewright_trainer.data.rendering.limits import Limits
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
 from tunewright_trainer.data.rendering.renderer import Renderer
@@ -148,17 +149,33 @@ def _base_quantization(config: ExportConfig) -> str | None:
 
 
 def _messages(prompts: PromptFormat, image: str = "") -> Iterator[str]:
-    content, messages = '"..."', []
+    texts, messages = ['"..."'], []
     if template := prompts.layout.prompt_template:
-        yield f"row = {_literal(dict.fromkeys(columns_in(template), '...'))}"
-        content = " + ".join(_pieces(template))
+        around = (
+            _around_images(template, prompts.layout.images) if prompts.has_images else [template]
+        )
+        if columns := [name for each in around for name in columns_in(each)]:
+            yield f"row = {_literal(dict.fromkeys(columns, '...'))}"
+        texts = [" + ".join(_pieces(each)) for each in around]
+    content = texts[0]
     if prompts.has_images:
-        content = f'[{image}, {{"type": "text", "text": {content}}}]'
+        parts = [text and f'{{"type": "text", "text": {text}}}' for text in texts]
+        parts = [each for part in parts for each in (image, part)][len(parts) > 1 :]
+        content = f"[{', '.join(filter(None, parts))}]"
     [without] = system_digests([_CHAT])
     if not prompts.layout.system_prompt and without not in (prompts.system_digests or [without]):
         messages.append('{"role": "system", "content": "..."}')  # each row had its own
     messages.append(f'{{"role": "user", "content": {content}}}')
     yield f"messages = [{', '.join(messages)}]"
+
+
+def _around_images(template: str, column: str | None) -> list[str]:
+    """Its text before, between and after the places that it has for images."""
+    placed = TEMPLATE_PART.sub(
+        lambda part: "<image>" if part[1] and fold(part[1]) == fold(column or "") else part[0],
+        template,
+    )
+    return placed.split("<image>")
 
 
 def _grammar(prompts: PromptFormat, decoding: Decoding) -> str | None:
