@@ -1,14 +1,18 @@
 """Pins what a job reads, by fingerprint or commit, so that a run never mixes two versions of it."""
 
+import gzip
 import hashlib
 import os
+import re
+import zlib
+from contextlib import suppress
 
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.image_versions import of_images
 from tunewright_trainer.data.sources import hub
-from tunewright_trainer.data.sources.files import DataFile
+from tunewright_trainer.data.sources.files import IMAGE_SUFFIX, DataFile
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.models.source import fingerprint_model
@@ -17,7 +21,11 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 WITHOUT_CARDS = "modelsWithoutCards"
 """The pin that a run holds its models against, since cards are edited, and get their scores."""
-_OF_AN_IMAGE = b'"image'
+_OF_AN_IMAGE = (
+    re.compile(rb'"(image|file_?data)'),
+    re.compile(rf'{IMAGE_SUFFIX}["?,;\t\r\n]'.encode()),
+)
+_BLOCK = 1 << 18
 _MODEL_FOLDERS = "modelFolders"
 """The pin that tells `tunewright prune` where a relative path or a link in the spec has led."""
 
@@ -51,17 +59,28 @@ def fingerprint(source: Source, role: str, run: Run, pinned: str | None = None) 
 
 
 def _scan(file: DataFile) -> tuple[str, bool]:
-    """Its SHA-256, and whether it has a key or a type that an image may have."""
-    total, mentions, before = hashlib.sha256(), False, b""
+    """Its SHA-256, and whether it may have the key, the type or the file name of an image."""
+    total, before = hashlib.sha256(), b""
     try:
         with file.open() as stream:
-            while block := stream.read(1 << 18):
+            start = stream.peek()[:2]
+            mentions = start == b"PK"  # a workbook, which is small
+            while block := stream.read(_BLOCK):
                 total.update(block)
-                mentions = mentions or _OF_AN_IMAGE in block or _OF_AN_IMAGE in before + block[:8]
-                before = block[-8:]
+                mentions, before = mentions or _mentions(before + block), block[-32:]
+        if start == b"\x1f\x8b":
+            damage = suppress(gzip.BadGzipFile, EOFError, zlib.error)  # which the job tells of
+            with damage, file.open() as stream, gzip.open(stream) as text:
+                while not mentions and (block := text.read(_BLOCK)):
+                    mentions, before = _mentions(before + block), block[-32:]
     except OSError as error:
         raise unreadable_input(file.uri, error) from error
     return total.hexdigest(), mentions
+
+
+def _mentions(block: bytes) -> bool:
+    text = block.lower().replace(b"\0", b"")  # of UTF-16
+    return any(each.search(text) for each in _OF_AN_IMAGE)
 
 
 def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:

@@ -33,7 +33,7 @@ def of_images(run: Run, source: Source, files: list[DataFile], *, is_likely: boo
     column = column_named(run, source)
     options, versions = ImageOptions.of(run, source, "model", column), list[str | None]()
     with ThreadPoolExecutor(4 * THREADS) as pool:
-        named = _named(run, source, files, options, is_likely)
+        named = _named(run, source, files, options, is_likely or bool(column))
         while batch := list(islice(named, _AT_ONCE)):
             versions += pool.map(partial(_version, options.files), batch)
             if not (column or any(versions)):  # the names are only text
@@ -64,7 +64,7 @@ def _named(
             has_some = images.holding or any(map(images.references, top))
             has_some = has_some or any(fold(name) in IMAGE_COLUMNS for row in top for name in row)
             if not (is_likely or has_some or (_is_opaque(file) and _HAS_PARTS.search(str(top)))):
-                return
+                continue
             for row in islice(chain(top, rows), left):
                 left = left and left - 1
                 for name, *_ in images.references(row):
