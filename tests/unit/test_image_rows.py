@@ -184,6 +184,22 @@ def test_an_image_folder_has_its_rows_in_a_metadata_file(folder):
     assert read(folder, [], **proposed.data) == ["(red)Describe this image. | Red."]
 
 
+def test_a_template_places_a_column_of_a_usual_name(folder):
+    table = as_csv([{"file_name": "red.png", "text": "Red."}])
+    data = {"columns": {"completion": "text"}, "promptTemplate": "{file_name}Describe it."}
+    assert read(folder, table, file="metadata.csv", **data) == ["(red)Describe it. | Red."]
+    data = {"columns": {"completion": "completion"}, "promptTemplate": "{prompt} {Image}"}
+    assert read(folder, asking("red.png"), **data) == ["Q (red) | A"]
+    assert read(folder, asking("nginx"), **data) == ["Q nginx | A"]
+    assert shown(*samples(run_of(folder, asking("a.png"), **data), taken_by=None)) == "Q a.png | A"
+
+
+def test_ollamas_images_are_in_their_message_and_a_repeated_column_counts_once(folder):
+    (ollamas := chat("Q"))["messages"][0]["images"] = [encoded("red"), "blue.png"]
+    assert read(folder, [ollamas]) == ["(red)(blue)Q | A"]
+    assert read(folder, [chat("Q", image="red.png", images=["red.png"])]) == ["(red)Q | A"]
+
+
 def test_init_finds_a_column_of_images_under_any_name(folder):
     rows = [{"Scan": "red.png", "Question": "Q", "Answer": "yes"}] * 30
     listing = reader_of(run := run_of(folder, as_csv(rows), "rows.csv")).listing

@@ -4,7 +4,7 @@ import json
 import pickle
 import re
 import shutil
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from io import BytesIO, StringIO
 from pathlib import Path
 
@@ -25,7 +25,7 @@ from support.judging import judge
 from support.manifests import jsonl
 from support.scoring import ended, gated_run
 from support.training import local_run, start
-from support.vision import save_vision_model
+from support.vision import file_of, picture, save_vision_model
 from tunewright.commands.app import app
 from tunewright.sdk.chat import open_chat
 from tunewright.sdk.stored import StoredRun
@@ -34,6 +34,7 @@ from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.evaluation.baseline_prompts import as_trained
 from tunewright_trainer.evaluation.held_out import load_rows
+from tunewright_trainer.evaluation.inference_scoring import check_scoring
 from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.inference import staging
 from tunewright_trainer.inference.chat import Chat
@@ -202,6 +203,8 @@ def test_a_baseline_in_other_words_keeps_the_rows_images(scored):
     for template, images, wanted in [
         ("Q: {prompt}", None, "{}Q: "),
         ("{image}: {prompt}", "image", "{}: "),
+        ("{image}: {prompt}", "Image", "{}: "),
+        ("{Scan}: {prompt}", "Scan", "{}: "),
     ]:
         worded = trained.layout.replace(prompt_template=template, images=images)
         asked = as_trained(
@@ -232,6 +235,19 @@ def test_a_baseline_is_asked_a_chat_with_the_columns_images_in_their_places(tmp_
     [chat] = as_trained([row], prompts.layout, prompts).chats
     assert chat.messages[0] == row.chat.messages[0]
     assert shown(chat).startswith("(blue) or (red)" if slots[0] else "(red) or (blue)")
+
+
+@pytest.mark.slow
+def test_a_trained_baseline_is_asked_as_the_model_about_an_image_within_the_row(scored, tmp_path):
+    url = "data:image/bmp;base64," + b64encode(file_of(picture(), "BMP")).decode()
+    parts = [{"type": "text", "text": "Q"}, {"type": "image_url", "image_url": {"url": url}}]
+    rows = [{"messages": [{"role": "user", "content": parts}], "truth": "no"}]
+    export, theirs = Path(scored[1].run_uri, "model"), []
+    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": str(export)}}
+    data = {"columns": {"reference": "truth"}}
+    plan = plan_of(run := inference_run(tmp_path, export, rows, data, evaluation=evaluation))
+    check_scoring(run, plan, theirs.extend, 1)
+    assert theirs == plan.first_prompts(1)
 
 
 @pytest.mark.slow
@@ -325,6 +341,18 @@ def test_a_model_whose_text_attends_ahead_is_given_no_images(tmp_path, base):
     PaliGemmaConfig(text_config=text).save_pretrained(folder)
     with pytest.raises(JobError, match="cannot be given images, since its text attends"):
         plan_of(inference_run(tmp_path, folder, questions(tmp_path)))
+
+
+@pytest.mark.slow
+def test_a_chat_takes_no_text_for_the_image_of_a_caption(tmp_path, base):
+    run = inference_run(tmp_path, base, questions(tmp_path))
+    layout = Layout(format="completion", columns=("a",), prompt_template="{Scan}Add", images="Scan")
+    chat = Chat(run, plan_of(run).prompts.replace(layout=layout))
+    with pytest.raises(JobError, match="--image"):
+        chat.ask({"Scan": "a.png"}, len)
+    chat.attached = [read_image(tmp_path / "a.png")]
+    wanted = plain_answers(base, tmp_path, [{"prompt": "Add", "images": ["a.png"]}])
+    assert [chat.ask({"Scan": "a.png"}, len).prediction] == wanted
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """Rows with images through whole jobs: from a bucket, to an endpoint, and when an image changes."""
 
 import base64
+import gzip
 import io
 import json
 
@@ -11,6 +12,7 @@ from typer.testing import CliRunner
 from support import inference
 from support.endpoint import chat_server
 from support.image_rows import asking, png, read, run_of, shown, with_files
+from support.judging import judge
 from support.manifests import jsonl
 from support.scoring import ended
 from support.tables import as_csv, as_parquet
@@ -75,6 +77,46 @@ def test_inference_reads_the_column_of_images_that_was_trained_on(folder, vision
     assert question("c", {"prompt": "Q"}, ignoreColumns=["Scan"]) == "Q | ."
 
 
+@pytest.mark.slow
+def test_images_that_the_model_would_not_be_shown_are_told_of(folder, vision_model):
+    def started(name, rows, **data):
+        (with_files(folder / name) / "t.jsonl").write_text(jsonl(asking("red.png", column="Photo")))
+        return start(local_run(folder / name, vision_model, rows, {"evalFraction": 0} | data))
+
+    def asked(name, row, **data):
+        run = inference.inference_run(with_files(folder / name), vision_model, [row] * 2, data)
+        return InferencePlan.of(run, RunDirectory.claim(run), trained=trained)
+
+    [warning] = started("a", asking("red.png", column="Scan")).data.warnings
+    assert '"Scan" holds images' in warning.message
+    with pytest.raises(JobError, match=r'"Photo" holds images.*data\.test\.columns\.images'):
+        started("b", asking("red.png"), test={"uri": "t.jsonl"})
+    with pytest.raises(JobError, match="no row has an image"):
+        started("c", asking("", column="Scan"), columns={"images": "Scan"})
+    trained, row = started("d", asking("red.png")).data.prompts, {"prompt": "Q", "Photo": "red.png"}
+    with pytest.raises(JobError, match='"Photo" holds images'):
+        asked("e", row)
+    assert not asked("f", row, ignoreColumns=["Photo"]).warnings
+    with pytest.raises(JobError, match="did you mean Photo"):
+        asked("g", row, input={"uri": "in.jsonl", "limit": 1}, columns={"images": "Photos"})
+
+
+@pytest.mark.parametrize(
+    ("column", "data", "saved"),
+    [
+        ("Scan", {"columns": {"images": "Scan"}}, str.encode),
+        ("Image", {}, str.encode),
+        ("image", {}, lambda text: text.encode("utf-16")),
+        ("image", {}, lambda text: gzip.compress(text.encode())),
+    ],
+)
+def test_a_changed_image_is_noticed_in_a_file_that_begins_with_text(folder, column, data, saved):
+    rows = [{"prompt": "Q", "completion": "A"}] * 30 + asking("red.png", column=column)
+    pinned = input_fingerprints(run := run_of(folder, saved(jsonl(rows)), **data))
+    (folder / "red.png").write_bytes(png("blue"))
+    assert input_fingerprints(run) != pinned
+
+
 def test_a_text_model_answers_rows_with_images_only_if_they_are_ignored(folder, tiny_model):
     rows = [{"prompt": "Q", "image": "red.png"}]
     with pytest.raises(JobError, match=r"holds images.*data\.ignoreColumns"):
@@ -133,6 +175,26 @@ def test_an_endpoint_is_sent_files_upright_and_urls_as_they_are(folder):
     assert (sent(red[0]).getpixel((0, 0)), red[1]) == ((255, 0, 0), {"type": "text", "text": "Q"})
     assert (sent(photo[0]).size, dict(sent(photo[0]).getexif())) == ((16, 64), {})
     assert linked[0] == {"type": "image_url", "image_url": {"url": url}}
+
+
+@pytest.mark.slow
+def test_a_url_reaches_the_judge_and_does_not_count_against_a_local_baseline(folder, vision_model):
+    part = {"type": "image_url", "image_url": {"url": "https://cdn.example.com/a.png"}}
+    rows = [{"prompt": f"Q{n}", "truth": "A", "image": part["image_url"]["url"]} for n in range(15)]
+    rows += [{"prompt": f"R{n}", "truth": "B"} for n in range(16)]
+    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": str(vision_model)}}
+    evaluation["require"] = [{"metric": "exactMatch", "beatsBaseline": True}]
+    with chat_server(lambda _: "A") as server, chat_server(lambda _: "Yes.") as judging:
+        run = inference.inference_run(
+            folder,
+            {"endpoint": server.endpoint()},
+            rows,
+            {"columns": {"reference": "truth"}},
+            evaluation=evaluation | {"judges": [judge(judging)]},
+        )
+        assert ended(run.replace(without_ray=True)).results.verdict.outcome == "Inconclusive"
+    contents = [body["messages"][-1]["content"] for body in judging.requests]
+    assert {each[1] == part for each in contents if "Expected: A" in str(each)} == {True}
 
 
 SLOT = [{"type": "text", "text": "Q"}, {"type": "image"}]

@@ -18,12 +18,24 @@ from tunewright_api.status import JobWarning, bounded
 from tunewright_trainer.data import dataset_warnings, image_file, prompt_hashes, split
 from tunewright_trainer.data.examples import TokenRows
 from tunewright_trainer.data.formats import own_format
-from tunewright_trainer.data.formats.chunks import SampleReader
+from tunewright_trainer.data.formats.chunks import OpenedFile, SampleReader
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.formats.row_images import ImageOptions, column_named, no_images
+from tunewright_trainer.data.formats.row_images import (
+    ImageOptions,
+    column_named,
+    empty_column,
+    no_images,
+)
 from tunewright_trainer.data.formats.row_kind import RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
-from tunewright_trainer.data.issues import IssueLog, RowWarnings, commonest, enforced, quoted
+from tunewright_trainer.data.issues import (
+    IssueLog,
+    RowWarnings,
+    blocking_if,
+    commonest,
+    enforced,
+    quoted,
+)
 from tunewright_trainer.data.label_set import LabelSet, rarest_labels
 from tunewright_trainer.data.prepared import HOLD_OUT, PreparedData, file_name, of_images
 from tunewright_trainer.data.prompt_hashes import SeenPrompts, hashes_of
@@ -94,10 +106,13 @@ class DataPreparation:
         """
         readers, data = _readers(run, data, pins, continued, row_kind)
         sees = is_multimodal(model.config) and not row_kind.classes
+        tops, are_expected = dict[str, OpenedFile](), bool(continued and continued.has_images)
         for role, reader in readers.items():
             images = _image_options(reader, run, sees, continued) if reads_images else no_images()
-            readers[role] = replace(reader, images=images)
-        tops = {role: reader.first() for role, reader in readers.items()}
+            readers[role] = replace(reader, images=replace(images, are_expected=are_expected))
+            tops[role] = readers[role].first()
+            if sees and role == "train":
+                are_expected |= image_file.has_images(tops[role].samples())
         layout, tokenizer = tops["train"].layout.supervised, model.tokenizer()
         if row_kind.classes:
             return cls._of_classifier(readers, [top.layout for top in tops.values()], model)
@@ -230,6 +245,10 @@ class DataPreparation:
             of_rows += enforced(_of_source(found, role), begun=begun)
             logged[role] = earlier, issues.counts.total()
 
+        own_images, is_whole = self.readers["train"].images, not data.train.limit
+        if own_images.needs_column and not images.path.exists():
+            empty = blocking_if(is_whole, empty_column(str(own_images.column)))
+            of_rows += enforced([empty], begun=begun)
         whole, repeats = sources["train"], tuple(source.repeat for source in data.mix)
         wanted = split.rows_to_hold_out(data, len(whole.rows), self._labels)
         held, is_apart = self._hold_out(whole, wanted, seeds)

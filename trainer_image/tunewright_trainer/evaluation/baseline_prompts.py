@@ -8,7 +8,12 @@ from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_api.spec.questions import Questions
 from tunewright_trainer.data.formats.cells import UnusableRowError, missing
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation
-from tunewright_trainer.data.formats.image_labels import labels_in, with_images, with_labels
+from tunewright_trainer.data.formats.image_labels import (
+    labels_in,
+    with_cell,
+    with_images,
+    with_labels,
+)
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.issues import quoted
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, system_digests
@@ -62,11 +67,11 @@ def roles(chat: Conversation) -> list[str]:
 def _built(row: HeldOutRow, builder: PromptBuilder) -> Conversation | None:
     """From the row's cells, as a BatchInference of the baseline would."""
     with suppress(JobError, UnusableRowError):
-        layout = builder.layout_of(list(row.cells), row.place)
         labels = [each for each in labels_in(row.chat) if each in row.chat.images]
         cells = row.cells
-        if labels and builder.image_column:  # which its template may place
-            cells = cells | {builder.image_column: "".join(labels)}
+        if labels and builder.image_column:
+            cells = with_cell(cells, builder.image_column, labels)
+        layout = builder.layout_of(list(cells), row.place)
         if isinstance(chat := builder.build(layout, cells).sample, Conversation):
             chat = with_images(with_labels(chat, labels), row.chat.images)
             if roles(chat) == roles(row.chat) or (row.is_whole and layout.prompt_template):

@@ -16,6 +16,7 @@ from tunewright_api.inference import InferenceMetrics, InferenceResults
 from tunewright_api.run import Run
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
+from tunewright_trainer.data.formats.image_labels import labels_in
 from tunewright_trainer.data.lineage import Lineage
 from tunewright_trainer.data.prompt_hashes import PromptKeys, SeenPrompts, keys_of
 from tunewright_trainer.data.rendering.texts import keys_as_read
@@ -34,6 +35,7 @@ from tunewright_trainer.evaluation.named_baselines import baseline_of
 from tunewright_trainer.evaluation.scored_inputs import scored_inputs
 from tunewright_trainer.evaluation.suite import Answers, Suite
 from tunewright_trainer.evaluation.warnings import rows_left_out, seen_rows_scored
+from tunewright_trainer.inference.image_parts import images_of
 from tunewright_trainer.inference.output.turns import without_files
 from tunewright_trainer.inference.plan import InferencePlan
 from tunewright_trainer.inference.row_plan import RowPlan
@@ -58,7 +60,11 @@ class _Compared(NamedTuple):
         problems, chats = dict[int, str](), dict[int, HeldOutRow]()
         takes_prompts = baseline.trained and baseline.trained.layout.format != "text"
         for number, (question, sample) in enumerate(rows):
-            if isinstance(sample, Conversation):
+            if images_of(sample) and own.spec.baseline and own.spec.baseline.has_weights:
+                problems[number] = (
+                    f"{question.place} has an image's URL, and the baseline needs a file"
+                )
+            elif isinstance(sample, Conversation):
                 chats[number] = HeldOutRow(question.place, sample, question.cells)
             elif sample and takes_prompts:
                 problems[number] = f"{question.place} is plain text, and no prompt"
@@ -160,8 +166,9 @@ def _questions(plan: RowPlan) -> Iterator[Question]:
     for question, sample in zip(plan.questions(), _samples(plan), strict=True):
         if isinstance(sample, Conversation):
             if sample.images:  # whose bytes, in the cells, would be kept with every row
-                question = question._replace(cells=without_files(question.cells, plan.layout))
-            yield question.of_chat(sample.messages, sample.images)
+                cells = without_files(question.cells, plan.layout, [*labels_in(sample)])
+                question = question._replace(cells=cells)
+            yield question.of_chat(sample.messages, sample.images)._replace(urls=images_of(sample))
         else:
             yield question._replace(prompt=sample or "")
 

@@ -58,7 +58,9 @@ def reader_of(run: Run, suite: SuiteSpec, *, with_images: bool = False) -> Sampl
     )
     listing = list_files(suite.data, ROLE, run)
     taken_by: TakenBy = "model" if with_images else None
-    images = ImageOptions.of(run, suite.data, taken_by, column_named(run, suite.data))
+    images = ImageOptions.of(
+        run, suite.data, taken_by, column_named(run, suite.data), are_expected=with_images
+    )
     return SampleReader(data, suite.data, listing, row_kind=RowKind(classes=classes), images=images)
 
 

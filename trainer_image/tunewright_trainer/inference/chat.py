@@ -11,7 +11,7 @@ from tunewright_api.run import Run
 from tunewright_trainer.data.fingerprints import model_fingerprints
 from tunewright_trainer.data.formats.cells import UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation
-from tunewright_trainer.data.formats.image_labels import with_images, with_labels
+from tunewright_trainer.data.formats.image_labels import with_cell, with_images, with_labels
 from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.data.rendering.images import ImageRenderer
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, TemplateChoice
@@ -88,8 +88,11 @@ class Chat:
             said = "".join(labels) + cells[self.columns[0]] if labels else cells[self.columns[0]]
             asked = [*self.history, {"role": "user", "content": said}]
             cells = {self.columns[0]: asked}
-        elif labels and self._image_column:  # which the template may place
-            cells = cells | {self._image_column: "".join(labels)}
+        elif self._image_column:
+            if not labels and fold(self.columns[0]) == self._image_column:
+                message = "This model's prompt is only an image. Give --image FILE, or /image FILE."
+                raise JobError("DataInvalid", message)
+            cells = with_cell(cells, self._image_column, labels)
         row = self._prompts.build(self._layout, cells)
         if labels and not has_vision(self._model):
             self._source.ensure_takes_images()

@@ -87,7 +87,16 @@ class InferencePlan(RowPlan):
                 spec.data, layout, encoder_decoder=base.config.is_encoder_decoder or classifies
             )
             taken_by: TakenBy = "model" if is_multimodal(base.config) else None
-            staged = stage_input(run, parts, fingerprints, builder, taken_by, is_settled=is_settled)
+            expects = bool(model.trained and model.trained.has_images)
+            staged = stage_input(
+                run,
+                parts,
+                fingerprints,
+                builder,
+                taken_by,
+                is_settled=is_settled,
+                expects_images=expects,
+            )
 
         choice = template_choice(
             spec.data, run, fingerprints, lambda m: pin("chatTemplate", m).folder

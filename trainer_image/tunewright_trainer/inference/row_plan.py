@@ -12,7 +12,7 @@ from tunewright_api.run import Run
 from tunewright_api.status import JobWarning, shorten
 from tunewright_trainer.data.dataset_warnings import pooled_splits
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.formats.row_images import ImageOptions, TakenBy
+from tunewright_trainer.data.formats.row_images import ImageOptions, TakenBy, empty_column
 from tunewright_trainer.data.issues import enforced
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.errors import JobError
@@ -81,6 +81,7 @@ def stage_input(
     taken_by: TakenBy,
     *,
     is_settled: bool,
+    expects_images: bool = False,
 ) -> StagedInput:
     """Once it `is_settled`, what would stop a new job is only a warning."""
     spec = cast(InferenceSpec, run.spec)
@@ -89,11 +90,20 @@ def stage_input(
         log.info("Not read in data.input: %s", shorten(", ".join(listing.skipped)))
     named, inherited = spec.data.columns.images, builder.image_column
     needs_column = bool(named or not (spec.data.prompt_column or spec.data.prompt_template))
-    images = ImageOptions.of(run, source, taken_by, named or inherited, needs_column=needs_column)
+    images = ImageOptions.of(
+        run,
+        source,
+        taken_by,
+        named or inherited,
+        needs_column=needs_column,
+        are_expected=expects_images,
+    )
     staged = stage(source, listing, builder, parts.directory / "data", parts.prefix, images)
     # To answer the rows of every split is a fair wish. A score over them all is not.
     is_scored = spec.evaluation or spec.data.columns.reference
     pooled = pooled_splits(source, listing, "input")
     of_rows = enforced(staged.warnings, begun=is_settled)
     of_rows += enforced(pooled, begun=is_settled or not is_scored)
+    if named and images.column and taken_by == "model" and not images.files.known:
+        of_rows.append(empty_column(named))
     return staged.replace(warnings=tuple(of_rows))

@@ -185,12 +185,13 @@ def stage(
         image_root = image_root or own_images.root
         if input_row.error:
             unusable, first_unusable = unusable + 1, first_unusable or (index, input_row.error)
-        for warning in (
-            prompt_builder.unused(layout, values, input_row.sample) if input_row.sample else ()
-        ):
-            warnings.add(warning, place)
+        if sample := input_row.sample:
+            unused = prompt_builder.unused(layout, values, sample)
+            for warning in chain(unused, own_images.unused(values, sample)):
+                warnings.add(warning, place)
     if first_layout is None:
         raise no_rows(source)
+    own_images.ensure_column()  # a limit may have ended within its file
     store()
     schema = b64encode(columns.schema().serialize()).decode()
     return StagedInput(

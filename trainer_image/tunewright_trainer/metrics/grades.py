@@ -24,6 +24,7 @@ class Case(NamedTuple):
     answer: Turn | None
     """None where an empty prediction stands in for a missing one."""
     images: Mapping[str, Image] = {}
+    urls: Mapping[str, Json] = {}
 
 
 class Grade(NamedTuple):

@@ -75,10 +75,13 @@ class ModelGrader(Grader):
 
     def _body(self, case: Case) -> Json | None:
         """Each image follows its label, which the row's prompt has in its place."""
-        if (body := self.request(case)) and case.images and self.needs_images:
+        if (body := self.request(case)) and (case.images or case.urls) and self.needs_images:
             last, parts = body["messages"][-1], list[Json]()
-            for name, image in case.images.items():
-                shown = {"type": "image_url", "image_url": {"url": image.data_url(_PIXELS)}}
+            files = {
+                name: {"type": "image_url", "image_url": {"url": image.data_url(_PIXELS)}}
+                for name, image in case.images.items()
+            }
+            for name, shown in {**files, **case.urls}.items():
                 parts += [{"type": "text", "text": name}, shown]
             last["content"] = [*parts, {"type": "text", "text": last["content"]}]
         return body

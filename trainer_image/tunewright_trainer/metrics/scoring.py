@@ -54,6 +54,8 @@ class Question(NamedTuple):
     """For a judge: all that comes before the answer, if it is a chat."""
     images: Mapping[str, Image] = {}
     """By the labels that those have."""
+    urls: Mapping[str, Json] = {}
+    """Likewise, the parts with images that only an endpoint fetches."""
 
     def of_chat(self, messages: Sequence[ChatMessage], images: Mapping[str, Image] = {}) -> Self:
         """They end with the reference."""
@@ -248,10 +250,10 @@ class OpenMetrics(NamedTuple):
 
 
 def _case(question: Question, given: Scorable) -> Case:
-    place, reference, cells, prompt, messages, images = question
+    place, reference, cells, prompt, messages, images, urls = question
     answer = given if isinstance(given, Turn) else None
     prediction = shown(answer) if answer else ""
-    return Case(place, cells, prompt, messages, shown(reference), prediction, answer, images)
+    return Case(place, cells, prompt, messages, shown(reference), prediction, answer, images, urls)
 
 
 def _or(value: float | None, otherwise: float) -> float:

@@ -211,6 +211,8 @@ def _chunked(
             sample = UnusableRowError(*error.args)  # without the traceback, which holds the row
         else:
             inspector.add(file.layout, cells, sample, place)
+            for warning in file.images.unused(cells, sample):
+                inspector.warnings.add(warning, place)
             size += _size(sample)
         entries.append(SampleRow(place, sample, group))
         if size + len(entries) * _ROW_SIZE >= _CHUNK_SIZE:

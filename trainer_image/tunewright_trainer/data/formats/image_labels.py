@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from tunewright_trainer.data.formats.conversation import Conversation
 from tunewright_trainer.data.formats.image_placeholders import placed
+from tunewright_trainer.data.readers.rows import RowValues, fold
 from tunewright_trainer.models.images import LABEL, Image
 
 
@@ -17,6 +18,12 @@ def with_images(chat: Conversation, known: Mapping[str, Image]) -> Conversation:
     if not known:
         return chat
     return replace(chat, images={each: known[each] for each in labels_in(chat) if each in known})
+
+
+def with_cell(cells: RowValues, column: str, labels: list[str]) -> RowValues:
+    """The column of images has the labels, however the row spells it. A template may place it."""
+    others = {name: cell for name, cell in cells.items() if fold(name) != fold(column)}
+    return others | {column: "".join(labels)}
 
 
 def with_labels(chat: Conversation, labels: list[str]) -> Conversation:

@@ -12,11 +12,12 @@ from typing import Literal, Self, TypeVar
 from tunewright_api.base import Json
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.source import Source
+from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats import advice
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing, with_roots
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
 from tunewright_trainer.data.formats.image_placeholders import placed, placeholder
-from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.formats.layout import Layout, columns_in
 from tunewright_trainer.data.formats.providers.images import (
     IMAGE_COLUMNS,
     PASSED_ON,
@@ -25,7 +26,7 @@ from tunewright_trainer.data.formats.providers.images import (
     labelled,
 )
 from tunewright_trainer.data.formats.providers.parts import NotTextError
-from tunewright_trainer.data.issues import quoted
+from tunewright_trainer.data.issues import blocking_if, quoted
 from tunewright_trainer.data.readers.rows import RowValues, Unreadable, fold
 from tunewright_trainer.data.sources import web
 from tunewright_trainer.data.sources.files import DataFile
@@ -53,6 +54,8 @@ class ImageOptions:
     needs_column: bool = False
     """Or else the column is only inherited, and the source may be of text alone."""
     ignored: frozenset[str] = frozenset()
+    are_expected: bool = False
+    """Whether the model is, or was, trained on images."""
 
     @classmethod
     def of(
@@ -63,11 +66,14 @@ class ImageOptions:
         column: str | None,
         *,
         needs_column: bool = True,
+        are_expected: bool = False,
     ) -> Self:
         ignored = frozenset(map(fold, run.spec.data.ignore_columns))
         column = None if fold(column or "") in ignored else column
         needs_column &= bool(column and taken_by)
-        return cls(ImageFiles.of(run, source), taken_by, column, needs_column, ignored)
+        return cls(
+            ImageFiles.of(run, source), taken_by, column, needs_column, ignored, are_expected
+        )
 
 
 class RowImages:
@@ -88,18 +94,29 @@ class RowImages:
         usual = (*IMAGE_COLUMNS, *(_OF_A_FOLDER if file.name.startswith("metadata.") else ()))
         usual = tuple(dict.fromkeys([*usual, *map(fold, others)]))
         self._names = (options.column,) if options.column else ()
-        self._usual = tuple(
-            name for name in usual if name not in {*(self._read or ()), *options.ignored}
-        )
+        template = layout.prompt_template if layout and options.taken_by else None
+        self._placed_ones = set(map(fold, columns_in(template)))
+        of_text = {*(self._read or ())} - self._placed_ones | options.ignored
+        self._usual = tuple(name for name in usual if name not in of_text)
         self.holding: list[str] = []
         self.holding = list(dict.fromkeys(name for row in top for name in self.columns(row)))
         self._has_any = False
+        self._is_likely = options.taken_by == "endpoint" or bool(
+            self.holding or (options.taken_by and any(map(self.references, top)))
+        )
         self._of_text = None if _among(self._names, self._usual, tuple(top[0])) else top[0].keys()
+        unread = (n for row in top for n in row if fold(n) not in of_text | self._placed_ones)
+        self._overlooked = [
+            name
+            for name in dict.fromkeys(unread if options.taken_by and not self.holding else ())
+            if any(self._holds_one(row, name) for row in top)
+        ]
 
     @property
     def column(self) -> str | None:
         """For later jobs, whose files may have other names."""
-        return self._options.column or next((n for n in self.holding if n in _OF_A_FOLDER), None)
+        named = (n for n in self.holding if n in _OF_A_FOLDER or n in self._placed_ones)
+        return self._options.column or next(named, None)
 
     @property
     def root(self) -> str | None:
@@ -157,13 +174,27 @@ class RowImages:
                 "reads only text. Use a vision-language model, or to go without them, list the "
                 "column in data.ignoreColumns.",
             )
-        if taken_by is None or not (columns or self.holding or taken_by == "endpoint"):
+        if taken_by is None or not (columns or self._is_likely):
             try:
                 return make(cells), cells
             except NotTextError:
                 if taken_by is None:
                     raise
         return self._with_images(cells, make)
+
+    def unused(self, cells: RowValues, sample: Sample) -> Iterator[JobWarning]:
+        """Of columns under other names, if the row has no image without them."""
+        for name in self._overlooked:
+            is_shown = not isinstance(sample, str) and (
+                sample.images or PASSED_ON in sample.template_args
+            )
+            if not is_shown and self._holds_one(cells, name):
+                message = (
+                    f"The column {quoted(name)} holds images, which the model is not shown. Name "
+                    "it as data.columns.images, or to go without, list it in data.ignoreColumns."
+                )
+                warning = JobWarning.of("UnusedColumn", message)
+                yield blocking_if(self._options.are_expected, warning)
 
     def ensure_column(self) -> None:
         """Once the file is read. In JSON, a row without images may leave the key out."""
@@ -223,7 +254,8 @@ class RowImages:
             if self._read is None or fold(name) in self._read:
                 own[name] = labelled(cell, label_of)
         for name in self.columns(cells):
-            labels += (found := list(map(label_of, in_column(_cell(cells, name)))))
+            found = list(map(label_of, in_column(_cell(cells, name))))
+            labels += [] if found == labels else found  # one column may repeat another
             own[next((key for key in cells if fold(key) == fold(name)), name)] = "".join(found)
         return own, labels
 
@@ -255,6 +287,14 @@ class RowImages:
         source, urls = reference.source, ("https://", "http://", "data:image/")
         is_url = isinstance(source, str) and source.startswith(urls)
         return is_url and self._options.taken_by == "endpoint"
+
+
+def empty_column(name: str) -> JobWarning:
+    return JobWarning.of(
+        "UnusedColumn",
+        f"data.columns.images names {quoted(name)}, in which no row has an image. Pictures within "
+        "a workbook are not read: save them as files, and write their names in that column.",
+    )
 
 
 def no_images() -> ImageOptions:

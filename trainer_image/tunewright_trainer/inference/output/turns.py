@@ -1,7 +1,7 @@
 """A BatchInference's rows and answers in the form that metrics take."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -54,13 +54,17 @@ def plain_cells(row: dict[str, Any]) -> Json:
     return dict(json.loads(cells.storable(cells.as_json(cells.finite(row)))))
 
 
-def without_files(row: Json, layout: Layout) -> Json:
-    """Without the images that it holds itself. Their paths stay."""
+def without_files(row: Json, layout: Layout, labels: Sequence[str] = ()) -> Json:
+    """Without the images that it holds itself. Their paths stay, and in messages the `labels`
+    take their places, since a baseline's prompt is made of those."""
+
+    def with_labels(cell: Any) -> Any:
+        left = iter(labels)
+        return labelled(cell, lambda _: next(left, "[image]"))
+
     columns = {fold(layout.images)} if layout.images else IMAGE_COLUMNS
     large = (name for name, cell in row.items() if len(str(cell)) > _LONGEST_PATHS)
-    return row | {
-        n: None if fold(n) in columns else labelled(row[n], lambda _: "[image]") for n in large
-    }
+    return row | {n: None if fold(n) in columns else with_labels(row[n]) for n in large}
 
 
 def questions(rows: StagedRows, layout: Layout, column: str | None) -> Iterator[Question]:

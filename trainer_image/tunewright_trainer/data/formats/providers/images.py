@@ -95,6 +95,9 @@ def _labelled(value: Any, label: Callable[[Reference], str], depth: int, are_par
         inner = part["image_url"] if isinstance(part.get("image_url"), dict) else part
         found = Reference(_source(part), inner.get("detail"), str(part.get("index", "")))
         return {"type": "text", "text": label(found)}
+    if "role" in value and type(value.get("content")) is str and value.get("images"):  # Ollama's
+        said = "".join(map(label, in_column(value["images"]))) + value["content"]
+        return value | {"content": said, "images": None}
     has_parts = are_parts or not value.keys().isdisjoint(("role", "from", "parts"))
     return {
         key: _labelled(each, label, depth - 1, has_parts and key in ("content", "parts", "value"))
