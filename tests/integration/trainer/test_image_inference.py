@@ -306,6 +306,7 @@ def test_a_suite_and_a_row_that_is_too_long_to_train_on_keep_their_images(tmp_pa
         tmp_path, base, rows[:8], rows[8:10], data=data, training={"maxSteps": 1}, **sections
     )
     results = ended(run).results
+    type(results).model_validate(results.to_json())
     export = Path(results.run_uri, "model")
     for found, own in ((results, rows[8:10]), (results.suites["more"], rows[10:])):
         shown = [

@@ -12,6 +12,7 @@ from tunewright_api.run import Run, digest
 from tunewright_api.spec.endpoint import COMPUTATION
 from tunewright_api.spec.evaluation import Scoring
 from tunewright_api.spec.model import AdapterSource, NamedModel
+from tunewright_api.spec.source import Source
 from tunewright_api.status import Results
 from tunewright_api.verdict import why_unfit_for_gates
 from tunewright_trainer.data.fingerprints import fingerprint
@@ -77,13 +78,18 @@ def _inputs(run: Run, results: Results) -> Iterator[_Input]:
     scorings: dict[str, Scoring] = {"": evaluation}
     for name, suite in evaluation.named_suites.items():
         source, scorings[f"suite.{name}."] = suite.data, suite
-        yield _Input(f"suite.{name}", source.shown, partial(fingerprint, source, "input", run))
+        yield _Input(f"suite.{name}", source.shown, partial(_of_rows, source, run))
     for prefix, own in scorings.items():
         for scorer in own.custom:
             file = Location.of(scorer.uri, run)
             yield _Input(f"{prefix}scorer.{scorer.name}", file.uri, partial(_of_file, file))
         if own.judges:
             yield _Input(f"{prefix}judges", "A judge", partial(_of_judges, own))
+
+
+def _of_rows(source: Source, run: Run) -> str:
+    """With that of their images, it would be too long for a status."""
+    return digest(found) if "+" in (found := fingerprint(source, "input", run)) else found
 
 
 def _of_judges(scoring: Scoring) -> str:
