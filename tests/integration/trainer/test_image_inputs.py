@@ -180,21 +180,24 @@ def test_an_endpoint_is_sent_files_upright_and_urls_as_they_are(folder):
 @pytest.mark.slow
 def test_a_url_reaches_the_judge_and_does_not_count_against_a_local_baseline(folder, vision_model):
     part = {"type": "image_url", "image_url": {"url": "https://cdn.example.com/a.png"}}
-    rows = [{"prompt": f"Q{n}", "truth": "A", "image": part["image_url"]["url"]} for n in range(15)]
-    rows += [{"prompt": f"R{n}", "truth": "B"} for n in range(16)]
-    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": str(vision_model)}}
+    rows = [{"prompt": f"Q{n}", "truth": "1", "image": part["image_url"]["url"]} for n in range(15)]
+    rows += [{"prompt": f"R{n}", "truth": "2"} for n in range(16)]
+    earlier = local_run(folder, vision_model, asking("red.png"), {"evalFraction": 0})
+    trained = train(start(earlier))[0].model_uri
+    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": trained}}
     evaluation["require"] = [{"metric": "exactMatch", "beatsBaseline": True}]
-    with chat_server(lambda _: "A") as server, chat_server(lambda _: "Yes.") as judging:
+    with chat_server(lambda _: "1") as server, chat_server(lambda _: "Yes.") as judging:
         run = inference.inference_run(
             folder,
             {"endpoint": server.endpoint()},
             rows,
             {"columns": {"reference": "truth"}},
+            {"jsonSchema": {"enum": [1]}},
             evaluation=evaluation | {"judges": [judge(judging)]},
         )
         assert ended(run.replace(without_ray=True)).results.verdict.outcome == "Inconclusive"
     contents = [body["messages"][-1]["content"] for body in judging.requests]
-    assert {each[1] == part for each in contents if "Expected: A" in str(each)} == {True}
+    assert {each[1] == part for each in contents if "Expected: 1" in str(each)} == {True}
 
 
 SLOT = [{"type": "text", "text": "Q"}, {"type": "image"}]

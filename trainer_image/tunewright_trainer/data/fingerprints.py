@@ -3,7 +3,6 @@
 import gzip
 import hashlib
 import os
-import re
 import zlib
 from contextlib import suppress
 
@@ -12,7 +11,7 @@ from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.image_versions import of_images
 from tunewright_trainer.data.sources import hub
-from tunewright_trainer.data.sources.files import IMAGE_SUFFIX, DataFile
+from tunewright_trainer.data.sources.files import DataFile
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.errors import JobError, unreadable_input
 from tunewright_trainer.models.source import fingerprint_model
@@ -21,10 +20,7 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 WITHOUT_CARDS = "modelsWithoutCards"
 """The pin that a run holds its models against, since cards are edited, and get their scores."""
-_OF_AN_IMAGE = (
-    re.compile(rb'"(image|file_?data)'),
-    re.compile(rf'{IMAGE_SUFFIX}["?,;\t\r\n]'.encode()),
-)
+_OF_AN_IMAGE = (b'"image', b'"filedata', b'"file_data', b'.png"', b'.jpg"', b'.jpeg"')
 _BLOCK = 1 << 18
 _MODEL_FOLDERS = "modelFolders"
 """The pin that tells `tunewright prune` where a relative path or a link in the spec has led."""
@@ -80,7 +76,7 @@ def _scan(file: DataFile) -> tuple[str, bool]:
 
 def _mentions(block: bytes) -> bool:
     text = block.lower().replace(b"\0", b"")  # of UTF-16
-    return any(each.search(text) for each in _OF_AN_IMAGE)
+    return any(each in text for each in _OF_AN_IMAGE)
 
 
 def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, str]:
