@@ -176,6 +176,32 @@ def test_a_run_that_is_made_anew_under_its_name_is_another_run(tmp_path, tiny_mo
     )
 
 
+@pytest.mark.slow
+def test_an_export_that_has_changed_is_not_reported_as_the_one_that_went_out(
+    tmp_path, tiny_model, host, hub
+):
+    def targets(name):
+        image = {"ref": f"{host}/edited:{name}", "insecure": True}
+        return {"uri": name, "oci": image, "hub": {"repo": "acme/edited", "tag": name}}
+
+    first = published(run := finished_run(tmp_path, tiny_model), **targets("v1"))
+    before, file = export_of(run), Location.of(run.uri, run) / "model/chat_template.jinja"
+    file.write(b"Edited. " + (template := file.read()))
+    for field, target in targets("v1").items():
+        assert drive(run, **{field: target}).failure.reason == "PublishConflict"
+    assert copy_at("v1", run) == before
+    assert published(run, **targets("v2")) == published(run, **targets("v2"))
+    assert copy_at("v2", run) == export_of(run)
+    file.write(template)
+    assert published(run, **targets("v1")) == first
+
+
+def test_an_adapter_that_another_process_exports_anew_would_be_the_same(run):
+    targets = json.loads(export_of(run)["adapter_config.json"])["target_modules"]
+    assert len(targets) > 4
+    assert targets == sorted(targets)
+
+
 def test_a_missing_bucket_fails_before_training(untrained, s3, monkeypatch):
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "another-secret")
     failure = drive(untrained, uri="s3://forbidden/model").failure

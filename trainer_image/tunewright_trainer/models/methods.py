@@ -1,5 +1,6 @@
 """Which weights are trained, and how those are stored: a LoRA adapter's, or all."""
 
+import json
 from copy import copy
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +86,11 @@ class LoraMethod:
     def save(self, model: Model, folder: Path, weights: Weights | None = None) -> None:
         model.save_pretrained(str(folder), state_dict=weights, save_embedding_layers=False)
         (folder / "README.md").unlink(missing_ok=True)  # an empty form
+        # peft writes a set, so the same adapter would differ from one process to the next.
+        settings = json.loads((file := folder / "adapter_config.json").read_bytes())
+        if isinstance(targets := settings["target_modules"], list):
+            targets.sort()
+        file.write_text(json.dumps(settings, indent=2))
 
     def stored_weights(self, folder: Path) -> Weights:
         return load_file(folder / "adapter_model.safetensors")

@@ -71,7 +71,7 @@ class FolderTarget:
             raise ConflictError("It holds numbered versions. To add one, set publish.alias.")
         if owner := FolderOwner.load(self.folder):
             if owner.key != self.origin.key:
-                raise ConflictError(f"It holds the model of another run, {owner.run}. {fix}")
+                raise ConflictError(f"It holds {self.origin.other_model(owner.run)}. {fix}")
             return True
         if others := [n for n in self.folder.children() if n[:1] not in "." and n != "lost+found"]:
             raise ConflictError(f"It holds other files, such as {others[0]}. {fix}")

@@ -78,7 +78,7 @@ class ImageTarget:
         annotations = json.loads(found).get("annotations") or {}
         if annotations.get(_KEY) != self.origin.key:
             run = annotations.get(_RUN)
-            what = f"the model of another run, {run}" if run else "another image"
+            what = self.origin.other_model(run) if run else "another image"
             raise ConflictError(f"That tag holds {what}. Choose another in publish.oci.ref.")
         return f"{self._repository.name}@{_digest(found)}"
 

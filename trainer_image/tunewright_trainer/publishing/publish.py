@@ -16,11 +16,12 @@ from tunewright_api.run import Run
 from tunewright_api.spec.publish import VERSION, Published
 from tunewright_api.status import PUBLISHING, JobWarning, Results, bounded
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.evaluation.scored_inputs import content_of_model
 from tunewright_trainer.models.adapter_base import ensure_base_unchanged
 from tunewright_trainer.publishing.folder import FolderTarget
 from tunewright_trainer.publishing.mlflow_registry import RegistryTarget
 from tunewright_trainer.publishing.problems import noting, raise_worst
-from tunewright_trainer.publishing.target import Origin, Target, registry_login
+from tunewright_trainer.publishing.target import Origin, PublishedExports, Target, registry_login
 from tunewright_trainer.publishing.versioning import Versioning
 from tunewright_trainer.runtime.reporting import Reporter
 from tunewright_trainer.storage.exports import ensure_whole
@@ -36,7 +37,8 @@ def check_targets(run: Run, directory: RunDirectory, versioning: Versioning | No
     _ensure_not_a_version(run)
     has_begun = any((directory / name).children() for name in ("checkpoints", "trials"))
     problems: list[JobError] = []
-    for field, target in _targets(run, Origin.of(run), versioning.check() if versioning else None):
+    origin = Origin.of(run) if versioning else PublishedExports.origin(run)
+    for field, target in _targets(run, origin, versioning.check() if versioning else None):
         if not (versioning and field == "uri"):  # another job may take that number at any time
             with _noting(problems, field, target):
                 target.check()
@@ -64,7 +66,10 @@ def publish(
         warning = JobWarning.of("BaseNotPublished", f"{caveat} {fix}")
         results = results.replace(warnings=bounded([*(results.warnings or ()), warning]))
         reporter.update(warnings=results.warnings)
-    origin, number = versioning.take_number(results) if versioning else (Origin.of(run), None)
+    if versioning:
+        origin, number = versioning.take_number(results)
+    else:
+        origin, number = PublishedExports.origin(run, content_of_model(export)), None
     published, problems = Published(), list[JobError]()
     for field, target in _targets(run, origin, number):
         with _noting(problems, field, target):

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Self, cast
 
 from tunewright_api.finetune import FineTuneSpec
-from tunewright_api.run import Run, digest
+from tunewright_api.run import Run
 from tunewright_api.spec.publish import Published
 from tunewright_api.status import Results
 from tunewright_trainer.errors import JobError, storage_error
@@ -77,7 +77,7 @@ class Versioning:
         """
         assert results.model
         origin, export = Origin.of(self._run), Location.of(str(results.model.model_uri), self._run)
-        owner = Owner(run=origin.name, key=digest(origin.key, content_of_model(export))[:32])
+        owner = Owner(run=origin.name, key=origin.holding(content_of_model(export)).key)
         self.check()
         with self._storage():
             if self.pinned.competes and not self.versions.number_of(owner):
