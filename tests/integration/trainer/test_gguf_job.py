@@ -8,12 +8,13 @@ from transformers import AutoConfig
 from typer.testing import CliRunner
 
 import tunewright as tw
-from support import tiny
+from support import templates, tiny
 from support.command import write_manifest
 from support.inference import answer, column, inference_run, plan_of, read
 from support.llama_cpp import llama_server, ollama_server
 from support.manifests import ROOT, jsonl, manifest, sums
 from support.scoring import ended, gated_run, labelled
+from support.serving import answer_of, card_code
 from support.training import local_run, planned
 from tunewright.main import app
 from tunewright_api.manifests import load_documents
@@ -93,6 +94,41 @@ def test_an_edit_of_the_unquantized_export_reaches_the_file(tmp_path, tiny_model
     with llama_server(folder, tmp_path / "log") as call:
         prompt = call("/apply-template", messages=[{"role": "user", "content": "a"}])["prompt"]
     assert prompt.startswith("<|start|>system\nReply:<|end|>")
+
+
+def run_with_reasoning(folder, generation, more="", **sections):
+    """Qwen 3's template writes an empty reasoning before each answer. It learns to say `more`."""
+    template = templates.source("qwen3").replace("<|im_", "<|")
+    (tokenizer := tiny.tokenizer(template)).add_tokens(["<think>", "</think>"])
+    tokenizer.save_pretrained(base := folder / "base")
+    tiny.causal("llama", vocab_size=len(tokenizer)).save_pretrained(base)
+    sections |= {"evaluation": {"generation": {"maxNewTokens": 24} | generation}, "output": GGUF}
+    rows = [row | {"completion": row["completion"] + more} for row in labelled(80)]
+    run = gated_run(folder, base, rows, labelled(86)[80:], training={"maxSteps": 60}, **sections)
+    results = ended(run).results
+    return Path(results.quantized_model_uri), read(results.predictions_uri)
+
+
+@pytest.mark.slow
+def test_an_empty_reasoning_is_neither_served_nor_stopped_in(tmp_path):
+    folder, scored = run_with_reasoning(tmp_path, {"stop": ["\n"]})
+    assert set(column(scored)) <= {"yes", "no"}
+    assert_served_as_scored(folder, scored, tmp_path, 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "generation",
+    [{"stop": ["\n", "s"]}, {"choices": ["yes", "no", '"`\\']}, {"jsonSchema": {"enum": [17]}}],
+)
+def test_the_cards_request_gets_the_scored_answers(tmp_path, generation):
+    data = {"promptTemplate": "Add {prompt}"}
+    folder, scored = run_with_reasoning(tmp_path, generation, " so", data=data)
+    [code] = card_code(folder)
+    with llama_server(folder, tmp_path / "log") as call:
+        code = code.replace("localhost:8000", f"127.0.0.1:{call.args[0]}")
+        served = [answer_of(code, row["prompt"].removeprefix("Add ")) for row in scored]
+    assert served == column(scored)
 
 
 @pytest.mark.slow

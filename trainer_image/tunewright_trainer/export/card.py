@@ -154,5 +154,5 @@ def _serving(config: ExportConfig, decoding: Decoding, *, is_adapter: bool) -> s
     return _SERVING.format(
         before=before,
         arguments=shlex.join(arguments),
-        code=card_code.for_a_server(config, decoding),
+        code=card_code.for_vllm(config.prompts, decoding),
     )

@@ -2,6 +2,7 @@
 answers that were scored."""
 
 import json
+import re
 from collections.abc import Iterator
 
 from transformers import PreTrainedConfig
@@ -40,6 +41,14 @@ def allowed(_, tokens):
     return [token for token, bias in enumerate(matcher.compute_logit_bias()) if bias]
 
 """
+_AS_GBNF = {
+    r"^(start:.*)/\\n\{1,2\}/\?": r'\1"\\n"{0,2}',
+    r"^start:": "root ::=",
+    r"^thought: /\S+/ (\S+)": r"thought ::= !\1* \1",
+    r'^thought\[suffix=("(.).*")\]: .*': r"thought ::= [^\2]* \1",
+    r"^answer:": "answer ::=",
+}
+"""From the grammar of `choices` to llama.cpp's notation."""
 _CHAT = Conversation([ChatMessage(role=role, content=".") for role in ("user", "assistant")])
 _UNLIMITED = 1 << 30
 
@@ -116,29 +125,60 @@ def for_a_classifier(prompts: PromptFormat) -> str:
     return "\n".join([*lines, "print(answer)"])
 
 
-def for_a_server(config: ExportConfig, decoding: Decoding) -> str:
+def for_vllm(prompts: PromptFormat, decoding: Decoding) -> str:
+    if decoding.grammars and (grammar := _grammar(prompts, decoding)):
+        assigned = _assigned(decoding.grammars.with_stop_token(grammar))
+        extra = 'extra_body={"structured_outputs": {"grammar": grammar}}'
+        return _request(prompts, decoding, [assigned], [extra])
+    return _request(prompts, decoding, [], [])
+
+
+def for_llama_server(prompts: PromptFormat, decoding: Decoding, *, is_scored: bool) -> str:
+    """It has grammars of its own, and no limit on an answer's length."""
+    settings, lines = decoding.generation, list[str]()
+    arguments = [f"max_tokens={settings.max_new_tokens}"] * is_scored
+    if settings.choices and (grammar := _grammar(prompts, decoding)):
+        for lark, gbnf in _AS_GBNF.items():
+            grammar = re.sub(lark, gbnf, grammar, flags=re.MULTILINE)
+        lines.append(_assigned(grammar))
+        arguments.append('extra_body={"grammar": grammar}')
+    elif decoding.grammars:
+        from tunewright_trainer.generation.grammar import ordered
+
+        lines.append(f"schema = {ordered(settings.json_schema)!r}".replace("`", r"\x60"))
+        arguments.append('response_format={"type": "json_object", "schema": schema}')
+        return _request(prompts, decoding, lines, arguments, ".strip()")
+    return _request(prompts, decoding, lines, arguments)
+
+
+def _request(
+    prompts: PromptFormat, decoding: Decoding, before: list[str], own: list[str], then: str = ""
+) -> str:
+    """With the server's `own` arguments, and the lines that those need `before` them."""
     lines = [
         "from openai import OpenAI",
         '\nclient = OpenAI(base_url="http://localhost:8000/v1", api_key="none")',
     ]
-    if config.prompts.has_images:
+    if prompts.has_images:
         lines.insert(0, "from base64 import b64encode\nfrom pathlib import Path\n")
         lines.append(
             'url = "data:image/png;base64," + b64encode(Path("image.png").read_bytes()).decode()'
         )
-    lines += _messages(config.prompts, '{"type": "image_url", "image_url": {"url": url}}')
+    lines += _messages(prompts, '{"type": "image_url", "image_url": {"url": url}}')
     arguments = ['model="model"', "messages=messages"]
-    # A server would also stop within what the template writes before an answer.
-    if stops := [text for text in decoding.generation.stop if text not in decoding.answer_prefix]:
+    if stops := server_stops(decoding):
         arguments.append(f"stop={_literal(stops)}")
-    if decoding.grammars and (grammar := _grammar(config.prompts, decoding)):
-        lines.append(_assigned(decoding.grammars.with_stop_token(grammar)))
-        arguments.append('extra_body={"structured_outputs": {"grammar": grammar}}')
     lines += [
-        f"reply = client.chat.completions.create(\n    {', '.join(arguments)}\n)",
-        "answer = reply.choices[0].message.content",
+        *before,
+        f"reply = client.chat.completions.create(\n    {', '.join(arguments + own)}\n)",
+        f"answer = reply.choices[0].message.content{then}",
     ]
     return "\n".join([*lines, *_trimming(decoding)])
+
+
+def server_stops(decoding: Decoding) -> list[str]:
+    """A server would also stop within what the template writes before an answer."""
+    return [text for text in decoding.generation.stop if text not in decoding.answer_prefix]
 
 
 def _base_quantization(config: ExportConfig) -> str | None:

@@ -74,7 +74,7 @@ class Compressed(QuantizedFormat):
         tokens, squares = self.calibration_tokens(model), sum(w * w for w in widths) // blocks
         return (4 * (squares + 3 * widest**2) + 12 * tokens * widest) * bool(tokens)
 
-    def card(self, unquantized: str) -> str:
+    def card(self, unquantized: str, source: Unquantized) -> str:
         note = f"It is quantized to {self.description}, and needs `compressed-tensors`.\n\n"
         return unquantized.replace("```", f"{note}```", 1)
 

@@ -105,7 +105,7 @@ class QuantizedFormat(ABC):
         """A block at a time. Each other file of the source but its weights is copied afterwards."""
 
     @abstractmethod
-    def card(self, unquantized: str) -> str:
+    def card(self, unquantized: str, source: Unquantized) -> str:
         """From that of the source."""
 
     def calibration_tokens(self, model: Pretrained) -> int:

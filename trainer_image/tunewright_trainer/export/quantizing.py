@@ -50,7 +50,7 @@ class Quantizing:
                 model = Pretrained.of(settings, self.source.uri)
                 source = Unquantized(model, self.source, manifest.prompts, self.rows, device)
                 self.format.write(source, folder)
-                self._copy_the_rest(folder)
+                self._copy_the_rest(source, folder)
                 self._verify(source)
         except torch.OutOfMemoryError as error:
             message = f"A GPU ran out of memory while quantizing; choose larger ones. {_KEPT}"
@@ -83,14 +83,15 @@ class Quantizing:
         written = earlier.replace(files={name: sizes[name] for name in kept}, sha256=kept)
         return QuantizedFolder(self.directory, self.target, written)
 
-    def _copy_the_rest(self, folder: QuantizedFolder) -> None:
+    def _copy_the_rest(self, source: Unquantized, folder: QuantizedFolder) -> None:
         own = (*_WEIGHTS, ".index.json", EXPORT_MANIFEST, PROMPT_HASHES)
         names = [n for n in self.source.file_sizes() if not (n.endswith(own) or folder.has(n))]
         with folder.adding() as path:
             copy_files(self.source, Location.local(path), names)
             if (card := path / CARD).exists():
                 text = card.read_text(encoding="utf-8", errors="replace")
-                card.write_text(self.format.card(text), encoding="utf-8")
+                text = text.replace(", with an eval ", ", which unquantized have an eval ")
+                card.write_text(self.format.card(text, source), encoding="utf-8")
 
     def _verify(self, source: Unquantized) -> None:
         """A job without `evaluation` has no other check."""

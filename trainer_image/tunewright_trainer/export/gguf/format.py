@@ -14,7 +14,7 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.export.config import scored_decoding
 from tunewright_trainer.export.formats import QuantizedFolder, QuantizedFormat, Unquantized
 from tunewright_trainer.export.gguf.writing import GgufExport
-from tunewright_trainer.generation.generation_config import GENERATION_CONFIG, as_published
+from tunewright_trainer.generation.generation_config import as_published
 from tunewright_trainer.inference.served_template import ServedTemplate
 from tunewright_trainer.models import pretrained
 from tunewright_trainer.models.blocks import REST, weights_by_part
@@ -31,7 +31,17 @@ llama-server --model {GGUF_FILE} --port 8000
 ollama create model --file Modelfile
 ```
 """
-_REQUEST = "\nA request to llama-server must itself have the scored `max_tokens` and `stop`.\n"
+_REQUEST = """
+This request to llama-server has what the file cannot carry.{}
+
+```python
+{}
+```
+"""
+_CONSTRAINED = (
+    " The scored answers were held to {}, and Ollama's are not. llama-server's own grammars can"
+    " give other answers."
+)
 
 
 class Gguf(QuantizedFormat):
@@ -54,18 +64,20 @@ class Gguf(QuantizedFormat):
     def largest_file(self, model: Pretrained) -> int:
         return self.size(model)
 
-    def card(self, unquantized: str) -> str:
+    def card(self, unquantized: str, source: Unquantized) -> str:
         """Without the code for transformers and vLLM, which would not load it."""
         card = re.sub(r"^library_name: .*", "library_name: gguf", unquantized, count=1, flags=re.M)
-        usage = _USAGE + _REQUEST * (GENERATION_CONFIG in card)
-        return re.sub(r"^```python.*(?=\n## Settings)", usage, card, count=1, flags=re.M | re.S)
+        usage, scored = _USAGE, scored_decoding(source.model.folder) or DecodingSettings()
+        if source.prompts.layout.format != "text":
+            held = "its choices" if scored.choices else scored.json_schema and "a JSON Schema"
+            note = _CONSTRAINED.format(held) if held else ""
+            note += " It was scored by the likeliest of them." * scored.probabilities
+            usage += _REQUEST.format(note, _as_served(source).request)
+        code = re.compile(r"^```python.*(?=\n## Settings)", re.M | re.S)
+        return code.sub(lambda _: usage, card, count=1)
 
     def write(self, source: Unquantized, folder: QuantizedFolder) -> None:
-        """With the source's template and decoding as its owner may have edited them."""
-        prompts, edited, _ = ServedTemplate.of(source.weights, source.prompts)
-        prompts = prompts.replace(chat_template=edited or prompts.chat_template)
-        scored = scored_decoding(source.model.folder)
-        export = GgufExport(source.model, prompts, scored and as_published(source.weights, scored))
+        export = _as_served(source)
         if not folder.has(GGUF_FILE):
             with folder.adding() as path:
                 export.write(_parts(source.streamed(torch.float32)), path / GGUF_FILE)
@@ -75,6 +87,14 @@ class Gguf(QuantizedFormat):
         with folder.adding() as path:
             config.save_pretrained(path)
             (path / "Modelfile").write_text(export.modelfile, encoding="utf-8")
+
+
+def _as_served(source: Unquantized) -> GgufExport:
+    """With the source's template and decoding as its owner may have edited them."""
+    prompts, edited, _ = ServedTemplate.of(source.weights, source.prompts)
+    prompts = prompts.replace(chat_template=edited or prompts.chat_template)
+    scored = scored_decoding(source.model.folder)
+    return GgufExport(source.model, prompts, scored and as_published(source.weights, scored))
 
 
 def _parts(streamed: StreamedModel) -> Iterator[Weights]:

@@ -25,6 +25,8 @@ _TEMPLATE = """{{- if .System }}%s{{ .System }}%s{{ else }}%s{{ end }}
 {{- else if eq .Role "assistant" }}%s{{ .Content }}
 {{- end }}
 {{- end }}%s"""
+_THINKING = "{{ if false }}{{ range .Messages }}<think>{{ .Thinking }}</think>{{ end }}{{ end }}"
+"""It writes nothing. From it Ollama learns to keep reasoning, even an empty one, out of answers."""
 
 
 def modelfile(template: ChatTemplate, bos: str, parameters: Json, stops: list[str]) -> str:
@@ -44,7 +46,8 @@ def modelfile(template: ChatTemplate, bos: str, parameters: Json, stops: list[st
         chat.partition(QUESTION)[2].rpartition(QUESTION)[0].partition(ANSWER)
     )
     pieces = before, after, opening, to_question, to_answer, closing
-    lines = [f"FROM ./{GGUF_FILE}", f'TEMPLATE """{_TEMPLATE % tuple(map(_literal, pieces))}"""']
+    text = _TEMPLATE % tuple(map(_literal, pieces)) + _THINKING * ("</think>" in template.text)
+    lines = [f"FROM ./{GGUF_FILE}", f'TEMPLATE """{text}"""']
     if not (chat.startswith(opening + QUESTION) and chat.endswith(QUESTION + closing)):
         lines.insert(1, "# This template writes only a chat's first turn as it was trained.")
     lines += [f"PARAMETER {name} {value}" for name, value in parameters.items()]

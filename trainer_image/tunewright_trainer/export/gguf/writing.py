@@ -12,6 +12,7 @@ from tunewright_api.base import Json
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat, bos_ids
+from tunewright_trainer.export.card_code import for_llama_server, server_stops
 from tunewright_trainer.export.gguf.modelfile import modelfile
 from tunewright_trainer.export.gguf.template import for_llama_cpp
 from tunewright_trainer.export.gguf.vocabulary import vocabulary
@@ -39,9 +40,8 @@ class GgufExport:
         # The servers put a BOS before the prompt if the file says so, and drop the template's.
         adds_bos = bool(bos_ids(tokenizer)) and template.prompt.startswith(tokenizer.bos_token)
         scored = generation or DecodingSettings()
-        ends = decoding_for(
-            scored, tokenizer, prompts, model.stop_token_ids(), is_text=False
-        ).stop_ids
+        decoding = decoding_for(scored, tokenizer, prompts, model.stop_token_ids(), is_text=False)
+        ends = decoding.stop_ids
         # The first is also what the template knows as eos_token.
         stops = [n for n in dict.fromkeys([tokenizer.eos_token_id, *sorted(ends)]) if n is not None]
         if len(stop_texts := tokenizer.convert_ids_to_tokens(stops)) > len(_STOP_KEYS):
@@ -59,11 +59,10 @@ class GgufExport:
         }
         parameters = {_OLLAMA_NAMES.get(name, name): value for name, value in sampling.items()}
         parameters |= {"num_predict": generation.max_new_tokens} if generation else {}
-        bos, stop_texts = (
-            tokenizer.bos_token if adds_bos else "",
-            [*dict.fromkeys(stop_texts + scored.stop)],
-        )
+        bos = tokenizer.bos_token if adds_bos else ""
+        stop_texts = [*dict.fromkeys(stop_texts + server_stops(decoding))]
         self.modelfile = modelfile(template, bos, parameters, stop_texts)
+        self.request = for_llama_server(prompts, decoding, is_scored=bool(generation))
 
     def write(self, parts: Iterable[Weights], file: Path) -> None:
         """`parts` come as `weights_by_part` has them."""
