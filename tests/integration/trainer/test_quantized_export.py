@@ -349,6 +349,20 @@ def test_the_gate_reads_the_quantized_score_and_a_damaged_export_costs_no_traini
 
 
 @pytest.mark.slow
+def test_a_system_prompt_that_is_taken_out_of_the_export_is_not_scored(tmp_path, tiny_model):
+    sections = {"data": {"systemPrompt": "Answer: it is so"}, "output": {"quantization": "int4"}}
+    run = gated_run(tmp_path, tiny_model, labelled(120)[:80], labelled(120)[80:], **sections)
+    before = ended(run).results
+    with_it = column(read(before.predictions_uri))
+    Path(before.model_uri, "chat_template.jinja").write_text(tiny.CHATML)
+    rows = read((after := ended(run).results).predictions_uri)
+    model = stock(after.quantized_model_uri)
+    tokenizer = AutoTokenizer.from_pretrained(after.quantized_model_uri)
+    served = [generated(model, tokenizer, chat_ids(tokenizer, row["prompt"])) for row in rows]
+    assert with_it != column(rows) == served
+
+
+@pytest.mark.slow
 @pytest.mark.slowest
 def test_a_sweep_quantizes_its_winner_of_either_method(tmp_path, tiny_model):
     for method in ("lora", "full"):

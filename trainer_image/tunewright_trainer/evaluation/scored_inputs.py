@@ -68,6 +68,9 @@ def _inputs(run: Run, results: Results) -> Iterator[_Input]:
     export = Location.of(str(results.model.model_uri), run) if results.model else None
     if export:
         yield _Input(EXPORT, export.uri, partial(content_of_model, export))
+    if (plain := results.export(merged=True)) and plain != results.model:  # it is quantized
+        whole = Location.of(str(plain.model_uri), run)
+        yield _Input(f"{EXPORT}.unquantized", whole.uri, partial(content_of_model, whole))
     # An endpoint's name is in the spec, and recorded answers are in the rows.
     if (model := evaluation.baseline) and model.has_weights:
         yield _baseline(BASELINE, model, run, export)

@@ -18,7 +18,7 @@ from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.runtime.garbage_collection import free_models
 from tunewright_trainer.storage.artifacts import copy_files
-from tunewright_trainer.storage.exports import CARD, QUANTIZED, damage_to
+from tunewright_trainer.storage.exports import CARD, QUANTIZED, TEMPLATE, damage_to
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, PROMPT_HASHES, RunDirectory
 
@@ -59,7 +59,9 @@ class Quantizing:
         if (seen := self.source / PROMPT_HASHES).is_file():
             seen.copy_to(self.target / PROMPT_HASHES)
         hashes = {name: found for name, found in folder.written.sha256.items() if name != CARD}
-        manifest.replace(files=folder.written.files, sha256=hashes).save(self.target)
+        # By its size before any edit, `ServedTemplate` knows a system prompt that was taken out.
+        files = folder.written.files | {n: s for n, s in manifest.files.items() if n == TEMPLATE}
+        manifest.replace(files=files, sha256=hashes).save(self.target)
 
     def _earlier(self) -> Written | None:
         """Unless the source has been edited or made anew since."""
