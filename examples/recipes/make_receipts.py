@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 PLACES = ("Harbour", "Corner", "Garden", "Station", "Market", "River", "Hill", "Bridge", "Park")
 TRADES = ("Bakery", "Grocer", "Cafe", "Deli", "Kiosk", "Pantry", "Store")
 GOODS = ("Bread", "Milk", "Coffee", "Apples", "Cheese", "Tea", "Rice", "Soap", "Eggs", "Juice")
-QUESTION = "Read the receipt into JSON."
+QUESTION = "Give the shop, date and total as JSON."
 
 
 def draw_receipt(file: Path, seed: int) -> dict[str, str]:

@@ -19,6 +19,15 @@ spec:
     epochs: 2
   evaluation:
     metrics: [jsonFields]
-    generation: {maxNewTokens: 48}
+    generation:
+      maxNewTokens: 64
+      jsonSchema: # also for the baseline, which would otherwise choose fields of its own
+        type: object
+        properties:
+          shop: {type: string, maxLength: 20}
+          date: {type: string, format: date}
+          total: {type: string, pattern: '^[0-9]{1,5}\.[0-9]{2}$'}
+        required: [shop, date, total]
+        additionalProperties: false
     require:
-      - {metric: jsonFields, atLeast: 0.85, beatsBaseline: true}
+      - {metric: jsonFields, atLeast: 0.9, beatsBaseline: true}

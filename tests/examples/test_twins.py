@@ -193,4 +193,4 @@ def test_a_vision_language_model_learns_to_read_held_out_receipts(run, tmp_path,
     fields = status["scores"]["jsonFields"]
     assert (status["scoredOn"], status["verdict"]["outcome"]) == ("test", "Passed")
     assert fields["rows"] == 32
-    assert fields["value"] > 0.85 > 0.3 > fields["baseline"]
+    assert fields["value"] > 0.95 > fields["baseline"]
