@@ -15,9 +15,9 @@ import resource
 import runpy
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 import numpy as np
@@ -84,6 +84,7 @@ def train(task: str, way: str, **settings: Any) -> None:
             turn.end(**figures)
 
     loaded = pickle.loads(Path(task).read_bytes())
+    tempfile.tempdir = tempfile.mkdtemp(dir=Path(task).parent)  # a feature cache of its own
     getattr(image_contenders, way)(loaded, HOST, cast(Turn, AfterAnEmptyTurn()), **settings)
 
 
@@ -192,7 +193,7 @@ def main() -> None:
     options = parser.parse_args()
     os.environ.update(OMP_NUM_THREADS="1", TOKENIZERS_PARALLELISM="false")
     for name in options.parts:
-        with TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory() as scratch:
             parts[name](options, Path(scratch))
 
 
