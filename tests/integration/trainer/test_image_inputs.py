@@ -6,6 +6,8 @@ import io
 import json
 
 import PIL.Image
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from typer.testing import CliRunner
 
@@ -20,7 +22,7 @@ from support.training import local_run, path_of, read_jsonl, start, train
 from support.vision import file_of, picture, save_vision_model
 from tunewright.main import app
 from tunewright_api.status import Upstream
-from tunewright_trainer.data.fingerprints import input_fingerprints
+from tunewright_trainer.data.fingerprints import input_fingerprints, pin_inputs
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS
 from tunewright_trainer.data.prepare import DataPreparation
 from tunewright_trainer.errors import JobError
@@ -115,6 +117,31 @@ def test_a_changed_image_is_noticed_in_a_file_that_begins_with_text(folder, colu
     pinned = input_fingerprints(run := run_of(folder, saved(jsonl(rows)), **data))
     (folder / "red.png").write_bytes(png("blue"))
     assert input_fingerprints(run) != pinned
+
+
+def test_a_changed_image_is_noticed_in_json_text_within_parquet(folder):
+    def chat(content):
+        turns = [{"role": "user", "content": content}, {"role": "assistant", "content": "A"}]
+        return {"messages": json.dumps(turns)}
+
+    last = [{"type": "text", "text": "Q"}, {"type": "image_url", "image_url": {"url": "red.png"}}]
+    content = io.BytesIO()
+    rows = [*(chat(f"The image of {number}?") for number in range(300)), chat(last)]
+    pq.write_table(pa.Table.from_pylist(rows), content, compression="gzip", write_statistics=False)
+    pinned = input_fingerprints(run := run_of(folder, content.getvalue(), "train.parquet"))
+    (folder / "red.png").write_bytes(png("blue"))
+    assert input_fingerprints(run) != pinned
+
+
+def test_images_that_were_all_missing_are_changed_input_once_they_are_there(folder):
+    run = run_of(folder, jsonl(asking("late.png", None)).encode())
+    pin_inputs(run, directory := RunDirectory.claim(run), begun=False)
+    pin_inputs(run, directory, begun=True)
+    (folder / "late.png").write_bytes(png("red"))
+    with pytest.raises(JobError, match=r"An image of .* has changed"):
+        pin_inputs(run, directory, begun=True)
+    directory.pin("inputsWithImages", None)  # as a release stored it that read no images
+    pin_inputs(run, directory, begun=True)
 
 
 def test_a_text_model_answers_rows_with_images_only_if_they_are_ignored(folder, tiny_model):

@@ -12,6 +12,7 @@ from tunewright_trainer.data.fingerprints import (
     WITHOUT_CARDS,
     ensure_unchanged,
     fingerprint,
+    pinned_inputs,
     upstream_fingerprints,
 )
 from tunewright_trainer.data.sources.listing import key_of
@@ -63,7 +64,7 @@ def noting_changed_rewards(run: Run, results: Results) -> Results:
 def _check_inputs(run: Run, root: Location) -> Iterator[JobWarning]:
     """Raises for one that has changed. One that is gone leaves the result standing."""
     record = RunRecord.load(root)
-    if not (record and (pinned := record.pins.get("inputs"))):
+    if not (record and (pinned := pinned_inputs(record.pins))):
         return
     ensure_unchanged(pinned, upstream_fingerprints(run))
     without_cards = record.pins.get(WITHOUT_CARDS)

@@ -6,6 +6,7 @@ import os
 import zlib
 from contextlib import suppress
 
+from tunewright_api.base import Json
 from tunewright_api.run import Run, digest
 from tunewright_api.spec.job import FROM_SWEEP
 from tunewright_api.spec.source import Source
@@ -20,6 +21,8 @@ from tunewright_trainer.storage.run_directory import RunDirectory
 
 WITHOUT_CARDS = "modelsWithoutCards"
 """The pin that a run holds its models against, since cards are edited, and get their scores."""
+_WITH_IMAGES = "inputsWithImages"
+"""The pin of a run that has looked for images. One of an earlier release went without them."""
 _OF_AN_IMAGE = (b'"image', b'"filedata', b'"file_data', b'.png"', b'.jpg"', b'.jpeg"')
 _BLOCK = 1 << 18
 _MODEL_FOLDERS = "modelFolders"
@@ -83,8 +86,8 @@ def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, s
     """Until the run has `begun` to store work, its inputs can be fixed."""
     found = input_fingerprints(run, directory.pinned("inputs") if begun else None)
     if begun:
-        pinned = directory.pinned("inputs")
-        if pinned != found and (without_cards := directory.pinned(WITHOUT_CARDS)):
+        pinned = pinned_inputs(pins := directory.record().pins)
+        if pins["inputs"] != found and (without_cards := pins.get(WITHOUT_CARDS)):
             ensure_unchanged(pinned | without_cards, found | model_fingerprints(run, cards=False))
         else:
             ensure_unchanged(pinned, found)
@@ -92,9 +95,16 @@ def pin_inputs(run: Run, directory: RunDirectory, *, begun: bool) -> dict[str, s
         (directory / "data").remove()
         (directory / "base").remove()
         directory.pin(WITHOUT_CARDS, model_fingerprints(run, cards=False) or None)
+        directory.pin(_WITH_IMAGES, True)
         directory.pin("inputs", found)
     directory.pin(_MODEL_FOLDERS, _model_folders(run) or None)
     return found
+
+
+def pinned_inputs(pins: Json) -> dict[str, str]:
+    """For `ensure_unchanged`. A last plus sign says that no other image could be read."""
+    end = "+" if pins.get(_WITH_IMAGES) else ""
+    return {uri: each + end for uri, each in (pins.get("inputs") or {}).items()}
 
 
 def _model_folders(run: Run) -> list[str]:

@@ -23,7 +23,8 @@ from tunewright_trainer.data.sources.images import ImageFiles
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.images import UnusableImageError
 
-_HAS_PARTS = re.compile(r"""(content|parts)\\*["']: ?\[""")
+_MAY_HAVE_PARTS = re.compile(r"""(content|parts)\\*["']: ?\[|: ["']\[(\s|\\n)*\{""")
+"""A list of parts, or a cell with turns as JSON text, which a later row can give any shape."""
 _AT_ONCE = 1024
 
 
@@ -63,7 +64,8 @@ def _named(
             images = RowImages(options, file, None, top, others)
             has_some = images.holding or any(map(images.references, top))
             has_some = has_some or any(fold(name) in IMAGE_COLUMNS for row in top for name in row)
-            if not (is_likely or has_some or (_is_opaque(file) and _HAS_PARTS.search(str(top)))):
+            may_hide = _is_opaque(file) and _MAY_HAVE_PARTS.search(str(top))
+            if not (is_likely or has_some or may_hide):
                 continue
             for row in islice(chain(top, rows), left):
                 left = left and left - 1
