@@ -44,6 +44,7 @@ from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.storage.exports import damage_to
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import PROMPT_HASHES
+from tunewright_trainer.tracking.runs import parameters
 
 IDS = torch.tensor([row[:20] for row in random_rows(8, seed=1)])
 
@@ -392,3 +393,15 @@ def test_a_model_that_was_trained_on_images_keeps_its_tower(tmp_path, family):
     assert all(torch.equal(weight, plain[key].bfloat16()) for key, weight in tower.items())
     assert stock(export, AutoModelForImageTextToText).config.quantization_config
     assert AutoProcessor.from_pretrained(export).image_processor
+
+
+@pytest.mark.parametrize("name", ["int4", None])
+def test_a_tracker_is_told_the_format_that_its_scores_are_of(name):
+    spec = FineTuneSpec.model_validate(
+        {
+            "model": {"name": "org/model"},
+            "data": {"train": {"uri": "rows.jsonl"}},
+            "output": {"uri": "runs", "quantization": name},
+        }
+    )
+    assert parameters(spec, spec.training).get("output.quantization") == name

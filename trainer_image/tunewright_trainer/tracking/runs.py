@@ -98,6 +98,7 @@ def parameters(spec: FineTuneSpec, training: Training, width: int = 1) -> Json:
         "model": spec.model.to_json(),
         "data": data,
         "training": settings,
+        "output": {"quantization": spec.output.quantization} if spec.output.quantization else {},
     }
     return dict(_flat(sections))
 
