@@ -34,7 +34,7 @@ def test_two_pods_learn_to_read_receipts_from_a_bucket_and_answer_new_ones(
     answers = manifest(
         "answers",
         model={"from": {"name": "receipts"}},
-        data={"input": rows | {"limit": 8}},
+        data={"input": rows | {"limit": 8}, "columns": {"reference": "Answer"}},
         generation={"maxNewTokens": 48, "maxFailedRows": 1},
         evaluation={"metrics": ["jsonFields"]},
         **shared,
