@@ -14,9 +14,10 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from support.command import has_ended, run_command, run_locally, write_manifest
+from support.command import run_command, run_locally, write_manifest
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.processes import descendants, has_ended
 from support.sweeps import grid
 from support.training import local_run, start, train
 from support.web import Hub, serving
@@ -40,8 +41,7 @@ def in_one_process(folder, model, training):
 
 
 def worker_of(command):
-    family = psutil.Process(command.pid).children(recursive=True)
-    [worker] = [each for each in family if "RayTrainWorker" in " ".join(each.cmdline())]
+    [worker] = descendants("RayTrainWorker", of=command.pid)
     return worker
 
 
@@ -102,7 +102,7 @@ def test_sigterm_and_ctrl_c_save_the_step_and_a_run_holds_its_lock(tmp_path, tin
         with subprocess.Popen(run_command(tmp_path), **options) as command:
             try:
                 assert any(f"training {at_step}/" in line for line in command.stderr)
-                family = psutil.Process(command.pid).children(recursive=True)
+                family = descendants(of=command.pid)
                 assert worker_of(command) in family if sections else not family
                 meanwhile()
                 # A terminal sends Ctrl-C to Ray's processes too.

@@ -7,14 +7,13 @@ import subprocess
 import sys
 from functools import partial
 
-import psutil
 import pytest
 
 import tunewright as tw
-from support.command import has_ended
 from support.inference import answer, column, inference_run, read
 from support.kubectl import eventually
 from support.manifests import jsonl, manifest, sums
+from support.processes import descendants, has_ended
 
 
 def job(folder, model, name="job", rows="train.jsonl", **training):
@@ -106,7 +105,7 @@ def test_the_job_saves_and_ends_with_its_caller(tmp_path, tiny_model, stop):
     with started(tmp_path, INTERRUPTED, endless) as script:
         try:
             assert any("training 0/" in line for line in script.stderr)
-            family = psutil.Process(script.pid).children(recursive=True)
+            family = descendants(of=script.pid)
             script.send_signal(stop)
             printed, said = script.communicate(timeout=120)
         finally:

@@ -3,8 +3,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import psutil
-
 PROGRAM = Path(sys.executable).with_name("tunewright")
 
 
@@ -28,10 +26,3 @@ def run_locally(folder, *documents, exit_code=0, every=False, program=PROGRAM):
     assert listing["kind"] == "List"
     statuses = [item["status"] for item in listing["items"]]
     return statuses if every else statuses[0]
-
-
-def has_ended(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -2,7 +2,7 @@
 
 from contextlib import contextmanager
 
-import psutil
+from support.processes import descendants
 
 
 @contextmanager
@@ -26,13 +26,7 @@ def extra_node(**resources):
 
 
 def ranks():
-    def is_rank(process):
-        try:
-            return "".join(process.cmdline()).startswith("ray::_Rank")
-        except psutil.Error:
-            return False
-
-    return set(filter(is_rank, psutil.Process().children(recursive=True)))
+    return set(descendants("ray::_Rank"))
 
 
 def next_event(group):

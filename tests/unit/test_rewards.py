@@ -10,6 +10,8 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
+from support.kubectl import eventually
+from support.processes import descendants, has_ended, kill
 from support.rollouts import Scripted, builder, rewards, row, spelt
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import JobError
@@ -132,9 +134,8 @@ def test_groups_are_scored_side_by_side_and_no_process_is_left(tmp_path):
     groups = scored(rewards(source, "meet", seconds=10), [row(me="a"), row(me="b")])
     ids = {int(each.reward) for group in groups for each in group}
     assert len(ids - {os.getpid()}) == 4
-    time.sleep(0.1)
     left = [each for each in psutil.process_iter() if each.pid in ids]
-    assert all(each.status() == "zombie" for each in left)
+    eventually(lambda: all(map(has_ended, left)), 5)
 
 
 def compared(own, baseline):
@@ -252,11 +253,10 @@ def test_a_killed_job_leaves_no_process_though_a_call_holds_the_gil():
     with subprocess.Popen([sys.executable, "-c", code], stderr=subprocess.PIPE) as job:
         assert job.stderr.readline() == b"begun\n"
         time.sleep(0.2)
-        started = psutil.Process(job.pid).children(recursive=True)
+        started = descendants(of=job.pid)
         job.kill()
-    _, left = psutil.wait_procs(started, 2)
-    left = [each for each in left if each.status() != "zombie"]
-    for each in left:
-        each.kill()
     assert started
-    assert not left
+    try:
+        eventually(lambda: all(map(has_ended, started)), 5)
+    finally:
+        kill(started)

@@ -3,7 +3,6 @@
 import subprocess
 
 import openai
-import psutil
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -15,6 +14,7 @@ from support.families import FAMILIES, save_family
 from support.inference import column, read
 from support.kubectl import eventually
 from support.manifests import ROOT, jsonl, manifest
+from support.processes import descendants, kill
 from support.quantizing import quantized, random_rows
 from support.training import CPU
 from tunewright_api.manifests import load_documents
@@ -100,5 +100,4 @@ def test_the_quickstart_as_int8_is_served_as_it_was_scored(tmp_path, example_mod
                 [choice] = reply.choices
                 assert (choice.message.content, choice.finish_reason) == (row["prediction"], "stop")
         finally:
-            for child in psutil.Process(server.pid).children(True) if server.poll() is None else ():
-                child.kill()
+            kill(descendants(of=server.pid))

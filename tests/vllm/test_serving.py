@@ -1,7 +1,6 @@
 """The arguments of `examples/serving/vllm-*.yaml` start the real server, on a published image."""
 
 import openai
-import psutil
 import pyarrow.parquet as pq
 import pytest
 import requests
@@ -10,6 +9,7 @@ from support import servers, vllm
 from support.command import run_locally
 from support.kubectl import eventually
 from support.manifests import ROOT, jsonl, manifest
+from support.processes import descendants, kill
 from support.registry import pull, registry
 from support.serving import answer_of, card_code, that_samples
 from tunewright_api.manifests import load_documents
@@ -100,5 +100,4 @@ def test_a_bare_request_gets_the_answer_that_was_scored(tmp_path, example_model,
                 answer = answer_of(code.replace('"model"', '"support"'), row["prompt"])
                 assert answer == row["prediction"]
         finally:
-            for child in psutil.Process(server.pid).children(True) if server.poll() is None else ():
-                child.kill()
+            kill(descendants(of=server.pid))

@@ -5,11 +5,11 @@ import signal
 import sys
 from contextlib import closing, nullcontext
 
-import psutil
 import pytest
 import torch
 
 from support.kubectl import eventually
+from support.processes import descendants
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.runtime.on_ray import OnRay
@@ -42,19 +42,12 @@ def lose_rank_1(device, emit, stop_requested):
     torch.distributed.barrier()
 
 
-def processes(title):
-    family = psutil.Process().children(recursive=True)
-    return [
-        each for each in family if title in " ".join(each.as_dict(["cmdline"])["cmdline"] or ())
-    ]
-
-
 def test_ranks_start_before_their_work_and_wait_for_no_import_of_torch_elsewhere():
     with OnRay(nullcontext) as workers:
         workers.expect_training(two := Compute(workers=2), "json")
-        eventually(lambda: len(processes("ray::RayTrainWorker")) == 2, 120)
+        eventually(lambda: len(descendants("ray::RayTrainWorker")) == 2, 120)
         for title in ("ray::TrainController", "ray::_Coordinator"):
-            [helper] = processes(title)
+            [helper] = descendants(title)
             assert not any("libtorch" in each.path for each in helper.memory_maps())
         workers.train(two, count_the_ranks, (counts := []).append)
     assert counts == [2, 2]
@@ -71,7 +64,7 @@ def test_workers_that_are_not_needed_give_their_cores_back(end):
         assert len(ray.util.placement_group_table()) == before + 1
         cores = ray.cluster_resources()["CPU"]
         assert ray.get(ray.remote(num_cpus=cores)(lambda: "ran").remote(), timeout=60) == "ran"
-    eventually(lambda: not processes("ray::PlacementGroupCleaner"), 30)
+    eventually(lambda: not descendants("ray::PlacementGroupCleaner"), 30)
 
 
 def test_a_worker_that_is_told_to_stop_does_not_wait_for_its_work():

@@ -12,6 +12,7 @@ from peft import LoraConfig, get_peft_model
 from support import tiny
 from support.inference import answer, chat_ids, column, generated, inference_run, read
 from support.manifests import sums
+from support.processes import descendants, kill
 from support.tables import as_csv
 from tunewright_api.spec.compute import Compute
 from tunewright_trainer.jobs.driver import drive
@@ -37,9 +38,7 @@ def run_on_ray(run, on_rows=lambda done: None):
 
 def workers():
     """Those of this process's own Ray."""
-    ours = psutil.Process().children(recursive=True)
-    titled = [(each, " ".join(each.as_dict(["cmdline"])["cmdline"] or ())) for each in ours]
-    return [each for each, title in titled if "MapBatches(_Worker)" in title]
+    return descendants("MapBatches(_Worker)")
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +68,7 @@ def scenario(ray_cluster, tmp_path_factory, tiny_model):
             with suppress(psutil.NoSuchProcess):
                 held[0].resume()
 
-    first = run_on_ray(run_with(1), lambda done: [each.kill() for each in workers()])
+    first = run_on_ray(run_with(1), lambda done: kill(workers()))
     output = Path(first[-1].results.run_uri, "predictions")
     kept, stored = (
         {file: file.stat().st_mtime_ns for file in output.glob("part-*")},

@@ -11,6 +11,7 @@ import pytest
 from support.kubectl import eventually
 from support.manifests import sums
 from support.nodes import extra_node, ranks
+from support.processes import command_line
 from support.sweeps import Sweep, grid
 from support.training import local_run
 from tunewright_api.spec.compute import Compute
@@ -45,7 +46,7 @@ def test_a_lost_node_ends_the_attempt_and_not_its_trial(tmp_path, tiny_model):
         closing(WorkerGroup(TrialRunner, 1, 999.5, use_gpu=False)) as group,
     ):
         group.start(sweep.controller.next_assignment())
-        eventually(lambda: any("join" in "".join(each.cmdline()) for each in ranks()), 60)
+        eventually(lambda: any("join" in command_line(each) for each in ranks()), 60)
         node.kill_raylet()
         with pytest.raises(JobError) as caught:
             eventually(group.poll, 120)
