@@ -1,15 +1,18 @@
-"""Quantizes a folder as a job would its export, with no training."""
+"""Quantizes a folder as a job would its export, with no training, and loads the result."""
 
 import shutil
 from pathlib import Path
 
 import torch
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM
 
 from support.manifests import sums
 from support.training import CPU, local_run, planned
 from tunewright_trainer.export.config import ExportManifest
 from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.export.quantizing import Quantizing
+from tunewright_trainer.models.loading import load_model
 
 
 def random_rows(count=24, seed=0):
@@ -29,3 +32,31 @@ def quantizing(folder, model, name, rows=None):
 def quantized(folder, model, name, rows=None):
     (work := quantizing(folder, model, name, rows)).run(CPU)
     return Path(work.target.path)
+
+
+IDS = torch.tensor([row[:20] for row in random_rows(8, seed=1)])
+
+
+@torch.no_grad()
+def logits(model):
+    return model(input_ids=IDS).logits.float()
+
+
+def distance(first, second):
+    return float((first - second).norm() / second.norm())
+
+
+def ours(folder):
+    return load_model(folder, "", torch.float32, CPU)
+
+
+def stock(folder, loader=AutoModelForCausalLM):
+    """transformers with compressed-tensors, which also rounds the activations."""
+    model, report = loader.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
+    assert not any(report.values())
+    logits(model)  # which unpacks the weights
+    return model
+
+
+def tensors(folder):
+    return {k: w for file in folder.glob("*.safetensors") for k, w in load_file(file).items()}

@@ -38,6 +38,30 @@ answers = model.generate([{{"prompt_token_ids": row}} for row in {ROWS}], settin
 found = [[[at[n].logprob for n in sorted(at)] for at in a.prompt_logprobs[1:]] for a in answers]
 torch.save(torch.tensor(found), output)
 """
+WITHOUT_AMX = """
+from vllm.model_executor.layers.fused_moe.experts import cpu_moe
+
+for kernel in (cpu_moe.CPUExpertsInt8, cpu_moe.CPUExpertsInt4):
+    kernel._supports_current_device = staticmethod(lambda: True)
+"""
+"""vLLM offers its kernels for quantized experts only with AMX. They run with AVX-512 BF16 too."""
+
+
+@pytest.fixture
+def errors_against_vllm(tmp_path, monkeypatch):
+    """For each token: that of the export as it is scored, and that of the unquantized model."""
+    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
+
+    @torch.no_grad()
+    def compare(family, settings, name, dtype, preamble=""):
+        base, output = save_family(tmp_path / "base", family, settings), tmp_path / "out"
+        folder, python = quantized(tmp_path, base, name), vllm.BIN / "python"
+        subprocess.run([python, "-c", preamble + LOGPROBS, folder, dtype, output], check=True)
+        for model in (folder, base):
+            logits = load_model(model, "", torch.float32, CPU)(torch.tensor(ROWS)).logits
+            yield (logits[:, :-1].log_softmax(-1) - torch.load(output)).square().mean(-1).sqrt()
+
+    return compare
 
 
 @pytest.mark.parametrize(
@@ -49,21 +73,25 @@ torch.save(torch.tensor(found), output)
         ("qwen3_5_text", "int4", "bfloat16"),
     ],
 )
-def test_its_logprobs_are_those_that_were_scored(tmp_path, family, name, dtype, monkeypatch):
-    monkeypatch.setenv("VLLM_ENABLE_V1_MULTIPROCESSING", "0")
-    base = save_family(tmp_path / "base", family, FAMILIES[family] | WIDE)
-    folder = quantized(tmp_path, base, name)
-    subprocess.run(
-        [vllm.BIN / "python", "-c", LOGPROBS, folder, dtype, tmp_path / "out"], check=True
+def test_its_logprobs_are_those_that_were_scored(errors_against_vllm, family, name, dtype):
+    scored, unquantized = errors_against_vllm(family, FAMILIES[family] | WIDE, name, dtype)
+    assert scored.norm() < 0.5 * unquantized.norm()
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs AVX-512 BF16")
+@pytest.mark.parametrize(
+    ("family", "name"), [("qwen3_moe", "int4"), ("qwen3_5_moe", "int4"), ("mixtral", "int8")]
+)
+def test_so_are_those_of_a_mixture_of_experts(errors_against_vllm, family, name):
+    """By the median, since a near tie may route a token to another expert. These kernels take only
+    bf16, which rounds as much as int8 does. Log-probabilities have a spread of about 1."""
+    settings, wide = FAMILIES[family], WIDE | {"moe_intermediate_size": 128}
+    if text := settings.get("text_config"):
+        wide = {"text_config": text | wide | {"shared_expert_intermediate_size": 128}}
+    scored, unquantized = errors_against_vllm(
+        family, settings | wide, name, "bfloat16", WITHOUT_AMX
     )
-    served = torch.load(tmp_path / "out")
-
-    @torch.no_grad()
-    def distance(model):
-        logits = load_model(model, "", torch.float32, CPU)(torch.tensor(ROWS)).logits
-        return float((logits[:, :-1].log_softmax(-1) - served).square().mean().sqrt())
-
-    assert distance(folder) < 0.5 * distance(base)
+    assert scored.median() < (0.25 * unquantized.median() if name == "int4" else 0.06)
 
 
 def test_the_quickstart_as_int8_is_served_as_it_was_scored(tmp_path, example_model, monkeypatch):

@@ -7,9 +7,8 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from transformers import (
-    AutoModelForCausalLM,
     AutoModelForImageTextToText,
     AutoProcessor,
     AutoTokenizer,
@@ -22,7 +21,7 @@ from support.command import write_manifest
 from support.families import FAMILIES, loader_of, save_family
 from support.inference import answer, chat_ids, column, generated, inference_run, read
 from support.manifests import jsonl, manifest, sums
-from support.quantizing import quantized, quantizing, random_rows
+from support.quantizing import distance, logits, ours, quantized, quantizing, stock, tensors
 from support.scoring import ended, gated_run, labelled
 from support.training import CPU, KilledError, drive_without_ray, local_run, planned
 from support.vision import file_of, picture, save_vision_model
@@ -38,40 +37,12 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.export import compressed
 from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.export.gptq import gptq
-from tunewright_trainer.models.compressed import Fp8Linear
-from tunewright_trainer.models.loading import load_model
+from tunewright_trainer.models.compressed import nearest_e4m3
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.storage.exports import damage_to
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import PROMPT_HASHES
 from tunewright_trainer.tracking.runs import parameters
-
-IDS = torch.tensor([row[:20] for row in random_rows(8, seed=1)])
-
-
-@torch.no_grad()
-def logits(model):
-    return model(input_ids=IDS).logits.float()
-
-
-def distance(first, second):
-    return float((first - second).norm() / second.norm())
-
-
-def ours(folder):
-    return load_model(folder, "", torch.float32, CPU)
-
-
-def stock(folder, loader=AutoModelForCausalLM):
-    """transformers with compressed-tensors, which also rounds the activations."""
-    model, report = loader.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
-    assert not any(report.values())
-    logits(model)  # which unpacks the weights
-    return model
-
-
-def tensors(folder):
-    return {k: w for file in folder.glob("*.safetensors") for k, w in load_file(file).items()}
 
 
 @pytest.mark.slow
@@ -108,7 +79,7 @@ def test_transformers_loads_the_weights_that_are_scored(tmp_path, family, name):
 
 def test_activations_are_rounded_to_the_numbers_of_fp8():
     values = torch.cat([torch.linspace(-448, 448, 20001), torch.linspace(-0.1, 0.1, 2001)])
-    assert torch.equal(Fp8Linear(1, 1).rounded(values), values.to(torch.float8_e4m3fn).float())
+    assert torch.equal(nearest_e4m3(values), values.to(torch.float8_e4m3fn).float())
 
 
 def test_gptq_gives_what_the_papers_plain_recurrence_does():
@@ -139,8 +110,9 @@ def test_calibration_beats_rounding_to_the_nearest_on_other_rows(tmp_path, monke
 @pytest.mark.parametrize(
     ("family", "changes", "name", "why"),
     [
-        ("qwen3_moe", {}, "fp8", "a mixture of experts"),
-        ("granitemoehybrid", {}, "int8", "a mixture of experts"),
+        ("gpt_oss", {}, "fp8", "the experts of a gpt_oss model are not stored as"),
+        ("granitemoehybrid", {}, "int8", "the experts of a granitemoehybrid model"),
+        ("qwen3_moe", {"moe_intermediate_size": 48}, "int4", "experts.down_proj has a width of 48"),
         ("llama", {"intermediate_size": 80}, "int4", "down_proj has a width of 80"),
         ("gpt2", {}, "int8", "no plain linear layers"),
         ("t5", {}, "fp8", "an encoder-decoder model"),

@@ -1,12 +1,11 @@
 """fp8, int8 and int4, in the format of compressed-tensors that vLLM serves.
 
-The linear layers in the language model's blocks are quantized. All else is stored in 16 bits:
-embeddings, the head, recurrent layers and a vision tower. Each block has a file of its own.
+The linear layers and experts in the language model's blocks are quantized. All else is stored in
+16 bits: embeddings, the head, routers, recurrent layers and a vision tower. Each block has a file.
 """
 
 import json
 import re
-from collections.abc import Iterator
 from functools import partial
 from typing import Any, ClassVar
 
@@ -20,13 +19,14 @@ from transformers.core_model_loading import revert_weight_conversion
 from transformers.modeling_utils import remove_tied_weights_from_state_dict
 
 from tunewright_trainer.data.rendering.prompt_format import PromptFormat
+from tunewright_trainer.export import compressed_layers
+from tunewright_trainer.export.compressed_layers import weights_to_quantize
 from tunewright_trainer.export.formats import QuantizedFolder, QuantizedFormat, Unquantized
 from tunewright_trainer.export.gptq import gptq
 from tunewright_trainer.models import compressed, pretrained
 from tunewright_trainer.models.blocks import independent_blocks, size_of, weights_by_part
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.quantization import COMPRESSED
-from tunewright_trainer.models.recurrent import mixers_of
 from tunewright_trainer.models.shards import config_of
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import Model, Weights
@@ -43,23 +43,24 @@ class Compressed(QuantizedFormat):
     description: ClassVar[str]
 
     def obstacle(self, model: Pretrained, prompts: PromptFormat) -> str | None:
-        layers = _layers(skeleton := pretrained.skeleton(model.config))
-        named = pretrained.text_modules(skeleton).items()
-        if any("expert" in f"{name} {type(each).__name__}".lower() for name, each in named):
-            return "it is a mixture of experts"
-        if not layers:
-            return f"a {model.config.model_type} model has no plain linear layers in its blocks"
+        weights = weights_to_quantize(skeleton := pretrained.skeleton(model.config))
+        kind = f"a {model.config.model_type} model"
+        if compressed_layers.has_stacked_experts(skeleton):
+            return f"the experts of {kind} are not stored as gated MLPs, each apart"
+        if not weights:
+            return f"{kind} has no plain linear layers in its blocks"
         step = 1 if self.scheme.rounds_inputs else _GROUP_SIZES[-1]
-        for name, layer in layers.items():
-            if layer.in_features % step:
-                return f"{name} has a width of {layer.in_features}, which is no multiple of {step}"
+        for name, weight in weights.items():
+            if (width := weight.shape[-1]) % step:
+                layer = name.removesuffix(".weight")
+                return f"{layer} has a width of {width}, which is no multiple of {step}"
         return None
 
     def size(self, model: Pretrained) -> int:
         skeleton = pretrained.skeleton_as_loaded(model.config, torch.bfloat16)
         total, group = size_of(skeleton.state_dict(keep_vars=True)), self._group_size(skeleton)
-        for weight in (layer.weight for layer in _layers(skeleton).values()):
-            scales = weight.numel() // (group or weight.shape[1])
+        for weight in weights_to_quantize(skeleton).values():
+            scales = weight.numel() // (group or weight.shape[-1])
             total += weight.numel() * self.scheme.bits // 8 + 2 * scales - weight.nbytes
         return total
 
@@ -67,12 +68,17 @@ class Compressed(QuantizedFormat):
         return min(_TOKENS_PER_WIDTH * model.width, _MOST_TOKENS)
 
     def working_memory(self, model: Pretrained) -> int:
-        """A block's Hessians, three more while one is factored, and the widest activations."""
-        layers = _layers(skeleton := pretrained.skeleton(model.config)).values()
-        widths = [layer.in_features for layer in layers]
-        widest, blocks = max(widths, default=0), max(1, len(independent_blocks(skeleton)))
-        tokens, squares = self.calibration_tokens(model), sum(w * w for w in widths) // blocks
-        return (4 * (squares + 3 * widest**2) + 12 * tokens * widest) * bool(tokens)
+        """Three copies of the largest weight. With GPTQ also a block's Hessians, three more while
+        one is factored, and the widest activations."""
+        weights = weights_to_quantize(skeleton := pretrained.skeleton(model.config))
+        shapes = {name: weight.shape for name, weight in weights.items()}
+        widest, tokens = max(each[-1] for each in shapes.values()), self.calibration_tokens(model)
+        squares = sum(
+            shape[-1] ** 2 * (shape[0] if name.endswith("down_proj") else 1)
+            for name, shape in shapes.items()
+        ) // len(independent_blocks(skeleton))
+        calibrating = 4 * (squares + 3 * widest**2) + 12 * tokens * widest
+        return 12 * max(each.numel() for each in shapes.values()) + calibrating * bool(tokens)
 
     def card(self, unquantized: str, source: Unquantized) -> str:
         note = f"It is quantized to {self.description}, and needs `compressed-tensors`.\n\n"
@@ -89,7 +95,7 @@ class Compressed(QuantizedFormat):
         writer.finish()
 
     def _group_size(self, model: Model) -> int | None:
-        widths = [layer.in_features for layer in _layers(model).values()]
+        widths = [weight.shape[-1] for weight in weights_to_quantize(model).values()]
         fitting = (size for size in _GROUP_SIZES if not any(width % size for width in widths))
         return None if self.scheme.rounds_inputs else next(fitting, None)
 
@@ -100,7 +106,7 @@ class Compressed(QuantizedFormat):
             "format": self.scheme.format,
             "quantization_status": "compressed",
             "config_groups": {"group_0": group},
-            "ignore": sorted(set(_ignored(model))),
+            "ignore": compressed_layers.ignore_patterns(model),
         }
 
 
@@ -119,6 +125,14 @@ class Int8(Compressed):
 
     name, scheme = "int8", compressed.W8A8
     description = "int8 weights, with activations in int8 that are scaled token by token (W8A8)"
+
+    def card(self, unquantized: str, source: Unquantized) -> str:
+        card = super().card(unquantized, source)
+        weights = weights_to_quantize(pretrained.skeleton(source.model.config))
+        if all(each.ndim == 2 for each in weights.values()):
+            return card
+        instead = "transformers cannot load experts in int8, so serve it with vLLM."
+        return re.sub(r"^```python$.*?^```$", instead, card, count=1, flags=re.M | re.S)
 
 
 class Int4(Compressed):
@@ -139,7 +153,8 @@ class _Writer:
         self._skeleton = pretrained.skeleton_as_loaded(self._model.config, dtype)
         self._scheme = QuantizationScheme(**self._settings["config_groups"]["group_0"])
         self._compressor = BaseCompressor.get_value_from_registry(kind.scheme.format)
-        self._layers, self._hessians = _layers(self._model), dict[Model, torch.Tensor]()
+        self._chosen = weights_to_quantize(self._model)
+        self._hessians: dict[torch.Tensor, list[torch.Tensor]] = {}
         self._largest = 2 ** (kind.scheme.bits - 1) - 1
         parts = list(weights_by_part(self._model))
         names = (f"model-{n + 1:05}-of-{len(parts):05}.safetensors" for n in range(len(parts)))
@@ -148,17 +163,20 @@ class _Writer:
     def calibrate(self, rows: list[list[int]], device: torch.device) -> None:
         ids = pad_sequence([torch.tensor(row) for row in rows], batch_first=True).to(device)
         mask = torch.arange(ids.shape[1]) < torch.tensor(list(map(len, rows)))[:, None]
-        mask = mask.to(device)
+        mask, layers = mask.to(device), compressed_layers.layers_to_quantize(self._model)
 
         def observe(layer: Model, inputs: tuple[torch.Tensor]) -> None:
-            seen = inputs[0][mask] if inputs[0].shape[:2] == mask.shape else inputs[0]
-            seen = seen.reshape(-1, layer.in_features)
-            self._hessians[layer] = seen.T @ seen + self._hessians.get(layer, 0)
+            seen = inputs[0].flatten(0, -2)
+            seen = seen[mask.flatten()] if len(seen) == mask.numel() else seen
+            for weight, found in _hessians(layer, seen).items():
+                for hessian, earlier in zip(found, self._hessians.get(weight, ()), strict=False):
+                    hessian.add_(earlier)
+                self._hessians[weight] = found
 
         for name, block in self._streamed.blocks.items():
             if not self._folder.has(self._files[name]):
                 block.register_forward_hook(partial(self._store, name))
-                for layer in set(block.modules()) & set(self._layers.values()):
+                for layer in set(block.modules()) & set(layers.values()):
                     layer.register_forward_pre_hook(observe)
         self._streamed.load_on_call()
         self._model.base_model(input_ids=ids, attention_mask=mask.long(), use_cache=False)
@@ -188,51 +206,47 @@ class _Writer:
         if self._folder.has(self._files[part]):
             return
         stored: Weights = {}
+        experts: Weights = {}
         weights = weights_by_part(self._model)[part]
         for name, weight in remove_tied_weights_from_state_dict(weights, self._model).items():
-            path, _dot, own = name.rpartition(".")
-            if own == "weight" and path in self._layers:
-                found = self._compressed(self._layers[path])
-                stored |= {f"{path}.{key}": tensor for key, tensor in found.items()}
-            else:
+            if name not in self._chosen:
                 stored[name] = weight.to(self._skeleton.get_parameter_or_buffer(name).dtype)
-        stored = revert_weight_conversion(self._model, stored)
+            elif weight.ndim == 2:
+                stored |= self._compressed(name, *self._calibrated(weight))
+            else:  # servers want each expert apart, also if the source has them stacked
+                apart = partial(revert_weight_conversion, self._skeleton)
+                values, scales = (apart({name: each}) for each in self._calibrated(weight))
+                for key in values:
+                    experts |= self._compressed(key, values[key], scales[key])
+        stored = revert_weight_conversion(self._model, stored) | experts
         with self._folder.adding() as local:
             on_host = {name: tensor.detach().cpu().contiguous() for name, tensor in stored.items()}
             save_file(on_host, local / self._files[part], {"format": "pt"})
 
-    def _compressed(self, layer: Model) -> Weights:
-        weight, arguments = layer.weight.data, self._scheme.weights
-        groups = weight.unflatten(1, (-1, arguments.group_size or layer.in_features))
+    def _calibrated(self, parameter: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """The weight, which GPTQ has rounded if the sample has reached it, and its scales."""
+        weight, arguments = parameter.data.flatten(0, -2), self._scheme.weights
+        groups = weight.unflatten(1, (-1, arguments.group_size or weight.shape[1]))
         scales = calculate_qparams(groups.amin(-1), groups.amax(-1), arguments)[0].to(self._dtype)
         scales = scales.clamp(min=torch.finfo(self._dtype).tiny).float()
-        if (hessian := self._hessians.pop(layer, None)) is not None:
-            bounds = -self._largest - 1, self._largest
-            weight = gptq(weight, scales, hessian, lambda each: each.round().clamp(*bounds))
+        if hessians := self._hessians.pop(parameter, None):
+            parts = zip(weight.chunk(n := len(hessians)), scales.chunk(n), hessians, strict=True)
+            weight = torch.cat([gptq(*each, self._nearest) for each in parts])
+        return weight.view(parameter.shape), scales.view(*parameter.shape[:-1], -1)
+
+    def _nearest(self, scaled: torch.Tensor) -> torch.Tensor:
+        return scaled.round().clamp(-self._largest - 1, self._largest)
+
+    def _compressed(self, name: str, weight: torch.Tensor, scales: torch.Tensor) -> Weights:
         found = self._compressor.compress({"weight": weight, "weight_scale": scales}, self._scheme)
-        return dict(found, weight_scale=scales.to(self._dtype))
+        found = dict(found, weight_scale=scales.to(self._dtype))
+        return {name.removesuffix("weight") + key: tensor for key, tensor in found.items()}
 
 
-def _layers(model: Model) -> dict[str, Model]:
-    """Those to quantize, by name."""
-    inside = {each for block in independent_blocks(model).values() for each in block.modules()}
-    inside -= {each for mixer in mixers_of(model) for each in mixer.modules()}
-    named = pretrained.text_modules(model).items()
-    return {name: each for name, each in named if each in inside and type(each) is torch.nn.Linear}
-
-
-def _ignored(model: Model) -> Iterator[str]:
-    """The largest modules with linear layers of which none is quantized. Each server has its own
-    prefixes, so a pattern has only the end of the name: from its block's list, if it is in one."""
-    quantized = set(_layers(model).values())
-
-    def below(name: str, module: Model) -> Iterator[str]:
-        if not quantized.isdisjoint(module.modules()):
-            for own, child in module.named_children():
-                yield from below(f"{name}.{own}", child)
-        elif any(isinstance(each, torch.nn.Linear) for each in module.modules()):
-            yield name
-
-    for name in below("", model):
-        end = re.search(r"\w+\.\d+(\..*)?$|\w+$", name)
-        yield rf"re:(.*\.)?{re.escape(end[0] if end else name)}(\..*)?$"
+def _hessians(layer: Model, inputs: torch.Tensor) -> dict[torch.Tensor, list[torch.Tensor]]:
+    """For each of its weights: one, or one for each expert. Every expert is given every token,
+    since the few that are routed to a rare one would not fill its Hessian."""
+    if isinstance(layer, torch.nn.Linear):
+        return {layer.weight: [inputs.T @ inputs]}
+    gated = (layer._apply_gate(inputs @ expert.T) for expert in layer.gate_up_proj)
+    return {layer.gate_up_proj: [inputs.T @ inputs], layer.down_proj: [x.T @ x for x in gated]}

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tunewright_trainer.models.tensors import Weights
+from tunewright_trainer.models.tensors import Model, Weights
 
 _UNREAD = ("kv_cache_scheme", "sparsity_config", "transform_config")
 
@@ -56,10 +56,22 @@ class CompressionScheme(NamedTuple):
         groups = weight.float().reshape(*scale.shape, -1)
         return torch.flatten(groups * scale[..., None], 1)
 
-    def adapt(self, layer: torch.nn.Module) -> None:
-        """By its class, which keeps the fast paths of plain linear layers away from it."""
-        if self.rounds_inputs and type(layer) is torch.nn.Linear:
-            layer.__class__ = Fp8Linear if self.type == "float" else Int8Linear
+    def adapt(self, layer: Model) -> None:
+        """Makes a linear layer, or a module of routed experts, round the inputs of its weights."""
+        if not self.rounds_inputs:
+            return
+        if type(layer) is torch.nn.Linear:  # another class keeps the fast paths away from it
+            layer.__class__ = _RoundingLinear
+            vars(layer)["scheme"] = self
+        elif gate := getattr(layer, "_apply_gate", None):
+            layer.register_forward_pre_hook(lambda _, given: (self.rounded(given[0]), *given[1:]))
+            layer._apply_gate = lambda projected: self.rounded(gate(projected))
+
+    def rounded(self, inputs: torch.Tensor) -> torch.Tensor:
+        """Each token by its own scale, as vLLM's kernels do."""
+        largest, nearest = (448, nearest_e4m3) if self.type == "float" else (127, torch.round)
+        scale = inputs.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / largest
+        return (nearest(inputs / scale) * scale).to(inputs.dtype)
 
 
 FP8_DYNAMIC = CompressionScheme("float-quantized", "float", 8, rounds_inputs=True)
@@ -67,25 +79,14 @@ W8A8 = CompressionScheme("int-quantized", "int", 8, rounds_inputs=True)
 W4A16 = CompressionScheme("pack-quantized", "int", 4, rounds_inputs=False)
 
 
-class Int8Linear(torch.nn.Linear):
-    """Rounds each token of its input as vLLM's kernels do."""
+def nearest_e4m3(values: torch.Tensor) -> torch.Tensor:
+    """By arithmetic, since older GPUs have no such type."""
+    step = torch.exp2(values.abs().log2().floor().clamp(min=-6) - 3)
+    return (values / step).round() * step
 
-    largest = 127.0
 
-    def rounded(self, scaled: torch.Tensor) -> torch.Tensor:
-        return scaled.round()
+class _RoundingLinear(torch.nn.Linear):
+    scheme: CompressionScheme
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        scale = inputs.abs().amax(-1, keepdim=True).float().clamp(min=1e-12) / self.largest
-        return super().forward((self.rounded(inputs / scale) * scale).to(inputs.dtype))
-
-
-class Fp8Linear(Int8Linear):
-    """The same, to the numbers of E4M3."""
-
-    largest = 448.0
-
-    def rounded(self, scaled: torch.Tensor) -> torch.Tensor:
-        """By arithmetic, since older GPUs have no such type."""
-        step = torch.exp2(scaled.abs().log2().floor().clamp(min=-6) - 3)
-        return (scaled / step).round() * step
+        return super().forward(self.scheme.rounded(inputs))

@@ -132,7 +132,7 @@ class StreamedModel:
         converters = [each for each in self._conversions if isinstance(each, WeightConverter)]
         prefix, wanted = self._skeleton.base_model_prefix, self._skeleton.state_dict()
         ways: list[tuple[Any, Any]] = [(renamings, converters), ([], [])]
-        sources = defaultdict(list)
+        sources, packed = defaultdict(list), set()
         for key in sorted(self._files.stored_as, key=dot_natural_key):
             targets = (rename_source_key(key, *way, prefix, wanted)[0] for way in ways)
             if target := next((each for each in targets if each in wanted), None):
@@ -141,8 +141,11 @@ class StreamedModel:
                 layer = self.model.get_submodule(target.rpartition(".")[0])
                 if is_packed and self._in_four_bits and isinstance(layer, Conv1D):
                     self._transposed.add(key)
-                if is_packed and self._scheme:
-                    self._scheme.adapt(layer)
+                if is_packed:
+                    packed.add(layer)
+        if self._scheme:
+            for layer in packed:
+                self._scheme.adapt(layer)
         return sources
 
     def _read(self, part: str, device: torch.device) -> tuple[Weights, set[str]]:
