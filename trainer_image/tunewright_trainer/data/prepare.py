@@ -13,7 +13,7 @@ import numpy as np
 from tunewright_api.findings import UNKNOWN_TOKENS
 from tunewright_api.finetune import DataSummary, SourceRows
 from tunewright_api.run import Run
-from tunewright_api.spec.data import Data, FormattedSource, MixSource
+from tunewright_api.spec.data import Data, MixSource
 from tunewright_api.status import JobWarning, bounded
 from tunewright_trainer.data import dataset_warnings, image_file, prompt_hashes, split
 from tunewright_trainer.data.examples import TokenRows
@@ -21,13 +21,10 @@ from tunewright_trainer.data.formats import own_format
 from tunewright_trainer.data.formats.chunks import OpenedFile, SampleReader
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.data.formats.row_images import (
-    ImageOptions,
-    column_named,
     empty_column,
     no_images,
 )
 from tunewright_trainer.data.formats.row_kind import RowKind
-from tunewright_trainer.data.formats.teacher import Teacher
 from tunewright_trainer.data.issues import (
     IssueLog,
     RowWarnings,
@@ -49,7 +46,7 @@ from tunewright_trainer.data.rendering.prompt_format import (
 )
 from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.data.rendering.texts import TextRenderer
-from tunewright_trainer.data.sources.listing import key_of, list_files
+from tunewright_trainer.data.source_readers import image_options, readers_of
 from tunewright_trainer.data.split import HeldOutPlaces, HoldOut, Seeds
 from tunewright_trainer.data.tokenizing.chunk import Encode, TokenizedChunk, in_process
 from tunewright_trainer.data.tokenizing.images import storing_images
@@ -58,7 +55,7 @@ from tunewright_trainer.data.tokenizing.writing import (
     without_duplicates,
     write_tokens,
 )
-from tunewright_trainer.data.trained_format import TrainedFormat, as_trained, prompts_differ
+from tunewright_trainer.data.trained_format import TrainedFormat, prompts_differ
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.head import Head, is_classifier
 from tunewright_trainer.models.pretrained import Pretrained, is_multimodal, read_config
@@ -104,11 +101,11 @@ class DataPreparation:
         `continued` is the format of an adapter that the job goes on training. A run that an
         earlier release began `reads_images` no more than that did.
         """
-        readers, data = _readers(run, data, pins, continued, row_kind)
+        readers, data = readers_of(run, data, pins, continued, row_kind)
         sees = is_multimodal(model.config) and not row_kind.classes
         tops, are_expected = dict[str, OpenedFile](), bool(continued and continued.has_images)
         for role, reader in readers.items():
-            images = _image_options(reader, run, sees, continued) if reads_images else no_images()
+            images = image_options(reader, run, sees, continued) if reads_images else no_images()
             readers[role] = replace(reader, images=replace(images, are_expected=are_expected))
             tops[role] = readers[role].first()
             if sees and role == "train":
@@ -392,42 +389,6 @@ class DataPreparation:
         )
 
         return on_ray_data(encode, renderer, reader, renderer.format.layout)
-
-
-def _readers(
-    run: Run, data: Data, pins: dict[str, str], continued: PromptFormat | None, row_kind: RowKind
-) -> tuple[dict[str, SampleReader], Data]:
-    """And the settings, with what they inherit from a teacher or a continued adapter."""
-    readers, teacher = {}, None
-    taught, data = data, data.replace(group_by=None)
-    if run.upstream and run.upstream.predictions_uri:
-        teacher, taught = Teacher.of(Location.of(run.upstream.predictions_uri, run), taught)
-        data = data.replace(system_prompt=taught.system_prompt)
-    for role, source in data.sources.items():
-        listing = list_files(source, role, run, pins.get(key_of(source)))
-        if isinstance(source, MixSource):
-            readers[role] = own_format.reader_of(data, source, role, listing, row_kind)
-        elif isinstance(source, FormattedSource):
-            # Rows that people have labelled get the teacher's prompt, and keep their answers.
-            own = data.replace(prompt_template=taught.prompt_template)
-            readers[role] = own_format.reader_of(own, source, role, listing, row_kind)
-        else:
-            readers[role] = SampleReader(taught, source, listing, teacher, row_kind)
-            if continued:
-                readers[role] = as_trained(readers[role], continued.layout)
-                data = (taught := readers[role].data).replace(group_by=None)
-    return readers, data
-
-
-def _image_options(
-    reader: SampleReader, run: Run, sees: bool, continued: PromptFormat | None
-) -> ImageOptions:
-    """The column is the source's own, the job's, or that of the teacher or the adapter."""
-    named = column_named(run, source := reader.source)
-    earlier = (each.layout.images for each in (reader.teacher, continued) if each)
-    column, is_mixed = named or next(filter(None, earlier), None), isinstance(source, MixSource)
-    needed = bool(named) and (not is_mixed or named != column_named(run, run.spec.sources["train"]))
-    return ImageOptions.of(run, source, "model" if sees else None, column, needs_column=needed)
 
 
 def _of_source(warnings: RowWarnings, role: str) -> list[JobWarning]:
