@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from typer.testing import CliRunner
 
-from support.manifests import sums
+from support.manifests import resource, sums
 from support.publishing import (
     contents,
     drive,
@@ -271,6 +271,19 @@ def test_beating_the_starting_model_takes_no_alias_unless_it_is_named(tmp_path, 
     assert (failure.reason, failure.retry) == ("SettingsInvalid", Retry.NEVER)
     assert "Set evaluation.baseline.uri to served@production." in failure.message
     assert not with_versions(run(baseline={"uri": str(tiny_model)})).competes
+
+
+def test_a_job_that_starts_from_its_own_alias_may_not_quantize(runs, uri):
+    published(runs[0], uri=uri, **LIVE)
+
+    def run(name):
+        sections = {"output": {"quantization": "fp8"}, "publish": {"uri": uri} | LIVE}
+        spec = resource(model={"uri": f"{uri}@{name}"}, **sections).spec
+        return runs[0].replace(spec=spec)
+
+    with pytest.raises(JobError, match="its next run could not train"):
+        with_versions(run("production"))
+    assert with_versions(run(1)).run.spec.model.uri.endswith("/v1")
 
 
 @pytest.mark.slow

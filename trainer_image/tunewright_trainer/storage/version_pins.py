@@ -84,6 +84,13 @@ def with_versions(run: Run, pinned: dict[str, int | None] | None = None) -> Pinn
         return model.replace(uri=uri) if uri else None
 
     spec = spec.replace(model=resolved(spec.model))
+    if own and isinstance(spec, FineTuneSpec) and spec.output.quantization:
+        raise JobError(
+            "SettingsInvalid",
+            f"The job starts from {of_the_alias} and would move it to a quantized model, which "
+            "its next run could not train. Start from the base model or from a version by its "
+            f"number, with {of_the_alias} as evaluation.baseline.uri.",
+        )
     if isinstance(spec, FineTuneSpec) and spec.teacher:
         spec = spec.replace(teacher=resolved(spec.teacher))
     if scoring:
