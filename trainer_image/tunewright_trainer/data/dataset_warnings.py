@@ -131,6 +131,14 @@ def prompts_on_both_sides() -> JobWarning:
     )
 
 
+def images_on_both_sides() -> JobWarning:
+    return JobWarning.of(
+        "EvalOverlap",
+        "There are too few different images to hold some out entirely, so held-out rows are about "
+        "images that are trained on, and say nothing of new ones. Add images, or set data.eval.",
+    )
+
+
 def of_counts(
     summary: DataSummary, rows_read: int, truncation_reason: str, *, limit_is_set: bool
 ) -> Iterator[JobWarning]:

@@ -46,11 +46,12 @@ from tunewright_trainer.data.rendering.prompt_format import (
 )
 from tunewright_trainer.data.rendering.renderer import Renderer
 from tunewright_trainer.data.rendering.texts import TextRenderer
+from tunewright_trainer.data.row_groups import group_keys
 from tunewright_trainer.data.source_readers import image_options, readers_of
 from tunewright_trainer.data.split import HeldOutPlaces, HoldOut, Seeds
 from tunewright_trainer.data.tokenizing.chunk import Encode, TokenizedChunk, in_process
 from tunewright_trainer.data.tokenizing.images import storing_images
-from tunewright_trainer.data.tokenizing.origins import TracedRows, token_hashes
+from tunewright_trainer.data.tokenizing.origins import TracedRows
 from tunewright_trainer.data.tokenizing.writing import (
     without_duplicates,
     write_tokens,
@@ -248,7 +249,7 @@ class DataPreparation:
             of_rows += enforced([empty], begun=begun)
         whole, repeats = sources["train"], tuple(source.repeat for source in data.mix)
         wanted = split.rows_to_hold_out(data, len(whole.rows), self._labels)
-        held, is_apart = self._hold_out(whole, wanted, seeds)
+        held, overlap = self._hold_out(whole, wanted, seeds)
         held.save(folder / file_name(HOLD_OUT))
         parts = split.sets_of(
             {r: s.rows for r, s in sources.items()}, held, repeats, seeds.training
@@ -280,8 +281,8 @@ class DataPreparation:
         warnings = [*of_settings, *of_rows]
         warnings += enforced(self._of_counts(summary, sources), begun=begun)
         warnings += dataset_warnings.hold_out_size(data, wanted, held)
-        if not (is_apart or summary.overlapping_rows):
-            warnings.append(dataset_warnings.prompts_on_both_sides())
+        if overlap and not summary.overlapping_rows:
+            warnings.append(overlap)
         if not self.limits.concatenate:
             held_rows = replace(whole, rows=whole.rows.select(np.concatenate(held)))
             warnings += dataset_warnings.prompts_in_mix(mix, held_rows)
@@ -304,25 +305,22 @@ class DataPreparation:
 
     def _hold_out(
         self, source: TracedRows, wanted: tuple[int, int], seeds: Seeds
-    ) -> tuple[HoldOut, bool]:
-        """And whether it shares no prompt with the training rows."""
+    ) -> tuple[HoldOut, JobWarning | None]:
+        """With a warning if it shares an image or a prompt with the training rows."""
         if not seeds.by_prompt:
-            keys = []
-        elif self.limits.concatenate:
-            keys = [np.concatenate([*map(token_hashes, source.rows.table["input_ids"].chunks)])]
-        else:  # chats that begin alike have an answer in common, unless too many do to part them
-            keys = [source.hashes(name) for name in ("image", "opening", "prompt")]
+            return split.by_permutation(len(source.rows), wanted, seeds.split), None
         strata = rarest_labels(source.rows, self._labels) if self._labels else None
-        for number, each in enumerate(keys):
-            if held := split.by_group(each, wanted, seeds.split, strata):
-                return held, number < 2
+        for keys, overlap in group_keys(source, concatenated=self.limits.concatenate):
+            if held := split.by_group(keys, wanted, seeds.split, strata):
+                return held, overlap
             if column := self.readers["train"].data.group_by:
                 raise JobError(
                     "DataInvalid",
                     f"The groups of {column} are too few or too large to hold {sum(wanted)} row(s) "
                     "out. Hold out more, choose another data.groupBy, or set data.eval.",
                 )
-        return split.by_permutation(len(source.rows), wanted, seeds.split), not seeds.by_prompt
+        held = split.by_permutation(len(source.rows), wanted, seeds.split)
+        return held, dataset_warnings.prompts_on_both_sides()
 
     def _summary(self, sets: dict[str, TokenRows], train: list[str], log: IssueLog) -> DataSummary:
         by_source = [

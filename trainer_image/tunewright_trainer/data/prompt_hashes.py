@@ -3,7 +3,8 @@
 A prompt is compared without case and spacing: as a whole, and also without its system message and
 tools, without its earlier turns, and without the wording of `data.promptTemplate`. So rewording
 those hides no row. Such a part does not count where training shows that it does not determine the
-answer, as with "Summarise this" under system messages that hold the documents.
+answer, as with "Summarise this" under system messages that hold the documents. With images, a part
+counts only together with them, wherever they stand in it.
 
 Exports keep these hashes, so how a prompt is hashed must never change.
 """
@@ -13,7 +14,7 @@ import json
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from io import BytesIO
 from typing import NamedTuple
@@ -26,6 +27,7 @@ from tunewright_api.spec.data import TEMPLATE_PART
 from tunewright_trainer.data.formats.conversation import ChatMessage, Conversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
 from tunewright_trainer.errors import DamagedFileError
+from tunewright_trainer.models.images import LABEL
 from tunewright_trainer.storage.location import Location
 
 Hashes = NDArray[np.uint64]
@@ -115,6 +117,32 @@ def hashes_of(turns: Iterable[NDArray[np.uint64]]) -> Hashes:
 
 def _turns(chat: Conversation, layout: Layout) -> Iterator[tuple[PromptKeys, ChatMessage]]:
     """The keys of each answer's prompt, and that answer."""
+    return _turns_with_images(chat, layout) if chat.images else _turns_as_text(chat, layout)
+
+
+def _turns_with_images(
+    chat: Conversation, layout: Layout
+) -> Iterator[tuple[PromptKeys, ChatMessage]]:
+    """Each part of the wording is joined with all images so far, and with the question's own."""
+    labels, messages = list[set[str]](), list[ChatMessage]()
+    for message in chat.messages:
+        labels.append(set(LABEL.findall(message["content"])))
+        messages.append({**message, "content": LABEL.sub("", message["content"])})
+    ends = (number for number, each in enumerate(messages) if each["role"] == "assistant")
+    wordings = _turns_as_text(replace(chat, messages=messages), layout)
+    for end, (keys, answer), (wording, _) in zip(
+        ends, _turns_as_text(chat, layout), wordings, strict=True
+    ):
+        shown = (set[str]().union(*labels[start:end]) for start in (0, end - 1))
+        parts = {
+            hash_of(f"{sorted(images)}{key}".encode())
+            for images in filter(None, shown)
+            for key in (wording.whole, *wording.parts)
+        }
+        yield PromptKeys(keys.whole, tuple(sorted(parts)) or keys.parts), answer
+
+
+def _turns_as_text(chat: Conversation, layout: Layout) -> Iterator[tuple[PromptKeys, ChatMessage]]:
     messages, setting = chat.messages, [tool["function"]["name"] for tool in chat.tools]
     if messages[0]["role"] == "system":
         system, messages = messages[0]["content"], messages[1:]

@@ -11,11 +11,12 @@ from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
 from tunewright_trainer.data.formats.image_labels import with_images
 from tunewright_trainer.data.image_file import ImageWriter, stored_images
+from tunewright_trainer.data.image_groups import main_images
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import keys_of
 from tunewright_trainer.data.readers.rows import RowValues
 from tunewright_trainer.data.split import HeldOutPlaces, rank_of
-from tunewright_trainer.data.tokenizing.origins import image_key
+from tunewright_trainer.data.tokenizing.origins import image_keys
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.inference.output.turns import plain_cells, turn_of_message
 from tunewright_trainer.metrics.scoring import Question
@@ -97,8 +98,14 @@ def load_rows(folder: Location, split: str) -> list[HeldOutRow]:
 
 
 def groups_of(rows: list[HeldOutRow], column: str | None) -> list[str]:
-    """Rows depend on each other if they have one cell of `data.groupBy`, or are from one chat."""
-    return [digest((column and _group(row.cells, column)) or row.cells)[:16] for row in rows]
+    """Rows depend on each other if they have one cell of `data.groupBy`, or else are about one
+    image, or are from one chat."""
+    chats = [digest(row.cells) for row in rows]
+    images = dict(zip(chats, main_images(row.chat.images for row in rows), strict=True))
+    return [
+        digest((column and _group(row.cells, column)) or images[chat] or row.cells)[:16]
+        for chat, row in zip(chats, rows, strict=True)
+    ]
 
 
 def _dropped(places: HeldOutPlaces, kept: list[_Row], seed: int) -> Iterator[_Row]:
@@ -112,7 +119,12 @@ def _dropped(places: HeldOutPlaces, kept: list[_Row], seed: int) -> Iterator[_Ro
         groups = {_group(cells, column) for *_, cells in kept} - {""}
         return (row for row in rows if _group(row[2], column) in groups)
     layout, is_test = reader.first().layout, places.split == "test"
-    keyed = ((image_key(row[1]) or keys_of(row[1], layout).whole, row) for row in rows)
+    found = list(rows)
+    images = main_images(image_keys(row[1]) for row in (*found, *kept))
+    keyed = (
+        (image or keys_of(row[1], layout).whole, row)
+        for image, row in zip(images, found, strict=False)
+    )
     ranked = ((rank_of(key, seed), row) for key, row in keyed)
     return (row for rank, row in ranked if (1 - rank if is_test else rank) < places.share)
 

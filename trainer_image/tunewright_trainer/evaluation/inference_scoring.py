@@ -17,6 +17,7 @@ from tunewright_api.run import Run
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.image_labels import labels_in
+from tunewright_trainer.data.image_groups import main_images
 from tunewright_trainer.data.lineage import Lineage
 from tunewright_trainer.data.prompt_hashes import PromptKeys, SeenPrompts, keys_of
 from tunewright_trainer.data.rendering.texts import keys_as_read
@@ -121,6 +122,7 @@ def score_predictions(
     headline, theirs = plan.spec.evaluation.headline, None
     suite = Suite(Metrics.of(run), headline, lambda: compress(_questions(plan), scored), evidence)
     suite = suite._replace(choices=plan.spec.generation.choices or ())
+    suite = suite._replace(groups=_groups(plan, scored))
     if head := _head(plan):
         suite = suite._replace(choices=head.labels, has_label_lists=head.multi_label)
     warnings = list(reporter.results.warnings or ())
@@ -175,6 +177,17 @@ def _questions(plan: RowPlan) -> Iterator[Question]:
 
 def _samples(plan: RowPlan) -> Iterator[Sample | None]:
     return (row.sample for first in plan.bounds[:-1] for row in plan.chunk(first).inputs())
+
+
+def _groups(plan: RowPlan, scored: Mask) -> list[str]:
+    """Rows about one image depend on each other."""
+    if isinstance(plan, InferencePlan) and not plan.has_images:
+        return []
+    images = main_images(
+        [*each.images, *images_of(each)] if isinstance(each, Conversation) else []
+        for each in compress(_samples(plan), scored)
+    )
+    return [image or str(number) for number, image in enumerate(images)] if any(images) else []
 
 
 def _prompts(plan: RowPlan) -> list[PromptKeys]:

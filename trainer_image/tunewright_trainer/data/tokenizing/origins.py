@@ -12,18 +12,19 @@ from tunewright_api.run import digest
 from tunewright_trainer.data.examples import Indices, TokenRows
 from tunewright_trainer.data.formats.conversation import ChatMessage, RatedConversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
+from tunewright_trainer.data.image_groups import main_images
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import Hashes, hash_of, turn_hashes
 
 _Row = tuple[RowLocation, Sample, str, tuple[int, ...]]
 _ORIGIN = pa.struct(
     dict.fromkeys(("row", "line", "sheet_row"), pa.int32())
-    | dict.fromkeys(("prompt", "answer", "opening", "image"), pa.uint64())
-    | {"turns": pa.list_(pa.uint64())}
+    | dict.fromkeys(("prompt", "answer", "opening"), pa.uint64())
+    | dict.fromkeys(("images", "turns"), pa.list_(pa.uint64()))
 )
 """A `prompt` is the text before the last answer, which no model, template or date changes. An
-`opening` is that before the first answer that is learnt, or the cell of `data.groupBy`. `image` is
-the first image in that opening, or else the same."""
+`opening` is that before the first answer that is learnt, or the cell of `data.groupBy`. `images`
+are those in that opening."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,13 @@ class TracedRows:
     def hashes(self, column: str) -> Hashes:
         return np.asarray(self.origins[column].to_numpy()[self._own], np.uint64)
 
+    def main_images(self) -> Hashes | None:
+        """A row without one has its opening. None if no row has any."""
+        if not len(pc.list_flatten(images := self.origins["images"].take(self._own))):
+            return None
+        rows = zip(main_images(images.to_pylist()), self.hashes("opening").tolist(), strict=True)
+        return np.array([image or opening for image, opening in rows], np.uint64)
+
     def places(self, among: Indices | slice = slice(None)) -> list[RowLocation]:
         return places_of(self.origins, self._own[among])
 
@@ -61,20 +69,21 @@ def origins_of(uri: str, rows: list[_Row], layout: Layout) -> pa.Table:
     lines = []
     for place, sample, group, keys in rows:
         prompt, answer, opening = _prompt_answer_and_opening(sample, layout)
-        *hashes, own = map(hash_of, (prompt, answer, group.encode() or opening))
-        hashes += own, own if group else image_key(sample, opening) or own
+        hashes = map(hash_of, (prompt, answer, group.encode() or opening))
+        images = [] if group else image_keys(sample, opening)
         turns = [each for turn in turn_hashes(sample, layout) for each in turn]
         for key in keys:
             turns += key, key, 0
-        lines.append((*place[1:], *hashes, turns))
+        lines.append((*place[1:], *hashes, images, turns))
     uris = pa.DictionaryArray.from_arrays(np.zeros(len(lines), np.int32), [uri])
     return pa.Table.from_struct_array(pa.array(lines, _ORIGIN)).append_column("uri", uris)
 
 
-def image_key(sample: Sample, opening: bytes | None = None) -> int | None:
-    """Of its first image, by which the questions about one image are held out together."""
-    label = None if isinstance(sample, str) else next(iter(sample.images), "").encode()
-    return hash_of(label) if label and (opening is None or label in opening) else None
+def image_keys(sample: Sample, opening: bytes | None = None) -> list[int]:
+    if isinstance(sample, str) or not sample.images:
+        return []
+    labels = (label.encode() for label in sample.images)
+    return [hash_of(label) for label in labels if opening is None or label in opening]
 
 
 def places_of(origins: pa.Table, indices: Indices | list[int]) -> list[RowLocation]:
