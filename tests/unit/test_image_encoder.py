@@ -93,6 +93,15 @@ def test_every_colour_mode_becomes_rgb_on_white(image, kind, colour):
     assert decode(file_of(image, kind)).getpixel((0, 0)) == colour
 
 
+def grey(value, dtype):
+    return PIL.Image.fromarray(np.array([[0, value]], dtype))
+
+
+def test_a_tiff_of_16_bits_may_say_that_zero_is_white():
+    file = file_of(grey(257 * 100, np.uint16), "TIFF", tiffinfo={262: 0})
+    assert np.asarray(decode(file))[0, :, 0].tolist() == [255, 155]
+
+
 @pytest.mark.parametrize(
     ("make", "problem"),
     [
@@ -101,6 +110,9 @@ def test_every_colour_mode_becomes_rgb_on_white(image, kind, colour):
         (lambda: bytes(MAX_BYTES + 1), "larger than 50 MiB"),
         (lambda: file_of(PIL.Image.new("1", (9000, 9000)))[:200], "more than 64,000,000 pixels"),
         (lambda: file_of(picture(), "TIFF", save_all=True, append_images=[picture(1)]), "pages"),
+        (lambda: file_of(grey(4095, np.uint16)), "values from 0 to 4095, .* convert it to 8 bits"),
+        (lambda: file_of(grey(1.001, np.float32), "TIFF"), "values from 0 to 1.001"),
+        (lambda: file_of(grey(-30, np.float32), "TIFF"), "values from -30 to 0"),
     ],
 )
 def test_an_unusable_file_is_named(make, problem):

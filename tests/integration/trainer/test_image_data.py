@@ -1,6 +1,7 @@
 """A job's images are stored once with its rows, and `check` counts them."""
 
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -89,7 +90,38 @@ def test_the_questions_about_an_image_are_held_out_together_if_there_are_others(
     shown = [{image for own in images_of(each) for image in own} for each in sets_of(task)]
     assert [len(each) for each in sets_of(task)] == [6, 3, 3]
     assert list(map(len, shown)) == ([2, 1, 1] if len(set(names)) > 1 else [1, 1, 1])
-    assert not task.data.warnings
+    assert [each.reason for each in task.data.warnings] == ["EvalOverlap"] * (len(set(names)) == 1)
+
+
+def test_a_form_that_comes_with_every_scan_does_not_put_a_scan_on_both_sides(tmp_path, model):
+    scans = ["0.png", "1.png", "2.png"]
+    rows = [row("3.png", scan) | {"prompt": f"{n}?"} for n in range(4) for scan in scans]
+    task = start(run_of(tmp_path, model, rows, {"evalRows": 4, "testRows": 4}))
+    assert [len({scan for _, scan in images_of(each)}) for each in sets_of(task)] == [1, 1, 1]
+
+
+def test_a_second_column_of_images_is_named_and_stops_a_template_that_places_it(tmp_path, model):
+    rows = [{"Front": "0.png", "Back": "1.png", "Copy": "0.png", "Q": "What?", "A": "So"}] * 2
+    data = NO_EVAL | {"columns": {"prompt": "Q", "completion": "A", "images": "Front"}}
+    warnings = start(run_of(tmp_path, model, rows, data)).data.warnings
+    [said] = [each.message for each in warnings if "holds images" in each.message]
+    assert ("Back" in said, "Copy" in said, "in one cell" in said) == (True, False, True)
+
+    data["columns"].pop("prompt")
+    data["promptTemplate"] = "{Front}{Back}{Q}"
+    with pytest.raises(JobError, match=r"Back.* data\.promptTemplate gives it their names"):
+        start(run_of(tmp_path, model, rows, data, uid="2"))
+    data |= {"promptTemplate": "{Front}{Q}", "ignoreColumns": ["Back", "Copy"]}
+    assert not start(run_of(tmp_path, model, rows, data, uid="3")).data.warnings
+
+
+def test_an_image_of_a_single_token_costs_only_its_row(tmp_path):
+    """transformers' Mistral 3 crashes on one."""
+    (tmp_path / "dot.png").write_bytes(file_of(picture(0, (1, 1))))
+    base = save_vision_model(tmp_path / "base", "mistral3")
+    task = start(run_of(tmp_path, base, [row("0.png")] * 20 + [row("dot.png")]))
+    assert task.data.summary.dropped_rows == 1
+    assert "makes a single token" in Path(task.directory.root.path, "data/issues.jsonl").read_text()
 
 
 def test_rows_without_images_leave_no_trace_of_any(tmp_path, model):

@@ -14,6 +14,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from peft import LoraConfig, get_peft_model
+from scipy.stats import beta
 from transformers import AutoModelForImageTextToText, AutoProcessor, PaliGemmaConfig
 from typer.testing import CliRunner
 
@@ -379,3 +380,43 @@ def test_a_chat_keeps_the_images_of_its_earlier_turns(tmp_path, base, monkeypatc
     assert said[3] == processor.decode(
         found[0, given["input_ids"].shape[1] :], skip_special_tokens=True
     )
+
+
+@pytest.mark.slow
+def test_questions_about_two_images_are_too_little_for_a_gain(tmp_path, base):
+    """Both are answered rightly, which a coin would do one time in four."""
+    rows, gate = colours(tmp_path, range(64)), {"metric": "exactMatch", "beatsBaseline": True}
+    few = [rows[62 + n % 2] | {"prompt": f"Is it so{'?' * (1 + n // 2)}"} for n in range(32)]
+    lessons = [row | {"prompt": few[n % 32]["prompt"]} for n, row in enumerate(rows[:62])]
+    sections = {"data": LIMITED, "training": {"maxSteps": 40}}
+    trained = ended(gated_run(tmp_path, base, lessons, few, [gate], **sections)).results
+    evaluation = {"metrics": ["exactMatch"], "baseline": {"uri": str(base)}, "require": [gate]}
+    data = {"columns": {"reference": "completion"}}
+    run = inference_run(tmp_path, trained.model_uri, few, data, evaluation=evaluation)
+    for results in (trained, ended(run.replace(without_ray=True)).results):
+        score = results.scores["exactMatch"]
+        assert (score.rows, score.value, score.baseline) == (32, 1, 0)
+        assert score.low == pytest.approx(beta(2.5, 0.5).ppf(0.025), abs=0.06)  # Jeffreys', of 2
+        assert results.verdict.outcome == "Failed"
+
+
+@pytest.mark.slow
+def test_someone_elses_adapter_keeps_its_own_processor(tmp_path, base):
+    rows, adapter = questions(tmp_path), tmp_path / "adapter"
+    lora = LoraConfig(target_modules=["v_proj"], init_lora_weights=False, r=2)
+    model = get_peft_model(AutoModelForImageTextToText.from_pretrained(base), lora).eval()
+    model.save_pretrained(adapter)
+    (processor := AutoProcessor.from_pretrained(base)).image_processor.do_image_splitting = False
+    processor.save_pretrained(adapter)
+    meant, by_the_base = (
+        [plain_answer(model, each, tmp_path, row) for row in rows]
+        for each in (processor, AutoProcessor.from_pretrained(base))
+    )
+    assert column(read(answer(inference_run(tmp_path, adapter, rows)))) == meant != by_the_base
+
+    rows = [row | {"completion": "So"} for row in rows]
+    task = start(local_run(tmp_path, adapter, rows))
+    merged = AutoProcessor.from_pretrained((task.directory / "base").path)
+    assert not merged.image_processor.do_image_splitting
+    with pytest.raises(JobError, match="other settings for images than its base"):
+        start(local_run(tmp_path, {"uri": str(adapter), "continueAdapter": True}, rows, uid="2"))

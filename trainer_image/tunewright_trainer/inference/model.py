@@ -34,6 +34,7 @@ from tunewright_trainer.models.pretrained import (
     skeleton,
     text_modules,
 )
+from tunewright_trainer.models.processor import has_processor
 from tunewright_trainer.models.source import ModelRepo, fingerprint_model, pin_model
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -126,7 +127,14 @@ class InferenceModel:
         head = self.trained.head if self.trained else None
         if head and is_classifier(read_config(self.base.folder)):
             head = None  # or else it is a check, of a classifier that is yet to be trained
-        return Pretrained.of(self.base.folder, self.base.source.name, head=head)
+        base = Pretrained.of(self.base.folder, self.base.source.name, head=head)
+        return replace(base, processor_folder=self.processor_folder)
+
+    @property
+    def processor_folder(self) -> Path | None:
+        """Someone else's adapter may have been trained with other tiles or sizes than its base."""
+        folder = self.adapter.folder if self.adapter and not self.trained else None
+        return folder if folder and has_processor(folder) else None
 
     def adapter_config(self) -> dict[str, Any]:
         if self.adapter is None:

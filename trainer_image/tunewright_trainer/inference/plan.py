@@ -151,8 +151,9 @@ class InferencePlan(RowPlan):
         return replace(plan, has_images=staged.has_images)
 
     def processor(self) -> Processor | None:
-        source, folder = self.model.base
-        return self.prompts.processor(folder, source.name) if self.has_images else None
+        if not self.has_images:
+            return None
+        return self.prompts.processor(*self.model.settings().processor_source)
 
     def request_builder(self) -> RequestBuilder:
         if self.prompts.head:

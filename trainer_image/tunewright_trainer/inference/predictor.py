@@ -110,7 +110,8 @@ class Predictor:
         spec, builder = self._plan.spec, self._request_builder
         most = builder.longest + spec.generation.max_new_tokens
         bound = min(most, builder.context or most) if spec.data.max_length else None
-        limited = self._plan.processor() if self._plan.prompts.max_pixels else None
+        differs = self._plan.prompts.max_pixels or self._plan.model.processor_folder
+        limited = self._plan.processor() if differs else None
         return VllmEngine(weights, builder.decoding, spec.compute, precision, bound, limited)
 
     @contextmanager

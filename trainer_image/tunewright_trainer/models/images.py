@@ -11,6 +11,7 @@ from io import BytesIO
 from typing import TYPE_CHECKING, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     import PIL.Image
@@ -20,6 +21,8 @@ MAX_BYTES = 50 * 2**20
 MAX_PIXELS = 64_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "GIF", "BMP")
 """Pillow has more, of which some start other programs."""
+_PHOTOMETRIC = 262
+"""The tag by which a TIFF says that 0 is white."""
 
 
 class UnusableImageError(ValueError):
@@ -100,11 +103,24 @@ def _in_rgb(image: "PIL.Image.Image") -> "PIL.Image.Image":
     import PIL.Image
 
     if image.mode[0] in "IF":  # `convert` would clip what is above 255
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        top = float(values.max())
-        white = 65535 if "16" in image.mode else next((n for n in (1, 255, 65535) if top <= n), top)
-        image = PIL.Image.fromarray((values * (255 / white)).clip(0, 255).round().astype(np.uint8))
+        image = PIL.Image.fromarray(_in_eight_bits(image))
     if image.has_transparency_data:
         paper = PIL.Image.new("RGBA", image.size, "white")
         image = PIL.Image.alpha_composite(paper, image.convert("RGBA"))
     return image.convert("RGB")
+
+
+def _in_eight_bits(image: "PIL.Image.Image") -> NDArray[np.uint8]:
+    """Where it would come out nearly black, as 12 bits in a file of 16 do, only its owner knows
+    which values matter."""
+    values = np.nan_to_num(np.asarray(image, np.float32))
+    low, top = float(values.min()), float(values.max())
+    white = 65535 if "16" in image.mode else next((n for n in (1, 255, 65535) if top <= n), top)
+    if low < -white / 16 or 0 < top < white / 16:
+        raise UnusableImageError(
+            f"has values from {low:g} to {top:g}, which do not say what is black and white; "
+            "convert it to 8 bits"
+        )
+    if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC) == 0:  # Pillow inverts only 8 bits
+        values = white - values
+    return np.asarray((values * (255 / white)).clip(0, 255).round(), np.uint8)

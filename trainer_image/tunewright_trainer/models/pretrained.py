@@ -75,6 +75,8 @@ class Pretrained:
     """With the next two, what an adapter's tokenizer has in place of this model's."""
     response_template: Any = None
     special_tokens: dict[str, str] | None = None
+    processor_folder: Path | None = None
+    """That of an adapter which was saved with a processor of its own."""
 
     @classmethod
     def of(
@@ -88,6 +90,10 @@ class Pretrained:
             ids = add_tokens(load_tokenizer(folder, name), add).convert_tokens_to_ids(list(add))
             config = varied(config, Variant(vocabulary=max(ids) + 1))
         return cls(folder, name, config, add, quantized)
+
+    @property
+    def processor_source(self) -> tuple[Path, str]:
+        return self.processor_folder or self.folder, self.name
 
     @property
     def width(self) -> int:

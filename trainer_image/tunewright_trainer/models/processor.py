@@ -123,6 +123,11 @@ class Processor:
             return False
 
 
+def has_processor(folder: Path) -> bool:
+    """A whole one, as its `save_pretrained` writes it."""
+    return all(any(folder.glob(f"{part}_config.json")) for part in ("*processor", "tokenizer"))
+
+
 @lru_cache(2)
 def processor_of(folder: Path, name: str, max_pixels: int | None) -> Processor:
     return Processor(folder, name, max_pixels)

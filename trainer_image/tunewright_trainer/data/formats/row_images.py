@@ -41,6 +41,7 @@ THREADS = 8
 _ROWS_AHEAD = 32
 _OF_A_FOLDER = ("file_name", "file_names")
 _LONGEST_KEPT = 1024
+_NAME_IT = "Name it as data.columns.images"
 
 
 @dataclass(frozen=True)
@@ -105,11 +106,12 @@ class RowImages:
             self.holding or (options.taken_by and any(map(self.references, top)))
         )
         self._of_text = None if _among(self._names, self._usual, tuple(top[0])) else top[0].keys()
-        unread = (n for row in top for n in row if fold(n) not in of_text | self._placed_ones)
+        known = of_text | set(map(fold, self.holding))
+        unread = (name for row in top for name in row if fold(name) not in known)
         self._overlooked = [
             name
-            for name in dict.fromkeys(unread if options.taken_by and not self.holding else ())
-            if any(self._holds_one(row, name) for row in top)
+            for name in dict.fromkeys(unread if options.taken_by else ())
+            if any(self._holds_another(row, name) for row in top)
         ]
 
     @property
@@ -183,18 +185,22 @@ class RowImages:
         return self._with_images(cells, make)
 
     def unused(self, cells: RowValues, sample: Sample) -> Iterator[JobWarning]:
-        """Of columns under other names, if the row has no image without them."""
+        """Of columns under other names. One beside a row's image may be only its source."""
+        has_any = not isinstance(sample, str) and bool(
+            sample.images or PASSED_ON in sample.template_args
+        )
         for name in self._overlooked:
-            is_shown = not isinstance(sample, str) and (
-                sample.images or PASSED_ON in sample.template_args
-            )
-            if not is_shown and self._holds_one(cells, name):
+            is_placed = fold(name) in self._placed_ones
+            if self._holds_one(cells, name) and (self.holding or is_placed or not has_any):
+                instead = ": data.promptTemplate gives it their names" * is_placed
+                fix = "List all of a row's images in one cell" if has_any else _NAME_IT
+                without = "take it out of the template and " * is_placed
                 message = (
-                    f"The column {quoted(name)} holds images, which the model is not shown. Name "
-                    "it as data.columns.images, or to go without, list it in data.ignoreColumns."
+                    f"The column {quoted(name)} holds images, which the model is not shown"
+                    f"{instead}. {fix}, or to go without, {without}list it in data.ignoreColumns."
                 )
                 warning = JobWarning.of("UnusedColumn", message)
-                yield blocking_if(self._options.are_expected, warning)
+                yield blocking_if(is_placed if has_any else self._options.are_expected, warning)
 
     def ensure_column(self) -> None:
         """Once the file is read. In JSON, a row without images may leave the key out."""
@@ -282,6 +288,10 @@ class RowImages:
                 for each in in_column(_cell(cells, name))
             )
         return False
+
+    def _holds_another(self, cells: RowValues, name: str) -> bool:
+        shown = [cell for own, cell in cells.items() if fold(own) in map(fold, self.holding)]
+        return self._holds_one(cells, name) and cells.get(name) not in shown
 
     def _is_passed_on(self, reference: Reference) -> bool:
         source, urls = reference.source, ("https://", "http://", "data:image/")

@@ -57,7 +57,7 @@ class ImageRenderer(Renderer):
         self, model: Pretrained, tokenizer: Tokenizer, prompts: PromptFormat, limits: Limits
     ) -> None:
         super().__init__(tokenizer, prompts, limits)
-        self._model, self._id = (model.folder, model.name), model.config.image_token_id
+        self._model, self._id = model.processor_source, model.config.image_token_id
         self._slots = dict[tuple[int, int], tuple[int, int, int, ImageCost]]()
 
     @property
@@ -87,6 +87,8 @@ class ImageRenderer(Renderer):
     def placeholder(self, image: Image) -> str:
         try:
             with _ONE_THREAD:
+                if self.processor.count(self._id, image.size) == 1:  # on which some towers crash
+                    raise UnusableImageError("is so small that it makes a single token")
                 return self.processor.placeholder(image.size)
         except UnusableImageError as error:
             raise UnusableRowError(f"an image {error}") from None
