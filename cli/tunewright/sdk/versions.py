@@ -14,7 +14,7 @@ from tunewright_api.base import Json
 from tunewright_api.spec.publish import Alias
 from tunewright_api.uris import Uri
 from tunewright_trainer.errors import JobError
-from tunewright_trainer.storage.exports import damage_to
+from tunewright_trainer.storage.exports import damage_to, ensure_as_in_gguf
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.versions import Move, Versions, versioned
 
@@ -74,6 +74,7 @@ def promote_version(uri: str, alias: str, message: str | None, workdir: Path) ->
         if damage := damage_to(folder, hashing=False) or _missing_base(folder, workdir):
             fix = "Restore it, or promote another."
             raise JobError("RunDamaged", f"Version {number} is not whole: {damage}. {fix}")
+        ensure_as_in_gguf(folder, f"version {number}")
         versions.ensure_conditional()
         asked = Move(version=number, user=user, message=message)
         move = versions.move(alias, asked, only_from_previous=False)

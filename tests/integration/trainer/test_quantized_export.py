@@ -148,6 +148,22 @@ def test_after_a_kill_the_stored_blocks_stay_and_the_result_is_the_same(tmp_path
     assert not work.is_done()
 
 
+def test_a_repair_keeps_what_the_owner_has_edited_or_added(tmp_path):
+    (work := quantizing(tmp_path, save_family(tmp_path / "base", "llama"), "fp8")).run(CPU)
+    folder = Path(work.target.path)
+    whole = {key: weight.clone() for key, weight in tensors(folder).items()}
+    own = {"LICENSE": "Ours", "chat_template.jinja": f"!{tiny.CHATML}"}
+    own["config.json"] = json.dumps(json.loads((folder / "config.json").read_text()) | {"a": 1})
+    for name, text in own.items():
+        (folder / name).write_text(text)
+    for file in (min(folder.glob("*.safetensors")), folder / "tokenizer_config.json"):
+        file.write_bytes(file.read_bytes()[:-9])
+    work.run(CPU)
+    assert work.is_done()
+    assert {name: (folder / name).read_text() for name in own} == own
+    torch.testing.assert_close(tensors(folder), whole, rtol=0, atol=0)
+
+
 def test_rubbish_gets_no_manifest(tmp_path, monkeypatch):
     def shifted(weights, *rest):
         save_file({k: w.roll(1, 0) if "scale" not in k else -w for k, w in weights.items()}, *rest)

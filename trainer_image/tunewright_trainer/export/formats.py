@@ -73,9 +73,11 @@ class QuantizedFolder:
 
     @contextmanager
     def adding(self) -> Iterator[Path]:
-        """Stores the files that the block puts into this local folder."""
+        """Stores the files that the block puts into this local folder, unless it has them."""
         with Staging(self.location).committing(self.written.files, self.written.sha256) as path:
             yield path
+            for name in self.written.files:
+                (path / name).unlink(missing_ok=True)
             self.directory.ensure_current()
         self.written.save(self.directory.root)
 

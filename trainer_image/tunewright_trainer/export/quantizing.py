@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import torch
 
 from tunewright_trainer.data.examples import TokenSequence
+from tunewright_trainer.data.rendering.prompt_format import PromptFormat
 from tunewright_trainer.errors import DamagedFileError, JobError
 from tunewright_trainer.evaluation.scored_inputs import content_of_model
 from tunewright_trainer.export.config import ExportManifest
@@ -18,7 +19,14 @@ from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.runtime.garbage_collection import free_models
 from tunewright_trainer.storage.artifacts import copy_files
-from tunewright_trainer.storage.exports import CARD, QUANTIZED, TEMPLATE, damage_to
+from tunewright_trainer.storage.exports import (
+    CARD,
+    QUANTIZED,
+    TEMPLATE,
+    ExportFiles,
+    damage_to,
+    damaged_files,
+)
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.run_directory import EXPORT_MANIFEST, PROMPT_HASHES, RunDirectory
 
@@ -40,11 +48,13 @@ class Quantizing:
         return self.directory / QUANTIZED
 
     def is_done(self) -> bool:
-        return bool(self._earlier()) and not damage_to(self.target, hashing=True)
+        is_current = self._earlier().source == content_of_model(self.source)
+        return is_current and not damage_to(self.target, hashing=True)
 
     def run(self, device: torch.device) -> None:
-        manifest, folder = ExportManifest.load(self.source), self._resumed()
+        manifest = ExportManifest.load(self.source)
         assert manifest
+        folder = self._resumed(manifest.prompts)
         try:
             with _settings_of(self.source) as settings:
                 model = Pretrained.of(settings, self.source.uri)
@@ -63,26 +73,30 @@ class Quantizing:
         files = folder.written.files | {n: s for n, s in manifest.files.items() if n == TEMPLATE}
         manifest.replace(files=files, sha256=hashes).save(self.target)
 
-    def _earlier(self) -> Written | None:
-        """Unless the source has been edited or made anew since."""
+    def _earlier(self) -> Written:
         with suppress(DamagedFileError):
-            found = Written.load(self.directory.root)
-            return found if found and found.source == content_of_model(self.source) else None
-        return None
+            if found := Written.load(self.directory.root):
+                return found
+        return Written(source="")
 
-    def _resumed(self) -> QuantizedFolder:
-        """With only those weights that an earlier attempt has left whole."""
-        earlier = self._earlier() or Written(source=content_of_model(self.source))
-        sizes = self.target.file_sizes()
-        kept = {
-            name: found
-            for name, found in earlier.sha256.items()
-            if name.endswith(_WEIGHTS) and name in sizes and (self.target / name).sha256() == found
-        }
+    def _resumed(self, prompts: PromptFormat) -> QuantizedFolder:
+        """With what an earlier attempt has left whole, as its owner may have edited it, unless the
+        source has changed since. A file that the owner has added stays in any case."""
+        earlier, source = self._earlier(), content_of_model(self.source)
+        there, kept = set(self.target.children()), set[str]()
+        if earlier.source == source:
+            files = ExportFiles(
+                files=earlier.files, sha256=earlier.sha256, prompts=prompts.to_json()
+            )
+            damaged = dict(damaged_files(self.target, files, hashing=True))
+            kept = (there & earlier.files.keys()) - damaged.keys()
         self.directory.ensure_current()
-        for name in (EXPORT_MANIFEST, *(set(self.target.children()) - kept.keys())):
-            (self.target / name).remove()
-        written = earlier.replace(files={name: sizes[name] for name in kept}, sha256=kept)
+        (self.target / EXPORT_MANIFEST).remove()
+        for name in there - kept:
+            if name in earlier.files or name.endswith(_WEIGHTS) or name.startswith("."):
+                (self.target / name).remove()
+        sizes, hashes = ({n: found[n] for n in kept} for found in (earlier.files, earlier.sha256))
+        written = Written(source=source, files=sizes, sha256=hashes)
         return QuantizedFolder(self.directory, self.target, written)
 
     def _copy_the_rest(self, source: Unquantized, folder: QuantizedFolder) -> None:

@@ -35,6 +35,7 @@ from tunewright_trainer.models.head import is_classifier
 from tunewright_trainer.models.pretrained import ensure_loadable, is_multimodal
 from tunewright_trainer.models.processor import Processor
 from tunewright_trainer.models.tensors import OVERFLOW_IN_FP16
+from tunewright_trainer.storage.exports import ensure_as_in_gguf
 from tunewright_trainer.storage.location import Location
 from tunewright_trainer.storage.older_formats import settle_defaults
 from tunewright_trainer.storage.run_directory import RunDirectory
@@ -193,6 +194,8 @@ def _preflight(spec: InferenceSpec, model: InferenceModel, *, checking: bool) ->
         vllm_support.ensure_supported(spec, model)
     else:
         ensure_loadable(model.settings(), ", or set generation.engine to vllm")
+    if folder := model.base.source.folder:
+        ensure_as_in_gguf(folder, model.name)
     if model.quantization and not find_spec("bitsandbytes"):
         message = "A QLoRA adapter needs bitsandbytes. Install tunewright[qlora], or use our image."
         raise JobError("LibraryMissing", message)

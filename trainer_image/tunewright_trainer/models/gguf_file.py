@@ -14,18 +14,17 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.gguf_layout import GgufLayout, StoredTensor
 from tunewright_trainer.models.quantization import GGUF_FILE
 from tunewright_trainer.models.tensors import Weights
-from tunewright_trainer.storage.exports import TEMPLATE, ExportFiles
+from tunewright_trainer.storage.exports import ensure_as_in_gguf
 from tunewright_trainer.storage.location import Location
 
 NUMBERS_AT_ONCE = 1 << 22
-_ALSO_IN_THE_FILE = (TEMPLATE, "generation_config.json", "tokenizer.json")
 
 
 class GgufFile:
     """It is run by config.json and served by its own settings, so the two must agree."""
 
     def __init__(self, folder: Location, name: str, config: PreTrainedConfig) -> None:
-        _ensure_unedited(folder, name)
+        ensure_as_in_gguf(folder, name)
         self._layout, self._scratch = GgufLayout(config), folder.store and TemporaryDirectory()
         self._file = file = Path(self._scratch.name if self._scratch else folder.path, GGUF_FILE)
         if self._scratch:
@@ -81,16 +80,3 @@ class GgufFile:
                 raise ValueError(
                     f"its {key} is {found.get(key)}, and by config.json {wanted.get(key)}"
                 )
-
-
-def _ensure_unedited(folder: Location, name: str) -> None:
-    """Or the model would answer here otherwise than from a server."""
-    hashes = (ExportFiles.load(folder) or ExportFiles()).sha256
-    for file in filter(hashes.get, _ALSO_IN_THE_FILE):
-        if not (folder / file).is_file() or (folder / file).sha256() != hashes[file]:
-            raise JobError(
-                "ModelUnsupported",
-                f"{file} of {name} has changed, but a server reads only {GGUF_FILE}. Restore it. "
-                "To change the export, edit the unquantized one in its run directory, delete "
-                "result.json there, and run the job again.",
-            )

@@ -40,11 +40,14 @@ def save_model(
     dtypes = {name: weight.dtype for name, weight in skeleton.state_dict().items()}
     lengths = _parts_per_shard(map(size_of, weights_by_part(skeleton).values()))
     parts, files, weight_map, total = iter(parts), dict[str, int](), dict[str, str](), 0
+    config = config_of(model, skeleton, dtype)
     for number, length in enumerate(lengths, start=1):
         name = f"model-{number:05}-of-{len(lengths):05}.safetensors" if lengths[1:] else SINGLE_FILE
         shard: Weights = {}
         for _ in range(length):
             inspect(part := _cast(next(parts), dtypes))
+            if _has_own_head(part, skeleton):
+                config.tie_word_embeddings = config.get_text_config().tie_word_embeddings = False
             part = revert_weight_conversion(model, remove_tied_weights_from_state_dict(part, model))
             shard |= {key: weight.contiguous() for key, weight in part.items()}
             del part
@@ -55,13 +58,23 @@ def save_model(
         total += size_of(shard)
 
     with Staging(folder).committing(files, sha256) as path:
-        config_of(model, skeleton, dtype).save_pretrained(path)
+        config.save_pretrained(path)
         if skeleton.can_generate():
             model.generation_config.save_pretrained(path)
         if lengths[1:]:
             index = {"metadata": {"total_size": total}, "weight_map": weight_map}
             (path / f"{SINGLE_FILE}{INDEX}").write_text(json.dumps(index, indent=2, sort_keys=True))
     return files
+
+
+def _has_own_head(part: Weights, skeleton: Model) -> bool:
+    """Though the config says that it is tied. transformers then believes the files, and servers
+    the config. In T5 that setting also scales the logits, so it stays."""
+    tied = skeleton.get_expanded_tied_weights_keys()
+    head, embeddings = part.get("lm_head.weight"), part.get(tied.get("lm_head.weight"))
+    if skeleton.config.is_encoder_decoder or head is None or embeddings is None:
+        return False
+    return head is not embeddings and not torch.equal(head, embeddings)
 
 
 def _parts_per_shard(sizes: Iterable[int]) -> list[int]:

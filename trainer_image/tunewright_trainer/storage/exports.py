@@ -1,12 +1,14 @@
 """Whether an export, or a copy of one, is still what was verified.
 
 People edit the card and the settings, so the card is not looked at, and a file of settings need
-only be whole. Every other file must be as the manifest lists it.
+only be whole. Lines may be added to a Modelfile. Every other file must be as the manifest lists
+it.
 """
 
 import json
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from hashlib import sha256
 
 from tunewright_api.base import Json
 from tunewright_trainer.errors import DamagedFileError, JobError
@@ -21,6 +23,8 @@ EXPORTS = {"modelUri": "model", "mergedModelUri": "merged", "quantizedModelUri":
 """The folders of a run directory, by the fields that name them. Each is made from the last."""
 TEMPLATE = "chat_template.jinja"
 _SETTINGS = ("config.json", "special_tokens_map.json", TEMPLATE)
+MODELFILE = "Modelfile"
+_ALSO_IN_GGUF = (TEMPLATE, "generation_config.json", "tokenizer.json", "tokenizer_config.json")
 _NEEDED_KEYS = {"config.json": "model_type", "adapter_config.json": "peft_type"}
 """Without which no library knows what the weights are."""
 
@@ -91,6 +95,9 @@ def damaged_files(
             return "is missing"
         if name.endswith(_SETTINGS):
             return None if _is_whole(file, manifest) else "is truncated or damaged"
+        if name == MODELFILE:
+            exported = sha256(file.read()[: manifest.files[name]]).hexdigest()
+            return None if exported == manifest.sha256[name] else "has changed before its end"
         if sizes[name] != manifest.files[name]:
             return f"has {sizes[name]:,} bytes, and not the {manifest.files[name]:,} of the export"
         if hashing and name in manifest.sha256:
@@ -101,6 +108,19 @@ def damaged_files(
     with ThreadPoolExecutor(FILES_AT_ONCE) as pool:
         problems = list(pool.map(problem_of, names))
     return ((name, problem) for name, problem in zip(names, problems, strict=True) if problem)
+
+
+def ensure_as_in_gguf(folder: Location, name: str) -> None:
+    """For a GGUF export, which would otherwise answer here unlike from a server."""
+    hashes = (ExportFiles.load(folder) or ExportFiles()).sha256
+    for file in filter(hashes.get, _ALSO_IN_GGUF if MODELFILE in hashes else ()):
+        if not (folder / file).is_file() or (folder / file).sha256() != hashes[file]:
+            raise JobError(
+                "ModelUnsupported",
+                f"{file} of {name} has changed, but a server reads only model.gguf. Restore it. "
+                "To change the export, edit the unquantized one in its run directory, delete "
+                "result.json there, and run the job again.",
+            )
 
 
 def _is_whole(settings: Location, manifest: ExportFiles) -> bool:

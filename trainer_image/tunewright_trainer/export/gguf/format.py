@@ -23,6 +23,7 @@ from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.quantization import GGUF, GGUF_FILE
 from tunewright_trainer.models.streaming import StreamedModel
 from tunewright_trainer.models.tensors import Weights
+from tunewright_trainer.storage.exports import MODELFILE
 
 _USAGE = f"""It is quantized to GGUF in Q8_0, for either of these servers.
 
@@ -86,7 +87,7 @@ class Gguf(QuantizedFormat):
         config.quantization_config = {"quant_method": GGUF}
         with folder.adding() as path:
             config.save_pretrained(path)
-            (path / "Modelfile").write_text(export.modelfile, encoding="utf-8")
+            (path / MODELFILE).write_text(export.modelfile, encoding="utf-8")
 
 
 def _as_served(source: Unquantized) -> GgufExport:
