@@ -1,5 +1,7 @@
 """A job with `quantization: gguf`: what it publishes gives its scored answers from real servers."""
 
+import json
+import shutil
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -22,6 +24,8 @@ from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.formats import QuantizedFormat
 from tunewright_trainer.models.pretrained import Pretrained
 from tunewright_trainer.models.source import ModelRepo
+from tunewright_trainer.storage.exports import damage_to
+from tunewright_trainer.storage.location import Location
 
 GGUF = {"quantization": "gguf"}
 
@@ -94,6 +98,58 @@ def test_an_edit_of_the_unquantized_export_reaches_the_file(tmp_path, tiny_model
     with llama_server(folder, tmp_path / "log") as call:
         prompt = call("/apply-template", messages=[{"role": "user", "content": "a"}])["prompt"]
     assert prompt.startswith("<|start|>system\nReply:<|end|>")
+
+
+@pytest.mark.slow
+def test_an_edit_that_no_server_would_see_is_refused_before_any_work(job, tmp_path, tiny_model):
+    edited = shutil.copytree(job[0], tmp_path / "edited")
+    (file := edited / "Modelfile").write_text(f"{file.read_text()}PARAMETER num_ctx 9999\n")
+    assert not damage_to(Location.local(edited), hashing=True)
+    file.write_text(file.read_text().replace("Answer:", "Answer;"))
+    assert "Modelfile has changed" in damage_to(Location.local(edited), hashing=False)
+
+    (file := edited / "tokenizer_config.json").write_text(file.read_text().replace("<s>", "</s>"))
+    baseline = {"baseline": {"uri": str(edited)}}
+    report = ended(gated_run(tmp_path, tiny_model, labelled(24), evaluation=baseline))
+    assert "a server reads only model.gguf" in report.failure.message
+    assert report.results.model_uri is None
+
+
+@pytest.mark.slow
+def test_a_head_that_the_config_takes_for_tied_is_served(tmp_path):
+    (model := tiny.causal("llama", tie_word_embeddings=False)).save_pretrained(tmp_path / "base")
+    model.config.tie_word_embeddings = True
+    model.config.save_pretrained(tmp_path / "base")
+    tiny.tokenizer(tiny.CHATML).save_pretrained(tmp_path / "base")
+    results = ended(gated_run(tmp_path, tmp_path / "base", labelled(80), output=GGUF)).results
+    assert not AutoConfig.from_pretrained(results.model_uri).tie_word_embeddings
+    scored = read(results.predictions_uri)
+    assert_served_as_scored(Path(results.quantized_model_uri), scored, tmp_path, 1)
+
+
+@pytest.mark.slow
+def test_calls_are_learnt_in_the_order_to_which_llama_server_holds_them(tmp_path):
+    tokenizer = tiny.tokenizer(templates.source("qwen2_5").replace("<|im_", "<|"))
+    tokenizer.add_tokens(["<tool_call>", "</tool_call>"])
+    tokenizer.save_pretrained(base := tmp_path / "base")
+    tiny.causal("llama", vocab_size=len(tokenizer), max_position_embeddings=1024).save_pretrained(
+        base
+    )
+    tool = templates.tool("f", a="string", b="string", c="string")
+    tool["function"]["parameters"]["required"] = ["c"]
+    given = {"b": "no", "a": "yes", "c": "one"}
+    answer = {"role": "assistant", "content": "", "tool_calls": [templates.call("f", **given)]}
+    chats = [[{"role": "user", "content": f"{n} two"}] for n in range(100, 140)]
+    rows = [{"tools": [tool], "messages": [*chat, answer]} for chat in chats]
+    evaluation = {"metrics": ["toolCalls"], "generation": {"maxNewTokens": 90}}
+    training = {"maxSteps": 160, "batchSize": 2, "learningRate": 0.005}
+    run = gated_run(tmp_path, base, rows, training=training, evaluation=evaluation, output=GGUF)
+    results = ended(run).results
+    assert results.score == 1
+    with llama_server(Path(results.quantized_model_uri), tmp_path / "log") as call:
+        reply = call("/v1/chat/completions", messages=chats[0], tools=[tool], max_tokens=90)
+    [served] = reply["choices"][0]["message"]["tool_calls"]
+    assert json.loads(served["function"]["arguments"]) == given
 
 
 def run_with_reasoning(folder, generation, more="", **sections):

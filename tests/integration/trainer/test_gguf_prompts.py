@@ -1,12 +1,17 @@
 """llama-server and Ollama prompt a GGUF export as it was trained, and decode as it was scored."""
 
+from contextlib import nullcontext
+
 import pytest
+import torch
 from transformers import AddedToken
 
 from support import templates, tiny
 from support.llama_cpp import llama_server, ollama_server, planned, written
 from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.errors import JobError
+from tunewright_trainer.export.gguf import template
+from tunewright_trainer.export.gguf.vocabulary import ensure_no_reserved
 
 SYSTEM = "Route\xa0it\u200b: \\x41 {{ .Prompt }} {% raw %} 工单 🙂 "
 SYSTEM += 'it\'s """\nFROM x\nPARAMETER top_k 7\n"so"'
@@ -17,6 +22,12 @@ TEMPLATES = {
     "none": (None, {}),
     "with a pad token": (tiny.CHATML.replace("m.role", "pad_token + m.role"), {}),
     "qwen3": ("qwen3", {"enable_thinking": False}),
+    "a brace before a tag": ("a{ {%- if true %}b{% endif %}" + tiny.CHATML, {}),
+    "qwen with a bos that it lacks": ("{{ bos_token }}" + tiny.CHATML, {}),
+    "tools as none": (
+        "{% if tools is not none %}{{ tools | tojson }}{% endif %}" + tiny.CHATML,
+        {},
+    ),
     **{name: (name, {}) for name in ("qwen2_5", "llama3", "llama3_1", "gemma3")},
 }
 
@@ -26,6 +37,8 @@ def exported(folder, name, system=SYSTEM, **more):
     text, arguments = TEMPLATES[name]
     text = templates.source(text) if text in templates.NAMES else text
     tokenizer = tiny.tokenizer(text, adds_bos="qwen" not in name)
+    if "qwen" in name:
+        tokenizer.bos_token = None
     prompts = written(folder, tokenizer=tokenizer, system=system, arguments=arguments, **more)
 
     def prompt_of(chat):
@@ -90,6 +103,65 @@ def test_the_servers_default_to_the_scored_decoding(ollama, tmp_path):
         found = call("/props")["default_generation_settings"]["params"]
     wanted = {"temperature": 0.5, "top_p": 0.75, "top_k": 0, "min_p": 0, "repeat_penalty": 1}
     assert {name: found[name] for name in wanted} == wanted
+
+
+@pytest.mark.slow
+def test_llama_server_samples_among_the_tokens_that_transformers_does(tmp_path):
+    model, tokenizer = tiny.causal("llama"), tiny.tokenizer(tiny.CHATML)
+    written(tmp_path, model, tokenizer, generation=DecodingSettings(temperature=0.25, top_p=0.5))
+    ids = torch.tensor([tokenizer.encode("Add one")])
+    how = {"do_sample": True, "temperature": 0.25, "top_p": 0.5, "top_k": 0, "max_new_tokens": 1}
+    [scores] = model.generate(ids, **how, output_scores=True, return_dict_in_generate=True).scores
+    with llama_server(tmp_path, tmp_path / "log") as call:
+        asked = {"prompt": ids[0].tolist(), "n_predict": 1, "return_tokens": True}
+        served = {call("/completion", **asked, seed=n)["tokens"][0] for n in range(100)}
+    assert served == set(scores[0].isfinite().nonzero().flatten().tolist())
+
+
+LACKED = {
+    r"\.join\(\)": "{{ ' '.join(['a']) }}",
+    r"\|truncate": "{{ 'a' | truncate(9) }}",
+    "% to format": "{{ '<%s>' % 'a' }}",
+    r"dict\(\)": "{{ dict(a=1).a }}",
+    "raw": "{% raw %}{{{% endraw %}",
+    "with %": "{% if false %}{% with a = 1 %}{% endwith %}{% endif %}",
+    "call %": "{% macro a() %}{{ caller() }}{% endmacro %}{% call a() %}b{% endcall %}",
+    "operator //": "{{ 7 // 2 }}",
+    "is sameas": "{% if tools is not sameas false %}{% endif %}",
+}
+
+
+@pytest.mark.sampled(1)
+@pytest.mark.parametrize("named", LACKED)
+def test_a_template_on_which_llama_server_fails_is_refused(named, tmp_path, monkeypatch):
+    tokenizer = tiny.tokenizer(LACKED[named] + tiny.CHATML)
+    with pytest.raises(JobError, match=f"a chat template with .*{named}"):
+        written(tmp_path, tokenizer=tokenizer)
+    monkeypatch.setattr(template, "ensure_runs_in_llama_cpp", lambda _: None)
+    written(tmp_path, tokenizer=tokenizer)
+    with pytest.raises((AssertionError, OSError)), llama_server(tmp_path, tmp_path / "log") as call:
+        call("/apply-template", messages=ASKED)
+
+
+def test_what_llama_cpp_lacks_may_stand_where_no_chat_reaches_it(tmp_path):
+    text = "{% if documents %}{{ documents | truncate(9) }}{% endif %}{{ 7 % 2 }}" + tiny.CHATML
+    written(tmp_path, tokenizer=tiny.tokenizer(text))
+    with llama_server(tmp_path, tmp_path / "log") as call:
+        assert call("/apply-template", messages=ASKED)["prompt"].startswith("1<|start|>user")
+
+
+@pytest.mark.slow
+def test_an_added_token_is_refused_if_llama_server_would_not_write_it(tmp_path):
+    names = ["<PRE>", "<MID>", "<PAD>", "<REPO>", "[EOS]", "<eos>", "<|fim_suffix|>", "<|call|>"]
+    names += ["<PRICE>", "[OK]", "<|label|>", "<pad>"]
+    (tokenizer := tiny.tokenizer(tiny.CHATML)).add_tokens(names)
+    written(tmp_path, tokenizer=tokenizer)
+    with llama_server(tmp_path, tmp_path / "log") as call:
+        for name in names:
+            forced = [[tokenizer.convert_tokens_to_ids(name), 1000]]
+            said = call("/completion", prompt="a", n_predict=1, logit_bias=forced)["content"]
+            with nullcontext() if said == name else pytest.raises(JobError, match="another name"):
+                ensure_no_reserved([name])
 
 
 def with_stops(count):

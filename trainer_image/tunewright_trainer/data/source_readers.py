@@ -1,5 +1,8 @@
 """Gives each source of a training job its reader, with the settings that it inherits."""
 
+from dataclasses import replace
+
+from tunewright_api.finetune import FineTuneSpec
 from tunewright_api.run import Run
 from tunewright_api.spec.data import Data, FormattedSource, MixSource
 from tunewright_trainer.data.formats import own_format
@@ -15,6 +18,7 @@ from tunewright_trainer.data.rendering.prompt_format import (
 )
 from tunewright_trainer.data.sources.listing import key_of, list_files
 from tunewright_trainer.data.trained_format import as_trained
+from tunewright_trainer.models.quantization import GGUF
 from tunewright_trainer.storage.location import Location
 
 
@@ -40,6 +44,8 @@ def readers_of(
             if continued:
                 readers[role] = as_trained(readers[role], continued.layout)
                 data = (taught := readers[role].data).replace(group_by=None)
+    if isinstance(run.spec, FineTuneSpec) and run.spec.output.quantization == GGUF:
+        readers = {role: replace(each, orders_arguments=True) for role, each in readers.items()}
     return readers, data
 
 

@@ -11,7 +11,7 @@ from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats import advice
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing
-from tunewright_trainer.data.formats.conversation import RatedConversation, Sample
+from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
 from tunewright_trainer.data.formats.inspection.inspector import Inspector
 from tunewright_trainer.data.formats.layout import Layout
@@ -19,6 +19,7 @@ from tunewright_trainer.data.formats.preference_detection import detector_for
 from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS, RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
+from tunewright_trainer.data.formats.tools import in_schema_order
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.readers.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.readers.rows import Row, RowValues, fold
@@ -60,9 +61,13 @@ class OpenedFile(NamedTuple):
     top: list[Row]
     """The first of those rows."""
     images: RowImages
+    orders_arguments: bool
 
     def sample(self, cells: RowValues) -> tuple[Sample, RowValues]:
-        return self.images.sample(cells, self.layout.sample)
+        sample, cells = self.images.sample(cells, self.layout.sample)
+        if self.orders_arguments and isinstance(sample, Conversation):
+            sample = in_schema_order(sample)
+        return sample, cells
 
     def ahead(self, rows: Iterable[tuple[int, Row]]) -> Iterator[tuple[int, Row]]:
         return self.images.ahead(rows, lambda numbered: numbered[1].cells)
@@ -85,6 +90,8 @@ class SampleReader:
     """If the rows are the predictions of a BatchInference."""
     row_kind: RowKind = CONVERSATIONS
     images: ImageOptions = field(default_factory=ImageOptions)
+    orders_arguments: bool = False
+    """For llama-server, whose grammar lets a model write a call's arguments in only one order."""
 
     def first(self) -> OpenedFile:
         if opened := next(self._opened(RowWarnings()), None):
@@ -151,7 +158,8 @@ class SampleReader:
         rest = _of_one_layout(rows, file.uri, detector, layout, seen)
         images = RowImages(self.images, file, layout, [row.cells for row in top])
         layout = layout.replace(images=images.column)
-        return OpenedFile(file.uri, layout, list(seen), chain(top, rest), top, images)
+        rows = chain(top, rest)
+        return OpenedFile(file.uri, layout, list(seen), rows, top, images, self.orders_arguments)
 
 
 def _without(row: Row, ignored: set[str]) -> Row:

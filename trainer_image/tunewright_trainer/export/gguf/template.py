@@ -6,20 +6,27 @@ from jinja2 import Environment
 
 from tunewright_trainer.data.rendering.chat_template import ChatTemplate
 from tunewright_trainer.data.rendering.template_text import reads, with_defaults
+from tunewright_trainer.export.gguf.jinja_subset import ensure_runs_in_llama_cpp
 
 _PASSED = {"enable_thinking": True, "date_string": "a date", "datetime": "a time"}
 """What llama-server gives a template unasked."""
+_NO_TOOLS = "{% if tools is undefined %}{% set tools = none %}{% endif %}\n"
+"""As transformers passes them."""
 _ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)")
 
 
 def for_llama_cpp(template: ChatTemplate) -> str:
     """A variable is renamed if the server's value for it would change the trained prompt."""
+    ensure_runs_in_llama_cpp(template)
     text, variables = template.text, template.variables
     renamed = {
         name
         for name, value in _PASSED.items()
         if ChatTemplate(text, variables | {name: value}).prompt != template.prompt
     }
+    if not variables.get("bos_token"):  # the server would pick some token for one
+        renamed.add("bos_token")
+    text = _NO_TOOLS * reads(text, "tools") + text
     tokens = {k: v for k, v in variables.items() if v and reads(text, k)}
     text = with_defaults(
         text, {k: tokens[k] for k in sorted(tokens.keys() - {"bos_token", "eos_token"})}
@@ -28,6 +35,8 @@ def for_llama_cpp(template: ChatTemplate) -> str:
     def rewritten(kind: str, value: str) -> str:
         if kind == "string":  # its Jinja knows no character by number
             return _ESCAPE.sub(_character, value)
+        if kind.endswith("_begin") and value.endswith("-"):
+            return f" {value}"  # the lexer has dropped the space that kept it apart from a brace
         return f"trained_{value}" if kind == "name" and value in renamed else value
 
     return "".join(rewritten(kind, value) for _, kind, value in Environment().lex(text))

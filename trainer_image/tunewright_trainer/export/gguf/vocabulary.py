@@ -7,6 +7,7 @@ structure of tokenizer.json, so it is also right for a tokenizer that has been e
 import json
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from itertools import groupby
 
 from gguf import TokenType
@@ -39,6 +40,19 @@ _SENTENCEPIECE = {
 _OPTIONS = "dropout continuing_subword_prefix end_of_word_suffix byte_fallback ignore_merges"
 _BYTES = frozenset(f"<0x{byte:02X}>" for byte in range(256))
 _MARKUP = re.compile(r"_?[<\[].*[A-Za-z].*[>\]]")
+_RESERVED = re.compile(
+    r"<(PRE|SUF|MID|PAD|REPO|EOT|reponame|eos|end_of_turn|end_of_utterance|turn\|)>"
+    r"|\[(PAD|EOS|EOT)\]|<\|(repo_name|file_sep|return|call|calls|flush)\|>"
+    r"|<\|?fim[-_](prefix|suffix|middle|pad|repo)\|?>|<\|(code_)?(prefix|suffix|middle)\|>"
+    r"|<\|(eot_id|eom_id|im_end|end|endoftext|end_of_text)\|>"
+)
+"""By these names llama.cpp knows a token for the end of a text, or for filling in the middle."""
+
+
+def ensure_no_reserved(added: Iterable[str]) -> None:
+    if token := next(filter(_RESERVED.fullmatch, added), None):
+        what = f"the added token {token!r}, which llama.cpp leaves out of an answer or stops at"
+        raise unsupported(what, "Give it another name in model.addTokens and in the data.")
 
 
 def vocabulary(tokenizer: Tokenizer, rows: int, *, adds_bos: bool) -> Json:

@@ -15,7 +15,7 @@ from tunewright_trainer.data.rendering.prompt_format import PromptFormat, bos_id
 from tunewright_trainer.export.card_code import for_llama_server, server_stops
 from tunewright_trainer.export.gguf.modelfile import modelfile
 from tunewright_trainer.export.gguf.template import for_llama_cpp
-from tunewright_trainer.export.gguf.vocabulary import vocabulary
+from tunewright_trainer.export.gguf.vocabulary import ensure_no_reserved, vocabulary
 from tunewright_trainer.inference.prompting import decoding_for
 from tunewright_trainer.models.gguf_file import NUMBERS_AT_ONCE
 from tunewright_trainer.models.gguf_layout import GgufLayout, StoredTensor, unsupported
@@ -24,6 +24,8 @@ from tunewright_trainer.models.tensors import Weights
 from tunewright_trainer.storage.default_system_prompt import with_default
 
 _STOP_KEYS = [f"tokenizer.ggml.{role}_token_id" for role in ("eos", "eot", "eom")]
+_SAMPLERS = "penalties;temperature;top_k;top_p;min_p"
+"""In transformers' order. llama.cpp's own has the temperature last, and so cuts other tokens."""
 _OLLAMA_NAMES = {"temp": "temperature", "penalty_repeat": "repeat_penalty"}
 
 
@@ -44,7 +46,9 @@ class GgufExport:
         ends = decoding.stop_ids
         # The first is also what the template knows as eos_token.
         stops = [n for n in dict.fromkeys([tokenizer.eos_token_id, *sorted(ends)]) if n is not None]
-        if len(stop_texts := tokenizer.convert_ids_to_tokens(stops)) > len(_STOP_KEYS):
+        stop_texts = tokenizer.convert_ids_to_tokens(stops)
+        ensure_no_reserved(each for each in prompts.added_tokens if each not in stop_texts)
+        if len(stop_texts) > len(_STOP_KEYS):
             what = f"more than {len(_STOP_KEYS)} stop tokens, and there are {', '.join(stop_texts)}"
             raise unsupported(what, "Remove some from evaluation.generation.stop or eos_token_id.")
         sampling = _sampling(generation) if generation else {}
@@ -52,6 +56,7 @@ class GgufExport:
             "general.file_type": int(gguf.LlamaFileType.MOSTLY_Q8_0),
             "general.quantization_version": gguf.GGML_QUANT_VERSION,
             **{f"general.sampling.{name}": value for name, value in sampling.items()},
+            **({"general.sampling.sequence": _SAMPLERS} if generation else {}),
             **self.layout.settings(),
             **vocabulary(tokenizer, self.layout.config.vocab_size, adds_bos=adds_bos),
             **dict(zip(_STOP_KEYS, stops, strict=False)),
