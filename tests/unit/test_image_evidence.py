@@ -2,9 +2,12 @@
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.sparse.csgraph import connected_components
 
 from support.image_rows import reader_of, run_of, samples, with_files
-from tunewright_trainer.data.image_groups import main_images
+from tunewright_trainer.data.image_groups import image_groups
 from tunewright_trainer.data.prompt_hashes import among, hashes_of, keys_of, turn_hashes
 
 
@@ -47,14 +50,16 @@ def test_a_row_is_seen_if_its_question_was_asked_of_its_pixels(tmp_path, trained
     assert among([keys_of(*read(*tested))], seen).tolist() == [is_seen]
 
 
-@pytest.mark.parametrize("questions", [1, 4])
-@pytest.mark.parametrize("beside", ["form", "form {kind}", "crop {row}"])
-def test_a_row_goes_by_its_scan(beside, questions):
-    scans = [f"scan {n}" for n in range(50) for _ in range(questions)]
-    rows = [[beside.format(kind=n % 3, row=n), scan] for n, scan in enumerate(scans)]
-    found = main_images(rows)
-    assert len(set(found)) == len(set(zip(found, scans, strict=True))) == 50
+@pytest.mark.parametrize(("scans", "questions"), [(50, 1), (50, 4), (2, 20), (8, 20)])
+@pytest.mark.parametrize("beside", ["form", "crop {row}", "form, crop {row}"])
+def test_a_row_goes_by_its_scan(beside, scans, questions):
+    own = [f"scan {n}" for n in range(scans) for _ in range(questions)]
+    found = image_groups([[*beside.format(row=n).split(", "), each] for n, each in enumerate(own)])
+    assert len(set(found)) == len(set(zip(found, own, strict=True))) == scans
 
 
-def test_the_order_of_images_makes_no_other_group():
-    assert main_images(["ab", "ba", "", "c"]) == ["a", "a", None, "c"]
+@given(st.lists(st.lists(st.integers(0, 12), min_size=1, max_size=3), min_size=1, max_size=12))
+def test_groups_are_the_connected_components_of_shared_images(rows):
+    _, meant = connected_components(np.array([[len({*a} & {*b}) for a in rows] for b in rows]))
+    found = image_groups(rows, common=())
+    assert len(set(found)) == len(set(meant)) == len(set(zip(found, meant, strict=True)))

@@ -135,9 +135,11 @@ def test_calls_are_learnt_in_the_order_to_which_llama_server_holds_them(tmp_path
     tiny.causal("llama", vocab_size=len(tokenizer), max_position_embeddings=1024).save_pretrained(
         base
     )
-    tool = templates.tool("f", a="string", b="string", c="string")
-    tool["function"]["parameters"]["required"] = ["c"]
-    given = {"b": "no", "a": "yes", "c": "one"}
+    pair = {"type": "object", "properties": {key: {"type": "string"} for key in "ab"}}
+    tool = templates.tool("f", c="string", o="object")
+    tool["function"]["parameters"]["properties"]["o"] = pair
+    tool["function"]["parameters"]["required"] = ["o"]
+    given = {"c": "one", "o": {"b": "no", "a": "yes"}}
     answer = {"role": "assistant", "content": "", "tool_calls": [templates.call("f", **given)]}
     chats = [[{"role": "user", "content": f"{n} two"}] for n in range(100, 140)]
     rows = [{"tools": [tool], "messages": [*chat, answer]} for chat in chats]

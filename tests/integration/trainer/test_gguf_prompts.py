@@ -12,6 +12,8 @@ from tunewright_api.spec.generation import DecodingSettings
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.export.gguf import template
 from tunewright_trainer.export.gguf.vocabulary import ensure_no_reserved
+from tunewright_trainer.export.gguf.writing import GgufExport
+from tunewright_trainer.models.pretrained import Pretrained
 
 SYSTEM = "Route\xa0it\u200b: \\x41 {{ .Prompt }} {% raw %} 工单 🙂 "
 SYSTEM += 'it\'s """\nFROM x\nPARAMETER top_k 7\n"so"'
@@ -126,6 +128,11 @@ LACKED = {
     "raw": "{% raw %}{{{% endraw %}",
     "with %": "{% if false %}{% with a = 1 %}{% endwith %}{% endif %}",
     "call %": "{% macro a() %}{{ caller() }}{% endmacro %}{% call a() %}b{% endcall %}",
+    "a count": "{{ 'aa'.replace('a', 'b', 1) }}",
+    "a tuple": "{{ 'a'.startswith(('a', 'b')) }}",
+    "a filter": "{{ ['a'] | map('upper') | join }}",
+    "sort_keys": "{{ {'a': 1} | tojson(sort_keys=true) }}",
+    "cycle": "{% for m in messages %}{{ loop.cycle('a', 'b') }}{% endfor %}",
     "operator //": "{{ 7 // 2 }}",
     "is sameas": "{% if tools is not sameas false %}{% endif %}",
 }
@@ -137,10 +144,30 @@ def test_a_template_on_which_llama_server_fails_is_refused(named, tmp_path, monk
     tokenizer = tiny.tokenizer(LACKED[named] + tiny.CHATML)
     with pytest.raises(JobError, match=f"a chat template with .*{named}"):
         written(tmp_path, tokenizer=tokenizer)
-    monkeypatch.setattr(template, "ensure_runs_in_llama_cpp", lambda _: None)
+    monkeypatch.setattr(template, "ensure_runs_in_llama_cpp", lambda *_: None)
     written(tmp_path, tokenizer=tokenizer)
     with pytest.raises((AssertionError, OSError)), llama_server(tmp_path, tmp_path / "log") as call:
         call("/apply-template", messages=ASKED)
+
+
+def test_the_part_for_tools_counts_only_for_a_job_with_tools(tmp_path):
+    tokenizer = tiny.tokenizer("{% if tools %}{{ '{}'.format(tools) }}{% endif %}" + tiny.CHATML)
+    _, prompts = planned(tmp_path, tiny.llama().config, tokenizer)
+    with pytest.raises(JobError, match=r"the method \.format"):
+        GgufExport(Pretrained.of(tmp_path, ""), prompts.replace(has_tools=True), None)
+
+
+def test_a_reserved_token_may_be_added_to_end_the_turn(tmp_path):
+    tokenizer = tiny.tokenizer(tiny.CHATML.replace("<|end|>", "<|im_end|>"))
+    _, prompts = planned(tmp_path, tiny.causal("llama", vocab_size=352).config, tokenizer)
+
+    def adding(token):
+        model = Pretrained.of(tmp_path, "", [token])
+        return GgufExport(model, prompts.replace(added_tokens=(token,)), None)
+
+    assert "<|im_end|>" in adding("<|im_end|>").modelfile
+    with pytest.raises(JobError, match="the added token '<PRE>'"):
+        adding("<PRE>")
 
 
 def test_what_llama_cpp_lacks_may_stand_where_no_chat_reaches_it(tmp_path):

@@ -10,12 +10,14 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 import tunewright as tw
 from support.command import write_manifest
 from support.manifests import jsonl, manifest, sums
+from support.tables import as_parquet
 from support.training import local_run, path_of, sets_of, start
 from support.vision import FAMILIES, file_of, picture, save_vision_model
 from tunewright_trainer.check import activations
 from tunewright_trainer.check.training import check_training
 from tunewright_trainer.check.workload import Workload
 from tunewright_trainer.data.formats import chunks
+from tunewright_trainer.data.prompt_hashes import hash_of
 from tunewright_trainer.errors import JobError
 from tunewright_trainer.models.images import Image
 from tunewright_trainer.models.pretrained import Pretrained
@@ -98,6 +100,19 @@ def test_a_form_that_comes_with_every_scan_does_not_put_a_scan_on_both_sides(tmp
     rows = [row("3.png", scan) | {"prompt": f"{n}?"} for n in range(4) for scan in scans]
     task = start(run_of(tmp_path, model, rows, {"evalRows": 4, "testRows": 4}))
     assert [len({scan for _, scan in images_of(each)}) for each in sets_of(task)] == [1, 1, 1]
+    assert task.data.common_images == (hash_of(IMAGES["3.png"].label.encode()),)
+
+
+def test_names_and_urls_beside_the_files_themselves_are_no_second_image(tmp_path, model):
+    """As on the Hub, where a file that could not be fetched is left empty."""
+    rows = [
+        {"prompt": f"{n}?", "completion": "So", "image": FILES["0.png"] if n else None}
+        | {"file_name": f"{n}.jpg", "coco_url": f"https://images.example.com/{n}.jpg"}
+        for n in range(3)
+    ]
+    (tmp_path / "eval.parquet").write_bytes(content := as_parquet(rows))
+    run = local_run(tmp_path, model, content, {"eval": {"uri": "eval.parquet"}}, file="a.parquet")
+    assert not [each for each in start(run).data.warnings if "holds images" in each.message]
 
 
 def test_a_second_column_of_images_is_named_and_stops_a_template_that_places_it(tmp_path, model):

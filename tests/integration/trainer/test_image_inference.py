@@ -401,13 +401,14 @@ def test_questions_about_two_images_are_too_little_for_a_gain(tmp_path, base):
 
 
 @pytest.mark.slow
-def test_someone_elses_adapter_keeps_its_own_processor(tmp_path, base):
+@pytest.mark.parametrize("saved", ["whole", "in part"])
+def test_someone_elses_adapter_keeps_its_own_processor(tmp_path, base, saved):
     rows, adapter = questions(tmp_path), tmp_path / "adapter"
-    lora = LoraConfig(target_modules=["v_proj"], init_lora_weights=False, r=2)
+    lora = LoraConfig(target_modules=".*text_model.*v_proj", init_lora_weights=False, r=2)
     model = get_peft_model(AutoModelForImageTextToText.from_pretrained(base), lora).eval()
     model.save_pretrained(adapter)
     (processor := AutoProcessor.from_pretrained(base)).image_processor.do_image_splitting = False
-    processor.save_pretrained(adapter)
+    (processor if saved == "whole" else processor.image_processor).save_pretrained(adapter)
     meant, by_the_base = (
         [plain_answer(model, each, tmp_path, row) for row in rows]
         for each in (processor, AutoProcessor.from_pretrained(base))
@@ -417,6 +418,8 @@ def test_someone_elses_adapter_keeps_its_own_processor(tmp_path, base):
     rows = [row | {"completion": "So"} for row in rows]
     task = start(local_run(tmp_path, adapter, rows))
     merged = AutoProcessor.from_pretrained((task.directory / "base").path)
-    assert not merged.image_processor.do_image_splitting
+    assert (merged.image_processor.do_image_splitting, merged.image_seq_len) == (False, 4)
+    continued = {"uri": str(adapter), "continueAdapter": True}
     with pytest.raises(JobError, match="other settings for images than its base"):
-        start(local_run(tmp_path, {"uri": str(adapter), "continueAdapter": True}, rows, uid="2"))
+        start(local_run(tmp_path, continued, rows, uid="2"))
+    start(local_run(tmp_path, continued, [row | {"images": []} for row in rows], uid="3"))

@@ -206,8 +206,8 @@ def test_an_endpoint_is_sent_files_upright_and_urls_as_they_are(folder):
 
 @pytest.mark.slow
 def test_a_url_reaches_the_judge_and_does_not_count_against_a_local_baseline(folder, vision_model):
-    part = {"type": "image_url", "image_url": {"url": "https://cdn.example.com/a.png"}}
-    rows = [{"prompt": f"Q{n}", "truth": "1", "image": part["image_url"]["url"]} for n in range(15)]
+    urls = [f"https://cdn.example.com/{n}.png" for n in range(15)]
+    rows = [{"prompt": "Q", "truth": "1", "image": url} for url in urls]
     rows += [{"prompt": f"R{n}", "truth": "2"} for n in range(16)]
     earlier = local_run(folder, vision_model, asking("red.png"), {"evalFraction": 0})
     trained = train(start(earlier))[0].model_uri
@@ -224,7 +224,8 @@ def test_a_url_reaches_the_judge_and_does_not_count_against_a_local_baseline(fol
         )
         assert ended(run.replace(without_ray=True)).results.verdict.outcome == "Inconclusive"
     contents = [body["messages"][-1]["content"] for body in judging.requests]
-    assert {each[1] == part for each in contents if "Expected: 1" in str(each)} == {True}
+    sent = {each[1]["image_url"]["url"] for each in contents if "Expected: 1" in str(each)}
+    assert sent == set(urls)
 
 
 SLOT = [{"type": "text", "text": "Q"}, {"type": "image"}]

@@ -113,13 +113,13 @@ def check_training(
         preparation = replace(preparation, trained=trained or preparation.trained)
         if head := preparation.prompts.head:
             model = replace(model, config=head.applied_to(model.config))
-        check_format(spec, model, preparation.prompts)
         lineage = lineage_of(ModelRepo.of(spec.model, run, model_fingerprints(run)), run)
         seeds = Seeds(spec.data.split_seed, spec.training.seed)
         sets: dict[str, TracedRows] = {}
         data = write_data(
             run.replace(spec=spec), preparation, folder, lineage, seeds, look_at=sets.update
         )
+        check_format(spec, model, data.prompts)
         check_images(spec, model, data.prompts)
         of_scores = check_evaluation(run, model, preparation.trained, data, Location.local(folder))
         training, compute, search = spec.training, spec.compute, None

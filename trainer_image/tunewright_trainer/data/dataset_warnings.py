@@ -135,7 +135,8 @@ def images_on_both_sides() -> JobWarning:
     return JobWarning.of(
         "EvalOverlap",
         "There are too few different images to hold some out entirely, so held-out rows are about "
-        "images that are trained on, and say nothing of new ones. Add images, or set data.eval.",
+        "images that are trained on, and say nothing of new ones. Add images, set data.eval, "
+        "or name the column that tells the documents apart as data.groupBy.",
     )
 
 

@@ -1,25 +1,40 @@
-"""Which image a row is about. Rows about one are held out together, and count as one."""
+"""Rows that share an image are held out together, and count as one piece of evidence.
+
+Ten scans with many crops each look just like ten forms with many scans each, so both make ten
+groups. Only an image that nearly all rows have is taken for an example or a blank form.
+"""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from typing import TypeVar
 
 ImageId = TypeVar("ImageId", str, int)
 
-_COMMON = 0.1
-"""An image in more than this share of the rows may be an example or a blank form."""
+_NEARLY_ALL = 0.9
 
 
-def main_images(rows: Iterable[Iterable[ImageId]]) -> list[ImageId | None]:
-    """For each row's images: the most frequent one that is not common, or else the rarest.
+def common_images(rows: Sequence[Iterable[ImageId]]) -> set[ImageId]:
+    """Among the rows that have any."""
+    counts, total = Counter(image for own in rows for image in set(own)), sum(map(bool, rows))
+    return {image for image, count in counts.items() if count >= _NEARLY_ALL * total}
 
-    So a scan wins over a form that comes with every scan, and over a crop that one row has.
+
+def image_groups(
+    rows: Sequence[Iterable[ImageId]], common: Collection[ImageId] | None = None
+) -> list[ImageId | None]:
+    """For each row's images: the least of all that are linked to them through other rows.
+
+    A `common` one links only the rows that have no other. By default those are these rows' own.
     """
-    images = list(map(set, rows))
-    counts = Counter(image for own in images for image in own)
+    common, parents = common_images(rows) if common is None else common, dict[ImageId, ImageId]()
 
-    def rank(image: ImageId) -> tuple[int, ImageId]:
-        count = counts[image]
-        return count if count > max(1, _COMMON * len(images)) else -count, image
+    def root(image: ImageId) -> ImageId:
+        while (parent := parents.get(image, image)) != image:
+            parents[image] = image = parents.get(parent, parent)
+        return image
 
-    return [min(own, key=rank) if own else None for own in images]
+    linked = [[each for each in own if each not in common] or list(own) for own in rows]
+    for own in filter(None, linked):
+        roots = set(map(root, own))
+        parents |= dict.fromkeys(roots, min(roots))
+    return [root(own[0]) if own else None for own in linked]

@@ -25,6 +25,7 @@ from tunewright_trainer.data.formats.row_images import (
     no_images,
 )
 from tunewright_trainer.data.formats.row_kind import RowKind
+from tunewright_trainer.data.image_groups import common_images
 from tunewright_trainer.data.issues import (
     IssueLog,
     RowWarnings,
@@ -134,7 +135,8 @@ class DataPreparation:
         prompts = choose(layout, choice=choice, has_turns=bool(data.mix) and has_turns).replace(
             added_tokens=model.added_tokens,
             special_tokens=model.special_tokens,
-            system_digests=system_digests(tops["train"].samples()),
+            system_digests=system_digests(first := list(tops["train"].samples())),
+            has_tools=any(not isinstance(each, str) and each.tools for each in first) or None,
             max_pixels=data.images.max_pixels or (trained.max_pixels if trained else None),
         )
 
@@ -300,6 +302,7 @@ class DataPreparation:
             issues=tuple(commonest(issues)),
             max_length=None if self.prompts.encoder_decoder else self.limits.length,
             repeats=repeats,
+            common_images=tuple(sorted(common_images(whole.images()))) or None,
             warnings=tuple(bounded(warnings)),
         )
 

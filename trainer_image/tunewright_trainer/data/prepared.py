@@ -50,6 +50,8 @@ class PreparedData(Manifest):
     """By the split that is to be scored: the rows of its own file that make no conversation."""
     labels: tuple[str, ...] = ()
     """Those of the data's rows, for a job that scores `minRecall` without `choices`."""
+    common_images: tuple[int, ...] | None = None
+    """The keys of those that nearly all rows of the training source have, such as a blank form."""
     token: str = ""
     """Tells this preparation from any other at the same URI."""
     warnings: tuple[JobWarning, ...] = ()

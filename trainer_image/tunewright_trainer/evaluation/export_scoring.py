@@ -86,7 +86,10 @@ def score_export(
             if suite
             else as_trained(rows, split.layout, baseline.trained)
         )
-        questions, groups = [row.question for row in rows], groups_of(rows, spec.data.group_by)
+        # An image that all of a few test rows have is a form only if the training rows have it too.
+        common = None if suite else split.data.common_images or ()
+        questions = [row.question for row in rows]
+        groups = groups_of(rows, spec.data.group_by, common)
         answering = Answering(
             run,
             prompts.layout,

@@ -1,7 +1,7 @@
 """The eval and test rows as conversations, stored beside their token ids for generating answers."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +11,7 @@ from tunewright_trainer.data.formats.cells import Cells, UnusableRowError
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
 from tunewright_trainer.data.formats.image_labels import with_images
 from tunewright_trainer.data.image_file import ImageWriter, stored_images
-from tunewright_trainer.data.image_groups import main_images
+from tunewright_trainer.data.image_groups import image_groups
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import keys_of
 from tunewright_trainer.data.readers.rows import RowValues
@@ -97,11 +97,13 @@ def load_rows(folder: Location, split: str) -> list[HeldOutRow]:
     return [HeldOutRow(place, chat_of(*chat), *rest) for place, chat, *rest in lines]
 
 
-def groups_of(rows: list[HeldOutRow], column: str | None) -> list[str]:
-    """Rows depend on each other if they have one cell of `data.groupBy`, or else are about one
-    image, or are from one chat."""
+def groups_of(
+    rows: list[HeldOutRow], column: str | None, common: Collection[int] | None = None
+) -> list[str]:
+    """Rows depend on each other if they have one cell of `data.groupBy`, or else share an image
+    that is not `common`, or are from one chat."""
     chats = [digest(row.cells) for row in rows]
-    images = dict(zip(chats, main_images(row.chat.images for row in rows), strict=True))
+    images = dict(zip(chats, image_groups([image_keys(r.chat) for r in rows], common), strict=True))
     return [
         digest((column and _group(row.cells, column)) or images[chat] or row.cells)[:16]
         for chat, row in zip(chats, rows, strict=True)
@@ -120,7 +122,7 @@ def _dropped(places: HeldOutPlaces, kept: list[_Row], seed: int) -> Iterator[_Ro
         return (row for row in rows if _group(row[2], column) in groups)
     layout, is_test = reader.first().layout, places.split == "test"
     found = list(rows)
-    images = main_images(image_keys(row[1]) for row in (*found, *kept))
+    images = image_groups([image_keys(row[1]) for row in (*found, *kept)])
     keyed = (
         (image or keys_of(row[1], layout).whole, row)
         for image, row in zip(images, found, strict=False)

@@ -17,7 +17,7 @@ from tunewright_api.run import Run
 from tunewright_api.status import JobWarning
 from tunewright_trainer.data.formats.conversation import Conversation, Sample
 from tunewright_trainer.data.formats.image_labels import labels_in
-from tunewright_trainer.data.image_groups import main_images
+from tunewright_trainer.data.image_groups import image_groups
 from tunewright_trainer.data.lineage import Lineage
 from tunewright_trainer.data.prompt_hashes import PromptKeys, SeenPrompts, keys_of
 from tunewright_trainer.data.rendering.texts import keys_as_read
@@ -183,10 +183,11 @@ def _groups(plan: RowPlan, scored: Mask) -> list[str]:
     """Rows about one image depend on each other."""
     if isinstance(plan, InferencePlan) and not plan.has_images:
         return []
-    images = main_images(
+    shown = [
         [*each.images, *images_of(each)] if isinstance(each, Conversation) else []
         for each in compress(_samples(plan), scored)
-    )
+    ]
+    images = image_groups(shown)
     return [image or str(number) for number, image in enumerate(images)] if any(images) else []
 
 

@@ -76,7 +76,7 @@ class Pretrained:
     response_template: Any = None
     special_tokens: dict[str, str] | None = None
     processor_folder: Path | None = None
-    """That of an adapter which was saved with a processor of its own."""
+    """That of an adapter which was saved with an image processor of its own."""
 
     @classmethod
     def of(
@@ -92,8 +92,8 @@ class Pretrained:
         return cls(folder, name, config, add, quantized)
 
     @property
-    def processor_source(self) -> tuple[Path, str]:
-        return self.processor_folder or self.folder, self.name
+    def processor_source(self) -> tuple[Path, str, Path | None]:
+        return self.folder, self.name, self.processor_folder
 
     @property
     def width(self) -> int:

@@ -3,6 +3,7 @@
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cached_property, lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -25,12 +26,19 @@ _SAMPLE_SIZE = (224, 224)
 class Processor:
     """It is given one image at a time, so that none is padded to the size of another."""
 
-    def __init__(self, folder: Path, name: str, max_pixels: int | None = None) -> None:
-        """`max_pixels` changes the processor's own settings, so an export scales as this does."""
-        from transformers import AutoProcessor
+    def __init__(
+        self, folder: Path, name: str, max_pixels: int | None = None, adapter: Path | None = None
+    ) -> None:
+        """`max_pixels` changes the processor's own settings, so an export scales as this does.
+        An `adapter` brings its image processor, which is all that some trainers save with one."""
+        from transformers import AutoImageProcessor, AutoProcessor
 
         try:
             self._own = AutoProcessor.from_pretrained(folder, trust_remote_code=False)
+            if adapter:
+                self._own.image_processor = AutoImageProcessor.from_pretrained(
+                    adapter, trust_remote_code=False
+                )
             self.token: str = str(self._own.image_token)
             """What a chat template writes for an image."""
         except Exception as error:  # transformers raises no narrower one
@@ -124,13 +132,23 @@ class Processor:
 
 
 def has_processor(folder: Path) -> bool:
-    """A whole one, as its `save_pretrained` writes it."""
-    return all(any(folder.glob(f"{part}_config.json")) for part in ("*processor", "tokenizer"))
+    return any(folder.glob("*processor_config.json"))
+
+
+def of_the_adapter(adapter: Path, base: Path) -> Processor | None:
+    """If it makes other pixels than the base's. A job with images finds any fault in either."""
+    with suppress(JobError):
+        if has_processor(adapter):
+            own = Processor(base, base.name, adapter=adapter)
+            return own if own.settings != Processor(base, base.name).settings else None
+    return None
 
 
 @lru_cache(2)
-def processor_of(folder: Path, name: str, max_pixels: int | None) -> Processor:
-    return Processor(folder, name, max_pixels)
+def processor_of(
+    folder: Path, name: str, max_pixels: int | None, adapter: Path | None = None
+) -> Processor:
+    return Processor(folder, name, max_pixels, adapter)
 
 
 def _size_setting(settings: Any, max_pixels: int) -> tuple[Callable[[int], None], Sequence[int]]:

@@ -39,7 +39,7 @@ from tunewright_trainer.models.pretrained import (
     text_only_class,
     varied,
 )
-from tunewright_trainer.models.processor import has_processor
+from tunewright_trainer.models.processor import of_the_adapter
 from tunewright_trainer.models.shards import save_model
 from tunewright_trainer.models.source import ModelRepo
 from tunewright_trainer.models.tensors import DTYPES
@@ -95,8 +95,11 @@ class BaseAdapter:
         if (variant := base_variant(of_adapter, folder)) != AS_STORED:
             (config := varied(config, variant)).save_pretrained(folder)
         if is_multimodal(config):
-            is_own = not self.trained.prompts and has_processor(of_adapter)
-            copy_processor_files(of_adapter if is_own else of_base, folder)
+            own = None if prompts else of_the_adapter(of_adapter, of_base)
+            with TemporaryDirectory() as scratch:
+                if own:
+                    own.save(Path(scratch))
+                copy_processor_files(Path(scratch) if own else of_base, folder)
         self._ensure_mergeable(of_adapter, config)
 
     def _ensure_mergeable(self, settings: Path, base: PreTrainedConfig) -> None:

@@ -22,7 +22,7 @@ from tunewright_trainer.models.adapters import (
 from tunewright_trainer.models.added_tokens import AddedTokens
 from tunewright_trainer.models.methods import LoraMethod, Trainable
 from tunewright_trainer.models.pretrained import Pretrained
-from tunewright_trainer.models.processor import Processor, has_processor
+from tunewright_trainer.models.processor import of_the_adapter
 from tunewright_trainer.models.source import ModelRepo
 
 _MERGE_INSTEAD = "Remove model.continueAdapter to train a new adapter on top of it."
@@ -52,11 +52,10 @@ class ContinuedAdapter:
         base = Pretrained.of(settings, self.base.name, self.added_tokens)
         if prompts := self.trained.prompts:
             return replace(base, special_tokens=prompts.special_tokens)
-        if not ((folder := self.adapter.fetch_config()) / "tokenizer_config.json").exists():
+        if of_the_adapter(folder := self.adapter.fetch_config(), settings):
+            base = replace(base, processor_folder=folder)
+        if not (folder / "tokenizer_config.json").exists():
             return base
-        if has_processor(folder) and _image_settings(folder) != _image_settings(settings):
-            message = f"{self.adapter.name} has other settings for images than its base."
-            raise JobError("ModelUnsupported", f"{message} {_MERGE_INSTEAD}")
         own, others = pretrained.load_tokenizer(folder, self.adapter.name), base.tokenizer()
         known, roles = others.get_vocab(), own.special_tokens_map
         used = f"{own.chat_template} {own.bos_token} {own.eos_token}"
@@ -136,10 +135,3 @@ class ContinuedAdapter:
 
 def _shapes(weights: dict[str, Any]) -> dict[str, torch.Size]:
     return {name: weight.shape for name, weight in weights.items()}
-
-
-def _image_settings(folder: Path) -> str | None:
-    try:
-        return Processor(folder, folder.name).settings
-    except JobError:  # a job with images is told so later
-        return None

@@ -83,6 +83,12 @@ def quantization_warnings(spec: FineTuneSpec, model: pretrained.Pretrained) -> l
 
 
 def check_format(spec: FineTuneSpec, model: pretrained.Pretrained, prompts: PromptFormat) -> None:
+    if prompts.has_images and model.processor_folder:
+        raise JobError(
+            "ModelUnsupported",
+            "The adapter has other settings for images than its base. Remove "
+            "model.continueAdapter to train a new adapter on top of it.",
+        )
     if spec.output.quantization:
         generation = spec.scoring.generation if spec.scoring else None
         QuantizedFormat.named(spec.output.quantization).ensure_supported(model, prompts, generation)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from tunewright_api.spec.data import Data
 from tunewright_api.spec.source import Source
 from tunewright_trainer.data.formats import advice
+from tunewright_trainer.data.formats.argument_order import in_schema_order
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, missing
 from tunewright_trainer.data.formats.conversation import Conversation, RatedConversation, Sample
 from tunewright_trainer.data.formats.detection import LayoutDetector
@@ -19,7 +20,6 @@ from tunewright_trainer.data.formats.preference_detection import detector_for
 from tunewright_trainer.data.formats.row_images import ImageOptions, RowImages
 from tunewright_trainer.data.formats.row_kind import CONVERSATIONS, RowKind
 from tunewright_trainer.data.formats.teacher import Teacher
-from tunewright_trainer.data.formats.tools import in_schema_order
 from tunewright_trainer.data.issues import RowLocation, RowWarnings
 from tunewright_trainer.data.readers.reader import FileNotes, first_rows, no_rows, read_rows
 from tunewright_trainer.data.readers.rows import Row, RowValues, fold

@@ -108,6 +108,12 @@ class RowImages:
         self._of_text = None if _among(self._names, self._usual, tuple(top[0])) else top[0].keys()
         known = of_text | set(map(fold, self.holding))
         unread = (name for row in top for name in row if fold(name) not in known)
+        if self.holding and any(
+            type(each.source) is bytes for row in top[:8] for each in self.references(row)
+        ):
+            # Beside the files themselves, as on the Hub, a name or a URL says where one is from.
+            texts = {name for row in top for name, cell in row.items() if isinstance(cell, str)}
+            unread = (n for n in unread if n not in texts or fold(n) in self._placed_ones)
         self._overlooked = [
             name
             for name in dict.fromkeys(unread if options.taken_by else ())
@@ -189,18 +195,19 @@ class RowImages:
         has_any = not isinstance(sample, str) and bool(
             sample.images or PASSED_ON in sample.template_args
         )
+        has_others = has_any or bool(self.holding)
         for name in self._overlooked:
             is_placed = fold(name) in self._placed_ones
             if self._holds_one(cells, name) and (self.holding or is_placed or not has_any):
                 instead = ": data.promptTemplate gives it their names" * is_placed
-                fix = "List all of a row's images in one cell" if has_any else _NAME_IT
+                fix = "List all of a row's images in one cell" if has_others else _NAME_IT
                 without = "take it out of the template and " * is_placed
                 message = (
                     f"The column {quoted(name)} holds images, which the model is not shown"
                     f"{instead}. {fix}, or to go without, {without}list it in data.ignoreColumns."
                 )
                 warning = JobWarning.of("UnusedColumn", message)
-                yield blocking_if(is_placed if has_any else self._options.are_expected, warning)
+                yield blocking_if(is_placed if has_others else self._options.are_expected, warning)
 
     def ensure_column(self) -> None:
         """Once the file is read. In JSON, a row without images may leave the key out."""

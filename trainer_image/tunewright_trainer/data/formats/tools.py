@@ -4,17 +4,14 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
-from copy import deepcopy
-from dataclasses import replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any
 
 from tunewright_api.base import Json
 from tunewright_trainer.data.formats.cells import Cells, UnusableRowError, as_text
 from tunewright_trainer.data.formats.conversation import (
     ChatMessage,
     Conversation,
-    RatedConversation,
     ToolCall,
 )
 from tunewright_trainer.data.formats.json_values import (
@@ -25,8 +22,6 @@ from tunewright_trainer.data.formats.json_values import (
 )
 from tunewright_trainer.data.formats.providers.transcripts import functions
 from tunewright_trainer.data.readers.null_arguments import schemas_of, without_padding
-
-C = TypeVar("C", bound=Conversation)
 
 COLUMNS = ("tools", "functions", "toolconfig", "function")
 _TAGGED_CALL = re.compile(r"<tool_call>(.*?)</tool_call>", re.DOTALL)
@@ -100,22 +95,6 @@ def unpadded(chat: Conversation) -> Conversation:
             name, arguments = own["function"]["name"], own["function"]["arguments"]
             call["function"]["arguments"] = without_padding(arguments, schemas.get(name))
     return Conversation(messages, without_padding(chat.tools, None), chat.template_args)
-
-
-def in_schema_order(chat: C) -> C:
-    """Each call has the required arguments first, and otherwise the order of its tool's schema."""
-    if not chat.tools:
-        return chat
-    chat, schemas = replace(chat, messages=deepcopy(chat.messages)), schemas_of(chat.tools)
-    for call in (each for message in chat.messages for each in message.get("tool_calls", ())):
-        function, given = call["function"], call["function"]["arguments"]
-        with suppress(AttributeError, LookupError, TypeError):  # a tool with no proper schema
-            required = (schema := schemas[function["name"]]).get("required") or ()
-            order = sorted(schema["properties"], key=lambda name: name not in required)
-            function["arguments"] = {name: given[name] for name in order if name in given} | given
-    if isinstance(chat, RatedConversation) and chat.rejected:
-        return replace(chat, rejected=in_schema_order(chat.rejected))
-    return chat
 
 
 def _answered_by(result: ChatMessage, calls: deque[ToolCall]) -> ToolCall:

@@ -30,7 +30,7 @@ TOOLS = [
     }
     for name in NAMES
 ]
-_RESULT = {"role": "tool", "content": "Result42", "tool_call_id": IDS[0], "name": NAMES[0]}
+RESULT = {"role": "tool", "content": "Result42", "tool_call_id": IDS[0], "name": NAMES[0]}
 _AS_THEY_ARE = ("role", "content", "tool_call_id", "name")
 
 
@@ -111,7 +111,7 @@ class MessageFormat:
         """None if the template writes no calls."""
         for spelling in _CALL_SPELLINGS:
             turn = self._after_question(self._call(spelling))
-            later = self._after_question(self._call(spelling), _RESULT)
+            later = self._after_question(self._call(spelling), RESULT)
             if all(
                 NAMES[0] in text and VALUE in text and "None" not in text for text in (turn, later)
             ):
@@ -141,7 +141,7 @@ class MessageFormat:
         if not self.calls:
             return "", ""
         turn = self._after_question(call := self._call(self.calls))
-        later = self._after_question(call, _RESULT)
+        later = self._after_question(call, RESULT)
         return turn, later.removeprefix(turn) if later.startswith(turn) else ""
 
     @cached_property

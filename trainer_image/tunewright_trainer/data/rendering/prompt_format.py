@@ -60,12 +60,14 @@ class PromptFormat(Record):
     """That of a classifier, which has no use for a chat template or a stop token."""
     has_images: bool | None = None
     """Set if any of the job's rows has one."""
+    has_tools: bool | None = None
+    """Set if any of the first training rows offers one."""
     max_pixels: int | None = None
     """`data.images.maxPixels`, or that of the job which made the starting model."""
 
-    def processor(self, folder: Path, name: str) -> Processor:
+    def processor(self, folder: Path, name: str, adapter: Path | None = None) -> Processor:
         """Given the settings of a whole model: for an adapter, those of its base."""
-        return processor_of(folder, name, self.max_pixels)
+        return processor_of(folder, name, self.max_pixels, adapter)
 
     @property
     def has_label_lists(self) -> bool:

@@ -12,7 +12,6 @@ from tunewright_api.run import digest
 from tunewright_trainer.data.examples import Indices, TokenRows
 from tunewright_trainer.data.formats.conversation import ChatMessage, RatedConversation, Sample
 from tunewright_trainer.data.formats.layout import Layout
-from tunewright_trainer.data.image_groups import main_images
 from tunewright_trainer.data.issues import RowLocation
 from tunewright_trainer.data.prompt_hashes import Hashes, hash_of, turn_hashes
 
@@ -44,12 +43,10 @@ class TracedRows:
     def hashes(self, column: str) -> Hashes:
         return np.asarray(self.origins[column].to_numpy()[self._own], np.uint64)
 
-    def main_images(self) -> Hashes | None:
-        """A row without one has its opening. None if no row has any."""
-        if not len(pc.list_flatten(images := self.origins["images"].take(self._own))):
-            return None
-        rows = zip(main_images(images.to_pylist()), self.hashes("opening").tolist(), strict=True)
-        return np.array([image or opening for image, opening in rows], np.uint64)
+    def images(self) -> list[list[int]]:
+        """The `image_keys` of each row, or an empty list if no row has any."""
+        images = self.origins["images"].take(self._own)
+        return images.to_pylist() if len(pc.list_flatten(images)) else []
 
     def places(self, among: Indices | slice = slice(None)) -> list[RowLocation]:
         return places_of(self.origins, self._own[among])

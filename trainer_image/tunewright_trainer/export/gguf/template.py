@@ -15,9 +15,9 @@ _NO_TOOLS = "{% if tools is undefined %}{% set tools = none %}{% endif %}\n"
 _ESCAPE = re.compile(r"\\(?:x(\w{2})|u(\w{4})|U(\w{8})|.)")
 
 
-def for_llama_cpp(template: ChatTemplate) -> str:
+def for_llama_cpp(template: ChatTemplate, *, with_tools: bool) -> str:
     """A variable is renamed if the server's value for it would change the trained prompt."""
-    ensure_runs_in_llama_cpp(template)
+    ensure_runs_in_llama_cpp(template, with_tools)
     text, variables = template.text, template.variables
     renamed = {
         name

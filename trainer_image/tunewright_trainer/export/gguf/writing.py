@@ -47,7 +47,8 @@ class GgufExport:
         # The first is also what the template knows as eos_token.
         stops = [n for n in dict.fromkeys([tokenizer.eos_token_id, *sorted(ends)]) if n is not None]
         stop_texts = tokenizer.convert_ids_to_tokens(stops)
-        ensure_no_reserved(each for each in prompts.added_tokens if each not in stop_texts)
+        ending = "".join([template.turn_end, *stop_texts])
+        ensure_no_reserved(each for each in prompts.added_tokens if each not in ending)
         if len(stop_texts) > len(_STOP_KEYS):
             what = f"more than {len(_STOP_KEYS)} stop tokens, and there are {', '.join(stop_texts)}"
             raise unsupported(what, "Remove some from evaluation.generation.stop or eos_token_id.")
@@ -60,7 +61,7 @@ class GgufExport:
             **self.layout.settings(),
             **vocabulary(tokenizer, self.layout.config.vocab_size, adds_bos=adds_bos),
             **dict(zip(_STOP_KEYS, stops, strict=False)),
-            "tokenizer.chat_template": for_llama_cpp(template),
+            "tokenizer.chat_template": for_llama_cpp(template, with_tools=bool(prompts.has_tools)),
         }
         parameters = {_OLLAMA_NAMES.get(name, name): value for name, value in sampling.items()}
         parameters |= {"num_predict": generation.max_new_tokens} if generation else {}
