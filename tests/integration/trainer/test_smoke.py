@@ -193,7 +193,9 @@ def test_a_stand_in_has_the_layers_and_the_vocabulary_of_its_family(tmp_path, fa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["openai/gpt-oss-20b", "google/flan-ul2"])
+@pytest.mark.parametrize(
+    "name", ["openai/gpt-oss-20b", pytest.param("google/flan-ul2", marks=pytest.mark.slowest)]
+)
 def test_a_model_of_a_real_size_is_trained_and_merged(folder, models, name):
     config = SHAPES[name][0]
     shutil.copytree(models["t5" if config.is_encoder_decoder else "causal"], folder / "real")
