@@ -11,8 +11,11 @@ ARG VARIANT=cpu
 # Where to get torch. Unset: torch's own index for cpu and cuda12, and pip's for cuda.
 ARG TORCH_INDEX_URL=
 COPY constraints.txt ./
+# torchvision must be built for its torch. One that is not would break every import of transformers.
 RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
     if python -c "import torch" 2>/dev/null; then echo "Keeping the base image's torch"; \
+        { pip install --quiet torchvision "$(pip list --format=freeze | grep '^torch==')" && python -c "import torchvision"; } 2>/dev/null \
+        || { echo "No torchvision fits it, and some processors of images need one"; pip uninstall --quiet --yes torchvision; }; \
     elif [ -n "$TORCH_INDEX_URL" ]; then \
         pip install --quiet --no-deps -c constraints.txt --index-url "$TORCH_INDEX_URL" torch torchvision \
         && pip install --quiet -c constraints.txt --extra-index-url "$TORCH_INDEX_URL" torch torchvision; \
@@ -20,7 +23,7 @@ RUN if [ "$VARIANT" = cuda-vllm ]; then exit 0; fi; \
         backend=$([ "$VARIANT" = cuda12 ] && echo cu126 || echo cpu) && pip install --quiet uv \
         && uv pip install --system --no-cache --compile-bytecode --torch-backend "$backend" -c constraints.txt torch torchvision \
         && pip uninstall --quiet --yes uv; \
-    else pip install --quiet -c constraints.txt torch; fi \
+    else pip install --quiet -c constraints.txt torch torchvision; fi \
     && found=$(python -c "import torch; print(f'cuda{torch.version.cuda}' if torch.version.cuda else 'cpu')") \
     && case "$found" in "$VARIANT"*) ;; *) echo "VARIANT is $VARIANT, but torch is for $found"; false;; esac
 
@@ -36,8 +39,9 @@ RUN if [ "$VARIANT" != cpu ]; then \
 COPY pyproject.toml scripts/requirements.py ./
 RUN if [ "$VARIANT" = cuda-vllm ]; then \
         { python requirements.py vllm; echo 'vllm==0.34.0'; } >requirements.txt && : >pins.txt; \
-    else python requirements.py trainer deepspeed qlora mlflow wandb >requirements.txt \
-        && grep -vE '^torch(vision)?==' constraints.txt >pins.txt; fi \
+    else python requirements.py trainer deepspeed qlora mlflow wandb >all.txt \
+        && grep -v '^torchvision' all.txt >requirements.txt \
+        && { grep -vE '^torch(vision)?==' constraints.txt; pip list --format=freeze | grep '^torch=='; } >pins.txt; fi \
     && pip install --quiet -c pins.txt -r requirements.txt \
     && useradd --uid 1000 --home-dir /tmp --no-create-home tunewright
 
